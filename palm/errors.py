@@ -1,0 +1,17 @@
+"""The one error that palm raises for a user's mistake, and help in wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PalmError(Exception):
+    """A mistake that the user can mend. The message says where it is and what to do."""
+
+
+def suggest(name: object, choices: Iterable[str], *, noun: str = "choices") -> str:
+    """A sentence or two for an unknown name: the nearest choice, if any is near, and the list."""
+    known = [str(choice) for choice in choices]
+    near = get_close_matches(str(name)[:200], known, n=1)
+    guess = f"Did you mean {near[0]!r}? " if near else ""
+    listed = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
+    return f"{guess}The {noun} are: {listed or 'none'}."

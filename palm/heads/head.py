@@ -1,0 +1,66 @@
+"""The contract for what turns a backbone's vectors into one task's outputs."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from palm.attrs import BATCH, Attr, Attrs
+from palm.backbones.backbone import Backbone, Tensors
+from palm.component import Component
+from palm.runtime import Tensor, nn
+from palm.targets import Target, make_target
+
+
+class Loss(NamedTuple):
+    """A sum over labels and how many there were. Both are scalar tensors.
+
+    The trainer divides by the count of the whole update, so the count must follow from the labels
+    alone. With no labels, both are 0.
+    """
+
+    sum: Tensor
+    count: Tensor  # type: ignore[assignment]
+
+
+Losses = Loss | Mapping[str, Loss | Tensor]
+"""One loss, or several by name. A bare scalar tensor among them is logged and not trained on."""
+
+
+class Head(Component, nn.Layer):
+    """Makes its layers in `build`, predicts in `forward` and is trained by `loss`.
+
+    Args:
+        target: The head's target, or the name of the label column for one of `target_type`.
+        dropout: The rate of `self.dropout`, which `forward` applies to its input.
+        weight: Scales the loss; a mapping scales named losses one by one.
+    """
+
+    target_type = "classify"
+    """A built-in target's name, or `file.py:Class` beside the head's own file."""
+    inputs: Attrs = {"pooled": Attr((BATCH, -1))}
+    """What `forward` reads, of the backbone's outputs and the reader's."""
+
+    def __init__(
+        self,
+        target: Target | str = "label",
+        *,
+        dropout: float = 0.1,
+        weight: float | Mapping[str, float] = 1.0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(target, Target):
+            target = make_target(self.target_type, {"label": target}, beside=type(self))
+        self.target = target
+        self.dropout = nn.Dropout(dropout)
+        self.loss_weight = weight
+
+    def build(self, backbone: Backbone) -> None:
+        """Make the layers. It is called once, when the target's labels are known."""
+        raise NotImplementedError(f"{type(self).__name__} must define build(backbone)")
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        """The target's `output_attrs`, and whatever else `loss` needs. It sees no labels."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(inputs)")
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
+        """The loss of a batch. `labels` holds the target's `label_attrs` and the reader's arrays."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss(outputs, labels)")

@@ -1,0 +1,83 @@
+"""Finding a component's class by the name that a job or a saved model gives it, and back."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from palm.errors import PalmError, suggest
+
+_FILE_MODULE = "palm_plugin_"
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def find_class(name: str, built_in: Mapping[str, str], base: type, folder: Path = Path()) -> Any:
+    """The class for a built-in name, `file.py:Class` (relative to `folder`) or `module:Class`."""
+    kind = base.__name__.lower()
+    if not is_plugin(name) and name not in built_in:
+        raise PalmError(f"There is no {kind} type {name!r}. {suggest(name, built_in)}")
+    where, _, class_name = built_in.get(name, name).rpartition(":")
+    try:
+        module = _import_file(folder / where) if where.endswith(".py") else _import_module(where)
+    except (ImportError, SyntaxError) as error:
+        raise PalmError(f"The {kind} {name!r} cannot be imported: {error}") from error
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, base) and value is not base
+    }
+    if class_name not in classes:
+        hint = suggest(class_name, classes, noun=f"{kind}s there")
+        raise PalmError(f"{where} has no subclass of palm.{base.__name__} {class_name!r}. {hint}")
+    return classes[class_name]
+
+
+def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None]:
+    """The name that finds `cls` again, and the file to keep with it unless a package holds it."""
+    dotted = f"{cls.__module__}:{cls.__name__}"
+    for name, target in built_in.items():
+        if target == dotted:
+            return name, None
+    file = source_file(cls)
+    if file is None or "." in cls.__module__ or file.name == "__init__.py":
+        return dotted, None
+    return f"{file.name}:{cls.__name__}", file
+
+
+def source_file(cls: type) -> Path | None:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file) if file else None
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ImportError("write `file.py:Class` or `package.module:Class`")
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise PalmError(f"There is no plug-in file {path}. Paths in a job are relative to the job.")
+    # Named by path and content, so that two models' files of one name never stand for each other.
+    source = path.read_bytes()
+    name = _FILE_MODULE + hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path.resolve())
+        if spec is None:
+            raise ImportError(f"{path} is not a Python file")
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            # Compiled here, as the usual loader would write __pycache__ into a saved model.
+            exec(compile(source, str(path.resolve()), "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

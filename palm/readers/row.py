@@ -1,0 +1,71 @@
+"""A record of a data file, which knows where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from palm.errors import PalmError, suggest
+
+
+@dataclass
+class Source:
+    """A file being read, and a count of all that was cut, repaired or skipped in it."""
+
+    name: str
+    unit: str = "line"
+    decimal: str | None = None
+    """The decimal mark of numbers written as text, where the file or the job settles it."""
+    notes: dict[str, list[int]] = field(default_factory=dict)
+    """For each thing that happened: how often, and the first line."""
+
+    def note(self, what: str, line: int) -> None:
+        self.notes.setdefault(what, [0, line])[0] += 1
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{self.name}: {what}: {count:,} (first at {self.unit} {line})"
+            for what, (count, line) in self.notes.items()
+        ]
+
+    def error(self, message: str, line: int) -> PalmError:
+        return PalmError(f"{self.name}, {self.unit} {line}: {message}")
+
+
+def fold(column: object) -> str:
+    """A column's name without the case and spacing that differ from one save to the next."""
+    return "_".join(str(column).casefold().split())
+
+
+class Row(dict[str, Any]):
+    """Values by column name. A value is a string, a number, a list, a mapping or None."""
+
+    __slots__ = ("line", "source")
+
+    def __init__(self, values: Mapping[str, Any] | Any, source: Source, line: int) -> None:
+        super().__init__(values)
+        self.source = source
+        self.line = line
+
+    def column(self, name: str) -> str | None:
+        """This row's spelling of a column's name, or None if it has no such column."""
+        if name in self:
+            return name
+        wanted = fold(name)
+        return next((key for key in self if fold(key) == wanted), None)
+
+    def value(self, name: str) -> Any:
+        """The value of a column, or None if the row lacks it."""
+        key = self.column(name)
+        return None if key is None else self[key]
+
+    def note(self, what: str) -> None:
+        """Count something that the user should hear of, such as "rows cut to 128 tokens"."""
+        self.source.note(what, self.line)
+
+    def error(self, message: str) -> PalmError:
+        return self.source.error(message, self.line)
+
+    def missing(self, name: str, key: str) -> PalmError:
+        """The error for an absent column, which the job's `key` named."""
+        hint = suggest(name, self, noun="columns")
+        return self.error(f"there is no column {name!r}. {hint} Name the right one with `{key}`.")

@@ -1,0 +1,80 @@
+"""The contract for one kind of annotation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palm.attrs import Attrs
+from palm.component import Component
+from palm.readers.example import Example
+from palm.readers.row import Row
+
+if TYPE_CHECKING:
+    from palm.readers.tokenizer import Tokenizer
+
+Arrays = dict[str, np.ndarray]
+Prediction = dict[str, Any]
+
+
+class Target(Component, ABC):
+    """Owns one head's labels: reads them from rows, encodes them, decodes outputs and scores.
+
+    It is NumPy alone and keeps no results, so that a bundle is served without Paddle and from
+    several threads.
+    """
+
+    encoding = "text"
+    """How the reader must encode rows: "text", "words", "question", "masked" or "pairwise"."""
+    metric = "accuracy"
+    """The score, higher being better, that chooses the best model unless the job names another."""
+    tokenizer: "Tokenizer"
+    """Set when a reader takes this target on."""
+
+    def __init__(self, label: str | None = "label") -> None:
+        self.label = label
+        """The column that holds the annotation, or None if the target needs none."""
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "label": self.label}
+
+    @property
+    @abstractmethod
+    def label_attrs(self) -> Attrs:
+        """The arrays that `encode` gives, as a head's loss sees them in a batch."""
+
+    @property
+    @abstractmethod
+    def output_attrs(self) -> Attrs:
+        """The outputs that `decode` reads. One with no batch axis is the same for every window."""
+
+    def observe(self, row: Row) -> None:
+        """See a training row before any is encoded, to learn the label set."""
+        return
+
+    def settle(self) -> None:
+        """Fix the label set once all training rows are observed. A second call changes nothing."""
+        return
+
+    @abstractmethod
+    def gold(self, example: Example) -> Any:
+        """The row's annotation, checked and in the form that `score` takes; None if it has none.
+
+        A label outside the label set is kept, so that it counts as a miss, and noted on the row.
+        """
+
+    @abstractmethod
+    def encode(self, gold: Any, example: Example) -> list[Arrays]:
+        """The label arrays of the first windows, without the batch axis. Gold is never None.
+
+        Windows left out, and rows with no annotation, are filled with IGNORE or NaN.
+        """
+
+    @abstractmethod
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        """The JSON answer for a row, from the outputs of each window, cut to its length."""
+
+    @abstractmethod
+    def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
+        """Metrics over at least one annotated row."""

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "palm",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("palm")
+
+# Tiny models gain nothing from threads, and the tests run in several processes.
+os.environ.setdefault("PALM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_data_cache(tmp_path_factory):
+    os.environ["PALM_DATA_CACHE"] = str(tmp_path_factory.mktemp("data-cache"))
+
+
+def _folder_from(setting, what):
+    folder = os.environ.get(setting)
+    if not folder or not Path(folder).is_dir():
+        pytest.skip(f"set {setting} to the folder of {what}")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    return _folder_from("PALM_DATA", "the public data sets")
+
+
+@pytest.fixture(scope="session")
+def golden():
+    return _folder_from("PALM_GOLDEN", "PaddlePALM's saved weights and outputs")
