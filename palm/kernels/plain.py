@@ -1,0 +1,123 @@
+"""Every operation in plain Paddle: for GPUs, static programs and export, and as the reference."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+from palm.kernels.interface import Affine, Kernels, Layout
+from palm.kernels.layouts import Packed, Padded
+from palm.runtime import Tensor, nn, paddle
+
+F = nn.functional
+
+# Finite in float16 too, so that a row of padding alone gives no NaN.
+_MASKED_SCORE = -3e4
+
+
+class PlainKernels(Kernels):
+    """Dense layers skip the padding; attention puts it back for its batched products."""
+
+    name = "plain"
+
+    def layout(self, mask: Tensor) -> Layout:
+        return Packed(mask)
+
+    def embed(
+        self,
+        lookups: Sequence[tuple[Tensor, Tensor]],
+        norm: Affine,
+        *,
+        epsilon: float,
+        dropout: float,
+    ) -> Tensor:
+        vectors = [F.embedding(ids, table) for table, ids in lookups]
+        return _drop(_normalize(sum(vectors[1:], vectors[0]), norm, epsilon), dropout)
+
+    def attend(
+        self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+    ) -> Tensor:
+        rows = cast(Padded, layout)
+        width = qkv.weight.shape[1] // 3
+        query, key, value = [
+            part.reshape([0, 0, heads, width // heads]).transpose([0, 2, 1, 3])
+            for part in paddle.split(rows.spread(_dense(tokens, qkv)), 3, axis=-1)
+        ]
+        scores = paddle.matmul(query * (width // heads) ** -0.5, key, transpose_y=True)
+        padding = 1.0 - rows.real.astype(scores.dtype).unsqueeze([1, 2])
+        weights = _drop(F.softmax(scores + padding * _MASKED_SCORE), dropout)
+        context = paddle.matmul(weights, value).transpose([0, 2, 1, 3])
+        return rows.collect(context.reshape([0, 0, width]))
+
+    def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        hidden = _dense(tokens, dense)
+        if activation == "relu":
+            return F.relu(hidden)
+        if activation == "gelu":
+            return F.gelu(hidden)
+        # Written out, because exporters turn Paddle's approximate GELU into the exact one.
+        inner = math.sqrt(2 / math.pi) * (hidden + 0.044715 * hidden * hidden * hidden)
+        return 0.5 * hidden * (1.0 + paddle.tanh(inner))
+
+    def dense_add_norm(
+        self,
+        tokens: Tensor,
+        dense: Affine,
+        residual: Tensor,
+        norm: Affine,
+        *,
+        epsilon: float,
+        dropout: float,
+    ) -> Tensor:
+        return _normalize(residual + _drop(_dense(tokens, dense), dropout), norm, epsilon)
+
+    def squared_norm(self, grads: Sequence[Tensor]) -> float:
+        with paddle.no_grad():
+            squares = [grad.square().sum().astype("float64") for grad in grads]
+            return float(paddle.add_n(squares).item()) if squares else 0.0
+
+    def adamw(
+        self,
+        param: Tensor,
+        grad: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        *,
+        rate: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+        step: int,
+        grad_scale: float = 1.0,
+        average: Tensor | None = None,
+        average_rate: float = 0.0,
+    ) -> None:
+        with paddle.no_grad():
+            mean.scale_(beta1).add_(grad * (grad_scale * (1 - beta1)))
+            variance.scale_(beta2).add_((grad * grad_scale).square().scale_(1 - beta2))
+            spread = variance.sqrt().scale_((1 - beta2**step) ** -0.5, bias=epsilon)
+            change = (mean / spread).scale_(rate / (1 - beta1**step))
+            param.scale_(1 - rate * weight_decay).subtract_(change)
+            if average is not None:
+                average.add_((param - average).scale_(average_rate))
+
+
+class PaddedKernels(PlainKernels):
+    """The same on padded rows, which a static program can trace for any batch."""
+
+    name = "padded"
+
+    def layout(self, mask: Tensor) -> Layout:
+        return Padded(mask)
+
+
+def _dense(tokens: Tensor, dense: Affine) -> Tensor:
+    return F.linear(tokens, dense.weight, dense.bias)
+
+
+def _drop(tokens: Tensor, rate: float) -> Tensor:
+    return F.dropout(tokens, rate) if rate else tokens
+
+
+def _normalize(tokens: Tensor, norm: Affine, epsilon: float) -> Tensor:
+    return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)

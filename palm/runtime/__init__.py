@@ -1,0 +1,65 @@
+"""Device, threads and seeds: the one place that prepares and first imports Paddle."""
+
+import hashlib
+import os
+import re
+from typing import Any, TypeAlias
+
+from palm.errors import PalmError
+from palm.runtime.machine import usable_cores
+from palm.runtime.startup import paddle
+
+__all__ = ["Tensor", "nn", "on_cpu", "paddle", "seed", "set_device", "set_threads", "threads"]
+
+MAX_THREADS = 1024
+
+nn: Any = paddle.nn
+Tensor: TypeAlias = paddle.Tensor  # type: ignore[name-defined]
+
+_threads = 1
+
+
+def set_threads(count: int | None = None) -> int:
+    """Compute on this many threads. None means PALM_THREADS, or else every usable core."""
+    global _threads
+    name, asked = "threads", str(count)
+    if count is None:
+        name, asked = "PALM_THREADS", os.environ.get("PALM_THREADS") or str(usable_cores())
+    if not re.fullmatch(r"[0-9]{1,4}", asked.strip()) or not 1 <= int(asked) <= MAX_THREADS:
+        raise PalmError(f"{name} is {asked!r}. Give a whole number from 1 to {MAX_THREADS}.")
+    _threads = int(asked)
+    paddle.base.core.set_num_threads(_threads)
+    return _threads
+
+
+def threads() -> int:
+    return _threads
+
+
+def seed(*parts: int) -> None:
+    """Seed Paddle's generator, and so all dropout. Different parts give unrelated streams."""
+    digest = hashlib.blake2b(repr([int(part) for part in parts]).encode(), digest_size=8).digest()
+    paddle.seed(int.from_bytes(digest, "little") >> 1)
+
+
+def set_device(name: str = "auto") -> str:
+    """Make new tensors on "cpu", "gpu" or "gpu:N"; "auto" takes a GPU if there is one."""
+    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]{1,4})?", name):
+        raise PalmError(f"The device {name!r} is unknown. Use auto, cpu, gpu, or gpu:N.")
+    gpus = paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0
+    if name == "auto":
+        name = "gpu" if gpus else "cpu"
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= gpus:
+        fix = "Choose one of them" if gpus else "Install paddlepaddle-gpu on a machine with one"
+        raise PalmError(
+            f"The device {name!r} is not there: Paddle sees {gpus} GPUs. {fix}, or use cpu."
+        )
+    paddle.set_device(name)
+    return str(paddle.get_device())
+
+
+def on_cpu() -> bool:
+    return bool(paddle.get_device() == "cpu")
+
+
+set_threads()

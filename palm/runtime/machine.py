@@ -1,0 +1,49 @@
+"""What this process may use of the machine that it runs on."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The physical cores in the CPU affinity, or the container's quota if that is less."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len({_core_of(cpu, root) for cpu in os.sched_getaffinity(0)})
+    else:
+        cores = os.cpu_count() or 1
+    # Rounded down: threads that overdraw a quota are all stopped until its next period.
+    return max(1, min([cores, *map(math.floor, _quotas(root))]))
+
+
+def is_amd_with_avx2(root: Path = Path("/")) -> bool:
+    first_processor = _read(root / "proc/cpuinfo").partition("\n\n")[0]
+    return {"AuthenticAMD", "avx2", "fma"} <= set(first_processor.split())
+
+
+def _core_of(cpu: int, root: Path) -> str:
+    """Hyperthreads of one core share its arithmetic units, so they count once."""
+    siblings = root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+    return _read(siblings).strip() or str(cpu)
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The limits, in cores, of this process's control groups (v1 or v2) and of those above them."""
+    groups = [line.split(":", 2)[-1] for line in _read(root / "proc/self/cgroup").splitlines()]
+    for group in {Path(group.lstrip("/")) for group in ["", *groups]}:
+        for level in (group, *group.parents):
+            v2, v1 = root / "sys/fs/cgroup" / level, root / "sys/fs/cgroup/cpu" / level
+            v1_limit = f"{_read(v1 / 'cpu.cfs_quota_us')} {_read(v1 / 'cpu.cfs_period_us')}"
+            for limit in (_read(v2 / "cpu.max"), v1_limit):
+                with suppress(ValueError):  # No such file, or "max".
+                    quota, period = map(int, limit.split())
+                    if quota > 0 and period > 0:
+                        yield quota / period
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
