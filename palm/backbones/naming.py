@@ -1,0 +1,152 @@
+"""What each library calls the Transformer's parameters, and converting from and to those names."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_TABLES = ("words", "positions", "token_types", "tasks")
+
+
+@dataclass(frozen=True)
+class Naming:
+    """One library's names. `{}` in `layer` is its number; in `qkv`, one of `qkv_parts`."""
+
+    tables: tuple[str, str, str, str]
+    embedding_norm: str
+    pooler: str
+    layer: str
+    qkv: str
+    qkv_parts: tuple[str, str, str]
+    attention_output: str
+    attention_norm: str
+    expand: str
+    contract: str
+    output_norm: str
+    dense_endings: tuple[str, str] = (".weight", ".bias")
+    norm_endings: tuple[str, str] = (".weight", ".bias")
+    transposed: bool = False
+    """Whether dense weights are stored [out, in]."""
+
+    def names(self, parameter: str) -> list[str]:
+        """The stored arrays that make a parameter: one, or three side by side."""
+        *path, part, kind = parameter.split(".")
+        if part == "embeddings":
+            return [self.tables[_TABLES.index(kind)]]
+        ending = (self.norm_endings if part.endswith("norm") else self.dense_endings)[
+            kind == "bias"
+        ]
+        if part in ("norm", "pooler"):
+            return [(self.embedding_norm if part == "norm" else self.pooler) + ending]
+        stems = map(self.qkv.format, self.qkv_parts) if part == "qkv" else [getattr(self, part)]
+        return [self.layer.format(path[1]) + stem + ending for stem in stems]
+
+    def flips(self, parameter: str) -> bool:
+        return self.transposed and not parameter.startswith("embeddings.")
+
+    def stored_shape(self, parameter: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        shape = (*shape[:-1], shape[-1] // len(self.names(parameter)))
+        return shape[::-1] if self.flips(parameter) else shape
+
+    def join(self, parameter: str, arrays: Iterable[np.ndarray]) -> np.ndarray:
+        parts = [array.T if self.flips(parameter) else array for array in arrays]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def split(self, parameter: str, array: np.ndarray) -> dict[str, np.ndarray]:
+        names = self.names(parameter)
+        parts = np.split(array, len(names), axis=-1)
+        flipped = (part.T if self.flips(parameter) else part for part in parts)
+        return dict(zip(names, map(np.ascontiguousarray, flipped), strict=True))
+
+
+_EMBEDDINGS = (
+    "embeddings.word_embeddings.weight",
+    "embeddings.position_embeddings.weight",
+    "embeddings.token_type_embeddings.weight",
+    "embeddings.task_type_embeddings.weight",
+)
+
+TRANSFORMERS = Naming(
+    tables=_EMBEDDINGS,
+    embedding_norm="embeddings.LayerNorm",
+    pooler="pooler.dense",
+    layer="encoder.layer.{}.",
+    qkv="attention.self.{}",
+    qkv_parts=("query", "key", "value"),
+    attention_output="attention.output.dense",
+    attention_norm="attention.output.LayerNorm",
+    expand="intermediate.dense",
+    contract="output.dense",
+    output_norm="output.LayerNorm",
+    transposed=True,
+)
+
+DISTILBERT = replace(
+    TRANSFORMERS,
+    layer="transformer.layer.{}.",
+    qkv="attention.{}_lin",
+    qkv_parts=("q", "k", "v"),
+    attention_output="attention.out_lin",
+    attention_norm="sa_layer_norm",
+    expand="ffn.lin1",
+    contract="ffn.lin2",
+    output_norm="output_layer_norm",
+)
+
+PADDLENLP = Naming(
+    tables=_EMBEDDINGS,
+    embedding_norm="embeddings.layer_norm",
+    pooler="pooler.dense",
+    layer="encoder.layers.{}.",
+    qkv="self_attn.{}_proj",
+    qkv_parts=("q", "k", "v"),
+    attention_output="self_attn.out_proj",
+    attention_norm="norm1",
+    expand="linear1",
+    contract="linear2",
+    output_norm="norm2",
+)
+
+PADDLEPALM = Naming(
+    tables=("word_embedding", "pos_embedding", "sent_embedding", "task_embedding"),
+    embedding_norm="pre_encoder",
+    pooler="pooled_fc",
+    layer="encoder_layer_{}_",
+    qkv="multi_head_att_{}_fc",
+    qkv_parts=("query", "key", "value"),
+    attention_output="multi_head_att_output_fc",
+    attention_norm="post_att",
+    expand="ffn_fc_0",
+    contract="ffn_fc_1",
+    output_norm="post_ffn",
+    dense_endings=(".w_0", ".b_0"),
+    norm_endings=("_layer_norm_scale", "_layer_norm_bias"),
+)
+
+PADDLEPALM_STATE = re.compile(r"_(moment[12]|beta[12]_pow_acc|ema)_\d+$")
+"""The endings of what Adam and the moving average keep beside each parameter."""
+
+
+def state_from_old(
+    weights: Mapping[str, np.ndarray], parameters: Iterable[str], *, ending: str = ""
+) -> dict[str, np.ndarray]:
+    """Those of the Transformer's `parameters` that PaddlePALM's `weights` hold.
+
+    An `ending` such as "_moment1_0" or "_ema_0" gives that state of each parameter instead.
+    """
+    state = {}
+    for parameter in parameters:
+        names = [name + ending for name in PADDLEPALM.names(parameter)]
+        if all(name in weights for name in names):
+            state[parameter] = PADDLEPALM.join(parameter, (weights[name] for name in names))
+    return state
+
+
+def state_to_old(state: Mapping[str, np.ndarray], *, ending: str = "") -> dict[str, np.ndarray]:
+    """The Transformer's state under PaddlePALM's names: the reverse of `state_from_old`."""
+    return {
+        name + ending: part
+        for parameter, array in state.items()
+        for name, part in PADDLEPALM.split(parameter, np.asarray(array)).items()
+    }

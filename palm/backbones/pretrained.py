@@ -1,0 +1,61 @@
+"""Making the Transformer from a pretrained model."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from palm.backbones.checkpoint import Checkpoint
+from palm.backbones.stored import as_parameter
+from palm.backbones.transformer import Transformer
+from palm.errors import PalmError, suggest
+from palm.runtime import Tensor, on_cpu, paddle
+
+
+def load_backbone(source: str | Path, **overrides: Any) -> Transformer:
+    """The encoder of a hub model or a folder, with every parameter loaded or an error.
+
+    `overrides` replace options of the Transformer, such as `pooling`; None leaves one as it is.
+    `dropout` also sets the rate on attention, unless `attention_dropout` is given.
+    """
+    checkpoint = Checkpoint(source)
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if "dropout" in given:
+        given.setdefault("attention_dropout", None)
+    options = checkpoint.options | given
+    _check_options(options, checkpoint)
+    # Under the guard parameters have shapes but no memory, so nothing is drawn or held twice.
+    with paddle.LazyGuard():
+        backbone = Transformer(**options)
+    parameters = dict(backbone.named_parameters())
+    checkpoint.check({name: tuple(parameter.shape) for name, parameter in parameters.items()})
+    for name, parameter in parameters.items():
+        values = as_parameter(checkpoint.read(name))
+        if not np.isfinite([values.min(), values.max()]).all():
+            raise PalmError(
+                f"The weights in {checkpoint.folder} are unusable: {checkpoint.names(name)[0]} "
+                "holds NaN or infinity. Use an earlier checkpoint, or copy the model again."
+            )
+        _adopt(parameter, values)
+    backbone.pretrained = checkpoint.folder
+    return backbone
+
+
+def _check_options(options: dict[str, Any], checkpoint: Checkpoint) -> None:
+    known = list(inspect.signature(Transformer.__init__).parameters)[1:]
+    for name in options:
+        if name not in known:
+            hint = suggest(name, known, noun="options")
+            raise PalmError(f"The backbone has no option {name!r}. {hint}")
+    layers = options.get("layers")
+    if isinstance(layers, int) and layers > len(checkpoint.weights):
+        raise PalmError(
+            f"The weights in {checkpoint.folder} do not fit the backbone: "
+            f"{len(checkpoint.weights)} arrays cannot make {layers} layers."
+        )
+
+
+def _adopt(parameter: Tensor, values: np.ndarray) -> None:
+    """On a CPU the parameter lives in the array's own memory; another device gets a copy."""
+    parameter.get_tensor().set(values, paddle.framework._current_expected_place(), on_cpu())
