@@ -16,6 +16,7 @@ FAMILIES = {
     "distilbert": "DistilBERT",
 }
 
+_MAX_SIZE = 100_000_000
 _REQUIRED = None
 # The Transformer's option: the keys that may give it, first found first, and its default.
 _SETTINGS: dict[str, tuple[tuple[str, ...], Any]] = {
@@ -95,8 +96,10 @@ def _setting(config: Mapping[str, Any], keys: tuple[str, ...], default: Any, whe
             raise PalmError(f"{where}: {key} must be a number, 0 or more, not {value!r}.")
         return float(value)
     least = 1 if default is _REQUIRED else 0
-    if type(value) is not int or value < least:
-        raise PalmError(f"{where}: {key} must be a whole number, {least} or more, not {value!r}.")
+    if type(value) is not int or not least <= value <= _MAX_SIZE:
+        raise PalmError(
+            f"{where}: {key} must be a whole number from {least} to {_MAX_SIZE:,}, not {value!r}."
+        )
     return value
 
 
