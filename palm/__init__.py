@@ -1,1 +1,42 @@
-"""Multi-task NLP training on PaddlePaddle: one encoder, many heads, one model to serve."""
+"""Multi-task NLP training on PaddlePaddle: one encoder, many heads, one model to serve.
+
+The names below are palm's public API. Each is imported at first use, so that `import palm` is
+quick and needs no Paddle.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_PUBLIC = {
+    "palm.api": ("train", "load"),
+    "palm.errors": ("PalmError",),
+    "palm.attrs": ("Attr", "IGNORE"),
+    "palm.readers.tokenizer": ("Tokenizer",),
+    "palm.readers.reader": ("Reader",),
+    "palm.readers.row": ("Row", "Source"),
+    "palm.readers.example": ("Example",),
+    "palm.targets": ("Target",),
+    "palm.backbones.backbone": ("Backbone",),
+    "palm.backbones.transformer": ("Transformer",),
+    "palm.backbones.pretrained": ("load_backbone",),
+    "palm.heads": ("Head", "Loss"),
+    "palm.heads.shared": ("Shared",),
+    "palm.model.model": ("Model",),
+    "palm.serving.predictor": ("Predictor",),
+    "palm.training.task": ("Task",),
+    "palm.training.trainer": ("Trainer", "MultiHeadTrainer"),
+    "palm.training.callbacks": ("Callback",),
+    "palm.training.optimizers": ("Optimizer",),
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'palm' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -40,6 +40,31 @@ def find_class(name: str, built_in: Mapping[str, str], base: type, folder: Path 
     return classes[class_name]
 
 
+def construct(cls: type, /, *args: Any, **options: Any) -> Any:
+    """`cls(*args, **options)`, where a key that it does not take is the user's mistake."""
+    keys = keywords_of(cls)
+    for key in options.keys() - set(keys):
+        raise PalmError(f"{cls.__name__} has no key {key!r}. {suggest(key, keys, noun='keys')}")
+    if keys:
+        try:
+            inspect.signature(cls.__init__).bind(None, *args, **options)  # type: ignore[misc]
+        except TypeError as error:
+            raise PalmError(f"{cls.__name__} cannot be made: {error}.") from error
+    return cls(*args, **options)
+
+
+def keywords_of(cls: type) -> dict[str, Any]:
+    """A constructor's keywords and defaults, with those that it passes on to its ancestors."""
+    defaults: dict[str, Any] = {}
+    for ancestor in [ancestor for ancestor in cls.__mro__[:-1] if "__init__" in vars(ancestor)]:
+        parameters = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[1:]
+        for p in [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]:
+            defaults.setdefault(p.name, None if p.default is p.empty else p.default)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return defaults
+
+
 def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None]:
     """The name that finds `cls` again, and the file to keep with it unless a package holds it."""
     dotted = f"{cls.__module__}:{cls.__name__}"
@@ -47,7 +72,13 @@ def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None
         if target == dotted:
             return name, None
     file = source_file(cls)
-    if file is None or "." in cls.__module__ or file.name == "__init__.py":
+    # A script is never kept: importing it would run it again.
+    if (
+        file is None
+        or "." in cls.__module__
+        or cls.__module__ == "__main__"
+        or file.stem == "__init__"
+    ):
         return dotted, None
     return f"{file.name}:{cls.__name__}", file
 

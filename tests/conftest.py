@@ -38,3 +38,14 @@ def public_data():
 @pytest.fixture(scope="session")
 def golden():
     return _folder_from("PALM_GOLDEN", "PaddlePALM's saved weights and outputs")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The run folder of `tiny.job`, trained until it is right, with its data files beside it."""
+    import palm
+    from tests import tiny
+
+    folder = tmp_path_factory.mktemp("trained")
+    palm.train(tiny.job(folder, epochs=10, average={"type": "ema", "decay": 0.8}))
+    return folder / "run"

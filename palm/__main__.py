@@ -1,0 +1,3 @@
+from palm.cli import main
+
+main()

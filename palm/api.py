@@ -1,0 +1,42 @@
+"""The two calls that most programs need: train a job, and load what it made."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from palm.config.reading import JobSource, read_job
+
+if TYPE_CHECKING:
+    from palm.serving.predictor import Predictor
+    from palm.training.callbacks import Callback
+
+
+def train(
+    job: JobSource,
+    *overrides: str,
+    resume: bool = False,
+    overwrite: bool = False,
+    callbacks: Sequence["Callback"] = (),
+) -> dict[str, Any]:
+    """Run a job, given as a file or a mapping, and give its `results.json`.
+
+    Overrides are dotted, as on the command line: `palm.train("job.yaml", "trainer.epochs=1")`.
+    """
+    valid = read_job(job, overrides)
+    from palm.job.running import run_job
+
+    return run_job(valid, resume=resume, overwrite=overwrite, callbacks=callbacks)
+
+
+def load(
+    model: str | os.PathLike[str], *, allow_plugins: bool = False, batch_size: int = 32
+) -> "Predictor":
+    """Open a run folder, its model folder or a bundle. Code that it names runs only if allowed."""
+    from palm.serving.manifest import Manifest
+    from palm.serving.predictor import Predictor
+
+    manifest = Manifest.open(os.fspath(model), allow_plugins=allow_plugins)
+    from palm.model.storage import load_model
+
+    layers, routes = load_model(manifest)
+    return Predictor(routes, layers.predict, batch_size=batch_size)

@@ -1,0 +1,35 @@
+"""The `palm` command. Each subcommand imports what it needs only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from palm.cli import evaluate, predict, train
+from palm.cli.terminal import complain, showing_logs
+from palm.errors import PalmError
+
+app = typer.Typer(
+    help="Train several NLP tasks on one encoder, and serve them as one model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train.train, evaluate.evaluate, predict.predict):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Results go to stdout and all else to stderr. A user's mistake exits with status 2."""
+    try:
+        with showing_logs():
+            app(arguments, prog_name="palm")
+    except PalmError as error:
+        complain(str(error))
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does; Python must not flush into the closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

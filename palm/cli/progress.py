@@ -1,0 +1,66 @@
+"""A progress bar for training or, where stderr is no terminal, a line now and then."""
+
+import time
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from rich import progress
+
+from palm.cli.terminal import harmless, say, stderr
+from palm.training.callbacks import Callback
+
+if TYPE_CHECKING:
+    from palm.serving.scoring import Scores
+    from palm.training.learner import Update
+    from palm.training.trainer import MultiHeadTrainer
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress(Callback):
+    def __init__(self) -> None:
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=stderr,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not stderr.is_terminal,
+        )
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *error: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self._bar.stop()
+
+    def on_start(self, trainer: "MultiHeadTrainer") -> None:
+        if trainer.workers.leads:
+            quotas = ", ".join(f"{task} {count:,}" for task, count in trainer.plan.quotas.items())
+            kernels = trainer.learner.kernels.name
+            say(f"Training {trainer.plan.steps:,} updates ({quotas}) with {kernels} kernels.")
+            self._task = self._bar.add_task("", total=trainer.plan.steps, completed=trainer.step)
+            self._bar.start()
+
+    def after_update(self, trainer: "MultiHeadTrainer", update: "Update") -> None:
+        if not trainer.workers.leads:
+            return
+        status = f"{update.task} loss {update.loss:.3f}, {trainer.tokens / trainer.seconds:,.0f} tokens/s"
+        self._bar.update(self._task, completed=update.step, description=harmless(status))
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            say(f"step {update.step:,} of {trainer.plan.steps:,}: {status}")
+
+    def after_evaluation(self, trainer: "MultiHeadTrainer", scores: "Scores") -> None:
+        if trainer.workers.leads:
+            metrics = {head: trainer.model.heads[head].target.metric for head in scores}
+            main = [f"{head} {name} {scores[head][name]:.4f}" for head, name in metrics.items()]
+            say(f"step {trainer.step:,}, dev: {', '.join(main)}")
+
+    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+        if self._bar.tasks:
+            self._bar.remove_task(self._task)

@@ -1,0 +1,39 @@
+"""`palm train`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from palm.cli.options import JobFile, Overrides
+from palm.cli.terminal import print_groups, print_scores, say
+
+
+def train(
+    job: JobFile,
+    overrides: Overrides = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in the output folder.")
+    ] = False,
+) -> None:
+    """Train a job, evaluate it and save the model."""
+    from palm import api
+    from palm.cli.progress import Progress
+    from palm.config.reading import read_job
+    from palm.training.signals import Interrupted
+
+    valid = read_job(job, overrides or [])
+    try:
+        with Progress() as progress:
+            results = api.train(valid, resume=resume, overwrite=overwrite, callbacks=[progress])
+    except Interrupted as interruption:
+        say(str(interruption), "yellow")
+        raise typer.Exit(128 + interruption.number) from None
+    if os.environ.get("PADDLE_TRAINER_ID", "0") == "0":
+        print_scores({split: results[split] for split in ("dev", "test")})
+        for split in ("dev", "test"):
+            print_groups(results.get(f"{split}_by_group", {}), split)
+        say(f"Saved the model of step {results['model_step']:,} in {valid.output}")

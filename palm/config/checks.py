@@ -1,0 +1,129 @@
+"""Mistakes that span several keys.
+
+They are sought in the raw data, whatever its shape, so that they come in one list with the rest.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from palm.config.paths import DATA_FILES, PLUGIN_TYPES, SAVED_MODELS, find_keys
+from palm.config.section import KeyPath, Problem
+from palm.errors import suggest
+
+_SIZES = ("hidden_size", "layers", "attention_heads")
+_OWN_TASK = "changes the text that the backbone sees, so it needs a task of its own."
+
+
+def cross_check(job: dict[str, Any]) -> Iterator[Problem]:
+    tasks = {name: _keys(task) for name, task in _keys(job.get("tasks")).items()}
+    heads = [
+        (("tasks", task, "heads", name), {"type": head} if isinstance(head, str) else _keys(head))
+        for task in tasks
+        for name, head in _keys(tasks[task].get("heads")).items()
+    ]
+    yield from _files(job)
+    yield from _backbone(job)
+    yield from _tasks(tasks, _keys(job.get("trainer")))
+    yield from _heads(heads)
+    yield from _named_heads(job, tasks)
+
+
+def _keys(section: Any) -> dict[str, Any]:
+    if not isinstance(section, dict):
+        return {}
+    return {key: value for key, value in section.items() if value is not None}
+
+
+def _is_on(value: Any) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "y", "t", "1")
+
+
+def _files(job: dict[str, Any]) -> Iterator[Problem]:
+    paths = list(find_keys(job, DATA_FILES + SAVED_MODELS))
+    paths += [
+        (at, name.rpartition(":")[0]) for at, name in find_keys(job, PLUGIN_TYPES) if ".py:" in name
+    ]
+    for at, name in paths:
+        if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on an over-long name)
+            folder = Path(name).parent
+            hint = "Paths in a job are relative to the job file."
+            if os.path.isdir(folder):  # noqa: PTH112
+                beside = sorted(entry.name for entry in folder.iterdir())
+                hint = suggest(Path(name).name, beside, noun="files in that folder")
+            yield at, f"{name} does not exist. {hint}"
+
+
+def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
+    written = job.get("backbone")
+    backbone = {"pretrained": written} if isinstance(written, str) else _keys(written)
+    plugin = ":" in str(backbone.get("type"))
+    if job.get("start_from"):
+        for key in {"pretrained", "tokenizer", "lowercase"} & backbone.keys():
+            yield ("backbone", key), "comes from the model of `start_from`. Remove it."
+    elif "pretrained" in backbone:
+        if plugin:
+            yield ("backbone", "pretrained"), "is for the built-in encoder. Use `tokenizer`."
+        else:
+            for key in {*_SIZES, "intermediate_size", "max_positions"} & backbone.keys():
+                yield ("backbone", key), "is set by the pretrained model. Remove it."
+    elif isinstance(written, dict):
+        wanted = ("tokenizer",) if plugin else ("tokenizer", *_SIZES)
+        if missing := ", ".join(f"`{key}`" for key in wanted if key not in backbone):
+            start = "needs" if plugin else "needs `pretrained` or, to start from random weights,"
+            yield ("backbone",), f"{start} {missing}."
+
+
+def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:
+    for name, task in tasks.items():
+        if task and "train" not in task and trainer.get("steps") != 0:
+            fix = "Name the training file, or set `trainer.steps: 0` to only evaluate."
+            yield ("tasks", name, "train"), f"is missing. {fix}"
+        if "group_by" in task and not {"dev", "test"} & task.keys():
+            yield ("tasks", name, "group_by"), "breaks down scores, so it needs `dev` or `test`."
+        taught = any("teacher" in _keys(head) for head in _keys(task.get("heads")).values())
+        if "unlabelled" in task and not taught:
+            yield ("tasks", name, "unlabelled"), "is of use only to a head with a `teacher`."
+    if tasks and all(_is_on(task.get("auxiliary")) for task in tasks.values()):
+        yield ("tasks",), "are all auxiliary. At least one must not be."
+    if trainer.get("temperature", 1) != 1 and any("mix_ratio" in task for task in tasks.values()):
+        yield ("trainer", "temperature"), "has no effect once a task has a `mix_ratio`. Remove one."
+
+
+def _heads(heads: list[tuple[KeyPath, dict[str, Any]]]) -> Iterator[Problem]:
+    first: dict[Any, tuple[KeyPath, dict[str, Any]]] = {}
+    for at, head in heads:
+        if first.setdefault(at[-1], (at, head))[0] != at:
+            other = first[at[-1]][0][1]
+            yield at, f"is also a head of task {other!r}. Rename one; `share` can then tie them."
+        if "." in str(at[-1]):
+            yield at, "cannot have a dot in its name, which separates the parts of key paths."
+        alone = sum(other[1] == at[1] for other, _ in heads) == 1
+        if not alone and (head.get("type") == "mlm" or _is_on(head.get("pairwise"))):
+            yield at, _OWN_TASK
+    for at, head in heads:
+        owner = head.get("share")
+        if not isinstance(owner, str):
+            continue
+        if owner not in first or owner == at[-1]:
+            others = [name for name in first if name != at[-1]]
+            yield (*at, "share"), f"{owner!r} is no other head. {suggest(owner, others)}"
+            continue
+        theirs = first[owner][1]
+        if "share" in theirs:
+            yield (*at, "share"), f"{owner!r} itself shares {theirs['share']!r}. Name that head."
+        for key in head.keys() - {"share", "label", "weight", "teacher"}:
+            if head[key] != theirs.get(key):
+                sides = f"is {head[key]!r} in head {at[-1]!r} but {theirs.get(key, 'unset')!r}"
+                yield (*at, key), f"{sides} in {owner!r}, which it shares. Make them equal."
+
+
+def _named_heads(job: dict[str, Any], tasks: dict[str, dict[str, Any]]) -> Iterator[Problem]:
+    known = [str(name) for task in tasks.values() for name in _keys(task.get("heads"))]
+    for section, key in (("export", "heads"), ("start_from", "heads"), ("trainer", "best_metric")):
+        names = _keys(job.get(section)).get(key, [])
+        for name in names if isinstance(names, list | dict) else [names]:
+            head = str(name).partition(".")[0]
+            if head not in known:
+                yield (section, key), f"{head!r} is no head. {suggest(head, known, noun='heads')}"

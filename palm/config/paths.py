@@ -1,0 +1,82 @@
+"""The keys of a job that hold paths, and making those paths absolute."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from palm.config.section import KeyPath
+
+DATA_FILES = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled")
+SAVED_MODELS = (
+    "start_from",
+    "start_from.model",
+    "tasks.*.heads.*.teacher",
+    "tasks.*.heads.*.teacher.model",
+)
+HUB_IDS_OR_FOLDERS = (
+    "backbone",
+    "backbone.pretrained",
+    "backbone.tokenizer",
+    "tasks.*.heads.*.init_from",
+)
+PLUGIN_TYPES = tuple(
+    section + key
+    for section in (
+        "tasks.*.reader",
+        "tasks.*.heads.*",
+        "trainer.optimizer",
+        "trainer.groups.*.optimizer",
+        "trainer.callbacks.*",
+    )
+    for key in ("", ".type")
+) + ("backbone.type",)
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def find_keys(data: Any, patterns: tuple[str, ...]) -> Iterator[tuple[KeyPath, str]]:
+    """The path and value of each string in `data` at one of the dotted patterns."""
+    for pattern in patterns:
+        found: list[tuple[KeyPath, Any]] = [((), data)]
+        for part in pattern.split("."):
+            found = [
+                ((*at, key), child)
+                for at, node in found
+                for key, child in _children(node)
+                if part in ("*", key)
+            ]
+        yield from ((at, value) for at, value in found if isinstance(value, str) and value)
+
+
+def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> None:
+    """Make the job's paths absolute in place, each against the folder that it was written in."""
+    for at, name in list(find_keys(job, ("output", *DATA_FILES, *SAVED_MODELS))):
+        _replace(job, at, _absolute(name, folder_of(at)))
+    for at, name in list(find_keys(job, HUB_IDS_OR_FOLDERS)):
+        path = _absolute(name, folder_of(at))
+        if os.path.exists(path) or not _HUB_ID.fullmatch(name):  # noqa: PTH110
+            _replace(job, at, path)
+    for at, name in list(find_keys(job, PLUGIN_TYPES)):
+        file, _, class_name = name.rpartition(":")
+        if file.endswith(".py"):
+            _replace(job, at, f"{_absolute(file, folder_of(at))}:{class_name}")
+
+
+def _absolute(name: str, folder: Path) -> str:
+    # A job written on Windows separates folders with backslashes.
+    if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110
+        name = name.replace("\\", "/")
+    return os.path.normpath(folder / os.path.expanduser(name))  # noqa: PTH111
+
+
+def _children(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, dict):
+        return list(node.items())
+    return list(enumerate(node)) if isinstance(node, list) else []
+
+
+def _replace(data: Any, at: KeyPath, value: str) -> None:
+    for key in at[:-1]:
+        data = data[key]
+    data[at[-1]] = value

@@ -1,0 +1,92 @@
+"""A job file or mapping, with overrides, to a `Job`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from palm.config.checks import cross_check
+from palm.config.loading import parse_value, read_yaml
+from palm.config.paths import anchor_paths
+from palm.config.schema import Job
+from palm.config.section import KeyPath, Problem, dotted, find_problems
+from palm.errors import PalmError
+
+JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job
+
+
+def read_job(source: JobSource, overrides: Sequence[str] = ()) -> Job:
+    """The validated job, with absolute paths. All its mistakes are raised at once.
+
+    Paths in a file are relative to it; those of a mapping or an override, to the working folder.
+    """
+    if isinstance(source, Job):
+        if not overrides:
+            return source
+        source = source.model_dump(exclude_unset=True)
+    if isinstance(source, Mapping):
+        name, folder, data, lines = "The job", Path.cwd(), _plain(source), {}
+    else:
+        data, lines = read_yaml(Path(source))
+        name, folder, data = str(source), Path(source).resolve().parent, _plain(data)
+    if not isinstance(data, dict):
+        raise PalmError(f"{name} should hold the keys `backbone`, `output` and `tasks`.")
+    overridden = [_override(data, override) for override in overrides]
+
+    def from_command_line(at: KeyPath) -> bool:
+        return any(at[: len(key)] == key for key in overridden)
+
+    def place(at: KeyPath) -> str:
+        while at and at not in lines and not from_command_line(at):
+            at = at[:-1]
+        return "command line: " if from_command_line(at) else f"line {lines[at]}: " if at else ""
+
+    anchor_paths(data, lambda at: Path.cwd() if from_command_line(at) else folder)
+    job, problems = find_problems(Job, data)
+    problems += cross_check(data)
+    if job is None or problems:
+        raise PalmError(_report(name, problems, place))
+    return job
+
+
+def _report(name: str, problems: list[Problem], place: Any) -> str:
+    count = "a mistake" if len(problems) == 1 else f"{len(problems)} mistakes"
+    listed = [f"  {place(at)}{dotted(at)}: {text}" for at, text in problems]
+    return "\n".join([f"{name} has {count}:", *listed])
+
+
+def _plain(data: Any) -> Any:
+    """A copy with string keys and paths, in which no two keys share a value as aliases do."""
+    if isinstance(data, Mapping):
+        return {_key(key): _plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(value) for value in data]
+    return os.fspath(data) if isinstance(data, os.PathLike) else data
+
+
+def _key(key: Any) -> str:
+    return str(key).lower() if isinstance(key, bool) else str(key)
+
+
+def _override(job: dict[str, Any], override: str) -> KeyPath:
+    path, equals, text = override.partition("=")
+    if not equals or not path:
+        raise PalmError(f"{override!r} is no override. Write KEY=VALUE, as in trainer.epochs=1.")
+    at: list[str | int] = []
+    parent: Any = None
+    node: Any = job
+    for key in path.split("."):
+        if node is None:
+            node = parent[at[-1]] = {}
+        if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
+            at.append(int(key))
+            parent, node = node, node[int(key)]
+        elif isinstance(node, dict):
+            at.append(key)
+            parent, node = node, node.get(key)
+        else:
+            raise PalmError(f"{override!r} cannot be set: {dotted(tuple(at))} has no key {key!r}.")
+    parent[at[-1]] = _plain(parse_value(text))
+    if at in (["trainer", "steps"], ["trainer", "epochs"]) and parent[at[-1]] is not None:
+        parent.pop("epochs" if at[-1] == "steps" else "steps", None)
+    return tuple(at)

@@ -1,0 +1,41 @@
+"""A head that is another head's parameters under a second name."""
+
+from collections.abc import Mapping
+
+from palm.backbones.backbone import Backbone, Tensors
+from palm.heads.head import Head, Losses
+from palm.runtime import Tensor
+from palm.targets import Target
+
+
+class Shared(Head):
+    """Trains the parameters of `owner`, with its labels, from another column or data set.
+
+    Args:
+        owner: A head of the same model.
+        target: The label column; by default, the one that the owner reads.
+    """
+
+    def __init__(
+        self,
+        owner: Head,
+        target: Target | str | None = None,
+        *,
+        weight: float | Mapping[str, float] = 1.0,
+    ) -> None:
+        if not isinstance(target, Target):
+            column = {"label": target} if target else {}
+            target = type(owner.target)(**{**owner.target.options(), **column})
+        super().__init__(target, weight=weight)
+        # Not a sublayer, so that the parameters have one name in the model and in its files.
+        self.__dict__["owner"] = owner.owner if isinstance(owner, Shared) else owner
+        self.inputs = owner.inputs
+
+    def build(self, backbone: Backbone) -> None:
+        """The owner has the layers."""
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        return self.owner(inputs)
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
+        return self.owner.loss(outputs, labels)

@@ -1,0 +1,82 @@
+"""A job's backbone, heads and trainer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from palm import runtime
+from palm.backbones import BACKBONES
+from palm.backbones.backbone import Backbone
+from palm.backbones.pretrained import load_backbone
+from palm.config.schema import Job, TaskOptions
+from palm.heads import Head
+from palm.heads.shared import Shared
+from palm.job.data import about, head_class, kept_heads
+from palm.plugins import construct, find_class
+from palm.serving.manifest import Manifest
+from palm.training.callbacks import Callback
+from palm.training.corpus import Corpus
+from palm.training.task import Task
+from palm.training.trainer import MultiHeadTrainer
+
+
+def build_trainer(
+    job: Job, corpora: Mapping[str, Corpus], callbacks: Sequence[Callback] = ()
+) -> MultiHeadTrainer:
+    """The trainer of a job whose data `read_data` has read."""
+    with about("trainer.device"):
+        runtime.set_device(job.trainer.device)
+    runtime.seed(job.trainer.seed)
+    with about("backbone"):
+        backbone = _make_backbone(job, next(iter(corpora.values())).reader.tokenizer.vocab_size)
+    heads = _make_heads(job, corpora)
+    tasks = []
+    for name, spec in job.tasks.items():
+        options = {key: getattr(spec, key) for key in TaskOptions.model_fields}
+        task = Task(name, corpora[name].reader, {h: heads[h] for h in spec.heads}, **options)
+        task.corpus = corpora[name]
+        tasks.append(task)
+    settings = {**dict(job.trainer), "callbacks": [*job.trainer.callbacks, *callbacks]}
+    trainer = MultiHeadTrainer(backbone, tasks, **settings)
+    if job.start_from:
+        with about("start_from"):
+            trainer.start_from(job.start_from.model, job.start_from.heads, job.start_from.rename)
+    return trainer
+
+
+def _make_backbone(job: Job, vocab_size: int) -> Backbone:
+    spec = job.backbone
+    options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
+    if spec.pretrained:
+        return load_backbone(spec.pretrained, **options)
+    if job.start_from:
+        earlier = Manifest.open(job.start_from.model, allow_plugins=True)
+        saved = earlier.data.get("backbone")
+        if saved and spec.type == "transformer":
+            # The rate for attention is a backbone's own only until `dropout` sets both.
+            reset = {"attention_dropout": None} if "dropout" in options else {}
+            merged = saved["options"] | (reset if saved["type"] == "transformer" else {}) | options
+            return earlier.make({**saved, "options": merged}, BACKBONES, Backbone)
+    cls = find_class(spec.type, BACKBONES, Backbone)
+    return construct(cls, **{"vocab_size": vocab_size, **options})
+
+
+def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
+    kept = kept_heads(job)
+    specs = [(task, *head) for task, spec in job.tasks.items() for head in spec.heads.items()]
+    heads: dict[str, Head] = {}
+    for task, name, spec in sorted(specs, key=lambda item: item[2].share is not None):
+        target = corpora[task].targets[name]
+        with about(f"tasks.{task}.heads.{name}"):
+            if spec.share:
+                heads[name] = Shared(heads[spec.share], target, weight=spec.weight)
+            else:
+                options = _inherited(kept.get(name), spec.type) | spec.head_options()
+                heads[name] = construct(head_class(spec), target, **options)
+    return heads
+
+
+def _inherited(kept: Mapping[str, Any] | None, kind: str) -> dict[str, Any]:
+    """A kept head's options, so that it has the same shape unless the job says otherwise."""
+    if not kept or kept["layer"]["type"].rpartition("/")[2] != kind.rpartition("/")[2]:
+        return {}
+    return {key: value for key, value in kept["layer"]["options"].items() if key != "weight"}

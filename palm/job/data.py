@@ -1,0 +1,110 @@
+"""A job's readers, targets and data. No weights are loaded, and Paddle only for a plug-in head."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from palm import hub
+from palm.config.schema import HeadSpec, Job, TaskSpec
+from palm.errors import PalmError
+from palm.plugins import construct, find_class, is_plugin
+from palm.readers import READERS
+from palm.readers.reader import Reader
+from palm.readers.tokenizer import Tokenizer
+from palm.serving.manifest import Manifest
+from palm.targets import Target, make_target
+from palm.training.corpus import Corpus, read_corpora
+from palm.training.mixing import Plan
+
+
+def read_data(job: Job) -> dict[str, Corpus]:
+    """Each task's files, read and encoded."""
+    source = job.backbone.tokenizer or job.backbone.pretrained
+    if source is None and job.start_from:
+        source = job.start_from.model
+    with about("backbone"):
+        tokenizer = Tokenizer.load(source or "", lowercase=job.backbone.lowercase)
+        limit = _most_tokens(job)
+    specs, kept = job.heads(), kept_heads(job)
+    corpora = {}
+    for name, task in job.tasks.items():
+        targets = {}
+        for head, spec in task.heads.items():
+            with about(f"tasks.{name}.heads.{head}"):
+                owner = spec.share or head
+                targets[head] = _make_target(specs[owner], spec.label, kept.get(owner))
+        with about(f"tasks.{name}.reader"):
+            reader = _make_reader(task, tokenizer, targets, limit)
+        files = {
+            split: file for split in ("train", "dev", "test") if (file := getattr(task, split))
+        }
+        corpora[name] = Corpus(reader, targets, files, task.group_by)
+    read_corpora(corpora.values(), {head: spec.share for head, spec in specs.items() if spec.share})
+    return corpora
+
+
+def plan_updates(job: Job, corpora: Mapping[str, Corpus]) -> Plan:
+    rows = {name: len(corpus.train or ()) for name, corpus in corpora.items()}
+    return Plan(rows, job.tasks, job.trainer)
+
+
+def kept_heads(job: Job) -> dict[str, dict[str, Any]]:
+    """What the manifest of `start_from` says of each head that the job keeps, by its new name."""
+    if job.start_from is None:
+        return {}
+    with about("start_from"):
+        earlier = Manifest.open(job.start_from.model, allow_plugins=True)
+        pairs = earlier.match_heads(list(job.heads()), job.start_from.heads)
+    heads = earlier.heads()
+    return {new: heads[heads[old].get("share", old)] for new, old in pairs.items()}
+
+
+def head_class(spec: HeadSpec) -> Any:
+    from palm.heads import HEADS, Head
+
+    return find_class(spec.type, HEADS, Head)
+
+
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Name the job's key in any mistake that comes to light in the block."""
+    try:
+        yield
+    except PalmError as error:
+        raise PalmError(f"{key}: {error}") from error
+
+
+def _make_target(spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | None) -> Target:
+    options = spec.target_options() | ({"label": label} if label else {})
+    if is_plugin(spec.type):
+        beside = head_class(spec)
+        kind = beside.target_type
+    else:
+        kind, beside = "pairwise" if getattr(spec, "pairwise", False) else spec.type, None
+    source = getattr(spec, "init_from", None)
+    if source and spec.type in ("classify", "tag") and "labels" not in options:
+        options["labels"] = hub.read_labels(source)
+    if kept and kept["target"]["type"].rpartition("/")[2] == kind.rpartition("/")[2]:
+        inherited = {k: v for k, v in kept["target"]["options"].items() if k != "label"}
+        options = inherited | options
+    return make_target(kind, options, beside=beside)
+
+
+def _make_reader(
+    task: TaskSpec, tokenizer: Tokenizer, targets: Mapping[str, Target], limit: int | None
+) -> Reader:
+    cls = find_class(task.reader.type, READERS, Reader)
+    options = task.reader.given(leaving=("type",))
+    reader = construct(cls, tokenizer, **options)
+    reader.bind(targets)
+    if limit and reader.max_length > limit:
+        if "max_length" in options:
+            raise PalmError(f"max_length should be at most {limit}, the backbone's positions.")
+        return construct(cls, tokenizer, **options, max_length=limit)
+    return reader
+
+
+def _most_tokens(job: Job) -> int | None:
+    if source := job.backbone.pretrained or (job.start_from and job.start_from.model):
+        return hub.max_length(source)
+    return None if is_plugin(job.backbone.type) else job.backbone.given().get("max_positions", 512)

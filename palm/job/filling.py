@@ -1,0 +1,41 @@
+"""The job as it was run, with its defaults written out."""
+
+from typing import Any
+
+from palm.config.loading import dump_yaml
+from palm.config.schema import HeadSpec, Job
+from palm.heads import Head
+from palm.plugins import keywords_of
+from palm.training.trainer import MultiHeadTrainer
+
+
+def fill_job(job: Job, trainer: MultiHeadTrainer) -> str:
+    """YAML that repeats the run. A key that is null is off, or settled by the files themselves."""
+    filled = job.model_dump()
+    filled["trainer"] |= trainer.settings.model_dump(
+        include={"learning_rate", "head_learning_rate"}
+    )
+    options = trainer.model.backbone.options()
+    settable = ["pooling"] + ["dropout"] * (
+        options.get("attention_dropout") in (None, options.get("dropout"))
+    )
+    filled["backbone"] = job.backbone.given() | {
+        key: options[key] for key in settable if key in options
+    }
+    for name, task in trainer.tasks.items():
+        written = filled["tasks"][name]
+        resolved = task.corpus.reader.options()
+        written["reader"] |= {key: resolved[key] for key in written["reader"] if key in resolved}
+        for head, spec in job.tasks[name].heads.items():
+            written["heads"][head] = _fill_head(spec, task.heads[head])
+    return dump_yaml(filled)
+
+
+def _fill_head(spec: HeadSpec, head: Head) -> dict[str, Any]:
+    if spec.share:
+        return {**spec.given(), "label": head.target.label, "weight": spec.weight}
+    used = keywords_of(type(head)) | keywords_of(type(head.target)) | head.options()
+    used |= {"label": head.target.label, "labels": None}
+    return {
+        key: used.get(key) if value is None else value for key, value in spec.model_dump().items()
+    }

@@ -1,0 +1,1 @@
+"""One backbone with named heads, its state, and its folder on disk."""

@@ -1,0 +1,132 @@
+"""One backbone, named heads."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from palm import runtime
+from palm.attrs import check_attrs
+from palm.backbones.backbone import Backbone, Tensors
+from palm.errors import PalmError
+from palm.heads import Head
+from palm.heads.shared import Shared
+from palm.runtime import Tensor, nn, paddle
+from palm.serving.route import Route
+from palm.targets.target import Arrays
+
+# Paddle's modes are the whole process's, so eager predictions take turns.
+_PREDICTING = threading.RLock()
+
+
+class Model(nn.Layer):
+    """Its parameters are named `backbone.*` and `heads.<name>.*`.
+
+    Heads that have no layers yet are built, each from `seed` and its own name, so that a head
+    starts from the same weights whichever others stand beside it.
+    """
+
+    def __init__(self, backbone: Backbone, heads: Mapping[str, Head], *, seed: int = 0) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.heads = nn.LayerDict(dict(heads))
+        for name, head in heads.items():
+            if not name or "." in name:
+                raise PalmError(f"{name!r} cannot name a head: a name is not empty and has no dot.")
+            if self.owner_of(name) == name and not getattr(head, "built", False):
+                runtime.seed(seed, *name.encode())
+                head.build(backbone)
+                head.built = True
+
+    def forward(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
+        """The outputs of the named heads, from one pass of the backbone."""
+        features = self.backbone({name: inputs[name] for name in self.backbone.inputs})
+        return self.run_heads({**inputs, **features}, heads)
+
+    def run_heads(self, features: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
+        return {
+            name: self.heads[name]({key: features[key] for key in self.heads[name].inputs})
+            for name in heads
+        }
+
+    def predict(self, inputs: Arrays, heads: Sequence[str]) -> dict[str, Arrays]:
+        """What the heads' targets decode, from arrays and as arrays. A `Predictor`'s runtime."""
+        with _PREDICTING, self.mode(training=False), paddle.no_grad():
+            return self.to_arrays(self(to_tensors(inputs), heads))
+
+    def to_arrays(self, outputs: Mapping[str, Tensors]) -> dict[str, Arrays]:
+        """The outputs that each head's target declares."""
+        arrays = {}
+        for name, given in outputs.items():
+            wanted = self.heads[name].target.output_attrs
+            if missing := [key for key in wanted if key not in given]:
+                raise PalmError(
+                    f"The target of head {name!r} reads the output {missing[0]!r}, but the head's "
+                    f"forward gives only {', '.join(given) or 'nothing'}."
+                )
+            arrays[name] = {key: given[key].numpy() for key in wanted}
+        return arrays
+
+    @contextmanager
+    def mode(self, *, training: bool) -> Iterator[None]:
+        """Dropout on or off for a while."""
+        before = self.training
+        switch = {True: self.train, False: self.eval}
+        if training != before:
+            switch[training]()
+        try:
+            yield
+        finally:
+            if training != before:
+                switch[before]()
+
+    def move(self, device: str | None = None, dtype: str | None = None) -> None:
+        """Move all parameters and buffers, persistent or not. Only floats change their dtype."""
+        tensors = [*self.parameters(), *self.buffers()]
+        if device and any(_device_of(tensor) != _in_full(device) for tensor in tensors):
+            self.to(device=device)
+        if dtype:
+            self._to_impl(dtype=dtype, floating_only=True)
+
+    def owner_of(self, name: str) -> str:
+        """The name under which a head's parameters stand: its own, unless it shares them."""
+        head = self.heads[name]
+        owner = head.owner if isinstance(head, Shared) else head
+        for other, candidate in self.heads.items():
+            if candidate is owner:
+                if other != name and not isinstance(head, Shared):
+                    raise PalmError(
+                        f"Heads {other!r} and {name!r} are one object. To share parameters, "
+                        "make the second with palm.Shared(first)."
+                    )
+                return other
+        raise PalmError(f"Head {name!r} shares a head that is in none of the model's tasks.")
+
+    def check(self, task: str, route: Route) -> None:
+        """Check that a task's reader, the backbone and the task's heads fit together."""
+        reader = {f"the reader of task {task!r}": route.reader.outputs}
+        check_attrs({"The backbone": self.backbone.inputs}, reader)
+        needs = {f"Head {name!r}": self.heads[name].inputs for name in route.targets}
+        check_attrs(needs, {**reader, "the backbone": self.backbone.outputs})
+        limit, words = self.backbone.max_length, self.backbone.options().get("vocab_size")
+        if limit and route.reader.max_length > limit:
+            raise PalmError(
+                f"The reader of task {task!r} has max_length {route.reader.max_length}, but the "
+                f"backbone has only {limit} positions. Set `reader.max_length` to {limit} or less."
+            )
+        if words and route.reader.tokenizer.vocab_size > words:
+            raise PalmError(
+                f"The tokenizer of task {task!r} has {route.reader.tokenizer.vocab_size} tokens, "
+                f"but the backbone has vectors for {words}. Use the backbone's own tokenizer."
+            )
+
+
+def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: paddle.to_tensor(array) for name, array in arrays.items()}
+
+
+def _device_of(tensor: Tensor) -> str:
+    return "cpu" if tensor.place.is_cpu_place() else f"gpu:{tensor.place.gpu_device_id()}"
+
+
+def _in_full(device: str) -> str:
+    return "gpu:0" if device == "gpu" else device

@@ -1,0 +1,95 @@
+"""Taking a layer's state and putting it back, strictly.
+
+The state is parameters, persistent buffers and what `get_extra_state` gives. Any sublayer may also
+define the hooks `before_save`, `after_save`, `before_load` and `after_load`.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from palm.errors import PalmError
+from palm.model.trees import Tree
+from palm.runtime import Tensor, nn, paddle
+
+EXTRA = "extra_state"
+
+
+def named_tensors(layer: nn.Layer) -> dict[str, Tensor]:
+    """Parameters and persistent buffers by path. A tensor with two paths has its first."""
+    found: dict[int, tuple[str, Tensor]] = {}
+    for path, sublayer in _sublayers(layer):
+        transient = sublayer._non_persistable_buffer_names_set
+        for name, tensor in [*sublayer._parameters.items(), *sublayer._buffers.items()]:
+            if tensor is not None and name not in transient:
+                found.setdefault(id(tensor), (path + name, tensor))
+    return dict(found.values())
+
+
+@contextmanager
+def taking_state(layer: nn.Layer) -> Iterator[Tree]:
+    """The layer's live tensors and extra state by path, between its hooks around saving."""
+    _call_hooks(layer, "before_save")
+    try:
+        extra = {path: holder.get_extra_state() for path, holder in _holders(layer).items()}
+        yield {**named_tensors(layer), **extra}
+    finally:
+        _call_hooks(layer, "after_save")
+
+
+def load_state(
+    layer: nn.Layer, state: Mapping[str, Any], origin: object, *, whole: bool = True
+) -> None:
+    """Load all of `state` or none of it. Unless `whole` is off, it must cover the layer."""
+    _call_hooks(layer, "before_load")
+    tensors, holders = named_tensors(layer), _holders(layer)
+    problems = {
+        "missing": [name for name in [*tensors, *holders] if whole and name not in state],
+        "unexpected": [name for name in state if name not in tensors and name not in holders],
+        "misshapen": [
+            f"{name} is {list(state[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in tensors.items()
+            if name in state and list(state[name].shape) != list(tensor.shape)
+        ],
+    }
+    if listed := [f"  {kind}: {', '.join(names)}" for kind, names in problems.items() if names]:
+        raise PalmError("\n".join([f"The weights of {origin} do not fit the model:", *listed]))
+    for name, value in state.items():
+        if name in tensors:
+            assign(tensors[name], value)
+        else:
+            holders[name].set_extra_state(value)
+    _call_hooks(layer, "after_load")
+
+
+def assign(tensor: Tensor, value: Any) -> None:
+    """Overwrite a tensor in place, so that programs and optimizers that hold it see the change."""
+    with paddle.no_grad():
+        source = value if isinstance(value, Tensor) else paddle.to_tensor(value, place=tensor.place)
+        paddle.assign(
+            source if source.dtype == tensor.dtype else source.astype(tensor.dtype), tensor
+        )
+
+
+def _sublayers(layer: nn.Layer) -> Iterator[tuple[str, nn.Layer]]:
+    for path, sublayer in layer.named_sublayers(include_self=True):
+        yield f"{path}." if path else "", sublayer
+
+
+def _holders(layer: nn.Layer) -> dict[str, nn.Layer]:
+    inherited = getattr(nn.Layer, "get_extra_state", None)
+    holders = {}
+    for path, sublayer in _sublayers(layer):
+        gives = getattr(type(sublayer), "get_extra_state", None) is not inherited
+        if gives != hasattr(sublayer, "set_extra_state"):
+            name = type(sublayer).__name__
+            raise PalmError(f"{name} needs both get_extra_state and set_extra_state, or neither.")
+        if gives:
+            holders[path + EXTRA] = sublayer
+    return holders
+
+
+def _call_hooks(layer: nn.Layer, hook: str) -> None:
+    for _, sublayer in _sublayers(layer):
+        if hasattr(type(sublayer), hook):
+            getattr(sublayer, hook)()

@@ -1,0 +1,74 @@
+"""A model's folder: weights, tokenizer and manifest, complete by itself."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from palm.backbones import BACKBONES
+from palm.backbones.backbone import Backbone
+from palm.backbones.transformer import blank_weights
+from palm.errors import PalmError
+from palm.folders import writing_folder
+from palm.heads import HEADS, Head
+from palm.heads.shared import Shared
+from palm.kernels import choose_kernels
+from palm.model.model import Model
+from palm.model.state import load_state, taking_state
+from palm.model.trees import Tree, read_tree, write_tree
+from palm.serving.manifest import Manifest, describe, describe_routes, write_manifest
+from palm.serving.route import Route
+
+WEIGHTS = "model.safetensors"
+
+
+def save_model(folder: Path, model: Model, routes: Mapping[str, Route], **notes: Any) -> None:
+    """Write the model whole or not at all. `notes` become further fields of its manifest."""
+    with writing_folder(folder) as draft:
+        description = describe_model(model, routes, draft)
+        with taking_state(model) as state:
+            write_tree(draft / WEIGHTS, state)
+        write_manifest(draft, "model", **description, **notes)
+
+
+def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
+    """All of the manifest but the weights; tokenizer and plug-ins are written into `folder`."""
+    tasks = describe_routes(routes, folder)
+    for task in tasks.values():
+        for name, head in task["heads"].items():
+            if (owner := model.owner_of(name)) != name:
+                head["share"] = owner
+            else:
+                head["layer"] = describe(model.heads[name], HEADS, folder)
+                # Described apart, whether it was passed by position or by keyword.
+                head["layer"]["options"].pop("target", None)
+    return {"backbone": describe(model.backbone, BACKBONES, folder), "tasks": tasks}
+
+
+def read_state(manifest: Manifest) -> Tree:
+    if manifest.data.get("kind") != "model":
+        raise PalmError(f"{manifest.folder} is a bundle. Name the run or the model it came from.")
+    return read_tree(manifest.file(WEIGHTS))
+
+
+def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
+    """The saved model, ready to predict, and its routes."""
+    state, routes = read_state(manifest), manifest.routes()
+    targets = {name: target for route in routes.values() for name, target in route.targets.items()}
+    with manifest.reading():
+        with blank_weights():
+            backbone = manifest.make(manifest.data["backbone"], BACKBONES, Backbone)
+        described = manifest.heads()
+        owners = {
+            name: manifest.make(head["layer"], HEADS, Head, targets[name])
+            for name, head in described.items()
+            if "share" not in head
+        }
+        heads = {
+            name: Shared(owners[head["share"]], targets[name]) if "share" in head else owners[name]
+            for name, head in described.items()
+        }
+    model = Model(backbone, heads)
+    load_state(model, state, manifest.folder)
+    backbone.use_kernels(choose_kernels("auto"))
+    model.eval()
+    return model, routes

@@ -1,0 +1,97 @@
+"""Starting a model from the parts of an earlier one."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from palm.errors import PalmError, suggest
+from palm.model.model import Model
+from palm.model.state import load_state, named_tensors
+from palm.model.storage import read_state
+from palm.serving.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Names that were loaded, names of the earlier model that were not, and names left random."""
+
+    loaded: list[str]
+    skipped: list[str]
+    random: list[str]
+
+
+def start_from(
+    model: Model,
+    earlier: Manifest,
+    heads: Mapping[str, str] | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+) -> Transfer:
+    """Load an earlier model's backbone and chosen heads.
+
+    Args:
+        heads: The heads to keep: names, or new names with their old ones. By default, those
+            that both models have.
+        rename: Old prefixes of parameter names with their new ones, for anything else that moved.
+    """
+    state = read_state(earlier)
+    renamed = {}
+    for old, new in (rename or {}).items():
+        moved = _move(state, old, new)
+        if not moved:
+            raise PalmError(
+                f"{earlier.folder} has nothing named {old!r} to rename. {suggest(old, state)}"
+            )
+        renamed |= moved
+    sources = _move(
+        (name for name in state if name not in renamed.values()), "backbone", "backbone"
+    )
+    for new, old in earlier.match_heads(list(model.heads), heads).items():
+        _check_labels(model, new, earlier, old)
+        owner = earlier.heads()[old].get("share", old)
+        sources |= _move(state, f"heads.{owner}", f"heads.{model.owner_of(new)}")
+    tensors = named_tensors(model)
+    # A head may have lost a part, such as a CRF; a backbone that does not fit is a mistake.
+    sources = {
+        new: old
+        for new, old in sources.items()
+        if new in tensors or new.startswith("backbone.") or not hasattr(state[old], "shape")
+    } | renamed
+    load_state(
+        model, {new: state[old] for new, old in sources.items()}, earlier.folder, whole=False
+    )
+    transfer = Transfer(
+        loaded=list(sources),
+        skipped=[name for name in state if name not in sources.values()],
+        random=[name for name in tensors if name not in sources],
+    )
+    log.info(
+        f"From {earlier.folder}: loaded {_brief(transfer.loaded)}; "
+        f"skipped {_brief(transfer.skipped)}; left random {_brief(transfer.random)}."
+    )
+    return transfer
+
+
+def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
+    """The names under the prefix `old`, keyed by what they are under `new`."""
+    old, new = old.rstrip(".*"), new.rstrip(".*")
+    return {new + name[len(old) :]: name for name in names if f"{name}.".startswith(f"{old}.")}
+
+
+def _check_labels(model: Model, new: str, earlier: Manifest, old: str) -> None:
+    ours = model.heads[new].target.options().get("labels")
+    theirs = earlier.heads()[old]["target"]["options"].get("labels")
+    if ours != theirs:
+        raise PalmError(
+            f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has {theirs}. "
+            "Give it those as `labels`, or leave it out of the `heads` to keep."
+        )
+
+
+def _brief(names: list[str]) -> str:
+    parts: dict[str, int] = {}
+    for name in names:
+        part = ".".join(name.split(".")[: 2 if name.startswith("heads.") else 1])
+        parts[part] = parts.get(part, 0) + 1
+    return ", ".join(f"{part} ({count} tensors)" for part, count in parts.items()) or "nothing"

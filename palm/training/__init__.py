@@ -1,0 +1,1 @@
+"""Tasks, the order of their updates, the one loop, and the run folder."""

@@ -1,0 +1,174 @@
+"""One update: forward and backward over a task's batches, then the optimizers."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from palm import runtime
+from palm.config.settings import Settings
+from palm.errors import PalmError
+from palm.kernels import choose_kernels
+from palm.model.model import Model
+from palm.readers.dataset import Batch
+from palm.runtime import Tensor, paddle
+from palm.training.averaging import AVERAGES, Average
+from palm.training.components import make_component
+from palm.training.groups import treat_parameters
+from palm.training.precision import Precision
+from palm.training.programs import Mode, Program
+from palm.training.schedules import Schedule
+from palm.training.task import Task
+from palm.training.updater import Updater
+from palm.training.weighting import LossWeights
+from palm.training.workers import Workers
+
+
+class NotFiniteError(PalmError):
+    """The loss or a gradient is NaN or infinite. No weight has changed."""
+
+
+@dataclass
+class Update:
+    """What an update did. `losses` are unweighted means; `loss` is what was minimised."""
+
+    step: int
+    task: str
+    loss: float = 0.0
+    learning_rate: float = 0.0
+    gradient_norm: float = 0.0
+    tokens: int = 0
+    losses: dict[str, float] = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
+
+
+class Learner:
+    """Owns all that changes a model's weights. Which batches come next is the trainer's matter."""
+
+    def __init__(
+        self, model: Model, settings: Settings, schedule: Schedule, workers: Workers
+    ) -> None:
+        self.model, self.settings, self.schedule, self.workers = model, settings, schedule, workers
+        self.kernels = choose_kernels("plain" if settings.static else settings.kernels)
+        model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
+        treatments = treat_parameters(model, settings)
+        self.parameters = {name: treatment.parameter for name, treatment in treatments.items()}
+        self.average: Average | None = settings.average and make_component(
+            settings.average, AVERAGES, Average, self.parameters
+        )
+        self.updater = Updater(
+            treatments, self.kernels, clip_norm=settings.clip_norm, average=self.average
+        )
+        self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
+        self.precision = Precision(settings.precision)
+        self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
+
+    def program(self, task: Task, mode: Mode, heads: Collection[str] | None = None) -> Program:
+        chosen = tuple(head for head in task.heads if heads is None or head in heads)
+        key = task.name, mode, chosen
+        if key not in self._programs:
+            static = self.settings.static
+            self._programs[key] = Program(self.model, task, mode, chosen, static=static)
+        return self._programs[key]
+
+    def update(
+        self,
+        task: Task,
+        batches: Sequence[Batch],
+        step: int,
+        hook: Callable[[dict[str, Tensor]], None] | None = None,
+    ) -> Update:
+        """Make update number `step`, counted from 1, from this worker's share of its batches."""
+        if self.average and self.average.applied:
+            raise PalmError("The averaged weights are in the model. Call restore() to train on.")
+        update, gradients = self.gradients(task, batches, step)
+        update.loss += self.updater.penalise(gradients)
+        if not math.isfinite(update.loss):
+            raise NotFiniteError(f"The loss is {update.loss}")
+        if hook:
+            hook(gradients)
+        update.gradient_norm = self.updater.norm(gradients)
+        if not math.isfinite(update.gradient_norm):
+            raise NotFiniteError("A gradient is not finite")
+        share = self.schedule(step)
+        self.updater.apply(gradients, update.gradient_norm, share)
+        self.weights.learn(update.losses, (self.settings.head_learning_rate or 0) * share)
+        self.precision.advance()
+        update.learning_rate = (self.settings.learning_rate or 0) * share
+        return update
+
+    def gradients(
+        self, task: Task, batches: Sequence[Batch], step: int, heads: Collection[str] | None = None
+    ) -> tuple[Update, dict[str, Tensor]]:
+        """The losses of the task's heads, or of some, and their gradients. Nothing is changed."""
+        while True:
+            update = self._backward(task, batches, step, heads)
+            gradients = self.workers.add_gradients(self._take_gradients(update), self.parameters)
+            if self.precision.scale == 1:
+                return update, gradients
+            unscaled = {name: grad / self.precision.scale for name, grad in gradients.items()}
+            if math.isfinite(self.updater.norm(unscaled)) or not self.precision.back_off():
+                return update, unscaled
+
+    def _backward(
+        self, task: Task, batches: Sequence[Batch], step: int, heads: Collection[str] | None
+    ) -> Update:
+        chosen = set(task.heads if heads is None else heads)
+        work = [
+            (self.program(task, "train", batch.labelled & chosen), batch)
+            for batch in batches
+            if batch.labelled & chosen
+        ]
+        # Each sum is divided by the whole update's count, which parts must learn beforehand.
+        counts: dict[str, float] | None = None
+        if len(work) > 1 or self.workers.count > 1:
+            own: Counter[str] = Counter()
+            for program, batch in work:
+                own.update(program.counts(batch.inputs, batch.labels))
+            counts = self.workers.add_up(own)
+
+        means: Counter[str] = Counter()
+        values: dict[str, list[float]] = {}
+        for part, (program, batch) in enumerate(work):
+            runtime.seed(self.settings.seed, step, self.workers.rank, part)
+            with self.precision.cast():
+                result = program(batch.inputs, batch.labels)
+            self.weights.check(result.losses)
+            counts = counts or {name: float(loss.count) for name, loss in result.losses.items()}
+            terms = {
+                name: loss.sum / counts[name]
+                for name, loss in result.losses.items()
+                if counts[name]
+            }
+            weighted = [
+                term * (self.weights.of(name) * self.precision.scale)
+                for name, term in terms.items()
+                if self.weights.of(name) and not term.stop_gradient
+            ]
+            if weighted:
+                sum(weighted[1:], weighted[0]).backward()
+            means.update({name: term.item() for name, term in terms.items()})
+            for name, value in result.values.items():
+                values.setdefault(name, []).append(value.mean().item())
+
+        update = Update(step, task.name)
+        update.tokens = sum(self.workers.gather(sum(batch.tokens for batch in batches)))
+        update.losses = self.workers.add_up(means)
+        update.loss = sum(
+            (self.weights.of(name) * mean for name, mean in update.losses.items()), 0.0
+        )
+        update.values = {name: sum(parts) / len(parts) for name, parts in values.items()}
+        return update
+
+    def _take_gradients(self, update: Update) -> dict[str, Tensor]:
+        # A static program gives zeros, not nothing, to a head whose loss was left out.
+        heads = {name.partition(".")[0] for name in update.losses if self.weights.of(name)}
+        scopes = ("backbone.", *(f"heads.{self.model.owner_of(head)}." for head in heads))
+        gradients = {}
+        for name, parameter in self.parameters.items():
+            if (gradient := parameter.grad) is not None:
+                if name.startswith(scopes):
+                    # A handle of its own, as clearing empties the parameter's.
+                    gradients[name] = paddle.from_dlpack(gradient.detach())
+                parameter.clear_gradient(False)
+        return gradients

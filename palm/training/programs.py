@@ -1,0 +1,167 @@
+"""The train, eval and predict graphs of a task's heads, all over the same live parameters."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from palm.attrs import BATCH, TOKENS, Attr, Attrs
+from palm.backbones.backbone import Tensors
+from palm.errors import PalmError
+from palm.heads import Loss
+from palm.model.model import Model, to_tensors
+from palm.runtime import Tensor, nn, paddle
+from palm.targets.target import Arrays
+from palm.training.task import Task
+
+Mode = Literal["train", "eval", "predict"]
+
+
+class Result(NamedTuple):
+    """Losses and values are named `head`, or `head.name` where the head gives several."""
+
+    outputs: dict[str, dict[str, Tensor]]
+    losses: dict[str, Loss]
+    values: dict[str, Tensor]
+
+
+class Program:
+    """Train gives losses, with dropout; eval, losses and outputs; predict, outputs alone.
+
+    A static program is compiled at its first call, for any batch size and length.
+    """
+
+    def __init__(
+        self, model: Model, task: Task, mode: Mode, heads: tuple[str, ...], *, static: bool
+    ) -> None:
+        if mode not in ("train", "eval", "predict"):
+            raise PalmError(f"There is no program {mode!r}; there are train, eval and predict.")
+        self.model, self.task, self.mode, self.heads, self.static = model, task, mode, heads, static
+        self._graph = _Graph(model, task, mode, heads)
+        self._compiled: Callable[..., Any] | None = None
+
+    @property
+    def inputs(self) -> Attrs:
+        return self.task.corpus.reader.outputs
+
+    @property
+    def labels(self) -> dict[str, Attrs]:
+        heads = () if self.mode == "predict" else self.heads
+        return {head: self.task.heads[head].target.label_attrs for head in heads}
+
+    @property
+    def outputs(self) -> dict[str, Attrs]:
+        heads = () if self.mode == "train" else self.heads
+        return {head: self.task.heads[head].target.output_attrs for head in heads}
+
+    @property
+    def losses(self) -> list[str]:
+        train = self.task.corpus.train
+        if self.mode == "predict" or train is None:
+            return []
+        batch = train.batches(np.arange(1), limit=1, seed=0, epoch=0)[0]
+        return list(self.counts(batch.inputs, batch.labels))
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        scopes = ("backbone.", *(f"heads.{self.model.owner_of(head)}." for head in self.heads))
+        return {name: p for name, p in self.model.named_parameters() if name.startswith(scopes)}
+
+    def __call__(self, inputs: Arrays, labels: Mapping[str, Arrays] | None = None) -> Result:
+        arguments = to_tensors(inputs), {h: to_tensors((labels or {})[h]) for h in self.labels}
+        training = self.mode == "train"
+        with self.model.mode(training=training), nullcontext() if training else paddle.no_grad():
+            graph = self._compile(*arguments) if self.static else self._graph
+            outputs, sums, counts, values = graph(*arguments)
+        return Result(outputs, {name: Loss(sums[name], counts[name]) for name in sums}, values)
+
+    def counts(self, inputs: Arrays, labels: Mapping[str, Arrays]) -> dict[str, float]:
+        """Each loss's count, without the backbone's pass: counts follow from the labels alone."""
+        given = to_tensors(inputs)
+        sizes = dict(zip((BATCH, TOKENS), inputs["attention_mask"].shape, strict=True))
+        backbone = self.model.backbone
+        table = (backbone.options().get("vocab_size", 1), backbone.hidden_size)
+        blank = {
+            name: paddle.zeros(
+                table if name == "embedding_table" else _sized(attr, sizes), attr.dtype
+            )
+            for name, attr in backbone.outputs.items()
+            if any(name in self.model.heads[head].inputs for head in self.heads)
+        }
+        features = {**given, **blank, "mask": given["attention_mask"]}
+        with self.model.mode(training=False), paddle.no_grad():
+            outputs = self.model.run_heads(features, self.heads)
+            tensors = {head: to_tensors(labels[head]) for head in self.heads}
+            _, counts, _ = self._graph.measure(outputs, given, tensors)
+        return {name: float(count) for name, count in counts.items()}
+
+    def reset(self) -> None:
+        """Forget the compiled graph, so that the next call traces the layers as they are then."""
+        self._compiled = None
+
+    def _compile(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> Callable[..., Any]:
+        if self._compiled is None:
+            specs = [
+                _specs(inputs, self.inputs, ""),
+                {
+                    head: _specs(labels[head], self.labels[head], f"{n}_")
+                    for n, head in enumerate(labels)
+                },
+            ]
+            graph = _Graph(self.model, self.task, self.mode, self.heads)
+            graph.training = self.mode == "train"
+            self._compiled = paddle.jit.to_static(graph, specs, full_graph=True, backend=None)
+        return self._compiled
+
+
+class _Graph(nn.Layer):
+    def __init__(self, model: Model, task: Task, mode: Mode, heads: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.task, self.mode, self.heads = model, task, mode, heads
+
+    def forward(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> tuple[dict[str, Any], ...]:
+        outputs = self.model(inputs, self.heads)
+        if self.mode == "predict":
+            return outputs, {}, {}, {}
+        sums, counts, values = self.measure(outputs, inputs, labels)
+        # In a static graph, an output gives its parameters a gradient even if no loss reads it.
+        return {} if self.mode == "train" else outputs, sums, counts, values
+
+    def measure(
+        self, outputs: Mapping[str, Tensors], inputs: Tensors, labels: Mapping[str, Tensors]
+    ) -> tuple[dict[str, Tensor], ...]:
+        sums, counts, values = {}, {}, {}
+        for head in self.heads:
+            given = self.task.losses[head](outputs[head], {**inputs, **labels[head]})
+            for name, item in _by_name(head, given).items():
+                if isinstance(item, tuple):
+                    sums[name], counts[name] = item
+                else:
+                    values[name] = item.detach()
+        return sums, counts, values
+
+
+def _by_name(head: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, tuple):
+        return {head: given}
+    if isinstance(given, Mapping) and any(isinstance(item, tuple) for item in given.values()):
+        return {f"{head}.{name}": item for name, item in given.items()}
+    raise PalmError(
+        f"The loss of head {head!r} must return palm.Loss(sum, count), or a mapping that holds one."
+    )
+
+
+def _sized(attr: Attr, sizes: Mapping[str, int]) -> list[int]:
+    return [sizes.get(axis, 1) if isinstance(axis, str) else max(axis, 1) for axis in attr.shape]
+
+
+def _specs(tensors: Tensors, attrs: Attrs, prefix: str) -> dict[str, Any]:
+    specs = {}
+    for name, tensor in tensors.items():
+        axes = attrs[name].shape if name in attrs else (-1,) * tensor.ndim
+        shape = [axis if isinstance(axis, int) else -1 for axis in axes]
+        specs[name] = paddle.static.InputSpec(
+            shape, tensor.dtype, prefix + name, stop_gradient=True
+        )
+    return specs

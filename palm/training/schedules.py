@@ -1,0 +1,34 @@
+"""How the learning rate moves over a run."""
+
+import math
+from collections.abc import Callable
+
+Schedule = Callable[[int], float]
+"""The share of the peak rate for an update, counted from 1."""
+
+
+def make_schedule(kind: str, warmup: float, steps: int) -> Schedule:
+    """A linear rise to the peak at the last warmup update, then `kind`. No update has rate 0."""
+    rising = int(warmup) if warmup >= 1 else math.ceil(round(warmup * steps, 6))
+
+    def share(step: int) -> float:
+        if step <= rising:
+            return step / rising
+        if kind == "noam":
+            return math.sqrt(rising / step)
+        progress = min((step - rising - 1) / max(steps - rising, 1), 1)
+        if kind == "cosine":
+            return (1 + math.cos(math.pi * progress)) / 2
+        return 1 - progress if kind == "linear" else 1.0
+
+    return share
+
+
+def default_rate(hidden_size: int) -> float:
+    """Wider encoders want lower rates: 2e-4 at width 384 and 5e-5 at 768."""
+    return float(f"{min(2e-4 * (384 / hidden_size) ** 2, 5e-4):.1e}")
+
+
+def default_head_rate(rate: float) -> float:
+    """Heads start from random weights, so they go faster: ten times, but not past 2e-3."""
+    return max(rate, min(float(f"{10 * rate:.6e}"), 2e-3))

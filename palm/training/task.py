@@ -1,0 +1,76 @@
+"""One data set, one reader, and the heads that read it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from palm.config.schema import TaskOptions
+from palm.config.section import validate
+from palm.errors import PalmError
+from palm.heads import Head
+from palm.heads.head import Losses
+from palm.heads.shared import Shared
+from palm.readers.reader import Reader
+from palm.serving.route import Route
+from palm.training.corpus import Corpus, File, read_corpora
+
+
+class Task:
+    """The backbone runs once for each of its batches, however many heads it has.
+
+    Args:
+        options: `mix_ratio`, `auxiliary`, `batch_size` and `group_by`, as in a job.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reader: Reader,
+        heads: Mapping[str, Head],
+        *,
+        train: File | None = None,
+        dev: File | None = None,
+        test: File | None = None,
+        **options: Any,
+    ) -> None:
+        if not heads:
+            raise PalmError(f"Task {name!r} has no heads. Give it at least one.")
+        self.name = name
+        self.heads = dict(heads)
+        self.options = validate(TaskOptions, options)
+        files = {"train": train, "dev": dev, "test": test}
+        self.corpus = Corpus(
+            reader,
+            {name: head.target for name, head in heads.items()},
+            {split: file for split, file in files.items() if file is not None},
+            self.options.group_by,
+        )
+        self.losses: dict[str, Callable[..., Losses]] = {n: head.loss for n, head in heads.items()}
+        """What trains each head: its own loss, unless something such as a teacher wraps it."""
+
+    @property
+    def route(self) -> Route:
+        return Route(self.corpus.reader, self.corpus.targets, self.options.auxiliary)
+
+
+def read_tasks(tasks: Sequence[Task]) -> dict[str, Head]:
+    """Read the tasks' data, if that is still to do, and give all their heads by name."""
+    heads: dict[str, Head] = {}
+    for index, task in enumerate(tasks):
+        for earlier in tasks[:index]:
+            both = f"Tasks {earlier.name!r} and {task.name!r}"
+            if earlier.name == task.name or earlier.corpus.reader is task.corpus.reader:
+                raise PalmError(f"{both} each need a name and a reader of their own.")
+            if same := sorted(earlier.heads.keys() & task.heads.keys()):
+                raise PalmError(f"{both} both have a head {same[0]!r}. Rename one.")
+        heads |= task.heads
+    shares = {
+        name: owner
+        for name, head in heads.items()
+        for owner, candidate in heads.items()
+        if isinstance(head, Shared) and head.owner is candidate
+    }
+    read_corpora([task.corpus for task in tasks], shares)
+    for task in tasks:
+        for name, head in task.heads.items():
+            head.target = task.corpus.targets[name]
+    return heads
