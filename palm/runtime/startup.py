@@ -1,9 +1,12 @@
 """Importing Paddle: quietly, and with the settings that its libraries read only once."""
 
 import ctypes
+import logging
 import os
 import platform
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from palm.errors import PalmError
@@ -34,9 +37,19 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Paddle warns about a missing C++ cache, and takes over the root logger."""
+    handlers, level = list(logging.root.handlers), logging.root.level
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*ccache.*")
+        yield
+    logging.root.handlers[:] = handlers
+    logging.root.setLevel(level)
+
+
 prepare()
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", message=".*ccache.*")
+with _quietly():
     import paddle
 
 __all__ = ["paddle"]

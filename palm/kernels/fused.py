@@ -1,0 +1,147 @@
+"""The fast path on a CPU: Paddle's matrix products, and one compiled pass between each two."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from palm.errors import PalmError
+from palm.kernels import operations
+from palm.kernels.interface import ACTIVATIONS, Affine, Kernels, Layout
+from palm.kernels.native.library import launch, library
+from palm.kernels.native.sizes import FLOATS_PER_PART, parts
+from palm.runtime import Tensor, paddle
+
+
+class FusedLayout(Layout):
+    """Vectors are [N, H]: the real tokens alone. Row i has those from starts[i] to starts[i+1]."""
+
+    def __init__(self, mask: Tensor) -> None:
+        if not paddle.in_dynamic_mode():
+            raise PalmError(
+                "The fused kernels cannot be traced into a static program. First call "
+                'backbone.use_kernels(choose_kernels("padded")).'
+            )
+        self.real = mask.numpy() != 0
+        if self.real.ndim != 2:
+            raise PalmError(f"The attention mask has the shape {mask.shape}, not [batch, tokens].")
+        self.lengths = self.real.sum(1, dtype=np.int64)
+        self.starts = np.concatenate([[0], self.lengths.cumsum()])
+
+    def pack(self, ids: Tensor) -> Tensor:
+        if tuple(ids.shape) != self.real.shape:
+            raise PalmError(
+                f"Ids of the shape {ids.shape} do not fit a mask of {list(self.real.shape)}."
+            )
+        return paddle.Tensor(ids.numpy()[self.real], paddle.CPUPlace())
+
+    def unpack(self, tokens: Tensor) -> Tensor:
+        spread = operations.scatter(tokens, np.flatnonzero(self.real), self.real.size)
+        return spread.reshape([*self.real.shape, tokens.shape[1]])
+
+    def mean(self, tokens: Tensor) -> Tensor:
+        rows = len(self.lengths)
+        sums = operations.scatter(tokens, np.arange(rows).repeat(self.lengths), rows)
+        return sums / paddle.to_tensor(self.lengths.clip(1)[:, None].astype(np.float32))
+
+
+class FusedKernels(Kernels):
+    name = "fused"
+
+    def __init__(self) -> None:
+        library()
+
+    def layout(self, mask: Tensor) -> Layout:
+        return FusedLayout(mask)
+
+    def embed(
+        self,
+        lookups: Sequence[tuple[Tensor, Tensor]],
+        norm: Affine,
+        *,
+        epsilon: float,
+        dropout: float,
+    ) -> Tensor:
+        ids = [_indices(ids) for _, ids in lookups]
+        summed = operations.gather([table for table, _ in lookups], ids)
+        nothing_added = paddle.zeros_like(norm.bias), paddle.zeros_like(summed)
+        normed = operations.add_norm(summed, *nothing_added, norm.weight, norm.bias, epsilon, 0.0)
+        return operations.dropout(normed, dropout) if dropout else normed
+
+    def attend(
+        self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+    ) -> Tensor:
+        starts = cast(FusedLayout, layout).starts
+        product = _multiply(tokens, qkv)
+        rows, columns = product.shape
+        if rows != starts[-1] or heads < 1 or columns % (3 * heads):
+            raise PalmError(
+                f"Attention with {heads} heads over a batch of {starts[-1]} tokens cannot read "
+                f"queries, keys and values of the shape {product.shape}."
+            )
+        return operations.attend(product, qkv.bias, starts, heads, dropout)
+
+    def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        kind = ACTIVATIONS.index(activation)
+        return operations.activate(_multiply(tokens, dense), dense.bias, kind)
+
+    def dense_add_norm(
+        self,
+        tokens: Tensor,
+        dense: Affine,
+        residual: Tensor,
+        norm: Affine,
+        *,
+        epsilon: float,
+        dropout: float,
+    ) -> Tensor:
+        inputs = _multiply(tokens, dense), dense.bias, residual.contiguous()
+        return operations.add_norm(*inputs, norm.weight, norm.bias, epsilon, dropout)
+
+    def squared_norm(self, grads: Sequence[Tensor]) -> float:
+        total = 0.0
+        for grad in grads:
+            sums = np.empty(_flat_parts(grad), np.float32)
+            launch("sum_squares", len(sums), grad.contiguous(), sums)
+            total += sum(sums.tolist())
+        return total
+
+    def adamw(
+        self,
+        param: Tensor,
+        grad: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        *,
+        rate: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+        step: int,
+        grad_scale: float = 1.0,
+        average: Tensor | None = None,
+        average_rate: float = 0.0,
+    ) -> None:
+        if average is None:
+            average, average_rate = param, 0.0
+        tensors = param, grad.contiguous(), mean, variance, average
+        corrected = rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
+        numbers = grad_scale, beta1, beta2, epsilon, *corrected, 1 - rate * weight_decay
+        launch("adamw", _flat_parts(param), *tensors, *numbers, average_rate)
+
+
+def _multiply(tokens: Tensor, dense: Affine) -> Tensor:
+    if tokens.ndim != 2:
+        raise PalmError(f"The fused kernels take packed tokens [N, H], not {tokens.shape}.")
+    return paddle.matmul(tokens, dense.weight)
+
+
+def _indices(ids: Tensor) -> np.ndarray:
+    array: np.ndarray = ids.numpy()
+    return array.astype(np.int64) if array.dtype.kind == "i" else array
+
+
+def _flat_parts(tensor: Tensor) -> int:
+    return parts(math.prod(tensor.shape), FLOATS_PER_PART)

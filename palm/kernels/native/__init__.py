@@ -1,0 +1,1 @@
+"""Compiling, caching and launching the loops. Nothing here knows what they compute."""

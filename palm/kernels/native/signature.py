@@ -1,0 +1,93 @@
+"""A kernel's parameters, and the check of its arguments before it touches raw memory."""
+
+import math
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm.errors import PalmError
+from palm.runtime import paddle
+
+HEADER = 3
+"""A frame's first words: the next part to do, the next worker's number, and the count of parts."""
+
+_DECLARATION = re.compile(r"(\w+)(?:\[(\*?)(.+)\])?(?: < (\w+))?")
+_DTYPES = {"float32": paddle.float32, "int64": paddle.int64}
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: str
+    axes: tuple[str, ...]
+    """Empty for a number."""
+    flat: bool
+    below: str | None
+    """The axis that this array's values index."""
+
+    @classmethod
+    def parse(cls, name: str, declaration: str) -> "Parameter":
+        """From "int", "float", "float32[rows, width]", "float32[*size]" or "int64[n] < rows"."""
+        match = _DECLARATION.fullmatch(declaration)
+        if match is None:
+            raise ValueError(f"{name} has the unknown declaration {declaration!r}")
+        dtype, star, axes, below = match.groups()
+        return cls(name, dtype, tuple(axes.split(", ")) if axes else (), bool(star), below)
+
+
+class Signature:
+    def __init__(self, kernel: str, declarations: Mapping[str, str]) -> None:
+        self.kernel = kernel
+        self.parameters = [Parameter.parse(*item) for item in declarations.items()]
+        words = ["d" if p.dtype == "float" else "q" * (1 + len(p.axes)) for p in self.parameters]
+        self._frame = struct.Struct("q" * HEADER + "".join(words))
+
+    def frame(self, parts: int, workers: int, arguments: Sequence[Any]) -> bytes:
+        """The checked arguments as 8-byte words: a number, or an address and then a shape."""
+        words = [0, 0, parts]
+        sizes = {"parts": parts, "workers": workers}
+        for parameter, value in zip(self.parameters, arguments, strict=True):
+            if not parameter.axes:
+                words.append(value)
+                continue
+            words.append(self._address(parameter, value))
+            shape = [math.prod(value.shape)] if parameter.flat else list(value.shape)
+            known = [sizes.setdefault(a, n) for a, n in zip(parameter.axes, shape, strict=False)]
+            if shape != known or len(shape) != len(parameter.axes):
+                wanted = ", ".join(f"{axis}={sizes.get(axis, '?')}" for axis in parameter.axes)
+                raise self._refusal(parameter, f"has the shape {list(value.shape)}, not [{wanted}]")
+            words += shape
+        for parameter, value in zip(self.parameters, arguments, strict=True):
+            if parameter.below:
+                _check_range(np.asarray(value), sizes[parameter.below])
+        return self._frame.pack(*words)
+
+    def _address(self, parameter: Parameter, array: Any) -> int:
+        if isinstance(array, np.ndarray):
+            if array.dtype == parameter.dtype and array.flags.c_contiguous:
+                return array.ctypes.data
+        elif array.dtype == _DTYPES[parameter.dtype] and array.is_contiguous():
+            address = array.data_ptr() if array.place.is_cpu_place() else None
+            if not address and 0 not in array.shape:
+                raise self._refusal(parameter, "has no memory on the CPU")
+            return address or 0
+        if str(array.dtype).rpartition(".")[2] != parameter.dtype:
+            raise self._refusal(parameter, f"is {array.dtype}, not {parameter.dtype}")
+        raise self._refusal(parameter, "is not contiguous")
+
+    def _refusal(self, parameter: Parameter, why: str) -> PalmError:
+        return PalmError(
+            f"The fused kernel {self.kernel!r} cannot run: its {parameter.name!r} {why}. "
+            "For other dtypes and devices, use the plain kernels (trainer.kernels: plain)."
+        )
+
+
+def _check_range(ids: np.ndarray, count: int) -> None:
+    outside = ids[(ids < 0) | (ids >= count)]
+    if outside.size:
+        raise PalmError(
+            f"The id {outside[0]} is outside an embedding table of {count} rows. "
+            "Use the tokenizer that belongs to this backbone."
+        )

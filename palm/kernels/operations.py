@@ -1,0 +1,152 @@
+"""The compiled loops as operations that Paddle can differentiate, on packed tokens [N, H].
+
+A `product` is overwritten, so it must be one that nothing else reads. No backward pass writes to
+what was saved, so each can run twice.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from palm.kernels.autograd import record
+from palm.kernels.native.library import launch
+from palm.kernels.native.sizes import (
+    COLUMNS_PER_PART,
+    FLOATS_PER_PART,
+    LANES,
+    ROWS_PER_PART,
+    attention_room,
+    parts,
+)
+from palm.runtime import Tensor, paddle, threads
+
+_CPU = paddle.CPUPlace()
+
+
+def activate(product: Tensor, bias: Tensor, kind: int) -> Tensor:
+    train = paddle.is_grad_enabled()
+    output = _empty(product.shape) if train else product
+    launch("activate", _row_parts(product), product, bias, output, kind, train)
+
+    def backward(grad: Tensor) -> Sequence[Tensor]:
+        product_grad, (bias_grad,) = _empty(grad.shape), _part_sums(1, grad)
+        launch("activate_backward", _row_parts(grad), grad, product, product_grad, bias_grad)
+        return product_grad, _added_up(bias_grad)
+
+    return record(output, (product, bias), backward)
+
+
+def add_norm(
+    product: Tensor,
+    bias: Tensor,
+    residual: Tensor,
+    gain: Tensor,
+    shift: Tensor,
+    epsilon: float,
+    rate: float,
+) -> Tensor:
+    inputs, mask = (product, bias, residual, gain, shift), _mask(rate)
+    output, scales = _empty(product.shape), np.empty(product.shape[0], np.float32)
+    launch("add_norm", _row_parts(product), *inputs, output, scales, epsilon, *mask)
+
+    def backward(grad: Tensor) -> Sequence[Tensor]:
+        grads, sums = (_empty(grad.shape), _empty(grad.shape)), _part_sums(3, grad)
+        saved = product, scales, gain
+        launch("add_norm_backward", _row_parts(grad), grad, *saved, *grads, *sums, *mask)
+        return grads[0], _added_up(sums[0]), grads[1], _added_up(sums[1]), _added_up(sums[2])
+
+    return record(output, inputs, backward)
+
+
+def attend(qkv: Tensor, bias: Tensor, starts: np.ndarray, heads: int, rate: float) -> Tensor:
+    """The caller vouches that `starts` rises from 0 to N, and that the heads divide the width."""
+    lengths, width, mask = np.diff(starts), qkv.shape[1] // 3, _mask(rate)
+    room = attention_room(int(lengths.max(initial=0)), width // heads)
+
+    def run(kernel: str, *arrays: Any) -> None:
+        scratch = _aligned(threads(), room)
+        launch(kernel, len(lengths) * heads, *arrays, scratch, heads, *mask, workers=len(scratch))
+
+    def backward(grad: Tensor) -> Sequence[Tensor]:
+        qkv_grad, bias_grad = _empty(qkv.shape), np.zeros((len(lengths), 3 * width), np.float32)
+        run("attend_backward", grad, qkv, bias, starts, qkv_grad, bias_grad)
+        return qkv_grad, _added_up(bias_grad)
+
+    output = _empty([qkv.shape[0], width])
+    run("attend", qkv, bias, starts, output)
+    return record(output, (qkv, bias), backward)
+
+
+def dropout(tokens: Tensor, rate: float) -> Tensor:
+    mask = _mask(rate)
+
+    def drop(source: Tensor) -> Tensor:
+        output = _empty(source.shape)
+        launch("dropout", _row_parts(source), source, output, *mask)
+        return output
+
+    return record(drop(tokens), (tokens,), lambda grad: (drop(grad),))
+
+
+def gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:
+    """The sum of each table's rows at its ids."""
+    entries = [None if table.stop_gradient else table.shape[0] for table in tables]
+
+    def backward(grad: Tensor) -> Sequence[Tensor | None]:
+        lookups = zip(ids, entries, strict=True)
+        return [None if count is None else _scatter(grad, at, count) for at, count in lookups]
+
+    return record(_gather(tables, ids), tables, backward)
+
+
+def scatter(tokens: Tensor, ids: np.ndarray, entries: int) -> Tensor:
+    """A table of zeros with each token added to the row at its id."""
+    table = _scatter(tokens.contiguous(), ids, entries)
+    return record(table, (tokens,), lambda grad: (_gather([grad], [ids]),))
+
+
+def _gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:
+    output = _empty([len(ids[0]), tables[0].shape[-1]])
+    for index, (table, at) in enumerate(zip(tables, ids, strict=True)):
+        launch("gather", _row_parts(output), table, at, output, index > 0)
+    return output
+
+
+def _scatter(tokens: Tensor, ids: np.ndarray, entries: int) -> Tensor:
+    width = tokens.shape[-1]
+    table = _empty([entries, width])
+    launch("clear", parts(entries * width, FLOATS_PER_PART), table)
+    launch("scatter", parts(width, COLUMNS_PER_PART), tokens, ids, table)
+    return table
+
+
+def _mask(rate: float) -> tuple[float, int]:
+    """A dropout mask is its rate and a key, drawn from Paddle's generator 31 bits at a time."""
+    if not rate:
+        return 0.0, 0
+    high, low = paddle.randint(0, 2**31 - 1, [2]).numpy().tolist()
+    return rate, high << 31 | low
+
+
+def _empty(shape: Sequence[int]) -> Tensor:
+    return paddle._C_ops.empty(shape, paddle.float32, _CPU)
+
+
+def _row_parts(tokens: Tensor) -> int:
+    return parts(tokens.shape[0], ROWS_PER_PART)
+
+
+def _part_sums(count: int, tokens: Tensor) -> np.ndarray:
+    return np.zeros((count, _row_parts(tokens), tokens.shape[1]), np.float32)
+
+
+def _added_up(sums: np.ndarray) -> Tensor:
+    return paddle.Tensor(value=sums.sum(0), place=_CPU)
+
+
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """Scratch memory in which no vector straddles two cache lines."""
+    memory = np.empty(rows * columns + LANES, np.float32)
+    skip = -(memory.ctypes.data // 4) % LANES
+    return memory[skip : skip + rows * columns].reshape(rows, columns)
