@@ -37,3 +37,5 @@ class Example:
     word_offsets: list[tuple[int, int]] = field(default_factory=list)
     fills: list[tuple[int, int]] = field(default_factory=list)
     """For masked text: the characters that each masked token stands on, in order."""
+    length: int = 0
+    """How many tokens, special ones included, the row would take if it were not cut or windowed."""

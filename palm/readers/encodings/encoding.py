@@ -1,0 +1,63 @@
+"""What all encodings share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from palm.attrs import Attrs
+from palm.errors import PalmError
+from palm.readers import cells
+from palm.readers.cells import Text
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.readers.tokenizer import Tokenizer
+from palm.targets.target import Target
+
+
+class Texts(NamedTuple):
+    row: Row
+    first: Text
+    second: Text | None
+
+
+class Encoding(ABC):
+    """Turns the texts of rows into examples. It keeps no state, so threads may share it."""
+
+    purpose: ClassVar[str]
+    """Finishes the sentence "This task ..."."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """The reader's options that have an effect here, besides `text` and `max_length`."""
+    alone: ClassVar[str] = ""
+    """How it changes the input, if it does so in a way that no other kind of head can share."""
+    default_length: ClassVar[int] = 128
+    pair_columns: ClassVar[Sequence[str]] = cells.PAIR_COLUMNS
+    needs_pair: ClassVar[bool] = False
+    extras: ClassVar[Attrs] = {}
+
+    def __init__(
+        self, tokenizer: Tokenizer, targets: Mapping[str, Target], max_length: int
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.targets = targets
+        self.max_length = max_length
+
+    @abstractmethod
+    def encode(self, texts: Sequence[Texts]) -> list[Example]: ...
+
+    def text_columns(self, row: Row) -> Sequence[str]:
+        """The names under which to look for the text when the reader was given none."""
+        return cells.TEXT_COLUMNS
+
+    def check_stride(self, stride: int | None, room: int) -> None:
+        if stride is not None and stride > room:
+            raise PalmError(
+                f"`reader.stride` is {stride}, but a window of `max_length` {self.max_length} "
+                f"holds at most {room} tokens of text, so some would be skipped. Lower `stride`."
+            )
+
+    def note_windows(self, example: Example) -> None:
+        """Count a row that sentence heads see only the beginning of."""
+        if len(example.windows) > 1:
+            for head, target in self.targets.items():
+                if target.encoding == "text":
+                    example.row.note(f"rows cut to {self.max_length} tokens for the head {head!r}")

@@ -1,0 +1,86 @@
+"""Words in overlapping windows, each word answered for by the window where it is most central."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
+
+from palm.readers import cells
+from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.example import Example, Window
+from palm.readers.row import Row
+from palm.readers.splitting import count_tags, joined_offsets, split_words
+from palm.readers.tokenizer import Tokenizer
+from palm.targets.target import Target
+
+
+class WordsEncoding(Encoding):
+    purpose = "tags the words of one text"
+    takes = ("stride",)
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        targets: Mapping[str, Target],
+        max_length: int,
+        stride: int | None = None,
+    ) -> None:
+        super().__init__(tokenizer, targets, max_length)
+        self.room = max_length - tokenizer.single.size
+        self.check_stride(stride, self.room)
+        self.stride = stride or max(1, self.room // 2)
+        self.tag_columns = [t.label for t in targets.values() if t.encoding == "words" and t.label]
+        self._first_position = tokenizer.single.start()
+
+    def text_columns(self, row: Row) -> Sequence[str]:
+        return cells.WORD_COLUMNS if self._count_tags(row) else cells.TEXT_COLUMNS
+
+    def encode(self, texts: Sequence[Texts]) -> list[Example]:
+        examples = [self._split(one) for one in texts]
+        known = self.tokenizer.word_pieces(chain.from_iterable(e.words for e in examples))
+        for example in examples:
+            pieces = [known[word] for word in example.words]
+            tokens = sum(map(len, pieces))
+            example.length = tokens + self.max_length - self.room
+            if tokens <= self.room:
+                example.windows = [self._window(pieces, 0, range(len(pieces)))]
+                continue
+            if any(len(word) > self.room for word in pieces):
+                example.row.note(f"rows with a word cut to {self.room} tokens")
+                pieces = [word[: self.room] for word in pieces]
+            example.windows = self._windows(pieces)
+            self.note_windows(example)
+        return examples
+
+    def _split(self, texts: Texts) -> Example:
+        row, text, _ = texts
+        if not isinstance(text, str):
+            return Example(row, [], " ".join(text), text, joined_offsets(text))
+        offsets = split_words(text, self._count_tags(row))
+        return Example(row, [], text, [text[start:end] for start, end in offsets], offsets)
+
+    def _count_tags(self, row: Row) -> int | None:
+        return next(filter(None, (count_tags(row.value(name)) for name in self.tag_columns)), None)
+
+    def _windows(self, pieces: list[list[int]]) -> list[Window]:
+        before = list(accumulate(map(len, pieces), initial=0))
+        windows: list[Window] = []
+        start = answered = 0
+        while answered < len(pieces):
+            end = bisect_right(before, before[start] + self.room) - 1
+            following = end
+            if end < len(pieces):
+                # A stride on, but far enough to fit a new word and not so far as to skip one.
+                wanted = max(before[start] + self.stride, before[end + 1] - self.room)
+                following = min(bisect_left(before, wanted), end)
+            own = range(answered, (following + end) // 2)
+            windows.append(self._window(pieces[start:end], start, own))
+            start, answered = following, own.stop
+        return windows
+
+    def _window(self, pieces: list[list[int]], start: int, own: range) -> Window:
+        """The window of the words from `start` on, which answers for those in `own`."""
+        window = self.tokenizer.single.fill(list(chain.from_iterable(pieces)))
+        positions = list(accumulate(map(len, pieces), initial=self._first_position))
+        window.first_word = own.start
+        window.word_starts = positions[own.start - start : own.stop - start]
+        return window

@@ -1,0 +1,225 @@
+"""From a data file to rows, from rows to examples, and from their windows to a padded batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import TEXT_INPUTS, Attrs
+from palm.component import Component
+from palm.errors import PalmError
+from palm.readers import cells
+from palm.readers.arrays import padding_of
+from palm.readers.encodings import choose_encoding
+from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.encodings.text import TextEncoding
+from palm.readers.example import Example, Window
+from palm.readers.formats import read_rows
+from palm.readers.row import Row, Source
+from palm.readers.tokenizer import Tokenizer
+from palm.targets.target import Target
+
+
+class Reader(Component):
+    """Reads one task's rows, the same way for training, evaluation and serving.
+
+    A plug-in for another kind of file overrides `rows`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        text: str | None = None,
+        text_pair: str | None = None,
+        max_length: int | None = None,
+        stride: int | None = None,
+        max_question_length: int | None = None,
+        mask_rate: float | None = None,
+        format: str | None = None,
+        columns: Sequence[str] | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        quoting: bool | None = None,
+        header_line: int | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.text = text
+        self.text_pair = text_pair
+        self.targets: Mapping[str, Target] = {}
+        self._max_length = max_length
+        self._layout = _given(
+            stride=stride, max_question_length=max_question_length, mask_rate=mask_rate
+        )
+        self._file_options = _given(
+            format=format,
+            columns=columns,
+            encoding=encoding,
+            delimiter=delimiter,
+            quoting=quoting,
+            header_line=header_line,
+            decimal=decimal,
+        )
+        counts = _given(
+            max_length=max_length, stride=stride, max_question_length=max_question_length
+        )
+        for key, count in counts.items():
+            if type(count) is not int or count < 1:
+                raise PalmError(f"`reader.{key}` must be a whole number from 1 up, not {count!r}.")
+        if mask_rate is not None and not (
+            isinstance(mask_rate, int | float) and 0 < mask_rate <= 1
+        ):
+            raise PalmError(f"`reader.mask_rate` must be above 0 and at most 1, not {mask_rate!r}.")
+        self._needs_pair = False
+        self.encoder: Encoding = TextEncoding(tokenizer, {}, self._length_for(TextEncoding))
+
+    @property
+    def max_length(self) -> int:
+        return self.encoder.max_length
+
+    @property
+    def outputs(self) -> Attrs:
+        """The arrays that `pad` gives."""
+        return {**TEXT_INPUTS, **self.encoder.extras}
+
+    def options(self) -> dict[str, Any]:
+        resolved = _given(text=self.text, text_pair=self.text_pair, max_length=self.max_length)
+        return {**super().options(), **resolved}
+
+    def bind(self, targets: Mapping[str, Target]) -> None:
+        """Take on the targets of a task's heads, which decide how its rows are encoded."""
+        kind = choose_encoding(targets)
+        for key in _given(text_pair=self.text_pair, **self._layout):
+            if key not in kind.takes:
+                raise PalmError(
+                    f"`reader.{key}` has no effect on a task that {kind.purpose}. Remove it."
+                )
+        paired = [head for head, target in targets.items() if getattr(target, "paired", False)]
+        if paired and "text_pair" not in kind.takes:
+            raise PalmError(
+                f"The head {paired[0]!r} reads a pair of texts, so it cannot be in a task that "
+                f"{kind.purpose}. Give it a task of its own."
+            )
+        self._needs_pair = kind.needs_pair or bool(paired)
+        self.encoder = kind(self.tokenizer, targets, self._length_for(kind), **self._layout)
+        self.targets = targets
+        for target in targets.values():
+            target.tokenizer = self.tokenizer
+
+    def rows(self, source: Source, *, keep_blank: bool = False) -> Iterator[Row]:
+        """The rows of the file `source.name`, one at a time."""
+        expect = [name for name in (self.text, self.text_pair, *self._label_columns()) if name]
+        return read_rows(source, **self._file_options, expect=expect, keep_blank=keep_blank)
+
+    def resolve(self, row: Row) -> None:
+        """Name for good the text columns that were left unnamed, from a training row."""
+        # No stand-ins here: a misspelt name must not train on another column.
+        for key, name in _given(text=self.text, text_pair=self.text_pair).items():
+            if row.column(name) is None:
+                raise row.missing(name, f"reader.{key}")
+        first, second = self._required_columns(row)
+        self.text = self.text or first
+        self.text_pair = self.text_pair or second
+
+    def accepts(self, row: Row) -> bool:
+        """Whether the row has the texts that this reader reads."""
+        first, second = self._columns(row)
+        return first is not None and (second is not None or not self._reads_pair)
+
+    def encode(self, rows: Sequence[Row]) -> list[Example]:
+        texts = []
+        for row in rows:
+            first, second = self._required_columns(row)
+            pair = None if second is None else cells.read_text(row, second)
+            texts.append(Texts(row, cells.read_text(row, first), pair))
+        return self.encoder.encode(texts)
+
+    def pad(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
+        """One batch, as wide as its longest window."""
+        lengths = np.array([len(window.ids) for window in windows], np.int64)
+        real = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        batch = {"attention_mask": real.astype(np.int64)}
+        for name, values in self.flatten(windows).items():
+            batch[name] = np.full(real.shape, self.padding(name), values.dtype)
+            batch[name][real] = values
+        return batch
+
+    def flatten(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
+        """Each input but the mask, with the windows' values end to end."""
+        values: dict[str, list[int]] = {n: [] for n in self.outputs if n != "attention_mask"}
+        for window in windows:
+            values["input_ids"] += window.ids
+            values["token_type_ids"] += window.types
+            for name, extra in window.extra.items():
+                if name not in values or len(extra) != len(window.ids):
+                    raise PalmError(
+                        f"The reader's extra input {name!r} must be declared in its `outputs` and "
+                        "have a value for each token."
+                    )
+                values[name] += extra
+        return {name: np.array(flat, self.outputs[name].dtype) for name, flat in values.items()}
+
+    def padding(self, name: str) -> float:
+        """What an input holds beyond the end of a window."""
+        if name in self.encoder.extras:
+            return padding_of(self.encoder.extras[name].dtype)
+        return self.tokenizer.pad_id if name == "input_ids" else 0
+
+    @property
+    def _reads_pair(self) -> bool:
+        return self._needs_pair or self.text_pair is not None
+
+    def _length_for(self, kind: type[Encoding]) -> int:
+        length = self._max_length or kind.default_length
+        template = self.tokenizer.pair if self._reads_pair else self.tokenizer.single
+        least = template.size + len(template.text_types)
+        if length < least:
+            raise PalmError(
+                f"`reader.max_length` is {length}, which leaves no room for text beside the "
+                f"{template.size} special tokens. It must be at least {least}."
+            )
+        return length
+
+    def _label_columns(self) -> list[str]:
+        return [target.label for target in self.targets.values() if target.label]
+
+    def _columns(self, row: Row) -> tuple[str | None, str | None]:
+        """The row's own names for the two texts. `text` and `text_pair` always stand in."""
+        if self.text is not None:
+            first = row.column(self.text) or row.column("text")
+        else:
+            taken = [self.text_pair, *self._label_columns()]
+            names = self.encoder.text_columns(row)
+            first = cells.first_column(row, names, taken) or cells.only_column(row, taken)
+        second = None
+        if self.text_pair is not None:
+            second = row.column(self.text_pair) or row.column("text_pair")
+        elif self._needs_pair:
+            taken = [first, *self._label_columns()]
+            second = cells.first_column(row, self.encoder.pair_columns, taken)
+        # A stand-in is no use where the reader already reads that column as its other text.
+        if first == second and self.text != self.text_pair:
+            return None, second
+        return first, second
+
+    def _required_columns(self, row: Row) -> tuple[str, str | None]:
+        first, second = self._columns(row)
+        if first is None:
+            raise _absent(row, self.text, "text", "the text")
+        if second is None and self._reads_pair:
+            raise _absent(row, self.text_pair, "text_pair", "the second text")
+        return first, second
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _absent(row: Row, name: str | None, key: str, what: str) -> PalmError:
+    if name is not None:
+        return row.missing(name, f"reader.{key}")
+    return row.error(
+        f"it is not clear which column holds {what}. The columns are: "
+        f"{', '.join(map(str, row)) or 'none'}. Name it with `reader.{key}`."
+    )

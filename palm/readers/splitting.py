@@ -1,0 +1,73 @@
+"""Finding the words of a string, and where each one stands."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Offsets = list[tuple[int, int]]
+
+# Han, kana and their punctuation: scripts written without spaces. Korean has spaces.
+_UNSPACED = (
+    "\u2e80-\u2fdf\u3001-\u312f\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\ufe30-\ufe4f"
+    "\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff9f\U00020000-\U000323af"
+)
+_MARKS = "\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef"
+_RUN = re.compile(f"[{_UNSPACED}][{_MARKS}]*|[^\\s{_UNSPACED}]+")
+_SPACED = re.compile(r"\S+")
+_REPEATS = re.compile(r"(.)\1*", re.DOTALL)
+
+
+def split_words(text: str, count: int | None = None) -> Offsets:
+    """Split at whitespace, around each Chinese or Japanese character, and off outer punctuation.
+
+    `count` is how many words the row's tags expect. A split at whitespace alone, or into
+    characters, is taken if it gives that many.
+    """
+    if count:
+        spaced = [match.span() for match in _SPACED.finditer(text)]
+        if len(spaced) == count:
+            return spaced
+        if len(text) == count:
+            return [(index, index + 1) for index in range(count)]
+        if sum(end - start for start, end in spaced) == count:
+            return [(index, index + 1) for start, end in spaced for index in range(start, end)]
+    return [word for match in _RUN.finditer(text) for word in _peeled(text, *match.span())]
+
+
+def joined_offsets(words: Sequence[str]) -> Offsets:
+    """Where each word stands once they are joined by spaces."""
+    offsets, start = [], 0
+    for word in words:
+        end = start + len(word)
+        offsets.append((start, end))
+        start = end + 1
+    return offsets
+
+
+def count_tags(label: Any) -> int | None:
+    """How many tags a cell gives word by word; None if it holds none, or spans of characters."""
+    if isinstance(label, str):
+        return None if label.lstrip().startswith(("[{", "[[")) else len(label.split()) or None
+    if isinstance(label, list | tuple) and label and isinstance(label[0], str | int):
+        return len(label)
+    return None
+
+
+def _peeled(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """A run's core and the marks around it. A repeated mark, as in "...", is one word."""
+    first, last = start, end
+    while first < last and _is_punctuation(text[first]):
+        first += 1
+    while first < last and _is_punctuation(text[last - 1]):
+        last -= 1
+    if start < first:
+        yield from (match.span() for match in _REPEATS.finditer(text, start, first))
+    if first < last:
+        yield first, last
+    if last < end:
+        yield from (match.span() for match in _REPEATS.finditer(text, last, end))
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P"
