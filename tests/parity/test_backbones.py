@@ -1,0 +1,178 @@
+"""Every family against transformers: token ids, vectors under padding, and pretrained heads."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+from palm import hub
+from palm.backbones.pretrained import load_backbone
+from palm.backbones.pretrained_heads import read_head
+from palm.kernels import choose_kernels
+from palm.readers.reader import Reader
+from palm.readers.row import Row, Source
+from palm.readers.tokenizer import Tokenizer
+from palm.runtime import paddle
+
+pytestmark = pytest.mark.parity
+
+MODELS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "google/bert_uncased_L-2_H-128_A-2",
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-multilingual-cased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
+TEXTS = ["Zoë flew to São Paulo, didn't she?", "今天北京的天气很好。", "Hi"]
+SECONDS = ["She left at 9:45.", "Да", "An unbelievably short greeting"]
+TINY = {"vocab_size": 30, "max_position_embeddings": 20, "initializer_range": 0.3}
+SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+FAMILIES = {
+    "bert": SIZES | {"intermediate_size": 24, "hidden_act": "gelu_new"},
+    "ernie": SIZES | {"intermediate_size": 24, "hidden_act": "relu", "use_task_id": True},
+    "roberta": SIZES | {"intermediate_size": 24, "type_vocab_size": 2},
+    "xlm-roberta": SIZES | {"intermediate_size": 24, "layer_norm_eps": 1e-3},
+    "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
+}
+CLASSES = {
+    "classify": "AutoModelForSequenceClassification",
+    "tag": "AutoModelForTokenClassification",
+    "span": "AutoModelForQuestionAnswering",
+    "mlm": "AutoModelForMaskedLM",
+}
+
+
+@pytest.fixture(scope="module")
+def transformers():
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    return transformers
+
+
+def run_theirs(model, inputs):
+    import torch
+
+    given = {name: torch.tensor(array) for name, array in inputs.items()}
+    if getattr(model.config, "type_vocab_size", 0) < 2:
+        given.pop("token_type_ids", None)
+    with torch.no_grad():
+        return model.eval()(**given)
+
+
+def run_ours(backbone, inputs, kernels="auto"):
+    backbone.eval()
+    backbone.use_kernels(choose_kernels(kernels))
+    assert kernels in ("auto", backbone.kernels.name)
+    with paddle.no_grad():
+        return backbone({name: paddle.to_tensor(array) for name, array in inputs.items()})
+
+
+def assert_close(ours, theirs, real=...):
+    ours, theirs = np.asarray(ours)[real], np.asarray(theirs)[real]
+    print(f"largest difference: {np.abs(ours - theirs).max():.1e}")
+    assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def tokenize(transformers, name, *texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(hub.locate(name))
+    return dict(tokenizer(*texts, padding=True, return_token_type_ids=True, return_tensors="np"))
+
+
+def random_model(transformers, family, kind="AutoModel"):
+    """With biases and norms perturbed too, so that no two parameters can be confused."""
+    import torch
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **TINY, **FAMILIES[family])
+    model = getattr(transformers, kind).from_config(config)
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def random_inputs(model):
+    generator = np.random.default_rng(0)
+    mask = (np.arange(9) < np.array([[9], [4], [1]])).astype("int64")
+    ids = np.where(mask, generator.integers(3, 30, mask.shape), model.config.pad_token_id)
+    types = generator.integers(0, 2, mask.shape)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+
+def logits_of(outputs):
+    if "start_logits" in outputs:
+        return np.stack([outputs.start_logits, outputs.end_logits], axis=-1)
+    return outputs.logits.numpy()
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("texts", [{"text": TEXTS}, {"text": TEXTS, "text_pair": SECONDS}])
+def test_token_ids(transformers, name, texts):
+    reader = Reader(Tokenizer.load(name), **{column: column for column in texts})
+    cells = zip(*texts.values(), strict=True)
+    rows = [Row(zip(texts, row, strict=True), Source("texts"), 1) for row in cells]
+    ours = reader.pad([example.windows[0] for example in reader.encode(rows)])
+    assert_equal(ours, tokenize(transformers, name, *texts.values()))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_real_weights(transformers, name):
+    inputs = tokenize(transformers, name, TEXTS, SECONDS)
+    real = inputs["attention_mask"] == 1
+    assert not real.all()
+    theirs = run_theirs(transformers.AutoModel.from_pretrained(hub.locate(name)), inputs)
+    backbone = load_backbone(name)
+    for kernels in ("fused", "plain", "padded"):
+        assert_close(run_ours(backbone, inputs, kernels)["tokens"], theirs.last_hidden_state, real)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_random_weights_of_any_type_in_shards(transformers, tmp_path, family, dtype):
+    import torch
+
+    model = random_model(transformers, family).to(getattr(torch, dtype))
+    model.save_pretrained(tmp_path, max_shard_size="4KB")
+    assert (tmp_path / hub.SHARD_INDEX).is_file()
+    inputs = random_inputs(model)
+    theirs = run_theirs(model.float(), inputs)
+    pools = "pooler_output" in theirs
+    backbone = load_backbone(tmp_path, pooling="pooler" if pools else "first")
+    for kernels in ("fused", "plain"):
+        ours = run_ours(backbone, inputs, kernels)
+        assert_close(ours["tokens"], theirs.last_hidden_state, inputs["attention_mask"] == 1)
+        assert_close(ours["pooled"], theirs.pooler_output if pools else theirs[0][:, 0])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("kind", CLASSES)
+def test_every_familys_heads_are_read(transformers, tmp_path, family, kind):
+    import torch
+
+    model = random_model(transformers, family, CLASSES[kind])
+    model.save_pretrained(tmp_path)
+    assert [other for other in CLASSES if read_head(tmp_path, other)] == [kind]
+    head, backbone, inputs = (
+        read_head(tmp_path, kind),
+        load_backbone(tmp_path),
+        random_inputs(model),
+    )
+    outputs = run_ours(backbone, inputs)
+    hidden = outputs["tokens"].numpy()
+    if head.dense:
+        name = {"gelu_tanh": "gelu_new"}.get(head.activation, head.activation)
+        hidden = torch.tensor(hidden @ head.dense[0] + head.dense[1])
+        hidden = transformers.activations.ACT2FN[name](hidden).numpy()
+    if head.norm:
+        spread = np.sqrt(hidden.var(-1, keepdims=True) + backbone.epsilon)
+        hidden = (hidden - hidden.mean(-1, keepdims=True)) / spread * head.norm[0] + head.norm[1]
+    weight, bias = head.output
+    ours = hidden @ (outputs["embedding_table"].numpy().T if kind == "mlm" else weight) + bias
+    theirs = logits_of(run_theirs(model, inputs))
+    if kind == "classify":
+        assert_close(ours[:, 0], theirs)
+    else:
+        assert_close(ours, theirs, inputs["attention_mask"] == 1)
