@@ -1,0 +1,111 @@
+"""CoNLL and CoNLL-U: a word a line, and a blank line after each sentence."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options
+from palm.readers.formats.stream import Lines, Text
+from palm.readers.row import Row, Source
+
+DOCUMENT_START = "-DOCSTART-"
+_CONLLU_FIELDS = ("tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_METADATA = re.compile(r"#\s*[\w. -]+ = ")
+
+
+def word_delimiter(lines: Sequence[str]) -> str:
+    words = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    return "\t" if 2 * sum("\t" in line for line in words) > len(words) else " "
+
+
+def split_fields(line: str, delimiter: str) -> list[str]:
+    # Only ASCII spaces divide: a no-break or ideographic space can be a word.
+    if delimiter == " ":
+        return re.split(r"[ \t]+", line.strip(" \t"))
+    return [field.strip(" ") for field in line.rstrip(" \t").split(delimiter)]
+
+
+def read_conll(text: Text, source: Source, options: Options) -> Iterator[Row]:
+    sample = text.sample()
+    delimiter = options.delimiter or word_delimiter(sample)
+    filled = [
+        line for line in sample if line.strip() and not line.startswith(("#", DOCUMENT_START))
+    ]
+    widths = Counter(len(split_fields(line, delimiter)) for line in filled)
+    usual = max(widths, key=lambda width: (widths[width], width), default=2)
+    middle = [f"column_{index}" for index in range(2, usual)]
+    names = list(options.columns or ["tokens", *middle, "tags"][:usual])
+    for sentence in _sentences(Lines(text, source), source):
+        words: list[list[str]] = []
+        start = 0
+        for number, line in sentence:
+            fields = split_fields(line, delimiter)
+            if fields[0].startswith(DOCUMENT_START):
+                source.note(f"{DOCUMENT_START} lines skipped", number)
+                continue
+            # A word may start with "#" too, but then it has its columns.
+            if (
+                not words
+                and line[0] == "#"
+                and (len(fields) != len(names) or _METADATA.match(line))
+            ):
+                continue
+            if number == 1 and 1 < len(fields) == options.names_among(fields):
+                source.note("header lines skipped", number)
+                continue
+            if len(fields) == len(names) - 1 and line[0] == delimiter == " ":
+                fields.insert(0, " ")
+            if len(fields) != len(names):
+                raise source.error(
+                    f"expected {len(names)} columns ({', '.join(names)}) but found {len(fields)} "
+                    f"in {line[:60]!r}. Mend the line, or set `reader.columns` or "
+                    "`reader.delimiter`.",
+                    number,
+                )
+            start = start or number
+            words.append(fields)
+        if words:
+            yield _row(names, words, source, start)
+
+
+def read_conllu(text: Text, source: Source, options: Options) -> Iterator[Row]:
+    for sentence in _sentences(Lines(text, source), source):
+        words: list[list[str]] = []
+        for number, line in sentence:
+            if line[0] == "#":
+                continue
+            index, *fields = split_fields(line, "\t" if "\t" in line else " ")
+            if len(fields) != len(_CONLLU_FIELDS) or not re.fullmatch(r"\d+([-.]\d+)?", index):
+                raise source.error(
+                    f"CoNLL-U has a word's number and 9 more fields, but this is {line[:60]!r}. "
+                    "Mend the line, or set `reader.format: conll` and `reader.columns`.",
+                    number,
+                )
+            if not index.isdecimal():
+                source.note("multiword tokens and empty nodes skipped (words are kept)", number)
+            elif index == "1" and words:
+                raise source.error("a new sentence starts here. Add a blank line above.", number)
+            else:
+                words.append(fields)
+        if words:
+            yield _row(_CONLLU_FIELDS, words, source, sentence[0][0])
+
+
+def _sentences(lines: Lines, source: Source) -> Iterator[list[tuple[int, str]]]:
+    sentence: list[tuple[int, str]] = []
+    size = 0
+    for line in lines:
+        if line.strip():
+            sentence.append((lines.number, line))
+            size += len(line) + 1
+            if size > MAX_ROW:
+                problem = f"{TOO_LONG} Put a blank line after each sentence."
+                raise source.error(problem, sentence[0][0])
+        elif sentence:
+            yield sentence
+            sentence, size = [], 0
+    yield sentence
+
+
+def _row(names: Sequence[str], words: list[list[str]], source: Source, line: int) -> Row:
+    return Row(zip(names, map(list, zip(*words, strict=True)), strict=True), source, line)

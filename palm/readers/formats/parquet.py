@@ -1,0 +1,76 @@
+"""Parquet, through pyarrow."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any
+
+from palm.errors import PalmError
+from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG
+from palm.readers.row import Row, Source
+
+MAGIC = b"PAR1"
+
+
+def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise PalmError(
+            f"{source.name} is Parquet, which needs pyarrow: pip install 'palm-nlp[parquet]'"
+        ) from None
+    source.unit = "row"
+    number = 0
+    with ExitStack() as stack:
+        try:
+            table = pyarrow.parquet.ParquetFile(_seekable(blocks, source.name, stack))
+            names = table.schema_arrow.names
+            if len(set(names)) < len(names):
+                raise PalmError(f"{source.name} has two columns of one name. Rename one.")
+            names = [name for name in names if not name.startswith("__index_level_")]
+            for batch in table.iter_batches(1024, columns=names, use_threads=False):
+                for values in batch.to_pylist():
+                    number += 1
+                    row = Row(values, source, number)
+                    for name, value in values.items():
+                        row[name] = _plain(value, row, 1)
+                    yield row
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            raise PalmError(
+                f"{source.name} cannot be read as Parquet ({error}). Copy or export it again."
+            ) from None
+
+
+def _seekable(blocks: Iterator[bytes], name: str, stack: ExitStack) -> IO[bytes]:
+    """Parquet's index is at its end, so a pipe or a gzip file is first copied to disk."""
+    if name != "-" and Path(name).is_file():
+        file = stack.enter_context(Path(name).open("rb"))
+        if file.read(len(MAGIC)) == MAGIC:
+            return file
+    copy = stack.enter_context(tempfile.TemporaryFile())
+    copy.writelines(blocks)
+    return copy
+
+
+def _plain(value: Any, row: Row, depth: int) -> Any:
+    """The value in JSON's types."""
+    if isinstance(value, str) and len(value) > MAX_ROW:
+        raise row.error(f"{TOO_LONG} Split it.")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if depth >= MAX_DEPTH:
+        raise row.error(TOO_DEEP)
+    if isinstance(value, dict):
+        return {key: _plain(item, row, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, row, depth + 1) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return _plain(value.decode(), row, depth)
+        except UnicodeDecodeError:
+            row.note("binary values that are not UTF-8, taken as empty")
+            return None
+    return float(value) if isinstance(value, Decimal) else str(value)

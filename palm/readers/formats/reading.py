@@ -1,0 +1,85 @@
+"""From a file's name to its rows."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from palm.errors import PalmError
+from palm.readers.formats.conll import read_conll, read_conllu
+from palm.readers.formats.detection import detect
+from palm.readers.formats.json_documents import read_json, read_squad
+from palm.readers.formats.json_lines import read_json_lines
+from palm.readers.formats.options import Options
+from palm.readers.formats.parquet import MAGIC, read_parquet
+from palm.readers.formats.plain import read_plain
+from palm.readers.formats.stream import Text, read_blocks
+from palm.readers.formats.tables import read_csv, read_tsv
+from palm.readers.row import Row, Source
+
+_READERS = {
+    "tsv": read_tsv,
+    "csv": read_csv,
+    "jsonl": read_json_lines,
+    "json": read_json,
+    "squad": read_squad,
+    "conll": read_conll,
+    "conllu": read_conllu,
+    "text": read_plain,
+}
+
+
+def read_rows(
+    source: Source,
+    *,
+    format: str | None = None,
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: bool | None = None,
+    header_line: int | None = None,
+    decimal: str | None = None,
+    expect: Sequence[str] = (),
+    keep_blank: bool = False,
+) -> Iterator[Row]:
+    """Stream the rows of the file `source.name`; "-" is standard input.
+
+    `expect` names the columns that the caller wants, its text first, to help find the header.
+    `keep_blank` makes a row of each blank line of plain text or a one-column table.
+    """
+    options = Options(
+        format, columns, encoding, delimiter, quoting, header_line, decimal, expect, keep_blank
+    )
+    source.decimal = decimal or source.decimal
+    format, rows = _open(source, options)
+    for key in options.unused_by(format):
+        source.note(f"read as {format}, on which `reader.{key}` has no effect", 1)
+    first = next(rows, None)
+    if first is None:
+        raise PalmError(
+            f"{source.name} has no rows (read as {format}); check the step that wrote it."
+        )
+    yield first
+    yield from rows
+
+
+def detect_format(path: str | os.PathLike[str]) -> str:
+    """The format that `read_rows` would read this file in."""
+    return _open(Source(os.fspath(path)), Options())[0]
+
+
+def _open(source: Source, options: Options) -> tuple[str, Iterator[Row]]:
+    rest = read_blocks(source.name)
+    start = next(rest)
+    blocks = chain([start], rest)
+    if not start:
+        raise PalmError(f"{source.name} is empty. Check the step that wrote it.")
+    # The magic is followed by a page header, which tells it from a text about the gene PAR1.
+    if options.format == "parquet" or start.startswith(MAGIC + b"\x15"):
+        if options.format not in (None, "parquet"):
+            raise PalmError(f"{source.name} is Parquet, but `reader.format` is {options.format}.")
+        return "parquet", read_parquet(blocks, source)
+    text = Text(blocks, source, options.encoding)
+    format = options.format or detect(source.name, text, options)
+    if format == "parquet":
+        raise PalmError(f"{source.name} is text, not Parquet. Rename it or set `reader.format`.")
+    return format, _READERS[format](text, source, options)
