@@ -8,6 +8,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.component import Component
 from palm.runtime import Tensor, nn
 from palm.targets import Target, make_target
+from palm.targets.options import check_amount, check_share
 
 
 class Loss(NamedTuple):
@@ -50,7 +51,9 @@ class Head(Component, nn.Layer):
         if not isinstance(target, Target):
             target = make_target(self.target_type, {"label": target}, beside=type(self))
         self.target = target
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = nn.Dropout(check_share("dropout", dropout))
+        for amount in weight.values() if isinstance(weight, Mapping) else [weight]:
+            check_amount("weight", amount)
         self.loss_weight = weight
 
     def build(self, backbone: Backbone) -> None:

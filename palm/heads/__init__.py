@@ -1,0 +1,38 @@
+"""What turns a backbone's vectors into one task's outputs: a small file for each kind."""
+
+from palm.heads.classify import Classify
+from palm.heads.head import Head, Loss
+from palm.heads.losses import binary_cross_entropy, cross_entropy, squared_error, sum_where
+from palm.heads.match import Match
+from palm.heads.mlm import MaskedLM
+from palm.heads.multilabel import MultiLabel
+from palm.heads.regress import Regress
+from palm.heads.span import Span
+from palm.heads.tag import Tag
+
+__all__ = [
+    "HEADS",
+    "Classify",
+    "Head",
+    "Loss",
+    "MaskedLM",
+    "Match",
+    "MultiLabel",
+    "Regress",
+    "Span",
+    "Tag",
+    "binary_cross_entropy",
+    "cross_entropy",
+    "squared_error",
+    "sum_where",
+]
+
+HEADS = {
+    "classify": "palm.heads.classify:Classify",
+    "multilabel": "palm.heads.multilabel:MultiLabel",
+    "regress": "palm.heads.regress:Regress",
+    "match": "palm.heads.match:Match",
+    "tag": "palm.heads.tag:Tag",
+    "span": "palm.heads.span:Span",
+    "mlm": "palm.heads.mlm:MaskedLM",
+}

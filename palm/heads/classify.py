@@ -1,0 +1,94 @@
+"""One label for a text or a pair."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from palm.backbones.backbone import Backbone, Tensors
+from palm.errors import PalmError, suggest
+from palm.heads.head import Head, Loss
+from palm.heads.init_from import fetch_labelled_head
+from palm.heads.layers import ACTIVATIONS, TOKEN_VECTORS, check_activation, check_target, dense
+from palm.heads.losses import cross_entropy
+from palm.runtime import Tensor, paddle
+from palm.targets import Classes, Target
+from palm.targets.options import check_amount, check_share
+from palm.targets.spelling import spell_label
+
+
+class Classify(Head):
+    """A dense layer on the pooled vector.
+
+    Args:
+        class_weights: "balanced", or a weight by label, where 1 is the default.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+        init_from: A fine-tuned model, whose head and labels this one starts with.
+        activation: Read the first token instead, through a further dense layer with this
+            activation, as fine-tuned models do. `init_from` sets it.
+    """
+
+    target: Classes
+
+    def __init__(
+        self,
+        target: Target | str = "label",
+        *,
+        class_weights: str | Mapping[Any, float] | None = None,
+        label_smoothing: float = 0.0,
+        init_from: str | Path | None = None,
+        activation: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(target, **options)
+        check_target(self, Classes)
+        if not isinstance(class_weights, Mapping) and class_weights not in (None, "balanced"):
+            raise PalmError(
+                f'`class_weights` is {class_weights!r}. Give "balanced", or a weight by label.'
+            )
+        self.class_weights = class_weights
+        self.label_smoothing = check_share("label_smoothing", label_smoothing)
+        self._start = fetch_labelled_head(init_from, "classify", self.target) if init_from else None
+        self.activation = self._start.activation if self._start else check_activation(activation)
+        if self.activation:
+            self.inputs = TOKEN_VECTORS
+
+    def options(self) -> dict[str, Any]:
+        options = {key: value for key, value in super().options().items() if key != "init_from"}
+        return options | ({"activation": self.activation} if self.activation else {})
+
+    def build(self, backbone: Backbone) -> None:
+        width, start = backbone.hidden_size, self._start
+        if self.activation:
+            self.dense = dense(width, width, start.dense if start else None)
+        self.output = dense(width, len(self.target.labels), start.output if start else None)
+        if self.class_weights is not None:
+            weights = paddle.to_tensor(self._weights(), "float32")
+            self.register_buffer("weights", weights, persistable=False)
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        if self.activation:
+            vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
+        else:
+            vectors = inputs["pooled"]
+        return {"logits": self.output(self.dropout(vectors))}
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
+        weights = None if self.class_weights is None else self.weights
+        return cross_entropy(
+            outputs["logits"], labels["labels"], weights=weights, smoothing=self.label_smoothing
+        )
+
+    def _weights(self) -> list[float]:
+        labels, counts = self.target.labels, self.target.counts
+        if not isinstance(self.class_weights, Mapping):
+            fair = counts.total() / max(len(counts), 1)
+            return [fair / counts[name] if counts[name] else 1.0 for name in labels]
+        weights = dict.fromkeys(labels, 1.0)
+        for key, weight in self.class_weights.items():
+            if (name := spell_label(key)) not in weights:
+                hint = suggest(key, labels, noun="labels")
+                raise PalmError(f"`class_weights` names {key!r}, which is no label. {hint}")
+            weights[str(name)] = check_amount(f"class_weights.{name}", weight)
+        if not any(weights.values()):
+            raise PalmError("`class_weights` are all 0, so nothing would be learned. Raise one.")
+        return list(weights.values())

@@ -1,0 +1,61 @@
+"""How well two texts go together."""
+
+from typing import Any
+
+from palm.backbones.backbone import Backbone, Tensors
+from palm.errors import PalmError
+from palm.heads.head import Head, Loss
+from palm.heads.layers import check_target, dense
+from palm.heads.losses import cross_entropy, sum_where
+from palm.runtime import Tensor, nn, paddle
+from palm.targets import Classes, Matches, Preferences, Target
+from palm.targets.options import check_flag, check_number
+
+MARGIN = 0.5
+
+
+class Match(Head):
+    """Classifies a pair, or learns to score a better pair above a worse one.
+
+    Args:
+        pairwise: Learn from a better and a worse second text, and not from labels.
+        margin: How far the better pair's score, which is from 0 to 1, should lie above the other's.
+    """
+
+    target_type = "match"
+
+    def __init__(
+        self,
+        target: Target | str | None = None,
+        *,
+        pairwise: bool = False,
+        margin: float = MARGIN,
+        **options: Any,
+    ) -> None:
+        if not isinstance(target, Target):
+            column = {"label": target} if target else {}
+            target = Preferences(**column) if pairwise else Matches(column.get("label", "label"))
+        super().__init__(target, **options)
+        self.pairwise = check_flag("pairwise", pairwise)
+        check_target(self, Preferences if pairwise else Classes)
+        self.margin = check_number(
+            "margin", margin, "a number above 0, up to 1", lambda m: 0 < m <= 1
+        )
+        if margin != MARGIN and not pairwise:
+            raise PalmError("`margin` is for pairwise heads. Remove it, or set `pairwise: true`.")
+
+    def build(self, backbone: Backbone) -> None:
+        outputs = len(self.target.labels) if isinstance(self.target, Classes) else 1
+        self.output = dense(backbone.hidden_size, outputs)
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        logits = self.output(self.dropout(inputs["pooled"]))
+        return {"logits": logits.squeeze(-1) if self.pairwise else logits}
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
+        if not self.pairwise:
+            return cross_entropy(outputs["logits"], labels["labels"])
+        scores = nn.functional.sigmoid(outputs["logits"].astype("float32"))
+        # The worse pair comes right after the better one.
+        shortfall = nn.functional.relu(self.margin - scores + paddle.roll(scores, -1, axis=0))
+        return sum_where(shortfall, labels["labels"] == 1)

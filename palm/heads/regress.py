@@ -1,0 +1,29 @@
+"""One number for a text or a pair."""
+
+from typing import Any
+
+from palm.backbones.backbone import Backbone, Tensors
+from palm.heads.head import Head, Loss
+from palm.heads.layers import check_target, dense
+from palm.heads.losses import squared_error
+from palm.runtime import Tensor
+from palm.targets import Target, Values
+
+
+class Regress(Head):
+    """Learns the standardised value from the pooled vector; the target scales it back."""
+
+    target_type = "regress"
+
+    def __init__(self, target: Target | str = "label", **options: Any) -> None:
+        super().__init__(target, **options)
+        check_target(self, Values)
+
+    def build(self, backbone: Backbone) -> None:
+        self.output = dense(backbone.hidden_size, 1)
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        return {"values": self.output(self.dropout(inputs["pooled"])).squeeze(-1)}
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
+        return squared_error(outputs["values"], labels["labels"])

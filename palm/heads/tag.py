@@ -1,0 +1,65 @@
+"""One tag for each word."""
+
+from pathlib import Path
+from typing import Any
+
+from palm.backbones.backbone import Backbone, Tensors
+from palm.heads.crf import crf_loss
+from palm.heads.head import Head, Loss
+from palm.heads.init_from import fetch_labelled_head
+from palm.heads.layers import TOKEN_VECTORS, check_target, dense
+from palm.heads.losses import cross_entropy
+from palm.runtime import Tensor, nn
+from palm.targets import Tags, Target
+from palm.targets.options import check_flag
+
+
+class Tag(Head):
+    """A dense layer on every token. A word's tag is read from its first.
+
+    Args:
+        crf: Also learn a score for each pair of neighbouring tags, and train on whole sequences.
+        init_from: A fine-tuned model, whose head and labels this one starts with.
+    """
+
+    target_type = "tag"
+    target: Tags
+    inputs = TOKEN_VECTORS
+
+    def __init__(
+        self,
+        target: Target | str = "label",
+        *,
+        crf: bool = False,
+        init_from: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(target, **options)
+        check_target(self, Tags)
+        self.crf = self.target.crf = check_flag("crf", crf) or self.target.crf
+        self._start = fetch_labelled_head(init_from, "tag", self.target) if init_from else None
+
+    def options(self) -> dict[str, Any]:
+        options = {key: value for key, value in super().options().items() if key != "init_from"}
+        return options | {"crf": self.crf}
+
+    def build(self, backbone: Backbone) -> None:
+        count = len(self.target.labels)
+        self.output = dense(
+            backbone.hidden_size, count, self._start.output if self._start else None
+        )
+        if self.crf:
+            zero = nn.initializer.Constant(0.0)
+            self.transitions = self.create_parameter([count, count], default_initializer=zero)
+
+    def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        outputs = {"logits": self.output(self.dropout(inputs["tokens"]))}
+        if self.crf:
+            # A graph's output must be the result of an operation, not the parameter itself.
+            outputs["transitions"] = self.transitions * 1.0
+        return outputs
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
+        if self.crf:
+            return crf_loss(outputs["logits"], outputs["transitions"], labels["labels"])
+        return cross_entropy(outputs["logits"], labels["labels"])

@@ -1,0 +1,161 @@
+"""A stretch of a passage that answers a question."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm.attrs import BATCH, TOKENS, Attr, Attrs
+from palm.errors import PalmError
+from palm.readers.example import Example, Window
+from palm.readers.row import Row
+from palm.targets.answer_forms import locate, read_answers
+from palm.targets.answer_overlap import overlap
+from palm.targets.metrics import softmax
+from palm.targets.options import check_count, check_flag, check_number
+from palm.targets.target import Arrays, Prediction, Target
+
+NO_ANSWER = 0
+"""The position that a window points at when it holds no answer: its opening special token."""
+
+
+class Answered(NamedTuple):
+    """A row's gold."""
+
+    texts: tuple[str, ...]
+    """Every accepted answer; none if the question is unanswerable."""
+    span: tuple[int, int] | None
+    """The characters of the first one that could be found."""
+
+
+class Answers(Target):
+    """Abstains only if `unanswerable`, which by default says whether any training question is."""
+
+    encoding = "question"
+    metric = "f1"
+
+    def __init__(
+        self,
+        label: str = "answers",
+        max_answer_length: int = 30,
+        n_best: int = 5,
+        null_threshold: float = 0.0,
+        unanswerable: bool | None = None,
+    ) -> None:
+        super().__init__(label)
+        self.column = label
+        self.max_answer_length = check_count("max_answer_length", max_answer_length)
+        self.n_best = check_count("n_best", n_best)
+        self.null_threshold = check_number("null_threshold", null_threshold)
+        self.unanswerable = (
+            None if unanswerable is None else check_flag("unanswerable", unanswerable)
+        )
+
+    def options(self) -> dict[str, Any]:
+        keys = ("max_answer_length", "n_best", "null_threshold", "unanswerable")
+        return super().options() | {key: getattr(self, key) for key in keys}
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return dict.fromkeys(("starts", "ends"), Attr((BATCH,), "int64"))
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return dict.fromkeys(("start_logits", "end_logits"), Attr((BATCH, TOKENS)))
+
+    def observe(self, row: Row) -> None:
+        if self.unanswerable is None and read_answers(row, self.column) == []:
+            self.unanswerable = True
+
+    def settle(self) -> None:
+        self.unanswerable = bool(self.unanswerable)
+        if self.null_threshold and not self.unanswerable:
+            raise PalmError(
+                "`null_threshold` does nothing for a head that never abstains. "
+                "Remove it, or set `unanswerable: true`."
+            )
+
+    def gold(self, example: Example) -> Answered | None:
+        answers = read_answers(example.row, self.column)
+        if answers is None:
+            return None
+        if not answers and not self.unanswerable:
+            example.row.note("unanswerable questions, though `unanswerable` is off for the head")
+        spans = [locate(answer, example.text, example.row) for answer in answers]
+        return Answered(tuple(answer.text for answer in answers), next(filter(None, spans), None))
+
+    def encode(self, gold: Answered, example: Example) -> list[Arrays]:
+        if gold.texts and gold.span is None:
+            return []
+        found = [gold.span and _tokens_of(gold.span, w, example.text) for w in example.windows]
+        if gold.span and not any(found):
+            example.row.note("answers that no window holds whole, not trained on")
+            return []
+        if any(last - first >= self.max_answer_length for first, last in filter(None, found)):
+            example.row.note(f"answers over `max_answer_length`, {self.max_answer_length} tokens")
+        return [
+            {"starts": np.array(first, np.int64), "ends": np.array(last, np.int64)}
+            for first, last in (tokens or (NO_ANSWER, NO_ANSWER) for tokens in found)
+        ]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        starts, ends, logits = self._candidates(outputs, example)
+        # The window that is surest of an answer speaks: the others need not hold it.
+        null = min(
+            float(o["start_logits"][NO_ANSWER] + o["end_logits"][NO_ANSWER]) for o in outputs
+        )
+        can_abstain = self.unanswerable or not len(logits)
+        scores = softmax(np.append(logits, null) if can_abstain else logits)
+        best = [
+            {"text": example.text[start:end], "start": start, "end": end, "score": float(score)}
+            for start, end, score in zip(
+                starts[: self.n_best].tolist(), ends[: self.n_best].tolist(), scores, strict=False
+            )
+        ]
+        if not best or (can_abstain and null - logits[0] > self.null_threshold):
+            return {"text": "", "start": 0, "end": 0, "score": float(scores[-1]), "n_best": best}
+        return {**best[0], "n_best": best}
+
+    def score(
+        self, golds: Sequence[Answered], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        rows = [overlap(g.texts, p["text"]) for g, p in zip(golds, predictions, strict=True)]
+        exact, f1 = (sum(column) / len(rows) for column in zip(*rows, strict=True))
+        return {"exact_match": exact, "f1": f1}
+
+    def _candidates(self, outputs: Sequence[Arrays], example: Example) -> tuple[np.ndarray, ...]:
+        """Start, end and logit of each distinct stretch, the best first, over all windows."""
+        parts = []
+        for window, output in zip(example.windows, outputs, strict=True):
+            starts, ends = _trimmed(window, example.text)
+            real, width = starts < ends, min(self.max_answer_length, len(starts))
+            reach = np.flatnonzero(real)[:, None] + np.arange(width)
+            allowed = np.append(real, np.zeros(width, bool))[reach]
+            first, last = np.broadcast_to(reach[:, :1], reach.shape)[allowed], reach[allowed]
+            logits = output["start_logits"][first] + output["end_logits"][last]
+            parts.append((starts[first], ends[last], logits))
+        starts, ends, logits = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(-logits, kind="stable")
+        stretches = (starts * (len(example.text) + 1) + ends)[order]
+        order = order[np.sort(np.unique(stretches, return_index=True)[1])]
+        return starts[order], ends[order], logits[order]
+
+
+def _trimmed(window: Window, passage: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's start and end without the space that some tokenizers count as its own."""
+    starts, ends = [], []
+    for start, end in window.offsets:
+        piece = passage[start:end].lstrip()
+        starts.append(end - len(piece))
+        ends.append(starts[-1] + len(piece.rstrip()))
+    return np.array(starts, np.int64), np.array(ends, np.int64)
+
+
+def _tokens_of(span: tuple[int, int], window: Window, passage: str) -> tuple[int, int] | None:
+    """The first and last token of a span, if the window holds all of it."""
+    starts, ends = _trimmed(window, passage)
+    real = starts < ends
+    inside = np.flatnonzero(real & (ends > span[0]) & (starts < span[1]))
+    if not len(inside) or starts[real][0] > span[0] or ends[real][-1] < span[1]:
+        return None
+    return int(inside[0]), int(inside[-1])

@@ -1,0 +1,75 @@
+"""Entities given by character offsets, and the words that they fall on."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.targets.schemes import Entity
+from palm.targets.spelling import shown, spell_label, whole_number
+
+_KEYS = (
+    ("start", "start_offset", "begin"),
+    ("end", "end_offset"),
+    ("label", "type", "tag", "entity"),
+)
+
+
+def read_spans(items: Sequence[Any], row: Row, column: str) -> list[Entity]:
+    spans = []
+    for item in items:
+        parts = item
+        if isinstance(item, Mapping):
+            parts = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
+        start = end = kind = None
+        if isinstance(parts, list | tuple) and len(parts) == 3:
+            start, end, kind = whole_number(parts[0]), whole_number(parts[1]), spell_label(parts[2])
+        if start is None or end is None or kind is None or not 0 <= start < end:
+            raise row.error(
+                f"{shown(item)} in {column!r} is no span. Write [start, end, label] or a mapping "
+                "with those keys; offsets count characters from 0, and the end is exclusive."
+            )
+        spans.append((kind, start, end))
+    return spans
+
+
+def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity], list[Entity]]:
+    """The spans to score against, by character, and those that tags can spell, by word.
+
+    A span grows to the edges of its words, and the longer of two that overlap is kept.
+    """
+    row, text = example.row, example.text
+    starts = [start for start, _ in example.word_offsets]
+    ends = [end for _, end in example.word_offsets]
+    scored: set[Entity] = set()
+    by_word = []
+    for kind, start, end in spans:
+        covered = text[start:end]
+        if end > len(text) or not covered.strip():
+            raise row.error(
+                f"the span from {start} to {end} is blank or runs past the text's {len(text)} "
+                "characters. Offsets count characters from 0, not bytes or words."
+            )
+        if covered != covered.strip():
+            row.note("spans trimmed of the spaces at their edges")
+            start += len(covered) - len(covered.lstrip())
+            end = start + len(covered.strip())
+        if (kind, start, end) in scored:
+            row.note("spans given twice, counted once")
+            continue
+        scored.add((kind, start, end))
+        first, last = bisect_right(ends, start), bisect_left(starts, end)
+        if first >= last or (starts[first], ends[last - 1]) != (start, end):
+            row.note("spans off the edges of words, widened for training and scored as given")
+        by_word.append((kind, first, last))
+
+    taken = bytearray(len(starts))
+    kept = []
+    for kind, first, last in sorted(by_word, key=lambda span: (span[1] - span[2], span[1])):
+        if 1 in taken[first:last]:
+            row.note("spans that overlap another, left out of training but still scored")
+        elif first < last:
+            taken[first:last] = b"\1" * (last - first)
+            kept.append((kind, first, last))
+    return scored, sorted(kept, key=lambda span: span[1])

@@ -1,0 +1,69 @@
+"""One label for each text or pair of texts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from palm.attrs import BATCH, IGNORE, Attr, Attrs
+from palm.errors import PalmError
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.targets.metrics import macro_f1, softmax
+from palm.targets.spelling import is_missing
+from palm.targets.target import Arrays, Prediction
+from palm.targets.vocabulary import Vocabulary
+
+
+class Classes(Vocabulary):
+    """The gold is the label's name."""
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH,), "int64")}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return {"logits": Attr((BATCH, len(self.labels)))}
+
+    def observe(self, row: Row) -> None:
+        value = row.value(self.column)
+        if not is_missing(value):
+            self._learn((self._spell(value, row),), row)
+
+    def settle(self) -> None:
+        if not self.labels and len(self.counts) > max(50, 0.9 * self.rows):
+            raise PalmError(self._too_many(f"{len(self.counts):,} labels in {self.rows:,} rows"))
+        super().settle()
+
+    def gold(self, example: Example) -> str | None:
+        value = example.row.value(self.column)
+        if is_missing(value):
+            return None
+        name = self._spell(value, example.row)
+        self._note_odd(name, example.row)
+        return name
+
+    def encode(self, gold: str, example: Example) -> list[Arrays]:
+        return [{"labels": np.array(self.ids.get(gold, IGNORE), np.int64)}]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        probabilities = softmax(outputs[0]["logits"])
+        best = int(probabilities.argmax())
+        return {"label": self.labels[best], "score": float(probabilities[best])}
+
+    def score(self, golds: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, float]:
+        guesses = [prediction["label"] for prediction in predictions]
+        hits = Counter(gold for gold, guess in zip(golds, guesses, strict=True) if gold == guess)
+        return {
+            "accuracy": hits.total() / len(golds),
+            "f1": macro_f1(hits, Counter(golds), Counter(guesses)),
+        }
+
+
+class Matches(Classes):
+    """Classes of a pair. Each label's probability is given, so that candidates can be ranked."""
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        scores = dict(zip(self.labels, softmax(outputs[0]["logits"]).tolist(), strict=True))
+        return {**super().decode(outputs, example), "scores": scores}

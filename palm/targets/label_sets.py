@@ -1,0 +1,109 @@
+"""Any number of labels for each text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import BATCH, Attr, Attrs
+from palm.errors import PalmError
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.targets.metrics import macro_f1, share, sigmoid
+from palm.targets.options import check_number
+from palm.targets.spelling import is_missing, shown, unpacked
+from palm.targets.target import Arrays, Prediction
+from palm.targets.vocabulary import Vocabulary
+
+
+class LabelSets(Vocabulary):
+    """The gold is a frozenset of names. `[]` is the empty set; an empty cell is not annotated."""
+
+    metric = "f1"
+    fewest_labels = 1
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        separator: str = ",",
+        threshold: float = 0.5,
+    ) -> None:
+        super().__init__(label, labels)
+        if not isinstance(separator, str) or not separator:
+            raise PalmError(f"`separator` is {separator!r}. Give what stands between two labels.")
+        self.separator = separator
+        self.threshold = check_number(
+            "threshold", threshold, "a number between 0 and 1", lambda value: 0 < value < 1
+        )
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "separator": self.separator, "threshold": self.threshold}
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH, len(self.labels)))}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return {"logits": Attr((BATCH, len(self.labels)))}
+
+    def observe(self, row: Row) -> None:
+        if (names := self._read(row)) is not None:
+            self._learn(names, row)
+
+    def gold(self, example: Example) -> frozenset[str] | None:
+        row, names = example.row, self._read(example.row)
+        if names is None:
+            if row.value(self.column) is not None:
+                row.note(f"rows with an empty {self.column!r} (write [] if no label applies)")
+            return None
+        for name in names:
+            self._note_odd(name, row)
+        return frozenset(names)
+
+    def encode(self, gold: frozenset[str], example: Example) -> list[Arrays]:
+        marks = np.zeros(len(self.labels), np.float32)
+        for name in gold:
+            if name in self.ids:
+                marks[self.ids[name]] = 1
+        return [{"labels": marks}]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        scores = dict(zip(self.labels, sigmoid(outputs[0]["logits"]).tolist(), strict=True))
+        chosen = [name for name, score in scores.items() if score >= self.threshold]
+        return {"labels": sorted(chosen, key=lambda name: -scores[name]), "scores": scores}
+
+    def score(
+        self, golds: Sequence[frozenset[str]], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        guesses = [frozenset(prediction["labels"]) for prediction in predictions]
+        pairs = list(zip(golds, guesses, strict=True))
+        hits = Counter(chain.from_iterable(gold & guess for gold, guess in pairs))
+        wanted, given = Counter(chain.from_iterable(golds)), Counter(chain.from_iterable(guesses))
+        return {
+            "f1": share(2 * hits.total(), wanted.total() + given.total()),
+            "macro_f1": macro_f1(hits, wanted, given),
+            "exact_match": sum(gold == guess for gold, guess in pairs) / len(pairs),
+        }
+
+    def _read(self, row: Row) -> list[str] | None:
+        value = unpacked(row.value(self.column))
+        if is_missing(value):
+            return None
+        if isinstance(value, str):
+            value = value.split(self.separator)
+        elif not isinstance(value, list | tuple):
+            value = [value]
+        names = [self._spell(item, row) for item in value if not is_missing(item)]
+        distinct = list(dict.fromkeys(names))
+        if len(distinct) < len(names):
+            if set(distinct) <= {"0", "1"} or set(distinct) <= {"false", "true"}:
+                raise row.error(
+                    f"{shown(value)} in {self.column!r} looks like a mark for each label. "
+                    "List the names of the labels that apply instead."
+                )
+            row.note(f"rows that repeat a label in {self.column!r}")
+        return distinct

@@ -1,0 +1,71 @@
+"""The tokens that the reader hid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from palm.attrs import BATCH, IGNORE, TOKENS, Attr, Attrs
+from palm.errors import PalmError
+from palm.readers.example import Example
+from palm.targets.metrics import share
+from palm.targets.options import check_count
+from palm.targets.target import Arrays, Prediction, Target
+
+
+class MaskedTokens(Target):
+    """The gold is the hidden ids, in order. A loss finds them in the reader's `hidden_ids`."""
+
+    encoding = "masked"
+
+    def __init__(self, label: str | None = None, top_k: int = 5) -> None:
+        if label is not None:
+            raise PalmError(
+                f"An mlm head learns from the text alone, but `label` is {label!r}. Remove it; "
+                "`reader.text` names the column of the text."
+            )
+        super().__init__(None)
+        self.top_k = check_count("top_k", top_k)
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "top_k": self.top_k}
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        shape = (BATCH, TOKENS, self.top_k)
+        return {"top_ids": Attr(shape, "int64"), "top_scores": Attr(shape)}
+
+    def gold(self, example: Example) -> list[int] | None:
+        hidden = (window.extra["hidden_ids"] for window in example.windows)
+        return [token for tokens in hidden for token in tokens if token != IGNORE] or None
+
+    def encode(self, gold: list[int], example: Example) -> list[Arrays]:
+        return []
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        mask_id = self.tokenizer.mask_id
+        candidates = [
+            [
+                {"token": self.tokenizer.token(token), "id": token, "score": score}
+                for token, score in zip(
+                    output["top_ids"][at].tolist(), output["top_scores"][at].tolist(), strict=True
+                )
+            ]
+            for window, output in zip(example.windows, outputs, strict=True)
+            for at, given in enumerate(window.ids)
+            if given == mask_id
+        ]
+        fills = zip(example.fills, candidates, strict=True)
+        return {"fills": [{"start": s, "end": e, "candidates": best} for (s, e), best in fills]}
+
+    def score(
+        self, golds: Sequence[list[int]], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        right = sum(
+            fill["candidates"][0]["id"] == token
+            for gold, prediction in zip(golds, predictions, strict=True)
+            for token, fill in zip(gold, prediction["fills"], strict=True)
+        )
+        return {"accuracy": share(right, sum(map(len, golds)))}

@@ -1,0 +1,46 @@
+"""Which of two texts goes better with a third."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import BATCH, Attr, Attrs
+from palm.readers.example import Example
+from palm.targets.metrics import sigmoid
+from palm.targets.target import Arrays, Prediction, Target
+
+
+class Preferences(Target):
+    """`label` is the column of the worse text. The better pair is labelled 1, and the next 0."""
+
+    encoding = "pairwise"
+
+    def __init__(self, label: str = "text_b_neg") -> None:
+        super().__init__(label)
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH,), "int64")}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return {"logits": Attr((BATCH,))}
+
+    def gold(self, example: Example) -> bool | None:
+        if len(example.windows) < 2:
+            return None
+        if example.windows[0].ids == example.windows[1].ids:
+            example.row.note("rows whose better and worse text give the same tokens")
+        return True
+
+    def encode(self, gold: bool, example: Example) -> list[Arrays]:
+        return [{"labels": np.array(label, np.int64)} for label in (1, 0)]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        scores = [float(sigmoid(window["logits"])) for window in outputs]
+        return dict(zip(("score", "negative_score"), scores, strict=False))
+
+    def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
+        right = sum(answer["score"] > answer["negative_score"] for answer in predictions)
+        return {"accuracy": right / len(predictions)}

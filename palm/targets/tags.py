@@ -1,0 +1,259 @@
+"""One tag for each word, and the entities that the tags spell."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from operator import eq
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm.attrs import BATCH, IGNORE, TOKENS, Attr, Attrs
+from palm.errors import PalmError, suggest
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.targets import schemes
+from palm.targets.character_spans import align_spans, read_spans
+from palm.targets.metrics import share
+from palm.targets.options import check_flag
+from palm.targets.schemes import OUTSIDE, SCHEMES, Entity, Grammar, parse_tag, read_entities
+from palm.targets.spelling import is_missing, shown, unpacked
+from palm.targets.target import Arrays, Prediction
+from palm.targets.viterbi import best_path
+from palm.targets.vocabulary import Vocabulary
+
+
+class Tagging(NamedTuple):
+    """A row's gold."""
+
+    tags: list[str]
+    """As the row gives them, or as its spans are spelled."""
+    spans: set[Entity]
+    """Label, start and end, in characters."""
+    taught: list[str]
+    """The tags with any breach of the scheme mended."""
+
+
+class Tags(Vocabulary):
+    """Reads tags per word or character spans, and decodes a whole row at once.
+
+    The scheme stays "auto" where B and I tags come with no training rows to tell BIO from IOB1,
+    as with a fine-tuned model. Then no sequence is forbidden. With `crf`, which a head sets,
+    decoding also reads the output `transitions`.
+    """
+
+    encoding = "words"
+    metric = "f1"
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        scheme: str = "auto",
+        *,
+        crf: bool = False,
+    ) -> None:
+        super().__init__(label, labels)
+        if scheme not in SCHEMES:
+            raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
+        self.scheme = scheme
+        self.crf = check_flag("crf", crf)
+        self._grammar: Grammar | None = None
+        self._settled = False
+        self._openings: Counter[str] = Counter()
+        self._forms: set[str] = set()
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "scheme": self.scheme, "crf": self.crf}
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH, TOKENS), "int64")}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        count = len(self.labels)
+        transitions = {"transitions": Attr((count, count))} if self.crf else {}
+        return {"logits": Attr((BATCH, TOKENS, count)), **transitions}
+
+    def observe(self, row: Row) -> None:
+        items = self._items(row)
+        if not items:
+            return
+        if _are_spans(items):
+            self._forms.add("spans")
+            self._observe_spans(read_spans(items, row, self.column), row)
+            return
+        self._forms.add("tags")
+        tags = self._spell_all(items, row)
+        self._learn(tags, row)
+        if self.scheme == "auto":
+            for _, start, _ in read_entities(tags):
+                self._openings[parse_tag(tags[start])[0]] += 1
+
+    def settle(self) -> None:
+        if self._settled:
+            return
+        super().settle()
+        if self.scheme == "auto":
+            self.scheme = self._guess_scheme()
+        elif self.scheme != "plain":
+            self._check_scheme()
+        if self.scheme == "plain":
+            self.metric = "accuracy"
+        else:
+            self._grammar = Grammar(self.scheme, self.labels)
+        self._settled = True
+
+    def gold(self, example: Example) -> Tagging | None:
+        row, items = example.row, self._items(example.row)
+        if items is None:
+            return None
+        # `[]` is a row with no entities, unless the training rows give tags word by word.
+        if _are_spans(items) or not (items or self._forms == {"tags"} or self._grammar is None):
+            return self._from_spans(read_spans(items, row, self.column), example)
+        tags = self._spell_all(items, row)
+        if len(tags) != len(example.words):
+            raise row.error(
+                f"there are {len(example.words)} words but {len(tags)} tags in {self.column!r}. "
+                f"Give each word one tag. The words are {shown(example.words)}."
+            )
+        for tag in dict.fromkeys(tags):
+            self._note_odd(tag, row)
+            if self._grammar and tag != OUTSIDE and parse_tag(tag)[0] == OUTSIDE:
+                self._note_named(row, "a tag with no prefix, which is no part of an entity", tag)
+        if self._grammar is None:
+            return Tagging(tags, set(), tags)
+        entities, taught = read_entities(tags), tags
+        if entities and self.scheme != "auto":
+            taught = tags.copy()
+            self._grammar.write(entities, taught)
+            if taught != tags:
+                row.note(f"rows whose {self.column!r} breaks {self.scheme}, respelled for training")
+        return Tagging(tags, set(_in_characters(entities, example)), taught)
+
+    def encode(self, gold: Tagging, example: Example) -> list[Arrays]:
+        ids, arrays = self.ids, []
+        for window in example.windows:
+            labels = [IGNORE] * len(window.ids)
+            for word, position in enumerate(window.word_starts, window.first_word):
+                labels[position] = ids.get(gold.taught[word], IGNORE)
+            arrays.append({"labels": np.array(labels, np.int64)})
+        return arrays
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        tags = [self.labels[index] for index in self._best_tags(outputs, example)]
+        entities = _in_characters(read_entities(tags), example) if self._grammar else []
+        spans = [
+            {"label": kind, "start": start, "end": end, "text": example.text[start:end]}
+            for kind, start, end in entities
+        ]
+        return {"tokens": list(example.words), "tags": tags, "spans": spans}
+
+    def score(
+        self, golds: Sequence[Tagging], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        words = right = wanted = given = hits = 0
+        for (tags, spans, _), prediction in zip(golds, predictions, strict=True):
+            guesses = prediction["tags"]
+            words += len(tags)
+            right += len(tags) if tags == guesses else sum(map(eq, tags, guesses))
+            wanted += len(spans)
+            for span in prediction["spans"]:
+                given += 1
+                hits += (span["label"], span["start"], span["end"]) in spans
+        if self.scheme == "plain":
+            return {"accuracy": share(right, words)}
+        return {
+            "f1": share(2 * hits, wanted + given),
+            "precision": share(hits, given),
+            "recall": share(hits, wanted),
+            "accuracy": share(right, words),
+        }
+
+    def _items(self, row: Row) -> Sequence[Any] | None:
+        value = unpacked(row.value(self.column))
+        if is_missing(value):
+            return None
+        if isinstance(value, str):
+            return value.split()
+        return value if isinstance(value, list | tuple) else [value]
+
+    def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
+        known = self.ids or self.counts
+        return [i if type(i) is str and i in known else self._spell(i, row) for i in items]
+
+    def _observe_spans(self, spans: Sequence[Entity], row: Row) -> None:
+        if self.scheme == "plain":
+            raise self._no_spans(row)
+        if self.labels:
+            known = {parse_tag(tag)[1]: tag for tag in self.labels}
+            self._learn([known.get(kind, f"B-{kind}") for kind, _, _ in spans], row)
+        else:
+            roles = "BIES" if self.scheme == "bioes" else "BI"
+            self._learn([OUTSIDE, *(f"{r}-{kind}" for kind, _, _ in spans for r in roles)], row)
+        self._openings["B"] += len(spans)
+
+    def _from_spans(self, spans: Sequence[Entity], example: Example) -> Tagging:
+        if self._grammar is None:
+            raise self._no_spans(example.row)
+        scored, entities = align_spans(spans, example)
+        tags = [OUTSIDE] * len(example.words)
+        if not self._grammar.write(entities, tags):
+            for kind, start, end in entities:
+                if tags[start] == OUTSIDE:
+                    roles = schemes.roles_of(self.scheme, end - start, after_its_like=False)
+                    tags[start:end] = [f"{role}-{kind}" for role in roles]
+        for tag in dict.fromkeys(tags):
+            self._note_odd(tag, example.row)
+        return Tagging(tags, scored, tags)
+
+    def _no_spans(self, row: Row) -> PalmError:
+        return row.error(
+            f"{self.column!r} holds spans, which plain tags cannot spell. Leave out `scheme` and "
+            "`labels`, or give the labels as tags, such as O, B-city and I-city."
+        )
+
+    def _guess_scheme(self) -> str:
+        if not schemes.spell_entities(self.labels):
+            return "plain"
+        roles = {parse_tag(label)[0] for label in self.labels}
+        closed = sum(n for tag, n in self.counts.items() if parse_tag(tag)[0] in "ES")
+        # A stray E or S tag in BIO data is a slip, not the scheme.
+        if roles & {"E", "S"} and (
+            2 * closed >= self._openings.total() or "tags" not in self._forms
+        ):
+            return "bioes"
+        if not self._openings:
+            return "auto"
+        return "iob1" if self._openings["I"] > self._openings["B"] else "bio"
+
+    def _check_scheme(self) -> None:
+        roles = {parse_tag(label)[0] for label in self.labels} - {OUTSIDE}
+        if not roles or (self.scheme == "bioes" and not roles & {"E", "S"}):
+            raise PalmError(
+                f"`scheme` is {self.scheme}, but the tags of {self.column!r} are "
+                f"{shown(self.labels)}. Leave out `scheme`, and it follows from the tags."
+            )
+
+    def _best_tags(self, outputs: Sequence[Arrays], example: Example) -> list[int]:
+        if not example.words:
+            return []
+        windows = zip(example.windows, outputs, strict=True)
+        scores = np.concatenate([out["logits"][window.word_starts] for window, out in windows])
+        between = outputs[0]["transitions"] if self.crf else None
+        if self._grammar:
+            scores[0] += self._grammar.first
+            scores[-1] += self._grammar.last
+            between = self._grammar.between if between is None else between + self._grammar.between
+        return scores.argmax(axis=1).tolist() if between is None else best_path(scores, between)
+
+
+def _are_spans(items: Sequence[Any]) -> bool:
+    return (
+        bool(items) and type(items[0]) is not str and isinstance(items[0], Mapping | list | tuple)
+    )
+
+
+def _in_characters(entities: Sequence[Entity], example: Example) -> list[Entity]:
+    offsets = example.word_offsets
+    return [(kind, offsets[start][0], offsets[end - 1][1]) for kind, start, end in entities]

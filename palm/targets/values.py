@@ -1,0 +1,87 @@
+"""One number for each text or pair of texts."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import BATCH, Attr, Attrs
+from palm.errors import PalmError
+from palm.readers.example import Example
+from palm.readers.row import Row
+from palm.targets.metrics import pearson, ranks
+from palm.targets.options import check_number
+from palm.targets.spelling import read_number
+from palm.targets.target import Arrays, Prediction, Target
+
+
+class Values(Target):
+    """A head learns `(value - mean) / scale`, so one learning rate suits values of any size.
+
+    Unless given, `mean` and `scale` are the training values' mean and standard deviation.
+    """
+
+    metric = "pearson"
+
+    def __init__(
+        self, label: str = "label", *, mean: float | None = None, scale: float | None = None
+    ) -> None:
+        super().__init__(label)
+        self.column = label
+        if (mean is None) != (scale is None):
+            raise PalmError("Give both `mean` and `scale`, or neither.")
+        self._settled = scale is not None
+        self.mean = 0.0 if mean is None else check_number("mean", mean)
+        self.scale = 1.0
+        if scale is not None:
+            self.scale = check_number("scale", scale, "a number above 0", lambda value: value > 0)
+        self._count, self._squares = 0, 0.0
+
+    def options(self) -> dict[str, Any]:
+        settled = {"mean": self.mean, "scale": self.scale} if self._settled else {}
+        return {**super().options(), **settled}
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH,))}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return {"values": Attr((BATCH,))}
+
+    def observe(self, row: Row) -> None:
+        if not self._settled and (value := read_number(row, self.column)) is not None:
+            # Welford's method, which keeps a small spread around a large mean.
+            self._count += 1
+            step = value - self.mean
+            self.mean += step / self._count
+            self._squares += step * (value - self.mean)
+
+    def settle(self) -> None:
+        if self._count and not self._settled:
+            if not self._squares:
+                raise PalmError(
+                    f"every training value in {self.column!r} is {self.mean:g}, so there is "
+                    "nothing to learn. Add other rows, or name another column as `label`."
+                )
+            self.scale = math.sqrt(self._squares / self._count)
+        self._settled = True
+
+    def gold(self, example: Example) -> float | None:
+        return read_number(example.row, self.column)
+
+    def encode(self, gold: float, example: Example) -> list[Arrays]:
+        return [{"labels": np.array((gold - self.mean) / self.scale, np.float32)}]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        return {"value": float(outputs[0]["values"]) * self.scale + self.mean}
+
+    def score(self, golds: Sequence[float], predictions: Sequence[Prediction]) -> dict[str, float]:
+        wanted = np.array(golds, np.float64)
+        given = np.array([prediction["value"] for prediction in predictions], np.float64)
+        return {
+            "pearson": pearson(wanted, given),
+            "spearman": pearson(ranks(wanted), ranks(given)),
+            "rmse": math.sqrt(np.mean((wanted - given) ** 2)),
+        }
