@@ -15,7 +15,7 @@ import numpy as np
 from palm.errors import PalmError, suggest
 from palm.readers import cache
 from palm.readers.arrays import Arrays, Runs, padded
-from palm.readers.encodings.masked import MaskedEncoding
+from palm.readers.encodings.masked import HIDDEN, MaskedEncoding
 from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.labels import Labels
 from palm.readers.packing import pack
@@ -104,7 +104,7 @@ class Dataset:
         """Changes with anything that changes the batches or the meaning of their numbers."""
         options = [
             self._reader.tokenizer.fingerprint,
-            self._reader.options(),
+            {key: value for key, value in self._reader.options().items() if value is not None},
             {head: target.options() for head, target in self._targets.items()},
             cache.checksum({name: a for name, a in self._arrays.items() if name != "lines"}),
         ]
@@ -119,6 +119,11 @@ class Dataset:
     def window_counts(self) -> np.ndarray:
         """The number of windows of each row."""
         return self._rows.lengths()
+
+    def count_token(self, token_id: int) -> int:
+        """How often a token occurs in the windows, masked or not."""
+        arrays = (self._arrays.get(f"inputs/{name}") for name in ("input_ids", HIDDEN))
+        return sum(int(np.count_nonzero(ids == token_id)) for ids in arrays if ids is not None)
 
     def lines(self, rows: Iterable[int]) -> list[int]:
         """Where these rows stand in the file."""

@@ -1,6 +1,8 @@
 """Encoding a stream of rows into the arrays that a data set holds, a chunk at a time."""
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,26 +15,43 @@ from palm.readers.reader import Reader
 from palm.readers.row import Row
 from palm.targets.target import Target
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 _CHUNK_CHARACTERS = 1 << 20
 
 
 def pack(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Target]) -> Arrays:
     shelf = Shelf()
     for chunk in _chunks(rows, reader):
-        _note_unread_pairs(chunk, reader)
-        examples = reader.encode(chunk)
-        if isinstance(reader.encoder, PairwiseEncoding):
-            examples = _ranked(examples, targets)
-        windows = [window for example in examples for window in example.windows]
-        shelf.add("lines", np.array([example.row.line for example in examples], np.int64))
-        shelf.add("row_windows", np.array([len(e.windows) for e in examples], np.int64))
-        shelf.add("window_tokens", np.array([len(window.ids) for window in windows], np.int64))
-        for name, values in reader.flatten(windows).items():
-            shelf.add(f"inputs/{name}", values)
-        for head, target in targets.items():
-            shelve_labels(shelf, head, target, examples)
+        with _collector_paused():
+            _shelve(shelf, chunk, reader, targets)
     return shelf.take()
+
+
+def _shelve(shelf: Shelf, rows: list[Row], reader: Reader, targets: Mapping[str, Target]) -> None:
+    _note_unread_pairs(rows, reader)
+    examples = reader.encode(rows)
+    if isinstance(reader.encoder, PairwiseEncoding):
+        examples = _ranked(examples, targets)
+    windows = [window for example in examples for window in example.windows]
+    shelf.add("lines", np.array([example.row.line for example in examples], np.int64))
+    shelf.add("row_windows", np.array([len(example.windows) for example in examples], np.int64))
+    shelf.add("window_tokens", np.array([len(window.ids) for window in windows], np.int64))
+    for name, values in reader.flatten(windows).items():
+        shelf.add(f"inputs/{name}", values)
+    for head, target in targets.items():
+        shelve_labels(shelf, head, target, examples)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A chunk's many small lists hold no cycles, and searching them for some is slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _chunks(rows: Iterable[Row], reader: Reader) -> Iterator[list[Row]]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import TEXT_INPUTS, Attrs
+from palm.attrs import IGNORE, TEXT_INPUTS, Attrs
 from palm.component import Component
 from palm.errors import PalmError
 from palm.readers import cells
-from palm.readers.arrays import padding_of
 from palm.readers.encodings import choose_encoding
 from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.encodings.masked import HIDDEN
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.example import Example, Window
 from palm.readers.formats import read_rows
@@ -85,7 +85,8 @@ class Reader(Component):
 
     def options(self) -> dict[str, Any]:
         resolved = _given(text=self.text, text_pair=self.text_pair, max_length=self.max_length)
-        return {**super().options(), **resolved}
+        given = {key: value for key, value in super().options().items() if key != "tokenizer"}
+        return given | resolved
 
     def bind(self, targets: Mapping[str, Target]) -> None:
         """Take on the targets of a task's heads, which decide how its rows are encoded."""
@@ -147,24 +148,24 @@ class Reader(Component):
 
     def flatten(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Each input but the mask, with the windows' values end to end."""
-        values: dict[str, list[int]] = {n: [] for n in self.outputs if n != "attention_mask"}
+        attrs = {name: attr for name, attr in self.outputs.items() if name != "attention_mask"}
+        values: dict[str, list[int]] = {name: [] for name in attrs}
+        extras = [name for name in attrs if name not in TEXT_INPUTS]
         for window in windows:
             values["input_ids"] += window.ids
             values["token_type_ids"] += window.types
-            for name, extra in window.extra.items():
-                if name not in values or len(extra) != len(window.ids):
+            for name in extras:
+                if len(window.extra.get(name, ())) != len(window.ids):
                     raise PalmError(
-                        f"The reader's extra input {name!r} must be declared in its `outputs` and "
-                        "have a value for each token."
+                        f"The reader declares {name!r} in its `outputs`, so each window's `extra` "
+                        "must give it a value for every token."
                     )
-                values[name] += extra
-        return {name: np.array(flat, self.outputs[name].dtype) for name, flat in values.items()}
+                values[name] += window.extra[name]
+        return {name: np.fromiter(values[name], attr.dtype) for name, attr in attrs.items()}
 
-    def padding(self, name: str) -> float:
+    def padding(self, name: str) -> int:
         """What an input holds beyond the end of a window."""
-        if name in self.encoder.extras:
-            return padding_of(self.encoder.extras[name].dtype)
-        return self.tokenizer.pad_id if name == "input_ids" else 0
+        return {"input_ids": self.tokenizer.pad_id, HIDDEN: IGNORE}.get(name, 0)
 
     @property
     def _reads_pair(self) -> bool:

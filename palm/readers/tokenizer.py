@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from palm.readers.tokenizer_files import SPECIAL_TOKENS, TOKENIZER_FILE, read_to
 
 Offsets = list[tuple[int, int]]
 
+_MEMO_BYTES = 32 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -28,16 +29,18 @@ class Template:
     specials: list[Window]
     text_types: list[int]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(len(run.ids) for run in self.specials)
 
-    def fill(self, *texts: list[int]) -> Window:
-        before = self.specials[0]
-        ids, types = before.ids, before.types
-        for text, text_type, after in zip(texts, self.text_types, self.specials[1:], strict=True):
-            ids = ids + text + after.ids
-            types = types + [text_type] * len(text) + after.types
+    def fill(self, first: list[int], second: list[int] | None = None) -> Window:
+        before, after = self.specials[0], self.specials[1]
+        ids = [*before.ids, *first, *after.ids]
+        types = before.types + self.text_types[:1] * len(first) + after.types
+        if second is not None:
+            last = self.specials[2]
+            ids += second + last.ids
+            types += self.text_types[1:] * len(second) + last.types
         return Window(ids, types)
 
     def start(self, *earlier: list[int]) -> int:
@@ -60,6 +63,13 @@ class Tokenizer:
         self.pad_id: int = padding or 0
         self.unk_id: int = self.pad_id if unknown is None else unknown
         self.mask_id: int | None = self._special("mask")
+        self._memo: dict[str, list[int]] = {}
+        self._memo_bytes = 0
+        self._word_by_word = (
+            isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer)
+            and isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
+            and not any(re.search(r"\s", token.content) for token in added.values())
+        )
         self.single = self._template(1)
         self.pair = self._template(2)
         self.special_ids = frozenset(
@@ -94,7 +104,12 @@ class Tokenizer:
 
     def ids(self, texts: Iterable[str]) -> list[list[int]]:
         """Each text's tokens, with no special ones added."""
-        return _ids(self.backend, texts)
+        if not self._word_by_word:
+            return _ids(self.backend, texts)
+        # BERT's tokens never reach across a space, and looking a word up is several times quicker.
+        split = [text.split(" ") for text in texts]
+        known = self._recall(set(chain.from_iterable(split)))
+        return [[token for word in words for token in known[word]] for words in split]
 
     def ids_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], Offsets]]:
         """Each text's tokens and the characters they stand on, without the spaces around them."""
@@ -103,7 +118,9 @@ class Tokenizer:
         encoded = self.backend.encode_batch(_encodable(cleaned), add_special_tokens=False)
         found = []
         for text, clean, one in zip(texts, cleaned, encoded, strict=True):
-            offsets = [_trimmed(clean, start, end) for start, end in one.offsets]
+            offsets = one.offsets
+            if not self._word_by_word:
+                offsets = [_trimmed(clean, start, end) for start, end in offsets]
             if slips and len(clean) < len(text):
                 offsets = _restored(offsets, text, slips)
             found.append((one.ids, offsets))
@@ -111,9 +128,20 @@ class Tokenizer:
 
     def word_pieces(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The tokens of each distinct word. A word that gives none gets the unknown token."""
-        distinct = list(dict.fromkeys(words))
-        pieces = _ids(self._word_backend, distinct)
-        return {word: ids or [self.unk_id] for word, ids in zip(distinct, pieces, strict=True)}
+        distinct = set(words)
+        known = self._recall(distinct)
+        return {word: known[word] or [self.unk_id] for word in distinct}
+
+    def _recall(self, words: set[str]) -> dict[str, list[int]]:
+        """The tokens of these words, and of others seen lately."""
+        memo = self._memo
+        if new := list(words.difference(memo)):
+            memo.update(zip(new, _ids(self._word_backend, new), strict=True))
+            self._memo_bytes += 200 * len(new) + 20 * sum(map(len, new))
+            if self._memo_bytes > _MEMO_BYTES:
+                # Replaced and not cleared, as another thread may be reading it.
+                self._memo, self._memo_bytes = {}, 0
+        return memo
 
     @cached_property
     def _word_backend(self) -> tokenizers.Tokenizer:

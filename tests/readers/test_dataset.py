@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from palm.attrs import BATCH, IGNORE, TOKENS, Attr
+from palm.attrs import BATCH, IGNORE, TEXT_INPUTS, TOKENS, Attr
 from palm.errors import PalmError
 from palm.readers import packing
 from palm.readers.dataset import Dataset, learn_labels
@@ -93,6 +93,23 @@ def test_a_target_that_breaks_its_declaration_is_named(wordpiece, shape, given, 
         dataset_of(wordpiece, [{"text": "a"}], {"mine": target})
 
 
+def test_a_plugin_reader_may_add_an_input(wordpiece):
+    class Positions(Reader):
+        outputs = {**TEXT_INPUTS, "place": Attr((BATCH, TOKENS), "float32")}
+
+        def encode(self, rows):
+            examples = super().encode(rows)
+            for window in (example.windows[0] for example in examples if example.text):
+                window.extra["place"] = [at / 2 for at in range(len(window.ids))]
+            return examples
+
+    targets = {"h": asking("text")}
+    dataset = Dataset.from_rows([{"text": "a b"}, {"text": "c"}], Positions(wordpiece), targets)
+    assert whole(dataset).inputs["place"].tolist() == [[0, 0.5, 1, 1.5], [0, 0.5, 1, 0]]
+    with pytest.raises(PalmError, match="declares 'place'"):
+        Dataset.from_rows([{"text": ""}], Positions(wordpiece), targets)
+
+
 def test_ranked_pairs_stay_adjacent_and_a_row_without_one_is_counted(wordpiece):
     rows = [
         {"text_a": "a", "text_b": better, "worse": worse}
@@ -132,6 +149,13 @@ def test_training_masks_follow_berts_shares(wordpiece):
     assert (shown == wordpiece.mask_id).mean() == pytest.approx(0.8, abs=0.02)
     assert (shown == inputs["hidden_ids"][chosen]).mean() == pytest.approx(0.1, abs=0.02)
     assert wordpiece.special_ids.intersection(shown.tolist()) == {wordpiece.mask_id}
+
+
+@pytest.mark.parametrize("encoding", ["text", "masked"])
+def test_count_token(wordpiece, encoding):
+    dataset = dataset_of(wordpiece, [{"text": "ß cat ß"}, {"text": "cat"}], {"h": asking(encoding)})
+    ids = [wordpiece.unk_id, *wordpiece.ids(["cat"])[0], 250_000]
+    assert [dataset.count_token(token) for token in ids] == [2, 2, 0]
 
 
 def test_the_fingerprint_follows_what_is_trained_on(wordpiece, tokenizer_folders, tmp_path):

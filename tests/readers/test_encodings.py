@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import tokenizers
 from hypothesis import example as always
@@ -29,6 +31,14 @@ def test_cut_texts_and_pairs_equal_the_librarys_own(any_tokenizer):
                 (window,) = encode(paired, text=a, b=b).windows
                 own = cutting.encode(a, b)
                 assert (window.ids, window.types) == (own.ids, own.type_ids)
+
+
+@thorough
+@given(st.lists(any_text, max_size=3))
+def test_remembered_words_give_the_librarys_ids(wordpiece, texts):
+    plain = [re.sub("[\ud800-\udfff]", "\ufffd", text) for text in texts]
+    own = [wordpiece.backend.encode(text, add_special_tokens=False).ids for text in plain]
+    assert wordpiece.ids(texts) == wordpiece.ids(texts) == own
 
 
 def test_a_cut_row_is_counted_and_keeps_its_length(wordpiece):

@@ -7,6 +7,7 @@ from palm.attrs import IGNORE
 from palm.errors import PalmError
 from palm.readers.reader import Reader
 from palm.readers.row import Source
+from palm.readers.tokenizer import Tokenizer
 from tests.readers.tiny import asking, bound, encode, pieces, row, sentences
 
 
@@ -129,7 +130,9 @@ def test_file_options_reach_the_file(wordpiece, tmp_path):
     assert next(reader.rows(Source(str(tmp_path / "rows.csv")))) == {"text": "a cat", "label": "x"}
 
 
-def test_threads_share_a_reader(any_tokenizer):
+def test_threads_share_a_reader(any_tokenizer, monkeypatch):
+    monkeypatch.setattr("palm.readers.tokenizer._MEMO_BYTES", 1000)
+    any_tokenizer = Tokenizer(any_tokenizer.backend)
     reader = bound(any_tokenizer, "words", max_length=8)
 
     def windows(text):

@@ -72,6 +72,11 @@ def test_added_tokens_keep_their_ids(tmp_path):
     assert tokenizer.ids(["zebra"]) == [[tokenizer.vocab_size - 1]] == [[len(VOCABULARY)]]
 
 
+def test_an_added_token_may_hold_a_space(tmp_path):
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"new york": len(VOCABULARY)}))
+    assert from_lines(tmp_path, VOCABULARY).ids(["New York"]) == [[len(VOCABULARY)]]
+
+
 def test_a_saved_tokenizer_is_restored_from_one_file_or_its_run_folder(any_tokenizer, tmp_path):
     any_tokenizer.save(tmp_path / "model")
     assert [file.name for file in (tmp_path / "model").iterdir()] == ["tokenizer.json"]

@@ -53,7 +53,7 @@ class MaskedEncoding(Encoding):
                 window.extra[HIDDEN] = [IGNORE] * len(window.ids)
                 if not given:
                     self._hide(window, seed + (start << 32))
-                masked = (at for at, token in enumerate(window.ids) if token == self.mask_id)
+                masked = [at for at, token in enumerate(window.ids) if token == self.mask_id]
                 example.fills += [offsets[start + at - first] for at in masked]
                 example.windows.append(window)
             examples.append(example)

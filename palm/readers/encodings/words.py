@@ -39,10 +39,10 @@ class WordsEncoding(Encoding):
         known = self.tokenizer.word_pieces(chain.from_iterable(e.words for e in examples))
         for example in examples:
             pieces = [known[word] for word in example.words]
-            tokens = sum(map(len, pieces))
-            example.length = tokens + self.max_length - self.room
-            if tokens <= self.room:
-                example.windows = [self._window(pieces, 0, range(len(pieces)))]
+            whole = self._window(pieces)
+            example.length = len(whole.ids)
+            if example.length <= self.max_length:
+                example.windows = [whole]
                 continue
             if any(len(word) > self.room for word in pieces):
                 example.row.note(f"rows with a word cut to {self.room} tokens")
@@ -59,7 +59,7 @@ class WordsEncoding(Encoding):
         return Example(row, [], text, [text[start:end] for start, end in offsets], offsets)
 
     def _count_tags(self, row: Row) -> int | None:
-        return next(filter(None, (count_tags(row.value(name)) for name in self.tag_columns)), None)
+        return next(filter(None, map(count_tags, map(row.value, self.tag_columns))), None)
 
     def _windows(self, pieces: list[list[int]]) -> list[Window]:
         before = list(accumulate(map(len, pieces), initial=0))
@@ -72,15 +72,20 @@ class WordsEncoding(Encoding):
                 # A stride on, but far enough to fit a new word and not so far as to skip one.
                 wanted = max(before[start] + self.stride, before[end + 1] - self.room)
                 following = min(bisect_left(before, wanted), end)
-            own = range(answered, (following + end) // 2)
-            windows.append(self._window(pieces[start:end], start, own))
-            start, answered = following, own.stop
+            middle = (following + end) // 2
+            window = self._window(pieces[start:end])
+            window.first_word = answered
+            window.word_starts = window.word_starts[answered - start : middle - start]
+            windows.append(window)
+            start, answered = following, middle
         return windows
 
-    def _window(self, pieces: list[list[int]], start: int, own: range) -> Window:
-        """The window of the words from `start` on, which answers for those in `own`."""
-        window = self.tokenizer.single.fill(list(chain.from_iterable(pieces)))
-        positions = list(accumulate(map(len, pieces), initial=self._first_position))
-        window.first_word = own.start
-        window.word_starts = positions[own.start - start : own.stop - start]
+    def _window(self, pieces: list[list[int]]) -> Window:
+        ids: list[int] = []
+        starts, first = [], self._first_position
+        for word in pieces:
+            starts.append(first + len(ids))
+            ids += word
+        window = self.tokenizer.single.fill(ids)
+        window.word_starts = starts
         return window
