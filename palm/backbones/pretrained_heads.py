@@ -10,6 +10,7 @@ import numpy as np
 from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.naming import PADDLENLP, PADDLEPALM
 from palm.errors import PalmError, suggest
+from palm.folders import damaged
 
 logger = logging.getLogger(__name__)
 
@@ -88,13 +89,32 @@ def read_head(source: str | Path, kind: str) -> PretrainedHead | None:
 
 
 def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
+    if checkpoint.naming is None:
+        return _saved_mlm_heads(checkpoint) if kind == "mlm" else ()
     named = str(checkpoint.config.get("architectures"))
     trained = next((head for name, head in _ARCHITECTURES.items() if name in named), None)
-    if checkpoint.naming is None or (kind != "mlm" and trained not in (None, kind)):
+    if kind != "mlm" and trained not in (None, kind):
         return ()
     if trained == kind == "span" and checkpoint.naming is PADDLENLP:
         return (_Layout("classifier"),)
     return _LAYOUTS[kind]
+
+
+def _saved_mlm_heads(checkpoint: Checkpoint) -> tuple[_Layout, ...]:
+    """In a model of palm's own, so that pretraining can go on from an earlier run."""
+    try:
+        layers = {
+            f"heads.{name}.": head.get("layer", {})
+            for task in checkpoint.config.get("tasks", {}).values()
+            for name, head in task["heads"].items()
+        }
+        return tuple(
+            _Layout(f"{at}bias", f"{at}dense", layer["options"]["activation"], f"{at}norm")
+            for at, layer in layers.items()
+            if layer.get("type") == "mlm"
+        )
+    except (AttributeError, KeyError, TypeError) as error:
+        raise damaged(checkpoint.folder, f"its heads are malformed ({error!r})") from error
 
 
 def _read(checkpoint: Checkpoint, layout: _Layout, *, tied: bool) -> PretrainedHead | None:
@@ -120,7 +140,7 @@ def _read(checkpoint: Checkpoint, layout: _Layout, *, tied: bool) -> PretrainedH
         weight, bias = (checkpoint.array(name) for name in parts[part])
         return np.ascontiguousarray(weight.T if naming.transposed else weight), bias
 
-    own = checkpoint.options["activation"]
+    own = checkpoint.options.get("activation")
     return PretrainedHead(
         output=(None, checkpoint.array(output)) if tied else pair("output"),
         dense=pair("dense") if dense else None,

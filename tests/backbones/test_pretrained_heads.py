@@ -1,9 +1,25 @@
 import pytest
 from numpy.testing import assert_equal
 
+from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
+from palm.backbones.transformer import Transformer
 from palm.errors import PalmError
-from tests.backbones.checkpoints import WIDTH, WORDS, bert_weights, layers, random, write_model
+from palm.heads import MaskedLM
+from palm.model.model import Model
+from palm.model.storage import save_model
+from palm.readers.reader import Reader
+from palm.readers.tokenizer import Tokenizer
+from palm.serving.route import Route
+from tests.backbones.checkpoints import (
+    WIDTH,
+    WORDS,
+    bert_weights,
+    layers,
+    random,
+    state_of,
+    write_model,
+)
 
 CLASSIFIER = bert_weights("bert.") | layers(classifier=(3, WIDTH))
 TRANSFORM = "cls.predictions.transform"
@@ -51,3 +67,23 @@ def test_a_misshapen_head(tmp_path):
     write_model(tmp_path, bert_weights("bert.") | layers(qa_outputs=(3, WIDTH)))
     with pytest.raises(PalmError, match=r"is \[8, 3\], not \[8, 2\]"):
         read_head(tmp_path, "span")
+
+
+def test_pretraining_goes_on_from_a_model_that_palm_saved(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
+    reader = Reader(Tokenizer.load(tmp_path / "vocab.txt"))
+    backbone = Transformer(vocab_size=7, hidden_size=4, layers=1, attention_heads=2)
+    first, second = MaskedLM(activation="relu"), MaskedLM()
+    reader.bind({"words": first.target})
+    model = Model(backbone, {"words": first})
+    for seed, parameter in enumerate(first.parameters()):
+        parameter.set_value(random(*parameter.shape, seed=seed))
+    saved = state_of(first)
+    routes = {"text": Route(reader, {"words": first.target}, False)}
+    save_model(tmp_path / "model", model, routes)
+
+    loaded = load_backbone(tmp_path / "model")
+    second.build(loaded)
+    assert_equal(state_of(loaded), state_of(backbone))
+    assert_equal(state_of(second), saved)
+    assert second.activation == "relu"

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from palm import hub
+from palm.attrs import IGNORE
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
+from palm.heads import Classify, MaskedLM, Span, Tag
 from palm.kernels import choose_kernels
 from palm.readers.reader import Reader
 from palm.readers.row import Row, Source
@@ -176,3 +178,53 @@ def test_every_familys_heads_are_read(transformers, tmp_path, family, kind):
         assert_close(ours[:, 0], theirs)
     else:
         assert_close(ours, theirs, inputs["attention_mask"] == 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "make", "name"),
+    [
+        ("tag", Tag, "dslim/bert-base-NER"),
+        ("classify", Classify, "distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
+        ("span", Span, "distilbert/distilbert-base-cased-distilled-squad"),
+    ],
+)
+def test_init_from_gives_transformers_logits_and_labels(transformers, kind, make, name):
+    inputs = tokenize(transformers, name, TEXTS, SECONDS)
+    model = getattr(transformers, CLASSES[kind]).from_pretrained(hub.locate(name))
+    backbone, head = load_backbone(name), make(init_from=name)
+    head.target.settle()
+    head.build(backbone)
+    head.eval()
+    ours, theirs = head(run_ours(backbone, inputs)), run_theirs(model, inputs)
+    real = ... if kind == "classify" else inputs["attention_mask"] == 1
+    assert set(ours) == set(theirs)
+    for key, logits in ours.items():
+        assert_close(logits.numpy(), theirs[key], real)
+    if kind != "span":
+        assert dict(enumerate(head.target.labels)) == model.config.id2label
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-uncased",
+        "FacebookAI/roberta-base",
+        "distilbert/distilbert-base-uncased",
+    ],
+)
+def test_the_mlm_head_starts_as_the_checkpoints_own(transformers, name):
+    backbone, head, tokenizer = load_backbone(name), MaskedLM(), Tokenizer.load(name)
+    head.target.tokenizer = tokenizer
+    head.build(backbone)
+    head.eval()
+    inputs = tokenize(transformers, name, TEXTS[:1] + SECONDS[:1])
+    hidden = np.full_like(inputs["input_ids"], IGNORE)
+    hidden[:, 3], inputs["input_ids"][:, 3] = inputs["input_ids"][:, 3], tokenizer.mask_id
+    model = transformers.AutoModelForMaskedLM.from_pretrained(hub.locate(name))
+    theirs = run_theirs(model, inputs).logits[:, 3].log_softmax(-1)
+    ours = head(run_ours(backbone, inputs) | {"input_ids": paddle.to_tensor(inputs["input_ids"])})
+    best = theirs.topk(head.target.top_k)
+    assert_equal(ours["top_ids"].numpy()[:, 3], best.indices.numpy())
+    assert_close(np.log(ours["top_scores"].numpy()[:, 3]), best.values)
+    loss = head.loss(ours, {"hidden_ids": paddle.to_tensor(hidden)})
+    assert_close(loss.sum.item(), -theirs.numpy()[[0, 1], hidden[:, 3]].sum())
