@@ -67,9 +67,11 @@ class Transformer(Backbone):
         _check_sizes(1, hidden_size=hidden_size, intermediate_size=inner)
         _check_sizes(position_offset + 1, max_positions=max_positions)
         _check_rates(dropout=dropout, attention_dropout=attention_dropout)
-        _check_rates(epsilon=epsilon, initializer_range=initializer_range)
+        _check_rates(initializer_range=initializer_range)
         _check_choice("activation", activation, ACTIVATIONS)
         _check_choice("pooling", pooling, POOLINGS)
+        if not isinstance(epsilon, int | float) or not 0 < epsilon <= 1e-3:
+            raise PalmError(f"The backbone's epsilon is {epsilon!r}. Give one in (0, 0.001].")
         if hidden_size % attention_heads:
             raise PalmError(
                 f"The backbone's hidden_size ({hidden_size}) must be a multiple of its "

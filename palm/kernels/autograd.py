@@ -12,7 +12,7 @@ import numpy as np
 from palm.runtime import Tensor, paddle
 
 Backward = Callable[[Tensor], Sequence[Tensor | None]]
-"""From the output's gradient, which is contiguous, to each input's; None will do if it is frozen."""
+"""From the output's gradient, which is contiguous, to each input's, or None if it is frozen."""
 
 _ops = paddle._C_ops
 _CPU = paddle.CPUPlace()
@@ -23,6 +23,11 @@ class _Keeper(np.ndarray):
     """Memory that Paddle saves for the backward pass, and so frees at just the right time."""
 
     backward: Backward
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the array's own memory. Naming it saves most of the cost of making one."""
+    return paddle.Tensor(value=array, place=_CPU, zero_copy=True, name="fused")
 
 
 def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tensor:
@@ -52,7 +57,7 @@ def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tens
     keeper = _Keeper(1, np.float32)
     keeper[0], keeper.backward, kept = 0.0, backward, weakref.ref(keeper)
     total = _ops.add_n([stand_in(index) for index in trained])
-    joined = _ops.multiply(total, paddle.Tensor(value=keeper, place=_CPU, zero_copy=True))
+    joined = _ops.multiply(total, as_tensor(keeper))
     output._share_underline_tensor_to(joined)
     joined._register_grad_hook(differentiate)
     # The caller's own hooks go on this view, where they see the real gradient.

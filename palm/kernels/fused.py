@@ -8,6 +8,7 @@ import numpy as np
 
 from palm.errors import PalmError
 from palm.kernels import operations
+from palm.kernels.autograd import as_tensor
 from palm.kernels.interface import ACTIVATIONS, Affine, Kernels, Layout
 from palm.kernels.native.library import launch, library
 from palm.kernels.native.sizes import FLOATS_PER_PART, parts
@@ -34,7 +35,7 @@ class FusedLayout(Layout):
             raise PalmError(
                 f"Ids of the shape {ids.shape} do not fit a mask of {list(self.real.shape)}."
             )
-        return paddle.Tensor(ids.numpy()[self.real], paddle.CPUPlace())
+        return as_tensor(ids.numpy()[self.real])
 
     def unpack(self, tokens: Tensor) -> Tensor:
         spread = operations.scatter(tokens, np.flatnonzero(self.real), self.real.size)
@@ -43,7 +44,7 @@ class FusedLayout(Layout):
     def mean(self, tokens: Tensor) -> Tensor:
         rows = len(self.lengths)
         sums = operations.scatter(tokens, np.arange(rows).repeat(self.lengths), rows)
-        return sums / paddle.to_tensor(self.lengths.clip(1)[:, None].astype(np.float32))
+        return sums / as_tensor(self.lengths.clip(1)[:, None].astype(np.float32))
 
 
 class FusedKernels(Kernels):

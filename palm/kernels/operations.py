@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from palm.kernels.autograd import record
+from palm.kernels.autograd import as_tensor, record
 from palm.kernels.native.library import launch
 from palm.kernels.native.sizes import (
     COLUMNS_PER_PART,
@@ -142,7 +142,7 @@ def _part_sums(count: int, tokens: Tensor) -> np.ndarray:
 
 
 def _added_up(sums: np.ndarray) -> Tensor:
-    return paddle.Tensor(value=sums.sum(0), place=_CPU)
+    return as_tensor(sums.sum(0))
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:

@@ -1,17 +1,14 @@
 """Device, threads and seeds: the one place that prepares and first imports Paddle."""
 
 import hashlib
-import os
 import re
 from typing import Any, TypeAlias
 
 from palm.errors import PalmError
-from palm.runtime.machine import usable_cores
+from palm.machine import thread_count
 from palm.runtime.startup import paddle
 
 __all__ = ["Tensor", "nn", "on_cpu", "paddle", "seed", "set_device", "set_threads", "threads"]
-
-MAX_THREADS = 1024
 
 nn: Any = paddle.nn
 Tensor: TypeAlias = paddle.Tensor  # type: ignore[name-defined]
@@ -22,12 +19,7 @@ _threads = 1
 def set_threads(count: int | None = None) -> int:
     """Compute on this many threads. None means PALM_THREADS, or else every usable core."""
     global _threads
-    name, asked = "threads", str(count)
-    if count is None:
-        name, asked = "PALM_THREADS", os.environ.get("PALM_THREADS") or str(usable_cores())
-    if not re.fullmatch(r"[0-9]{1,4}", asked.strip()) or not 1 <= int(asked) <= MAX_THREADS:
-        raise PalmError(f"{name} is {asked!r}. Give a whole number from 1 to {MAX_THREADS}.")
-    _threads = int(asked)
+    _threads = thread_count(count)
     paddle.base.core.set_num_threads(_threads)
     return _threads
 

@@ -1,5 +1,6 @@
 """A kernel's parameters, and the check of its arguments before it touches raw memory."""
 
+import ctypes
 import math
 import re
 import struct
@@ -15,7 +16,7 @@ HEADER = 3
 """A frame's first words: the next part to do, the next worker's number, and the count of parts."""
 
 _DECLARATION = re.compile(r"(\w+)(?:\[(\*?)(.+)\])?(?: < (\w+))?")
-_DTYPES = {"float32": paddle.float32, "int64": paddle.int64}
+_DTYPES = {"float32": [paddle.float32], "int64": [paddle.int64]}  # `in` is faster than `==`.
 
 
 class Parameter(NamedTuple):
@@ -42,6 +43,7 @@ class Signature:
         self.kernel = kernel
         self.parameters = [Parameter.parse(*item) for item in declarations.items()]
         words = ["d" if p.dtype == "float" else "q" * (1 + len(p.axes)) for p in self.parameters]
+        self._indexes = [(i, p.below) for i, p in enumerate(self.parameters) if p.below]
         self._frame = struct.Struct("q" * HEADER + "".join(words))
 
     def frame(self, parts: int, workers: int, arguments: Sequence[Any]) -> bytes:
@@ -49,30 +51,27 @@ class Signature:
         words = [0, 0, parts]
         sizes = {"parts": parts, "workers": workers}
         for parameter, value in zip(self.parameters, arguments, strict=True):
-            if not parameter.axes:
+            if not (axes := parameter.axes):
                 words.append(value)
                 continue
-            words.append(self._address(parameter, value))
             shape = [math.prod(value.shape)] if parameter.flat else list(value.shape)
-            known = [sizes.setdefault(a, n) for a, n in zip(parameter.axes, shape, strict=False)]
-            if shape != known or len(shape) != len(parameter.axes):
-                wanted = ", ".join(f"{axis}={sizes.get(axis, '?')}" for axis in parameter.axes)
+            if len(shape) != len(axes) or shape != list(map(sizes.setdefault, axes, shape)):
+                wanted = ", ".join(f"{axis}={sizes.get(axis, '?')}" for axis in axes)
                 raise self._refusal(parameter, f"has the shape {list(value.shape)}, not [{wanted}]")
+            words.append(0 if 0 in shape else self._address(parameter, value))
             words += shape
-        for parameter, value in zip(self.parameters, arguments, strict=True):
-            if parameter.below:
-                _check_range(np.asarray(value), sizes[parameter.below])
+        for index, axis in self._indexes:
+            _check_range(np.asarray(arguments[index]), sizes[axis])
         return self._frame.pack(*words)
 
     def _address(self, parameter: Parameter, array: Any) -> int:
         if isinstance(array, np.ndarray):
             if array.dtype == parameter.dtype and array.flags.c_contiguous:
-                return array.ctypes.data
-        elif array.dtype == _DTYPES[parameter.dtype] and array.is_contiguous():
-            address = array.data_ptr() if array.place.is_cpu_place() else None
-            if not address and 0 not in array.shape:
-                raise self._refusal(parameter, "has no memory on the CPU")
-            return address or 0
+                return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        elif array.dtype in _DTYPES[parameter.dtype] and array.is_contiguous():
+            if (address := array.data_ptr()) and array.place.is_cpu_place():
+                return int(address)
+            raise self._refusal(parameter, "has no memory on the CPU")
         if str(array.dtype).rpartition(".")[2] != parameter.dtype:
             raise self._refusal(parameter, f"is {array.dtype}, not {parameter.dtype}")
         raise self._refusal(parameter, "is not contiguous")

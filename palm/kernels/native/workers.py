@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
-from palm.runtime import MAX_THREADS
-from palm.runtime.openmp import openmp
+from palm.machine import MAX_THREADS
+from palm.runtime.startup import openmp
 
 
 def run_together(function: Callable[[Any], None], frame: Any, workers: int) -> None:

@@ -1,10 +1,25 @@
-"""What this process may use of the machine that it runs on."""
+"""What this process may use of the machine that it runs on. No Paddle."""
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from palm.errors import PalmError
+
+MAX_THREADS = 1024
+
+
+def thread_count(count: int | None = None) -> int:
+    """The checked count. None means PALM_THREADS, or else every usable core."""
+    name, asked = "threads", str(count)
+    if count is None:
+        name, asked = "PALM_THREADS", os.environ.get("PALM_THREADS") or str(usable_cores())
+    if not re.fullmatch(r"[0-9]{1,4}", asked.strip()) or not 1 <= int(asked) <= MAX_THREADS:
+        raise PalmError(f"{name} is {asked!r}. Give a whole number from 1 to {MAX_THREADS}.")
+    return int(asked)
 
 
 def usable_cores(root: Path = Path("/")) -> int:
