@@ -6,10 +6,11 @@ from pathlib import PurePath
 
 from palm.errors import PalmError
 from palm.readers.formats.conll import DOCUMENT_START, split_fields, word_delimiter
-from palm.readers.formats.json_values import is_wrapper_key, parse
+from palm.readers.formats.json_values import WRAPPER_KEYS, parse
 from palm.readers.formats.layout import find_layout
 from palm.readers.formats.options import Options
 from palm.readers.formats.stream import Text
+from palm.readers.row import fold
 
 _SUFFIXES = {
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
@@ -46,12 +47,9 @@ def detect(name: str, text: Text, options: Options) -> str:
     # Prose has commas too, so only a header at the very top, or tabs all the way, make a table.
     header = layout.header
     if header and layout.is_named and not layout.header_is_data:
-        names = options.names_among(header.cells)
-        if (
-            names == header.filled > 1
-            or layout.is_regular
-            or (names == 1 == header.line == header.width)
-        ):
+        all_names = options.names_among(header.cells) == header.filled > 1
+        lone_name = header.line == 1 and fold(lines[0]) in {"text", "text_a", *options.wanted}
+        if all_names or lone_name or layout.is_regular:
             return format
     tabs = layout.delimiter == "\t" and (len(words) > 1 or layout.is_named)
     if layout.is_regular and (tabs or options.columns):
@@ -72,7 +70,7 @@ def _json_format(start: str, named: str | None) -> str:
     if rest.strip():
         return "jsonl"
     if isinstance(value, dict):
-        wraps = any(is_wrapper_key(key) and isinstance(value[key], list) for key in value)
+        wraps = any(isinstance(value.get(key), list) for key in WRAPPER_KEYS)
         return "json" if wraps or named == "json" else "jsonl"
     return "json" if isinstance(value, list) else "jsonl"
 

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from palm.errors import PalmError
 from palm.readers.formats.json_values import (
+    WRAPPER_KEYS,
     as_row,
     explain,
-    is_wrapper_key,
     mend_surrogates,
     parse,
 )
@@ -24,7 +24,7 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD]")
 def read_json(text: Text, source: Source, options: Options) -> Iterator[Row]:
     source.unit = "item"
     cursor = _Cursor(text, source)
-    for number, value in enumerate(cursor.items(), 1):
+    for number, value in enumerate(cursor.items(inner=()), 1):
         row = as_row(value, source, number, options)
         if number == 1 and row and all(isinstance(c, dict) and "0" in c for c in row.values()):
             raise row.error('this is a table by columns. Save it with orient="records".')
@@ -36,28 +36,24 @@ def read_squad(text: Text, source: Source, options: Options) -> Iterator[Row]:
     cursor = _Cursor(text, source)
     number = 0
 
-    def objects(holder: Any, key: str) -> list[dict[str, Any]]:
-        items = holder.get(key) if isinstance(holder, dict) else None
-        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-            problem = f"SQuAD has a list of objects named {key!r} here. Add it"
-            raise source.error(f"{problem}, or set `reader.format: json`.", number + 1)
-        return items
-
-    for article in cursor.items():
-        is_paragraph = isinstance(article, dict) and "qas" in article
-        for paragraph in [article] if is_paragraph else objects(article, "paragraphs"):
-            for question in objects(paragraph, "qas"):
-                number += 1
-                row = Row({"id": question.get("id", str(number))}, source, number)
-                for key, holder in (("question", question), ("context", paragraph)):
-                    if key not in holder:
-                        raise row.error(f"{row['id']!r} has no {key!r}. Add it.")
-                    row[key] = holder[key]
-                if question.get("is_impossible") in (True, "true", "True", "TRUE"):
-                    row["answers"] = []
-                elif "answers" in question:
-                    row["answers"] = question["answers"]
-                yield mend_surrogates(row) if cursor.has_surrogates else row
+    # Some sets put all their paragraphs in one article, so articles are never held whole.
+    for paragraph in cursor.items(inner=["paragraphs"]):
+        questions = paragraph.get("qas") if isinstance(paragraph, dict) else None
+        if not isinstance(questions, list) or not all(isinstance(one, dict) for one in questions):
+            problem = "SQuAD has `paragraphs`, each with a list of objects named `qas`."
+            raise source.error(f"{problem} Add them, or set `reader.format: json`.", number + 1)
+        for question in questions:
+            number += 1
+            row = Row({"id": question.get("id", str(number))}, source, number)
+            for key, holder in (("question", question), ("context", paragraph)):
+                if key not in holder:
+                    raise row.error(f"{row['id']!r} has no {key!r}. Add it.")
+                row[key] = holder[key]
+            if question.get("is_impossible") in (True, "true", "True", "TRUE"):
+                row["answers"] = []
+            elif "answers" in question:
+                row["answers"] = question["answers"]
+            yield mend_surrogates(row) if cursor.has_surrogates else row
 
 
 class _Cursor:
@@ -69,24 +65,28 @@ class _Cursor:
         self._buffer, self._at, self._line = "", 0, 1
         self.has_surrogates = False
 
-    def items(self) -> Iterator[Any]:
+    def items(self, inner: Sequence[str]) -> Iterator[Any]:
+        """The file's items or, of those with a list under an `inner` key, that list's items."""
         while sign := self._peek():
             if sign == "[":
-                yield from self._array()
+                yield from self._array(inner)
             elif sign == "{":
-                yield from self._object()
+                yield from self._object((*WRAPPER_KEYS, *inner), inner)
             else:
                 yield self._value()
             self._take(",")
 
-    def _array(self) -> Iterator[Any]:
+    def _array(self, inner: Sequence[str]) -> Iterator[Any]:
         self._take("[")
         while not self._take("]"):
-            yield self._value()
+            if inner and self._peek() == "{":
+                yield from self._object(inner, ())
+            else:
+                yield self._value()
             if self._peek() != "]":
                 self._expect(",")
 
-    def _object(self) -> Iterator[Any]:
+    def _object(self, wrappers: Sequence[str], inner: Sequence[str]) -> Iterator[Any]:
         """The items of an object that wraps them; any other object is itself an item."""
         self._take("{")
         values: dict[str, Any] = {}
@@ -96,9 +96,9 @@ class _Cursor:
             if not isinstance(key, str) or key in values:
                 raise self._error(f"the key {str(key)[:60]!r} is repeated or not in quotes.")
             self._expect(":")
-            if is_wrapper_key(key) and self._opens_objects():
+            if key in wrappers and self._opens_objects():
                 wraps = True
-                yield from self._array()
+                yield from self._array(inner)
             else:
                 values[key] = self._value()
             if self._peek() != "}":

@@ -8,7 +8,8 @@ from palm.readers.formats.options import MAX_DEPTH, TOO_DEEP, Options
 from palm.readers.row import Row, Source
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_WRAPPER_KEYS = ("data", "rows", "records", "examples", "items")
+# A list of objects under one of these top-level keys is the file's rows.
+WRAPPER_KEYS = ("data", "rows", "records", "examples", "items")
 _FIXES = (
     (r"'", "JSON takes double quotes: write the file with json.dumps, not str or print."),
     (r"[“”‘’]", "Replace the curly quotes with straight ones."),
@@ -65,11 +66,6 @@ def _check_depth(value: Any) -> None:
         level = [item for items in inner for item in items if isinstance(item, list | dict)]
     if level:
         raise Unreadable(TOO_DEEP)
-
-
-def is_wrapper_key(key: str) -> bool:
-    """Whether a list of objects under this top-level key is the file's rows."""
-    return key in _WRAPPER_KEYS
 
 
 def as_row(value: Any, source: Source, line: int, options: Options) -> Row:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
@@ -24,9 +24,9 @@ def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
         ) from None
     source.unit = "row"
     number = 0
-    with ExitStack() as stack:
+    with _seekable(blocks, source.name) as file:
         try:
-            table = pyarrow.parquet.ParquetFile(_seekable(blocks, source.name, stack))
+            table = pyarrow.parquet.ParquetFile(file)
             names = table.schema_arrow.names
             if len(set(names)) < len(names):
                 raise PalmError(f"{source.name} has two columns of one name. Rename one.")
@@ -44,15 +44,17 @@ def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
             ) from None
 
 
-def _seekable(blocks: Iterator[bytes], name: str, stack: ExitStack) -> IO[bytes]:
+@contextmanager
+def _seekable(blocks: Iterator[bytes], name: str) -> Iterator[IO[bytes]]:
     """Parquet's index is at its end, so a pipe or a gzip file is first copied to disk."""
     if name != "-" and Path(name).is_file():
-        file = stack.enter_context(Path(name).open("rb"))
-        if file.read(len(MAGIC)) == MAGIC:
-            return file
-    copy = stack.enter_context(tempfile.TemporaryFile())
-    copy.writelines(blocks)
-    return copy
+        with Path(name).open("rb") as file:
+            if file.read(len(MAGIC)) == MAGIC:
+                yield file
+                return
+    with tempfile.TemporaryFile() as copy:
+        copy.writelines(blocks)
+        yield copy
 
 
 def _plain(value: Any, row: Row, depth: int) -> Any:

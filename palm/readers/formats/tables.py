@@ -1,5 +1,6 @@
 """TSV and CSV."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -12,6 +13,7 @@ from palm.readers.row import Row, Source, fold
 
 WORD_SEPARATOR = "\x02"
 _QUOTING_SAMPLE = 5000
+_TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计", "总计"))
 
 
 def read_tsv(text: Text, source: Source, options: Options) -> Iterator[Row]:
@@ -54,6 +56,9 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             cells[0] = cells[0][1:]
         if cells == header and width > 1:
             source.note("repeats of the header skipped", number)
+            continue
+        if cells[0] in _TOTALS and _sums_up(cells, lines, blank):
+            source.note("rows of totals skipped", number)
             continue
         if len(cells) != width:
             cells = _fit(cells, names, source, number, options)
@@ -103,6 +108,14 @@ def _names(layout: Layout, source: Source, options: Options) -> tuple[list[str],
                 header.line,
             )
     return names, header.line
+
+
+def _sums_up(cells: list[str], lines: Lines, blank: str) -> bool:
+    """Whether this is a spreadsheet's last row: sums under numbers and nothing under the rest."""
+    sums = [cell for cell in cells[1:] if cell.strip()]
+    numeric = all(re.fullmatch(r"[-\d.,\s]+", cell) for cell in sums)
+    is_last = not any(line.strip(blank) for line in lines.ahead())
+    return 0 < len(sums) < len(cells) - 1 and numeric and is_last
 
 
 def _fit(
@@ -173,7 +186,7 @@ class _Splitter:
         if self._told or len(cells) != self._width:
             raise self._source.error(
                 "a cell opens with a quote that is not closed at its end. Close it and double the "
-                'quotes inside (""), or set `reader.quoting: false` if they are ordinary characters.',
+                'quotes inside (""), or set `reader.quoting: false` if they are just text.',
                 lines.number,
             )
         self._note("rows with a stray quote, which was kept")

@@ -88,3 +88,8 @@ def test_nesting_is_limited(read, format):
     for levels in (34, 100_000):
         with pytest.raises(PalmError, match="limit of 32 levels"):
             read("a", nested(levels), format=format)
+
+
+def test_a_squad_article_may_be_longer_than_a_row(read):
+    paragraph = {"context": "a" * 100_000, "qas": [{"question": "?"}]}
+    assert len(read("a.json", json.dumps({"data": [{"paragraphs": [paragraph] * 50}]}))) == 50

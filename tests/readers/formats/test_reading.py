@@ -62,6 +62,7 @@ def test_public_files_read_the_same_in_a_code_page(public_data, read, name, enco
         ["[MASK] is here", "{curly} too"],
         ["good film", "bad film"],
         ['"Quoted," she said', "text"],
+        ["review", "it twice"],
         ["PAR1 is a receptor"],
         ["a fine film", "", "Text", "more, and more"],
     ],

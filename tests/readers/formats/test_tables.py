@@ -118,6 +118,11 @@ def test_a_label_that_is_a_usual_name_is_no_header(read):
     assert len(read("a.tsv", "kind\tbody\nquestion\twhy so\ncomment\tjust so\n")) == 2
 
 
+def test_a_last_row_of_totals_is_skipped_but_the_word_is_not(read):
+    rows = read("a.csv", "text,label,score\nTotal,,1\nfine,pos,2\nTotal,,3\n\n")
+    assert ([row.line for row in rows], rows.noted("totals")) == ([2, 3], 1)
+
+
 def test_a_missing_last_label_is_empty_and_counted(read):
     rows = read("a.tsv", "text\tlabel\nso good\tpos\nnot judged\n")
     assert (rows[1], rows.noted("too few")) == ({"text": "not judged", "label": ""}, 1)
