@@ -1,43 +1,50 @@
 """Writing files and folders whole or not at all, and telling later whether they are intact."""
 
 import ctypes
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from palm.errors import PalmError
 
 MAX_MANIFEST_BYTES = 64 << 20
+_MANIFESTS = ("palm.json", "checkpoint.json")
 _AT_WORKING_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 
 class DamagedError(PalmError):
     """A stored file is missing, cut or altered."""
 
-    fact = ""
-    """The message without its advice."""
+    def __init__(self, fact: str, fix: str = "") -> None:
+        super().__init__(f"{fact} {fix}".rstrip())
+        self.fact = fact
 
 
 @contextmanager
 def writing_folder(folder: Path) -> Iterator[Path]:
     """An empty folder to fill, which takes the place of `folder` if the block ends well."""
-    draft = _draft_of(folder)
+    # Resolved, so that a link keeps pointing at the folder and "." has a name.
+    place = folder.resolve()
+    draft = _draft_of(place)
     try:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         yield draft
+        _check_replaceable(folder, draft)
         for path in [*draft.rglob("*"), draft]:
-            _sync(path)
-        _put_in_place(draft, folder)
-        _sync(folder.parent)
+            sync(path)
+        _put_in_place(draft, place)
+        sync(place.parent)
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -46,11 +53,12 @@ def write_text(path: Path, text: str) -> None:
     draft = _draft_of(path)
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise _unwritable(path, error) from error
+        with suppress(OSError):
+            draft.unlink()
+        raise unwritable(path, error) from error
 
 
 def write_json(path: Path, data: Any) -> None:
@@ -65,10 +73,30 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_drafts(folder: Path) -> None:
-    """Delete what a killed process left half written."""
-    for draft in list(folder.glob(".*.draft")):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+def tidy(folder: Path) -> None:
+    """Undo what a killed process left half done in a folder that nobody else is writing."""
+    for path in list(folder.glob(".*")):
+        if aside := re.fullmatch(r"\.(.+)\.\d+\.(draft|previous)", path.name):
+            if aside[2] == "previous" and not (folder / aside[1]).exists():
+                path.rename(folder / aside[1])
+            elif path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, would outlast a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # Some network file systems cannot sync a folder.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+        finally:
+            os.close(descriptor)
 
 
 def seal(folder: Path, name: str, manifest: Mapping[str, Any]) -> None:
@@ -120,17 +148,21 @@ def inside(folder: Path, name: str) -> Path:
     """The file that a manifest names, which must lie in the manifest's folder."""
     relative = PurePosixPath(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts or ":" in name or "\0" in name:
-        raise PalmError(f"{folder} names the path {name!r}, outside itself, and is refused.")
+        raise DamagedError(f"{folder} names the path {name!r}, outside itself, and is refused.")
     return folder / relative
 
 
 def damaged(
     path: Path, why: str, fix: str = "Copy it again from where it was made."
 ) -> DamagedError:
-    fact = f"{path} is damaged: {why}."
-    error = DamagedError(f"{fact} {fix}")
-    error.fact = fact
-    return error
+    return DamagedError(f"{path} is damaged: {why}.", fix)
+
+
+def unwritable(path: Path, error: OSError) -> PalmError:
+    return PalmError(
+        f"{path} cannot be written: {error.strerror or error}. What was there before is intact. "
+        "Free some space or choose another folder."
+    )
 
 
 def file_checksum(path: Path) -> str:
@@ -150,29 +182,25 @@ def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.draft")
 
 
-def _unwritable(path: Path, error: OSError) -> PalmError:
-    return PalmError(
-        f"{path} cannot be written: {error.strerror or error}. What was there before is intact. "
-        "Free some space or choose another folder."
-    )
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _check_replaceable(folder: Path, draft: Path) -> None:
+    """Replacing a folder deletes all that is in it, so it must be an earlier one of its kind."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise PalmError(f"{folder} is a file. Name a folder.")
+    old, new = ({path.name for path in side.iterdir()} for side in (folder, draft))
+    if old - new and not old & new & set(_MANIFESTS):
+        raise PalmError(
+            f"{folder} holds {min(old - new)}, which writing there would delete. "
+            "Name a new or empty folder."
+        )
 
 
 def _put_in_place(draft: Path, folder: Path) -> None:
     if not folder.exists():
         draft.rename(folder)
     elif not _exchange(draft, folder):
-        previous = folder.with_name(f".{folder.name}.previous")
-        shutil.rmtree(previous, ignore_errors=True)
-        folder.rename(previous)
+        previous = folder.rename(_draft_of(folder).with_suffix(".previous"))
         draft.rename(folder)
         shutil.rmtree(previous)
 

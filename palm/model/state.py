@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from palm.errors import PalmError
-from palm.model.trees import Tree
+from palm.model.trees import EXTRA, Tree
 from palm.runtime import Tensor, nn, paddle
-
-EXTRA = "extra_state"
 
 
 def named_tensors(layer: nn.Layer) -> dict[str, Tensor]:
@@ -47,18 +45,17 @@ def load_state(
         "missing": [name for name in [*tensors, *holders] if whole and name not in state],
         "unexpected": [name for name in state if name not in tensors and name not in holders],
         "misshapen": [
-            f"{name} is {list(state[name].shape)}, not {list(tensor.shape)}"
+            f"{name} is {_shape_of(state[name])}, not {_shape_of(tensor)}"
             for name, tensor in tensors.items()
-            if name in state and list(state[name].shape) != list(tensor.shape)
+            if name in state and _shape_of(state[name]) != _shape_of(tensor)
         ],
     }
     if listed := [f"  {kind}: {', '.join(names)}" for kind, names in problems.items() if names]:
         raise PalmError("\n".join([f"The weights of {origin} do not fit the model:", *listed]))
-    for name, value in state.items():
-        if name in tensors:
-            assign(tensors[name], value)
-        else:
-            holders[name].set_extra_state(value)
+    for name in [name for name in tensors if name in state]:
+        assign(tensors[name], state[name])
+    for name in [name for name in holders if name in state]:
+        holders[name].set_extra_state(state[name])
     _call_hooks(layer, "after_load")
 
 
@@ -69,6 +66,18 @@ def assign(tensor: Tensor, value: Any) -> None:
         paddle.assign(
             source if source.dtype == tensor.dtype else source.astype(tensor.dtype), tensor
         )
+
+
+def move(layer: nn.Layer, device: Any = None, dtype: Any = None) -> None:
+    """Move parameters and all buffers in place. Unlike in Paddle's `to`, integers stay integers."""
+    if device is not None:
+        layer._to_impl(device=device)
+    if dtype is not None:
+        layer._to_impl(dtype=dtype, floating_only=True)
+
+
+def _shape_of(value: Any) -> list[int] | str:
+    return list(value.shape) if hasattr(value, "shape") else f"a {type(value).__name__}"
 
 
 def _sublayers(layer: nn.Layer) -> Iterator[tuple[str, nn.Layer]]:

@@ -1,77 +1,110 @@
-"""Nested values with arrays in them, stored as one safetensors file and no pickle."""
+"""Nested values with arrays in them, as safetensors with JSON in the header and no pickle."""
 
 import errno
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load, save, save_file
 
 from palm.errors import PalmError
 from palm.folders import damaged
-from palm.runtime import Tensor
+from palm.runtime import Tensor, paddle
 
 Tree = dict[str, Any]
-_TREE, _ARRAY, _TUPLE, _PAIRS = "tree", "$array", "$tuple", "$pairs"
+EXTRA = "extra_state"
+"""The last part of the path under which a layer's extra state stands among its weights."""
+
+_TREE, _ARRAY, _TENSOR, _TUPLE, _PAIRS = "tree", "$array", "$tensor", "$tuple", "$pairs"
+_LENGTH_BYTES = 8
 
 
 def write_tree(path: Path, tree: Mapping[str, Any]) -> None:
     """Arrays and tensors are stored under their dotted paths, the rest as JSON in the header."""
+    text, arrays = _split(tree, weights=[key for key in tree if not key.endswith(EXTRA)])
+    try:
+        save_file(arrays, path, metadata={_TREE: text})
+    except SafetensorError as error:
+        raise OSError(errno.EIO, str(error).rpartition("I/O error: ")[2]) from error
+    # The library writes through a private temporary file, whose mode would hide it from others.
+    path.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def read_tree(path: Path) -> Tree:
+    """What `write_tree` wrote. Weights, the tensors at its top, come back as NumPy arrays."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return _join(file.metadata()[_TREE], file.get_tensor)
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise damaged(path, f"it cannot be read ({error})") from error
+
+
+def pack(value: Any) -> bytes:
+    """A value as a message for another process."""
+    text, arrays = _split(value)
+    header = len(text).to_bytes(_LENGTH_BYTES, "little") + text.encode("ascii")
+    return header + save(arrays) if arrays else header
+
+
+def unpack(message: bytes) -> Any:
+    end = _LENGTH_BYTES + int.from_bytes(message[:_LENGTH_BYTES], "little")
+    arrays = load(message[end:]) if len(message) > end else {}
+    return _join(message[_LENGTH_BYTES:end].decode("ascii"), arrays.__getitem__)
+
+
+def _split(value: Any, weights: Collection[str] = ()) -> tuple[str, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
 
     def split(node: Any, at: str) -> Any:
-        if isinstance(node, Tensor | np.ndarray):
+        if isinstance(node, Tensor) or (isinstance(node, np.ndarray) and node.dtype.kind in "biuf"):
             # Two paths can read alike when a key has a dot in it.
             key = f"{at}#{len(arrays)}" if at in arrays else at
             arrays[key] = np.asarray(_to_numpy(node), order="C")
+            if isinstance(node, Tensor) and at not in weights:
+                return {_TENSOR: key, "dtype": _dtype_of(node)}
             return {_ARRAY: key}
         if isinstance(node, Mapping):
             items = [(key, split(node[key], f"{at}.{key}" if at else str(key))) for key in node]
             plain = all(isinstance(key, str) and not key.startswith("$") for key in node)
             return dict(items) if plain else {_PAIRS: [[split(k, at), v] for k, v in items]}
         if isinstance(node, list | tuple):
-            values = [split(value, f"{at}.{index}") for index, value in enumerate(node)]
+            values = [split(item, f"{at}.{index}") for index, item in enumerate(node)]
             return {_TUPLE: values} if isinstance(node, tuple) else values
-        if node is None or isinstance(node, np.generic | str | int | float):
-            return node.item() if isinstance(node, np.generic) else node
+        node = node.item() if isinstance(node, np.generic) else node
+        if node is None or isinstance(node, str | int | float):
+            return node
         raise PalmError(
             f"{at} is a {type(node).__name__}, which cannot be saved. State is made of numbers, "
-            "strings, lists, tuples, mappings, arrays and tensors."
+            "strings, lists, tuples, mappings, tensors and arrays of numbers."
         )
 
-    header = {_TREE: json.dumps(split(tree, ""))}
-    try:
-        save_file(arrays, path, metadata=header)
-    except SafetensorError as error:
-        raise OSError(errno.EIO, str(error)) from error
-    # The library writes through a private temporary file, whose mode would hide it from others.
-    path.chmod(path.parent.stat().st_mode & 0o666)
+    return json.dumps(split(value, "")), arrays
 
 
-def read_tree(path: Path) -> Tree:
-    """What `write_tree` wrote. Tensors come back as NumPy arrays."""
-
+def _join(text: str, array: Callable[[str], np.ndarray]) -> Any:
     def join(node: dict[str, Any]) -> Any:
         if _ARRAY in node:
-            return file.get_tensor(node[_ARRAY])
+            return array(node[_ARRAY])
+        if _TENSOR in node:
+            return paddle.to_tensor(array(node[_TENSOR]), dtype=node["dtype"])
         if _TUPLE in node:
             return tuple(node[_TUPLE])
         return dict(node[_PAIRS]) if _PAIRS in node else node
 
-    try:
-        with safe_open(path, "numpy") as file:
-            return json.loads(file.metadata()[_TREE], object_hook=join)
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise damaged(path, f"it cannot be read ({error})") from error
+    return json.loads(text, object_hook=join)
+
+
+def _dtype_of(tensor: Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2].lower()
 
 
 def _to_numpy(value: Any) -> np.ndarray:
     if not isinstance(value, Tensor):
         return value
-    if "bfloat16" in str(value.dtype).lower():
+    if _dtype_of(value) == "bfloat16":
         return value.astype("float32").numpy()
     # A view where one can be had: a copy of every tensor would double a run's peak memory.
     viewable = value.place.is_cpu_place() and value.ndim and value.size and value.is_contiguous()

@@ -1,22 +1,19 @@
 """A whole run around the loop: logging, evaluating, keeping the best model, and resuming."""
 
+import json
 import logging
-import signal
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from palm.errors import PalmError
-from palm.folders import DamagedError, write_json
-from palm.model.state import load_state
-from palm.model.storage import describe_model, read_state
-from palm.serving.manifest import Manifest
-from palm.serving.scoring import Scores
-from palm.training.checkpoints import Checkpoints
-from palm.training.identity import identify
+from palm.folders import write_json
+from palm.training.checkpoints import CALLBACK, Checkpoints, Stateful
+from palm.training.identity import conditions_of, identify
+from palm.training.keeping import KeptModel
 from palm.training.learner import Update
-from palm.training.run import RunFolder
+from palm.training.run import RunFolder, list_changes
 from palm.training.selection import Selection
 from palm.training.signals import Interrupted, deferring_signals
 
@@ -29,7 +26,7 @@ Results = dict[str, Any]
 
 
 class Fit:
-    """Every worker runs all of this, but only the leader writes."""
+    """Every worker runs all of this, but only the leader reads and writes the folder."""
 
     def __init__(
         self, trainer: "MultiHeadTrainer", output: str | Path, job: str | None = None
@@ -39,170 +36,165 @@ class Fit:
         self.job = job
         self.selection = Selection(list(trainer.tasks.values()), self.settings)
         self.keeps_best = self.settings.keep_model == "best" and bool(self.selection.metrics)
-        with TemporaryDirectory() as scratch:
-            # A model that cannot be saved must fail now, not after it is trained.
-            describe_model(
-                trainer.model, {n: t.route for n, t in trainer.tasks.items()}, Path(scratch)
-            )
+        self.kept = KeptModel(trainer, self.folder.model)
         self.identity = identify(trainer)
         self.checkpoints = Checkpoints(
             self.folder.checkpoints,
             trainer.model,
-            self._stateful_parts(),
-            self.identity,
+            _stateful_parts(trainer, self.selection),
+            self.workers,
+            identity=self.identity,
+            conditions=conditions_of(trainer),
             keep=self.settings.keep_checkpoints,
         )
-        self._evaluated_at: int | None = None
+        self._scored_kept_model = False
 
     def run(self, *, resume: bool, overwrite: bool) -> Results:
-        leads = self.workers.leads
-        with self.folder.claim(resume=resume, overwrite=overwrite) if leads else nullcontext():
-            self._wait_for_all()
-            if resume and (results := self.folder.finished(self.identity)):
+        self._check_workers_agree()
+        with ExitStack() as held:
+            claim = self.folder.claim(resume=resume, overwrite=overwrite)
+            self.workers.lead(held.enter_context, claim)
+            results = resume and self.workers.lead(self.folder.finished, self.identity)
+            if results and self.kept.is_intact():
                 log.info(f"The run in {self.folder.path} has already finished.")
-                self._load_kept_model()
+                self.kept.load()
                 return results
-            resumed = resume and self.checkpoints.restore()
-            if resumed:
-                self._check_best_model()
-            self._wait_for_all()
-            if leads and resumed:
-                self.folder.rewind(self.trainer.step)
-            elif leads:
-                self.folder.begin(self.identity, self.job)
-            self.trainer.call("on_start")
-            self._train()
-            return self._finish()
+            self._start(resume, told_of_model=bool(results))
+            with deferring_signals() as signals:
+                self.trainer.call("on_start")
+                self._train(signals)
+                results = self._finish()
+                if stop := self._agree_to_stop(signals):
+                    raise Interrupted(f"the run has finished in {self.folder.path}.", stop)
+            return results
 
-    def _train(self) -> None:
-        trainer, settings = self.trainer, self.settings
-        if any("." in name for name in settings.best_metric or ()) and not trainer.step:
-            # A mistyped metric must fail now, and only an evaluation tells the metrics' names.
-            self.selection.value(trainer.evaluate())
-        with deferring_signals() as signals:
-            for update in trainer.updates():
-                step = update.step
-                last = step == trainer.plan.steps or trainer.stopping
-                if step % settings.log_every == 0 or last:
-                    self._log(_record(update))
-                due = (
-                    step % settings.eval_every == 0
-                    if settings.eval_every
-                    else step in trainer.plan.round_ends
+    def _check_workers_agree(self) -> None:
+        first, *others = self.workers.gather(json.loads(json.dumps(self.identity)))
+        for rank, theirs in enumerate(others, 1):
+            if changes := list_changes(first, theirs):
+                raise PalmError(
+                    f"From worker 0 to worker {rank}, the job changes:\n{changes}\n"
+                    "Give every machine the same job and data."
                 )
-                if due or last:
-                    self._evaluate()
+
+    def _start(self, resume: bool, *, told_of_model: bool) -> None:
+        trainer, selection = self.trainer, self.selection
+        if resume and self.checkpoints.restore():
+            self.workers.lead(self.folder.rewind, trainer.step, self.identity)
+            has_best = self.keeps_best and selection.best_step is not None
+            if has_best and (told_of_model or not self.kept.is_intact()):
+                log.warning("The best model will be chosen from the evaluations still to come.")
+                selection.best = selection.best_step = None
+            return
+        if any("." in name for name in self.settings.best_metric or ()):
+            # A mistyped metric must fail now, and only an evaluation tells the metrics' names.
+            selection.value(trainer.evaluate())
+        self.workers.lead(self.folder.begin, self.identity, self.job)
+
+    def _train(self, signals: Sequence[int]) -> None:
+        trainer, settings = self.trainer, self.settings
+        for update in trainer.updates():
+            step, stop = update.step, self._agree_to_stop(signals)
+            last = step == trainer.plan.steps or trainer.stopping
+            if last or step % settings.log_every == 0:
+                self.workers.lead(self.folder.log, _record(update))
+            if last or self._evaluation_is_due(step):
+                self._evaluate()
                 if self.selection.exhausted and not last:
-                    log.info(
-                        f"Stopping at step {step}: {settings.patience} evaluations brought no gain."
-                    )
+                    why = f"{settings.patience} evaluations brought no gain"
+                    log.info(f"Stopping at step {step}: {why}.")
                     trainer.stopping = True
-                stop = max(self.workers.gather(signals[0] if signals else 0))
-                if (
-                    stop or (settings.save_every and step % settings.save_every == 0)
-                ) and self.workers.leads:
-                    self.checkpoints.save(step)
-                if stop:
-                    self._wait_for_all()
-                    name = signal.Signals(stop).name
-                    raise Interrupted(f"{name}: saved step {step}. Continue with --resume.", stop)
+                stop = self._agree_to_stop(signals)
+            if stop or (settings.save_every and step % settings.save_every == 0):
+                self.workers.lead(self.folder.sync_log)
+                self.checkpoints.save(step)
+            if stop:
+                raise Interrupted(f"saved step {step}. Continue with --resume.", stop)
+
+    def _agree_to_stop(self, signals: Sequence[int]) -> int:
+        """A signal that any worker has had, or 0. One worker's `stopping` becomes everyone's."""
+        wishes = self.workers.gather((signals[0] if signals else 0, self.trainer.stopping))
+        self.trainer.stopping = any(stopping for _, stopping in wishes)
+        return max(int(number) for number, _ in wishes)
+
+    def _evaluation_is_due(self, step: int) -> bool:
+        every = self.settings.eval_every
+        return step % every == 0 if every else step in self.trainer.plan.round_ends
 
     def _evaluate(self) -> None:
         trainer = self.trainer
         with trainer.averaged():
             scores = trainer.evaluate()
-            self._evaluated_at = trainer.step
-            if (
-                self.selection.judge(scores, trainer.step)
-                and self.keeps_best
-                and self.workers.leads
-            ):
-                trainer.save(self.folder.model)
+            best = self.selection.judge(scores, trainer.step)
+            if best and self.keeps_best:
+                self.kept.save()
+        self._scored_kept_model = best or not self.keeps_best
         if scores:
-            self._log({"step": trainer.step, "dev": scores})
+            self.workers.lead(self.folder.log, {"step": trainer.step, "dev": scores})
             trainer.call("after_evaluation", scores)
 
     def _finish(self) -> Results:
         trainer = self.trainer
         if trainer.plan.steps == 0:
             self._evaluate()
-        kept_step = self.selection.best_step if self.keeps_best else None
-        if kept_step is None and self.workers.leads:
-            trainer.save(self.folder.model)
-        self._wait_for_all()
-        self._load_kept_model()
-        kept_step = trainer.step if kept_step is None else kept_step
-        if kept_step != self._evaluated_at:
+        if not self.keeps_best or self.selection.best_step is None:
+            self.kept.save()
+        # The final scores are those of the model as it was saved.
+        model_step = self.kept.load()
+        if not self._scored_kept_model:
             trainer.evaluate("dev")
         trainer.evaluate("test")
-        done = trainer.plan.updates_until(trainer.step)
-        results: Results = {
-            "steps": trainer.step,
-            "model_step": kept_step,
-            "workers": self.workers.count,
-            "train_seconds": trainer.seconds,
-            "tokens_per_second": trainer.tokens / trainer.seconds if trainer.seconds else 0.0,
-            "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.plan.quotas.items()},
-        }
-        for split in ("dev", "test"):
-            results[split] = {head: s.metrics() for head, s in trainer.scored[split].items()}
-            if groups := self._breakdown(split):
-                results[f"{split}_by_group"] = groups
+        results = _results(trainer, model_step)
         trainer.call("on_end", results)
-        if self.workers.leads:
-            write_json(self.folder.results, results)
+        self.workers.lead(write_json, self.folder.results, results)
         return results
 
-    def _load_kept_model(self) -> None:
-        """End with the model that was saved, so that the final scores are that model's."""
-        trainer = self.trainer
-        manifest = Manifest.open(self.folder.model, allow_plugins=True)
-        load_state(trainer.model, read_state(manifest), manifest.folder)
-        trainer.stopping = True
-        if trainer.average:
-            trainer.average.clear()
 
-    def _check_best_model(self) -> None:
-        if not self.keeps_best or self.selection.best_step is None:
-            return
-        try:
-            Manifest.open(self.folder.model, allow_plugins=True)
-        except PalmError as error:
-            fact = error.fact if isinstance(error, DamagedError) else "The best model is gone."
-            log.warning(f"{fact} The best model will be chosen from the evaluations still to come.")
-            self.selection.best = self.selection.best_step = None
-
-    def _breakdown(self, split: str) -> dict[str, Scores]:
-        scored = self.trainer.scored[split]
-        return {
-            head: scored[head].by(task.options.group_by)
-            for task in self.trainer.tasks.values()
-            for head in task.heads
-            if task.options.group_by and head in scored
-        }
-
-    def _stateful_parts(self) -> dict[str, Any]:
-        trainer, learner = self.trainer, self.trainer.learner
-        parts = {
-            "trainer": trainer,
-            "selection": self.selection,
-            "optimizer": learner.updater,
-            "average": learner.average,
-            "loss_weights": learner.weights,
-            "precision": learner.precision,
-        }
-        for callback in trainer.callbacks:
-            name = f"callback {type(callback).__name__}"
-            parts[name + "+" * sum(key.startswith(name) for key in parts)] = callback
-        return {name: part for name, part in parts.items() if hasattr(part, "get_extra_state")}
-
-    def _log(self, record: dict[str, Any]) -> None:
-        if self.workers.leads:
-            self.folder.log(record)
-
-    def _wait_for_all(self) -> None:
-        self.workers.gather(None)
+def _stateful_parts(trainer: "MultiHeadTrainer", selection: Selection) -> dict[str, Stateful]:
+    learner = trainer.learner
+    parts: dict[str, Any] = {
+        "trainer": trainer,
+        "selection": selection,
+        "optimizer": learner.updater,
+        "average": learner.average,
+        "loss_weights": learner.weights,
+        "precision": learner.precision,
+    }
+    for callback in trainer.callbacks:
+        name = CALLBACK + type(callback).__name__
+        if hasattr(callback, "get_extra_state") != hasattr(callback, "set_extra_state"):
+            raise PalmError(
+                f"The {name} needs both get_extra_state and set_extra_state, or neither."
+            )
+        while name in parts:
+            name += "+"
+        parts[name] = callback
+    return {name: part for name, part in parts.items() if hasattr(part, "get_extra_state")}
 
 
 def _record(update: Update) -> dict[str, Any]:
     return {key: value for key, value in vars(update).items() if value != {} and key != "tokens"}
+
+
+def _results(trainer: "MultiHeadTrainer", model_step: int) -> Results:
+    done = trainer.plan.updates_until(trainer.step)
+    results: Results = {
+        "steps": trainer.step,
+        "model_step": model_step,
+        "workers": trainer.workers.count,
+        "train_seconds": trainer.seconds,
+        "tokens_per_second": trainer.tokens / trainer.seconds if trainer.seconds else 0.0,
+        "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.plan.quotas.items()},
+    }
+    for split in ("dev", "test"):
+        scored = trainer.scored[split]
+        results[split] = {head: of_head.metrics() for head, of_head in scored.items()}
+        groups = {
+            head: scored[head].by(task.options.group_by)
+            for task in trainer.tasks.values()
+            for head in task.heads
+            if task.options.group_by and head in scored
+        }
+        if groups:
+            results[f"{split}_by_group"] = groups
+    return results

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from palm import runtime
 from palm.folders import file_checksum
+from palm.runtime import paddle
 from palm.training.task import Task
 
 if TYPE_CHECKING:
@@ -11,21 +13,37 @@ if TYPE_CHECKING:
 
 
 def identify(trainer: "MultiHeadTrainer") -> dict[str, Any]:
+    """All that decides the run. Files count by their content, so a run can move."""
+    tasks = trainer.tasks
     return {
         "backbone": trainer.model.backbone.options(),
-        "tasks": {name: _identify_task(task) for name, task in trainer.tasks.items()},
+        "order": [[name, *task.heads] for name, task in tasks.items()],
+        "tasks": {name: _identify_task(task) for name, task in tasks.items()},
         "trainer": trainer.settings.deciding(),
+        "encoded": {
+            name: task.corpus.train.fingerprint for name, task in tasks.items() if task.corpus.train
+        },
+    }
+
+
+def conditions_of(trainer: "MultiHeadTrainer") -> dict[str, Any]:
+    """What may change between two sittings, at the price of other rounding or other dropout."""
+    return {
+        "workers": trainer.workers.count,
+        "threads": runtime.threads(),
+        "device": paddle.get_device().partition(":")[0],
+        "kernels": "static" if trainer.settings.static else trainer.learner.kernels.name,
+        "Paddle": paddle.__version__,
     }
 
 
 def _identify_task(task: Task) -> dict[str, Any]:
     corpus = task.corpus
-    files = {
-        split: Path(corpus.files[split]) for split in ("train", "dev") if split in corpus.files
-    }
+    splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
         **task.options.model_dump(exclude={"group_by"}),
-        **{split: {"data": _content(path)} for split, path in files.items()},
+        **{split: {"content": _content(Path(corpus.files[split]))} for split in splits},
+        "tokenizer": {"content": corpus.reader.tokenizer.fingerprint},
         "reader": corpus.reader.options(),
         "heads": {
             name: {**head.options(), "target": None, **head.target.options()}

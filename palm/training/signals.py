@@ -8,10 +8,10 @@ from types import FrameType
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal ended the run, after a checkpoint was written."""
+    """A signal ended the run, and what it had done is saved."""
 
     def __init__(self, message: str, number: int) -> None:
-        super().__init__(message)
+        super().__init__(f"{signal.Signals(number).name}: {message}")
         self.number = number
 
 
