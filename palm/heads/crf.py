@@ -1,5 +1,7 @@
 """The loss of a linear-chain conditional random field."""
 
+from typing import Any
+
 from palm.attrs import IGNORE
 from palm.heads.head import Loss
 from palm.runtime import Tensor, paddle
@@ -23,7 +25,7 @@ def crf_loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
     steps = (tags[:-1] * transitions.shape[0] + tags[1:]).reshape([-1])
     moved = paddle.gather(transitions.reshape([-1]), steps) * present[1:].reshape([-1])
     gold = (emitted.squeeze(-1) * present).sum() + moved.sum()
-    return Loss(_log_partition(scores.exp(), transitions.exp(), present) - gold, present.sum())
+    return Loss(_log_partition(scores, transitions, present) - gold, present.sum())
 
 
 def _words_alone(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,13 +41,47 @@ def _words_alone(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return scores, paddle.gather(labels.reshape([-1]), places).reshape([-1, rows])
 
 
-def _log_partition(emissions: Tensor, moves: Tensor, present: Tensor) -> Tensor:
-    """The forward algorithm on probabilities: a matrix product per word, rescaled to sum to 1."""
-    reached = paddle.ones_like(emissions[0])
-    totals = paddle.zeros_like(present[0])
-    for word in range(paddle.shape(emissions)[0]):
-        weights = reached * emissions[word]
-        total = weights.sum(axis=-1, keepdim=True)
-        totals = totals + total.squeeze(-1).log() * present[word]
-        reached = paddle.matmul(weights / total, moves)
-    return totals.sum()
+def _log_partition(scores: Tensor, transitions: Tensor, present: Tensor) -> Tensor:
+    """The log of the total over all paths, by forward-backward with a matrix product per word.
+
+    Paddle cannot differentiate a loop in a static graph, so the loops run on constants. They give
+    the marginals, which are the gradient, and terms of value 0 hand it to autograd.
+    """
+    emissions, moves = scores.detach().exp(), transitions.detach().exp()
+    present = present.unsqueeze(-1)
+    reached = _forwards(emissions, moves)
+    totals = (reached * emissions).sum(axis=-1, keepdim=True)
+    scaled = emissions * (present / totals)
+    ahead = scaled * _backwards(scaled, moves, 1 - present)
+    before, after = (reached * scaled)[:-1].flatten(0, 1), ahead[1:].flatten(0, 1)
+    pairs = moves * paddle.matmul(before, after, transpose_x=True)
+    return (
+        (totals.log() * present).sum()
+        + (reached * ahead * (scores - scores.detach())).sum()
+        + (pairs * (transitions - transitions.detach())).sum()
+    )
+
+
+def _forwards(emissions: Tensor, moves: Tensor) -> Tensor:
+    """For each word and tag, the weight of the paths that lead to it, rescaled at each word."""
+    reached = paddle.ones_like(emissions)
+    for word in range(_length(emissions) - 1):
+        weights = reached[word] * emissions[word]
+        reached[word + 1] = paddle.matmul(weights / weights.sum(axis=-1, keepdim=True), moves)
+    return reached
+
+
+def _backwards(scaled: Tensor, moves: Tensor, absent: Tensor) -> Tensor:
+    """For each word and tag, the weight of the paths that go on from it: 1 at a row's end."""
+    onward = paddle.ones_like(scaled)
+    last = _length(scaled) - 1
+    for step in range(last):
+        word = last - step
+        weights = paddle.matmul(scaled[word] * onward[word], moves, transpose_y=True)
+        onward[word - 1] = weights + absent[word]
+    return onward
+
+
+def _length(steps: Tensor) -> Any:
+    """A plain number where it is known, which spares operators in every step."""
+    return steps.shape[0] if paddle.in_dynamic_mode() else paddle.shape(steps)[0]

@@ -65,5 +65,5 @@ class Head(Component, nn.Layer):
         raise NotImplementedError(f"{type(self).__name__} must define forward(inputs)")
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
-        """The loss of a batch. `labels` holds the target's `label_attrs` and the reader's arrays."""
+        """A batch's loss. `labels` holds the target's `label_attrs` and the reader's arrays."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(outputs, labels)")

@@ -40,9 +40,10 @@ def dense(
 
 
 def assign(parameter: Tensor, array: np.ndarray | None) -> None:
-    if array is None or list(array.shape) != list(parameter.shape):
+    shape = [] if array is None else list(array.shape)
+    if shape != list(parameter.shape):
         raise PalmError(
-            f"The pretrained head has weights of the shape {list(np.shape(array))}, but this "
+            f"The pretrained head has weights of the shape {shape}, but this "
             f"backbone needs {list(parameter.shape)}. Use the model of `init_from` as the backbone."
         )
     parameter.set_value(np.array(array, np.float32))

@@ -87,7 +87,7 @@ class Answers(Target):
     def encode(self, gold: Answered, example: Example) -> list[Arrays]:
         if gold.texts and gold.span is None:
             return []
-        found = [gold.span and _tokens_of(gold.span, w, example.text) for w in example.windows]
+        found = [gold.span and _tokens_of(gold.span, w) for w in example.windows]
         if gold.span and not any(found):
             example.row.note("answers that no window holds whole, not trained on")
             return []
@@ -127,7 +127,7 @@ class Answers(Target):
         """Start, end and logit of each distinct stretch, the best first, over all windows."""
         parts = []
         for window, output in zip(example.windows, outputs, strict=True):
-            starts, ends = _trimmed(window, example.text)
+            starts, ends = np.array(window.offsets).T
             real, width = starts < ends, min(self.max_answer_length, len(starts))
             reach = np.flatnonzero(real)[:, None] + np.arange(width)
             allowed = np.append(real, np.zeros(width, bool))[reach]
@@ -141,19 +141,9 @@ class Answers(Target):
         return starts[order], ends[order], logits[order]
 
 
-def _trimmed(window: Window, passage: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's start and end without the space that some tokenizers count as its own."""
-    starts, ends = [], []
-    for start, end in window.offsets:
-        piece = passage[start:end].lstrip()
-        starts.append(end - len(piece))
-        ends.append(starts[-1] + len(piece.rstrip()))
-    return np.array(starts, np.int64), np.array(ends, np.int64)
-
-
-def _tokens_of(span: tuple[int, int], window: Window, passage: str) -> tuple[int, int] | None:
+def _tokens_of(span: tuple[int, int], window: Window) -> tuple[int, int] | None:
     """The first and last token of a span, if the window holds all of it."""
-    starts, ends = _trimmed(window, passage)
+    starts, ends = np.array(window.offsets).T
     real = starts < ends
     inside = np.flatnonzero(real & (ends > span[0]) & (starts < span[1]))
     if not len(inside) or starts[real][0] > span[0] or ends[real][-1] < span[1]:

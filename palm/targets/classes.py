@@ -64,6 +64,8 @@ class Classes(Vocabulary):
 class Matches(Classes):
     """Classes of a pair. Each label's probability is given, so that candidates can be ranked."""
 
+    paired = True
+
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = dict(zip(self.labels, softmax(outputs[0]["logits"]).tolist(), strict=True))
         return {**super().decode(outputs, example), "scores": scores}

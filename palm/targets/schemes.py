@@ -28,7 +28,10 @@ def read_entities(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     running = None
     for at, tag in enumerate(tags):
-        role, kind = (tag, "") if tag == OUTSIDE else parse_tag(tag)
+        if tag == OUTSIDE:
+            running = None
+            continue
+        role, kind = parse_tag(tag)
         if role == OUTSIDE:
             running = None
             continue
@@ -90,6 +93,14 @@ class Grammar:
             for mask in (~needs_before, allowed, ~needs_after)
         )
         """What a tag costs at the row's start, after another ([from, to]), and at its end."""
+
+    def may_be_broken_by(self, entities: Sequence[Entity], tags: Sequence[str]) -> bool:
+        """A quick test, which is false for most rows that keep the scheme and for no others."""
+        if self.scheme == "bio":
+            return any(
+                tags[start][0] != "B" or tags[end - 1][0] in "EL" for _, start, end in entities
+            )
+        return self.scheme != "auto" and bool(entities)
 
     def write(self, entities: Sequence[Entity], tags: list[str]) -> bool:
         """Spell entities, given in order, into `tags`; False if the labels cannot spell some."""

@@ -11,11 +11,19 @@ from palm.attrs import BATCH, IGNORE, TOKENS, Attr, Attrs
 from palm.errors import PalmError, suggest
 from palm.readers.example import Example
 from palm.readers.row import Row
-from palm.targets import schemes
 from palm.targets.character_spans import align_spans, read_spans
 from palm.targets.metrics import share
 from palm.targets.options import check_flag
-from palm.targets.schemes import OUTSIDE, SCHEMES, Entity, Grammar, parse_tag, read_entities
+from palm.targets.schemes import (
+    OUTSIDE,
+    SCHEMES,
+    Entity,
+    Grammar,
+    parse_tag,
+    read_entities,
+    roles_of,
+    spell_entities,
+)
 from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Arrays, Prediction
 from palm.targets.viterbi import best_path
@@ -58,6 +66,7 @@ class Tags(Vocabulary):
         self.scheme = scheme
         self.crf = check_flag("crf", crf)
         self._grammar: Grammar | None = None
+        self._ordinary: set[str] = set()
         self._settled = False
         self._openings: Counter[str] = Counter()
         self._forms: set[str] = set()
@@ -86,7 +95,8 @@ class Tags(Vocabulary):
         self._forms.add("tags")
         tags = self._spell_all(items, row)
         self._learn(tags, row)
-        if self.scheme == "auto":
+        # A sample that runs through the whole file tells BIO from IOB1 well enough.
+        if self.scheme == "auto" and (self.rows < 10_000 or self.rows % 16 == 0):
             for _, start, _ in read_entities(tags):
                 self._openings[parse_tag(tags[start])[0]] += 1
 
@@ -102,6 +112,7 @@ class Tags(Vocabulary):
             self.metric = "accuracy"
         else:
             self._grammar = Grammar(self.scheme, self.labels)
+        self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
         self._settled = True
 
     def gold(self, example: Example) -> Tagging | None:
@@ -117,14 +128,12 @@ class Tags(Vocabulary):
                 f"there are {len(example.words)} words but {len(tags)} tags in {self.column!r}. "
                 f"Give each word one tag. The words are {shown(example.words)}."
             )
-        for tag in dict.fromkeys(tags):
-            self._note_odd(tag, row)
-            if self._grammar and tag != OUTSIDE and parse_tag(tag)[0] == OUTSIDE:
-                self._note_named(row, "a tag with no prefix, which is no part of an entity", tag)
+        if not self._ordinary.issuperset(tags):
+            self._note_tags(tags, row)
         if self._grammar is None:
             return Tagging(tags, set(), tags)
         entities, taught = read_entities(tags), tags
-        if entities and self.scheme != "auto":
+        if self._grammar.may_be_broken_by(entities, tags):
             taught = tags.copy()
             self._grammar.write(entities, taught)
             if taught != tags:
@@ -201,11 +210,19 @@ class Tags(Vocabulary):
         if not self._grammar.write(entities, tags):
             for kind, start, end in entities:
                 if tags[start] == OUTSIDE:
-                    roles = schemes.roles_of(self.scheme, end - start, after_its_like=False)
+                    roles = roles_of(self.scheme, end - start, after_its_like=False)
                     tags[start:end] = [f"{role}-{kind}" for role in roles]
-        for tag in dict.fromkeys(tags):
-            self._note_odd(tag, example.row)
+        self._note_tags(tags, example.row)
         return Tagging(tags, scored, tags)
+
+    def _note_tags(self, tags: Sequence[str], row: Row) -> None:
+        for tag in dict.fromkeys(tags):
+            self._note_odd(tag, row)
+            if self._is_stray(tag):
+                self._note_named(row, "a tag with no prefix, which is no part of an entity", tag)
+
+    def _is_stray(self, tag: str) -> bool:
+        return self.scheme != "plain" and tag != OUTSIDE and parse_tag(tag)[0] == OUTSIDE
 
     def _no_spans(self, row: Row) -> PalmError:
         return row.error(
@@ -214,14 +231,13 @@ class Tags(Vocabulary):
         )
 
     def _guess_scheme(self) -> str:
-        if not schemes.spell_entities(self.labels):
+        if not spell_entities(self.labels):
             return "plain"
         roles = {parse_tag(label)[0] for label in self.labels}
-        closed = sum(n for tag, n in self.counts.items() if parse_tag(tag)[0] in "ES")
+        seen = [(parse_tag(tag)[0], count) for tag, count in self.counts.items()]
+        closing, opening = (sum(n for role, n in seen if role in kinds) for kinds in ("ES", "B"))
         # A stray E or S tag in BIO data is a slip, not the scheme.
-        if roles & {"E", "S"} and (
-            2 * closed >= self._openings.total() or "tags" not in self._forms
-        ):
+        if roles & {"E", "S"} and (2 * closing >= opening or "tags" not in self._forms):
             return "bioes"
         if not self._openings:
             return "auto"
