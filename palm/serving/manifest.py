@@ -102,16 +102,22 @@ class Manifest:
                     head: self.make(parts["target"], TARGETS, Target)
                     for head, parts in task["heads"].items()
                 }
-                for target in targets.values():
+                # Heads that a bundle left out may still decide how its rows are encoded.
+                omitted = {
+                    head: self.make(target, TARGETS, Target)
+                    for head, target in task.get("omitted", {}).items()
+                }
+                for target in (omitted | targets).values():
                     target.settle()
-                reader.bind(targets)
+                reader.bind(omitted | targets)
                 routes[name] = Route(reader, targets, task["auxiliary"])
         return routes
 
     def _parts(self) -> Iterator[dict[str, Any]]:
         if "backbone" in self.data:
             yield self.data["backbone"]
-        yield from (task["reader"] for task in self.data["tasks"].values())
+        for task in self.data["tasks"].values():
+            yield from (task["reader"], *task.get("omitted", {}).values())
         for head in self.heads().values():
             yield from (head[key] for key in ("target", "layer") if key in head)
 

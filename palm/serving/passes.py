@@ -1,9 +1,11 @@
 """Running examples through a model in as few and as tight batches as possible."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from palm.attrs import BATCH, TOKENS, Attrs
+import numpy as np
+
+from palm.attrs import BATCH, TOKENS, Attr, Attrs
 from palm.readers.example import Example, Window
 from palm.readers.reader import Reader
 from palm.serving.route import Route
@@ -14,6 +16,9 @@ Runtime = Callable[[Arrays, tuple[str, ...]], dict[str, Arrays]]
 
 Outputs = dict[str, list[Arrays]]
 """For each head, its outputs for each window of an example."""
+
+_MOST_PADDING = 1024
+"""The tokens of padding in a batch beyond which a further pass costs less."""
 
 
 @dataclass
@@ -43,29 +48,40 @@ def run_examples(
     for one in passes.values():
         alike.setdefault(tuple(one.wanted), []).append(one)
     for heads, group in alike.items():
-        group.sort(key=lambda one: len(one.window.ids))
-        for start in range(0, len(group), batch_size):
-            batch = group[start : start + batch_size]
+        for batch in _batches(group, batch_size):
             outputs = runtime(batch[0].reader.pad([one.window for one in batch]), heads)
             for index, one in enumerate(batch):
-                one.outputs = {
-                    head: _of_window(outputs[head], attrs, index, len(one.window.ids))
-                    for head, attrs in one.wanted.items()
-                }
+                length = len(one.window.ids)
+                for head, attrs in one.wanted.items():
+                    one.outputs[head] = {
+                        name: of_window(outputs[head][name], attr, index, length)
+                        for name, attr in attrs.items()
+                    }
     return [
         {head: [one.outputs[head] for one in own] for head in route.targets}
         for (route, _), own in zip(work, used, strict=True)
     ]
 
 
+def of_window(output: np.ndarray, attr: Attr, index: int, length: int) -> np.ndarray:
+    """One window's part of a batch's output, without the padding."""
+    cuts: dict[int | str, int | slice] = {BATCH: index, TOKENS: slice(length)}
+    return output[tuple(cuts.get(axis, slice(None)) for axis in attr.shape)]
+
+
+def _batches(passes: Sequence[_Pass], size: int) -> Iterator[list[_Pass]]:
+    batch: list[_Pass] = []
+    tokens = 0
+    for one in sorted(passes, key=lambda one: len(one.window.ids)):
+        length = len(one.window.ids)
+        if len(batch) == size or len(batch) * length - tokens > _MOST_PADDING:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(one)
+        tokens += length
+    yield batch
+
+
 def _key(window: Window) -> Hashable:
     extra = tuple((name, tuple(values)) for name, values in window.extra.items())
     return tuple(window.ids), tuple(window.types), extra
-
-
-def _of_window(outputs: Arrays, attrs: Attrs, index: int, length: int) -> Arrays:
-    cuts: dict[int | str, int | slice] = {BATCH: index, TOKENS: slice(length)}
-    return {
-        name: outputs[name][tuple(cuts.get(axis, slice(None)) for axis in attr.shape)]
-        for name, attr in attrs.items()
-    }

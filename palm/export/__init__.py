@@ -1,0 +1,1 @@
+"""From a trained model to a verified bundle: one graph, the tokenizer and a manifest."""

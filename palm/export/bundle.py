@@ -1,0 +1,105 @@
+"""Exporting a model: what is checked before Paddle loads, and the order of the steps."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from palm.errors import PalmError, suggest
+from palm.folders import writing_folder
+from palm.serving.extras import require_extra
+
+if TYPE_CHECKING:
+    from palm.export.dev_scores import DevFiles
+    from palm.serving.manifest import Manifest
+
+FORMATS = ("paddle", "onnx")
+
+
+def check_exportable(format: str, int8: bool) -> None:
+    """Refuse an export that could only fail. It is quick, and imports no Paddle."""
+    if format not in FORMATS:
+        raise PalmError(
+            f"There is no format {format!r}. {suggest(format, FORMATS, noun='formats')}"
+        )
+    if int8 and format != "onnx":
+        raise PalmError(
+            "int8 needs the ONNX format: pass --format onnx, or write `format: onnx` in the job."
+        )
+    if format == "onnx":
+        require_extra("export", "An export to ONNX", "paddle2onnx", "onnx", "onnxruntime")
+
+
+def export_model(
+    model: str | Path,
+    out: str | Path,
+    *,
+    format: str = "paddle",
+    int8: bool = False,
+    heads: Sequence[str] | None = None,
+    allow_plugins: bool = False,
+    dev: "DevFiles | None" = None,
+) -> dict[str, Any]:
+    """Write a run or a saved model as a bundle, once it is seen to give the model's outputs.
+
+    Args:
+        heads: The heads to keep; by default, all that are not auxiliary.
+        dev: Labelled files by task, on which to score the bundle beside the model. For int8 they
+            default to the run's own.
+
+    Returns:
+        `format`, `int8`, `heads`, the bundle's size in `bytes`, the float32 graph's largest
+        `difference` from the model, and `scores` as {head: {metric: {model, bundle, change}}}.
+    """
+    from palm.export.dev_scores import check_dev_files, dev_files_of_run
+    from palm.serving.manifest import Manifest
+
+    check_exportable(format, int8)
+    manifest = Manifest.open(model, allow_plugins=allow_plugins)
+    if manifest.data.get("kind") != "model":
+        raise PalmError(f"{model} is a bundle already. Name the run or the model it came from.")
+    tasks = _choose_heads(manifest, heads)
+    folder = Path(out).resolve()
+    _check_replaceable(folder, manifest.folder.resolve())
+    if dev:
+        check_dev_files(dev, tasks)
+    elif int8:
+        dev = dev_files_of_run(manifest, tasks)
+    from palm.export.drafting import draft_bundle
+
+    with writing_folder(folder) as draft:
+        checks = draft_bundle(manifest, tasks, draft, format=format, int8=int8, dev=dev or {})
+        size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
+    kept = [head for of_task in tasks.values() for head in of_task]
+    return {"format": format, "int8": int8, "heads": kept, "bytes": size, **checks}
+
+
+def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[str, list[str]]:
+    """The heads to export, by task."""
+    with manifest.reading():
+        tasks, known = manifest.data["tasks"], manifest.heads()
+        usual = [head for task in tasks.values() if not task["auxiliary"] for head in task["heads"]]
+    chosen = usual if chosen is None else [chosen] if isinstance(chosen, str) else chosen
+    for head in chosen:
+        if head not in known:
+            hint = suggest(head, known, noun="heads")
+            raise PalmError(f"{manifest.folder} has no head {head!r}. {hint}")
+    if not chosen:
+        raise PalmError(f"There is no head to export. Name some of: {', '.join(known)}.")
+    kept = {name: [h for h in task["heads"] if h in chosen] for name, task in tasks.items()}
+    return {name: heads for name, heads in kept.items() if heads}
+
+
+def _check_replaceable(folder: Path, model: Path) -> None:
+    if folder.is_relative_to(model) or model.is_relative_to(folder):
+        raise PalmError(f"{folder} overlaps the model in {model}. Name a folder of its own.")
+    try:
+        if not folder.exists() or not any(folder.iterdir()):
+            return
+        if json.loads((folder / "palm.json").read_bytes())["kind"] == "bundle":
+            return
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        pass
+    raise PalmError(
+        f"{folder} is not a bundle, so it is left alone. Name a new or empty folder."
+    )

@@ -1,0 +1,59 @@
+"""What goes into a bundle: which heads, and what their graph takes and gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from palm.attrs import TEXT_INPUTS, Attrs
+from palm.model.model import Model
+from palm.serving.route import Route
+
+_COSTLY_WEIGHTS = 1_000_000
+
+
+@dataclass
+class Contents:
+    model: Model
+    routes: Mapping[str, Route]
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """For each head, the one under whose name the graph computes it: the first that shares."""
+        first: dict[str, str] = {}
+        heads = [head for route in self.routes.values() for head in route.targets]
+        return {head: first.setdefault(self.model.owner_of(head), head) for head in heads}
+
+    @cached_property
+    def outputs(self) -> dict[str, Attrs]:
+        """What each computed head gives."""
+        return {head: self.model.heads[head].target.output_attrs for head in self.owners.values()}
+
+    @cached_property
+    def inputs(self) -> Attrs:
+        """The usual three, and whatever else of the readers' the backbone or a head reads."""
+        backbone, heads = self.model.backbone, self.model.heads
+        read = {name for head in self.outputs for name in heads[head].inputs}
+        read = {*TEXT_INPUTS, *backbone.inputs, *(read - backbone.outputs.keys())}
+        given = [route.reader.outputs for route in self.routes.values()]
+        return {name: attr for attrs in given for name, attr in attrs.items() if name in read}
+
+    @cached_property
+    def switches(self) -> dict[str, str]:
+        """An input for each head that would slow the others down if it always ran."""
+        if len(self.outputs) == 1:
+            return {}
+        return {head: f"run.{by}" for head, by in self.owners.items() if self._is_costly(by)}
+
+    def output_names(self, names: Sequence[str] | None = None) -> dict[str, dict[str, str]]:
+        """The signature's `outputs`, given the graph's names in order; by default `head.key`."""
+        pairs = [(head, key) for head, attrs in self.outputs.items() for key in attrs]
+        named = dict(zip(pairs, names or map(".".join, pairs), strict=True))
+        return {
+            head: {key: named[owner, key] for key in self.outputs[owner]}
+            for head, owner in self.owners.items()
+        }
+
+    def _is_costly(self, name: str) -> bool:
+        head = self.model.heads[self.model.owner_of(name)]
+        weights = sum(int(parameter.size) for parameter in head.parameters())
+        return "embedding_table" in head.inputs or weights > _COSTLY_WEIGHTS

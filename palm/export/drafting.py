@@ -1,0 +1,75 @@
+"""Filling a folder with a bundle, and checking it as a user will open it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from palm.errors import PalmError
+from palm.export.contents import Contents
+from palm.export.dev_scores import DevFiles, compare_scores
+from palm.export.paddle_format import write_paddle
+from palm.export.verification import check_runs, verify
+from palm.folders import DamagedError
+from palm.model.storage import load_model
+from palm.serving.bundle import GraphRuntime, open_bundle
+from palm.serving.manifest import Manifest, describe, describe_routes, write_manifest
+from palm.serving.predictor import Predictor
+from palm.serving.route import Route
+from palm.targets import TARGETS, Target
+
+
+def draft_bundle(
+    manifest: Manifest,
+    tasks: Mapping[str, Sequence[str]],
+    folder: Path,
+    *,
+    format: str,
+    int8: bool,
+    dev: DevFiles,
+) -> dict[str, Any]:
+    model, trained = load_model(manifest)
+    routes = {
+        task: Route(trained[task].reader, {head: trained[task].targets[head] for head in heads})
+        for task, heads in tasks.items()
+    }
+    contents = Contents(model, routes)
+    if format == "onnx":
+        from palm.export.onnx_format import OnnxWriter
+
+        writer = OnnxWriter(contents)
+        signature = writer.write(folder, int8=False)
+    else:
+        signature = write_paddle(contents, folder)
+    try:
+        difference = verify(contents, GraphRuntime(folder, signature))
+    except DamagedError as error:
+        raise PalmError(f"The exported graph does not load: {error.__cause__ or error}") from error
+    if int8:
+        signature = writer.write(folder, int8=True)
+    write_manifest(folder, "bundle", graph=signature.to_json(), tasks=_describe(routes, folder))
+
+    # Its plug-ins are the model's, which the caller has allowed.
+    sealed = Manifest.open(folder, allow_plugins=True)
+    bundled_routes, scores = sealed.routes(), {}
+    if int8 or dev:
+        runtime = open_bundle(sealed)
+        if int8:
+            check_runs(contents, runtime)
+        bundle = Predictor(bundled_routes, runtime)
+        scores = compare_scores(Predictor(routes, model.predict), bundle, dev)
+    return {"difference": difference, "scores": scores}
+
+
+def _describe(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
+    """The manifest's `tasks`, with the target of any omitted head that shaped a task's input."""
+    tasks = describe_routes(routes, folder)
+    for name, route in routes.items():
+        met = {("text", False), *map(_demands, route.targets.values())}
+        omitted = {head: t for head, t in route.reader.targets.items() if _demands(t) not in met}
+        if omitted:
+            tasks[name]["omitted"] = {h: describe(t, TARGETS, folder) for h, t in omitted.items()}
+    return tasks
+
+
+def _demands(target: Target) -> tuple[str, bool]:
+    return target.encoding, getattr(target, "paired", False)

@@ -1,0 +1,64 @@
+"""Eight-bit weights for a graph's dense layers and large tables."""
+
+import numpy as np
+from onnx import TensorProto
+
+from palm.export.onnx_graph import RUNTIME_DOMAIN, OnnxGraph
+
+# AVX2 sums two products of bytes in 16 bits, which weights of the full range would overflow.
+_WEIGHT_LEVELS = 63
+_LEVELS = 127
+_MIDDLE = np.uint8(128)
+_LEAST_TABLE_ROWS = 2048
+
+
+def quantize(graph: OnnxGraph) -> dict[str, str]:
+    """Rewrite the nodes so far. Gives, for each table that shrank, a value that restores it."""
+    nodes, graph.nodes = graph.nodes, []
+    restored = {}
+    for node in nodes:
+        if node.op_type == "MatMul" and _is_matrix(graph, node.input[1]):
+            _multiply(graph, node.input[0], graph.weights[node.input[1]])
+        elif (
+            node.op_type == "Gather"
+            and _is_matrix(graph, node.input[0])
+            and len(graph.weights[node.input[0]]) >= _LEAST_TABLE_ROWS
+            and not any(attribute.i for attribute in node.attribute)
+        ):
+            rows, scales = _rounded(graph.weights[node.input[0]], _LEVELS, axis=1)
+            restored[node.input[0]] = _scaled(graph, graph.name(rows), graph.name(scales))
+            _scaled(graph, *(graph.op("Gather", part, node.input[1]) for part in (rows, scales)))
+        else:
+            graph.nodes.append(node)
+            continue
+        graph.nodes[-1].output[:] = node.output
+    return restored
+
+
+def _multiply(graph: OnnxGraph, tokens: str, weight: np.ndarray) -> None:
+    """Each token gets a scale of its own.
+
+    With the usual one scale for a batch, an outlier would coarsen all other tokens, and a row's
+    answer would depend on the rows beside it.
+    """
+    op = graph.op
+    largest = op("Max", op("ReduceMax", op("Abs", tokens), axes=[-1]), np.float32(1e-20))
+    rounded = op("QuantizeLinear", op("Div", tokens, largest), np.float32(1 / _LEVELS), _MIDDLE)
+    columns, scales = _rounded(weight, _WEIGHT_LEVELS, axis=0)
+    inputs = (rounded, columns, largest, scales[0] / _LEVELS, _MIDDLE)
+    op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN)
+
+
+def _is_matrix(graph: OnnxGraph, name: str) -> bool:
+    weight = graph.weights.get(name)
+    return weight is not None and weight.ndim == 2 and weight.dtype == np.float32
+
+
+def _rounded(matrix: np.ndarray, levels: int, *, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    largest = np.abs(matrix).max(axis, keepdims=True)
+    scales = np.where(largest > 0, largest / levels, 1).astype(np.float32)
+    return np.rint(matrix / scales).astype(np.int8), scales
+
+
+def _scaled(graph: OnnxGraph, rows: str, scales: str) -> str:
+    return graph.op("Mul", graph.op("Cast", rows, to=TensorProto.FLOAT), scales)

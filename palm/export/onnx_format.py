@@ -1,0 +1,81 @@
+"""A model as one ONNX graph, joined from its backbone's and each head's."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+
+from palm.attrs import Attrs
+from palm.backbones.transformer import Transformer
+from palm.export.contents import Contents
+from palm.export.converter import convert
+from palm.export.int8 import quantize
+from palm.export.onnx_encoder import write_encoder
+from palm.export.onnx_graph import OPSET, OnnxGraph
+from palm.export.tracing import SWITCH, trace_backbone, trace_head
+from palm.serving.bundle import GRAPH_FILES
+from palm.serving.signature import Signature
+
+_BACKBONE = "The backbone"
+# A protocol buffer ends at 2 GB.
+_MOST_INLINE_BYTES = 1_900_000_000
+
+
+class OnnxWriter:
+    """Converts the parts once, and can then write the graph in either precision."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents, self.model = contents, contents.model
+        read = {name for head in contents.outputs for name in self._inputs_of(head)}
+        self._features = [name for name in self.model.backbone.outputs if name in read]
+        with TemporaryDirectory(prefix="palm-export-") as scratch:
+            programs = {}
+            # A subclass may compute anything, so it is traced like any other plug-in.
+            if type(self.model.backbone) is not Transformer:
+                programs[_BACKBONE] = Path(scratch, "backbone")
+                trace_backbone(self.model, self._features, programs[_BACKBONE])
+            for index, head in enumerate(contents.outputs):
+                programs[f"Head {head!r}"] = prefix = Path(scratch, f"head{index}")
+                trace_head(self.model, head, self._inputs_of(head), prefix)
+            convert(programs, OPSET)
+            self._parts = {what: onnx.load(f"{prefix}.onnx") for what, prefix in programs.items()}
+
+    def write(self, folder: Path, *, int8: bool) -> Signature:
+        contents, graph = self.contents, OnnxGraph()
+        values = {name: graph.input(name, attr) for name, attr in contents.inputs.items()}
+        features = self._write_backbone(graph, values)
+        # Heads stay in float32: they are small, and no later layer could absorb their error.
+        restored = quantize(graph) if int8 else {}
+        values |= {name: restored.get(value, value) for name, value in features.items()}
+        names = contents.output_names()
+        for head, attrs in contents.outputs.items():
+            guard = nullcontext(dict[str, str]())
+            if switch := contents.switches.get(head):
+                guard = graph.only_if(graph.input(switch, SWITCH, np.array([True])), attrs)  # type: ignore[assignment]
+            with guard as results:
+                own = {name: values[name] for name in self._inputs_of(head)}
+                outputs = graph.include(self._parts[f"Head {head!r}"], own)
+                results.update(zip(attrs, outputs, strict=True))
+            for key, attr in attrs.items():
+                graph.output(names[head][key], attr, results[key])
+        _save(graph, folder / GRAPH_FILES["onnx"])
+        return Signature("onnx", int8, contents.inputs, names, contents.switches)
+
+    def _write_backbone(self, graph: OnnxGraph, inputs: dict[str, str]) -> dict[str, str]:
+        if type(self.model.backbone) is Transformer:
+            return write_encoder(graph, self.model.backbone)
+        outputs = graph.include(self._parts[_BACKBONE], inputs)
+        return dict(zip(self._features, outputs, strict=True))
+
+    def _inputs_of(self, head: str) -> Attrs:
+        given = {**self.contents.inputs, **self.model.backbone.outputs}
+        return {name: given[name] for name in self.model.heads[head].inputs}
+
+
+def _save(graph: OnnxGraph, file: Path) -> None:
+    model, weights = graph.model(), file.with_name(f"{file.name}.data")
+    size = sum(graph.weights[tensor.name].nbytes for tensor in model.graph.initializer)
+    weights.unlink(missing_ok=True)
+    onnx.save(model, file, save_as_external_data=size > _MOST_INLINE_BYTES, location=weights.name)

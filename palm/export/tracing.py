@@ -1,0 +1,99 @@
+"""Saving a part of a model as a static program, for any batch size and length."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from palm.attrs import Attr, Attrs
+from palm.backbones.backbone import Tensors
+from palm.errors import PalmError
+from palm.export.contents import Contents
+from palm.kernels import choose_kernels
+from palm.model.model import Model
+from palm.runtime import Tensor, nn, paddle
+
+SWITCH = Attr((1,), "bool")
+
+
+def trace_backbone(model: Model, outputs: Sequence[str], prefix: Path) -> None:
+    inputs = model.backbone.inputs
+    _save(_Part(model.backbone, outputs), inputs, prefix, model, "The backbone")
+
+
+def trace_head(model: Model, name: str, inputs: Attrs, prefix: Path) -> None:
+    head = model.heads[model.owner_of(name)]
+    _save(_Part(head, list(head.target.output_attrs)), inputs, prefix, model, f"Head {name!r}")
+
+
+def trace_whole(contents: Contents, prefix: Path) -> None:
+    inputs = {**contents.inputs, **dict.fromkeys(contents.switches.values(), SWITCH)}
+    _save(_Whole(contents), inputs, prefix, contents.model, "The model")
+
+
+class _Part(nn.Layer):
+    def __init__(self, layer: nn.Layer, keys: Sequence[str]) -> None:
+        super().__init__()
+        self.layer, self.keys = layer, keys
+
+    def forward(self, inputs: Tensors) -> list[Tensor]:
+        outputs = self.layer(inputs)
+        # A copy, as an input or a parameter cannot itself be a program's output.
+        return [paddle.assign(outputs[key]) for key in self.keys]
+
+
+class _Whole(nn.Layer):
+    def __init__(self, contents: Contents) -> None:
+        super().__init__()
+        model = contents.model
+        self.backbone = model.backbone
+        self.parts = nn.LayerList(
+            _Part(model.heads[model.owner_of(head)], list(attrs))
+            for head, attrs in contents.outputs.items()
+        )
+        self.switches = [contents.switches.get(head) for head in contents.outputs]
+        self.attrs = list(contents.outputs.values())
+
+    def forward(self, inputs: Tensors) -> list[Tensor]:
+        features = {**inputs, **self.backbone({n: inputs[n] for n in self.backbone.inputs})}
+        outputs: list[Tensor] = []
+        for index in range(len(self.switches)):
+            part, switch = self.parts[index], self.switches[index]
+            own = {name: features[name] for name in part.layer.inputs}
+            if switch is None:
+                outputs.extend(part(own))
+            else:
+                outputs.extend(_only_if(inputs[switch], part, own, self.attrs[index]))
+        return outputs
+
+
+def _only_if(
+    switch: Tensor, part: Callable[[Tensors], list[Tensor]], inputs: Tensors, attrs: Attrs
+) -> list[Tensor]:
+    def skipped() -> list[Tensor]:
+        return [paddle.zeros([1] * len(attr.shape), attr.dtype) for attr in attrs.values()]
+
+    outputs = paddle.static.nn.cond(switch, lambda: part(inputs), skipped)
+    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+
+
+def _save(layer: nn.Layer, inputs: Attrs, prefix: Path, model: Model, what: str) -> None:
+    specs = {
+        name: paddle.static.InputSpec(
+            [axis if isinstance(axis, int) else -1 for axis in attr.shape], attr.dtype, name
+        )
+        for name, attr in inputs.items()
+    }
+    model.backbone.use_kernels(choose_kernels("padded"))
+    layer.eval()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            static = paddle.jit.to_static(layer, [specs], full_graph=True, backend=None)
+            paddle.jit.save(static, str(prefix), skip_prune_program=True)
+    except Exception as error:  # The layers may be the user's, and can raise anything.
+        raise PalmError(
+            f"{what} cannot be traced into a graph. A forward must use Paddle's operations alone, "
+            f"with no .numpy() or .item(). Paddle says: {str(error).strip()}"
+        ) from error
+    finally:
+        model.backbone.use_kernels(choose_kernels("auto"))

@@ -1,0 +1,127 @@
+"""The HTTP interface to a predictor."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+
+from palm.errors import PalmError
+from palm.serving.batcher import Batcher, BusyError
+from palm.serving.limits import Limits
+from palm.serving.messages import (
+    Health,
+    ModelInfo,
+    Predictions,
+    PredictRequest,
+    Problem,
+    describe_predictor,
+)
+from palm.serving.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+_LONGEST_DETAIL = 2000
+
+
+def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
+    batcher = Batcher(predictor, limits)
+    info = describe_predictor(predictor, limits)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(batcher.close)
+
+    app = FastAPI(title="palm", version="1", lifespan=lifespan, redoc_url=None)
+
+    # The body is read by hand, as FastAPI would hold all of it before any limit could apply.
+    @app.post("/predict", **_predict_documentation(limits))
+    async def predict(request: Request) -> Response:
+        """One prediction for each row, in order, keyed by head."""
+        asked = _parse(await _read_body(request, limits), limits)
+        try:
+            reply = await asyncio.wrap_future(batcher.submit(asked.inputs, asked.task))
+            warnings = {"warnings": reply.warnings} if reply.warnings else {}
+            return _json({"predictions": reply.predictions, **warnings})
+        except BusyError as error:
+            raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
+        except PalmError as error:
+            return _json({"detail": str(error)[:_LONGEST_DETAIL]}, 422)
+        except Exception as error:
+            log.error("A request failed: %r", error)
+            raise HTTPException(500, "The model failed on this request.") from error
+
+    @app.get("/health")
+    async def health() -> Health:
+        """Answers once the model is loaded, however busy it is."""
+        return Health()
+
+    @app.get("/model")
+    async def model() -> ModelInfo:
+        """The heads and their labels, what each task reads, and this server's limits."""
+        return info
+
+    return app
+
+
+async def _read_body(request: Request, limits: Limits) -> bytes:
+    too_large = HTTPException(413, f"The body is over the limit of {limits.body_bytes:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limits.body_bytes:
+        raise too_large
+
+    async def read() -> bytes:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limits.body_bytes:
+                raise too_large
+        return bytes(body)
+
+    try:
+        return await asyncio.wait_for(read(), limits.body_seconds)
+    except (asyncio.TimeoutError, ClientDisconnect) as error:
+        detail = f"The body did not arrive within {limits.body_seconds:g} seconds."
+        raise HTTPException(408, detail, {"Connection": "close"}) from error
+
+
+def _parse(body: bytes, limits: Limits) -> PredictRequest:
+    try:
+        asked = PredictRequest.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        where = ".".join(map(str, first["loc"]))[:100] or "body"
+        detail = f'{where}: {first["msg"]}. Send JSON such as {{"inputs": ["some text"]}}.'
+        raise HTTPException(422, detail) from error
+    if len(asked.inputs) > limits.rows:
+        detail = f"There are {len(asked.inputs):,} rows, and the limit is {limits.rows:,}."
+        raise HTTPException(422, detail)
+    return asked
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    text = json.dumps(content, allow_nan=False, separators=(",", ":"))
+    return Response(text, status, media_type="application/json")
+
+
+def _predict_documentation(limits: Limits) -> dict[str, Any]:
+    problems = {
+        408: f"The body took over {limits.body_seconds:g} seconds to arrive.",
+        413: f"The body is over {limits.body_bytes:,} bytes.",
+        422: f"A malformed request or row, or over {limits.rows:,} rows or "
+        f"{limits.windows:,} windows.",
+        503: f"{limits.queue:,} requests are waiting already.",
+    }
+    content = {"application/json": {"schema": PredictRequest.model_json_schema()}}
+    return {
+        "response_model": Predictions,
+        "responses": {
+            status: {"model": Problem, "description": text} for status, text in problems.items()
+        },
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }

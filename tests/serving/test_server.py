@@ -1,0 +1,192 @@
+"""The server, over a real loopback socket."""
+
+import http.client
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+
+import palm
+from palm.serving.batcher import Batcher, BusyError
+from palm.serving.limits import Limits
+from palm.serving.server import Server, claim_port
+from tests import tiny
+from tests.export.bundles import close_to
+
+
+@contextmanager
+def serving(predictor, **limits):
+    """Gives `ask(body, path)`, which gives the status and the JSON of the reply."""
+    with claim_port("127.0.0.1", 0) as claimed:
+        server, address = Server(predictor, claimed, Limits(**limits)), claimed.getsockname()
+        thread = threading.Thread(target=server.run)
+        thread.start()
+
+        def ask(body=None, path="/predict"):
+            with closing(http.client.HTTPConnection(*address, timeout=60)) as connection:
+                content = json.dumps(body) if isinstance(body, dict) else body
+                connection.request("GET" if body is None else "POST", path, content)
+                reply = connection.getresponse()
+                return reply.status, json.loads(reply.read())
+
+        ask.address = address
+        try:
+            yield ask
+        finally:
+            server.stop()
+            thread.join()
+
+
+class Gate:
+    """Holds a predictor's passes until it is opened, and records their sizes."""
+
+    def __init__(self, predictor):
+        self.run, predictor.runtime = predictor.runtime, self
+        self.reached, self.opened, self.sizes = threading.Event(), threading.Event(), []
+
+    def __call__(self, inputs, heads):
+        self.reached.set()
+        self.opened.wait(60)
+        self.sizes.append(len(inputs["input_ids"]))
+        return self.run(inputs, heads)
+
+
+@pytest.fixture
+def predictor(trained):
+    return palm.load(trained)
+
+
+@pytest.fixture(scope="module")
+def ask(trained):
+    with serving(palm.load(trained), body_bytes=20_000, rows=8, windows=20) as ask:
+        yield ask
+
+
+def test_32_clients_each_get_the_offline_answers_beside_bad_requests(predictor):
+    def client(seed):
+        for size in (1, 3, 2):
+            texts = [row["text"] for row in tiny.rows(size, seed=100 * size + seed)]
+            assert ask({"inputs": [*texts, 7]})[0] == 422
+            yield texts, ask({"inputs": texts})
+
+    with serving(predictor) as ask, ThreadPoolExecutor(32) as pool:
+        exchanges = [one for all in pool.map(list, map(client, range(32))) for one in all]
+    assert len(exchanges) == 96
+    for texts, reply in exchanges:
+        assert reply == (200, {"predictions": close_to(predictor.predict(texts))})
+
+
+def test_rows_may_be_texts_words_or_objects(ask, predictor):
+    rows = ["eat in oslo", ["fly", "in", "rome"], {"tokens": ["sleep"]}, "é\u202e<b>"]
+    assert ask({"inputs": rows}) == (200, {"predictions": close_to(predictor.predict(rows))})
+    assert ask({"inputs": ["eat"], "task": "reviews"})[1]["predictions"][0].keys() == {"mood"}
+    assert ask({"inputs": []}) == (200, {"predictions": []})
+
+
+def test_a_cut_row_is_reported(ask):
+    status, reply = ask({"inputs": ["eat", "oslo " * 200], "task": "reviews"})
+    assert status == 200
+    assert reply["warnings"] == ["inputs: rows cut to 128 tokens: 1 (first at row 2)"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "detail"),
+    [
+        (b"{", 422, "Invalid JSON"),
+        (b"\xff\xfe", 422, "Invalid JSON"),
+        pytest.param(b"[" * 9000, 422, "Invalid JSON", id="nested"),
+        (b"[]", 422, "body: Input should be an object"),
+        ({"inputs": "eat"}, 422, "inputs: Input should be"),
+        ({"inputs": ["eat"], "tasks": "x"}, 422, "tasks: Extra inputs"),
+        ({"inputs": ["eat"], "task": "review"}, 422, "Did you mean 'reviews'"),
+        ({"inputs": ["eat", None]}, 422, "row 2: a row is a string"),
+        ({"inputs": [{"body": "eat", "title": "x"}]}, 422, "row 1: no task can read"),
+        ({"inputs": [{"text": {"a": 1}}]}, 422, "row 1"),
+        ({"inputs": ["eat"] * 9}, 422, "9 rows, and the limit is 8"),
+        ({"inputs": ["oslo " * 3000]}, 422, "windows of text, and the limit is 20"),
+        ({"inputs": ["x" * 20_000]}, 413, "limit of 20,000 bytes"),
+        pytest.param([b" " * 7000] * 3, 413, "limit of 20,000 bytes", id="chunked"),
+    ],
+)
+def test_a_bad_request_is_told_why(ask, body, status, detail):
+    given, reply = ask(body)
+    assert given == status
+    assert detail in reply["detail"]
+
+
+def test_the_model_and_the_interface_are_described(ask):
+    assert ask(path="/health") == (200, {"status": "ok"})
+    _, model = ask(path="/model")
+    labels = model["heads"]["mood"].pop("labels")
+    assert sorted(labels) == ["negative", "positive"]
+    assert model["heads"]["mood"] == {"task": "reviews", "type": "classify"}
+    assert model["tasks"]["travel"]["columns"] == ["tokens"]
+    assert model["limits"]["rows"] == 8
+    operation = ask(path="/openapi.json")[1]["paths"]["/predict"]["post"]
+    assert operation["responses"].keys() == {"200", "408", "413", "422", "503"}
+    [example] = operation["requestBody"]["content"]["application/json"]["schema"]["examples"]
+    assert ask(example)[0] == 200
+
+
+def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(predictor):
+    gate = Gate(predictor)
+    with serving(predictor, queue=5) as ask, ThreadPoolExecutor(6) as pool:
+        first = pool.submit(ask, {"inputs": ["eat"]})
+        gate.reached.wait(60)
+        later = [pool.submit(ask, {"inputs": ["eat in " + place]}) for place in tiny.PLACES]
+        status, reply = next(as_completed(later)).result()
+        assert (status, ask(path="/health")[0]) == (503, 200)
+        assert "queue is full" in reply["detail"]
+        gate.opened.set()
+        assert sorted(one.result()[0] for one in [first, *later]) == [200] * 5 + [503]
+        assert gate.sizes == [1, 4]
+        assert ask({"inputs": ["eat"]})[0] == 200
+
+
+def test_a_request_that_breaks_the_model_fails_alone(predictor):
+    run = predictor.runtime
+
+    def fragile(inputs, heads):
+        if (inputs["input_ids"] == tiny.VOCABULARY.index("oslo")).any():
+            raise RuntimeError("secret")
+        return run(inputs, heads)
+
+    predictor.runtime = fragile
+    gate, batcher = Gate(predictor), Batcher(predictor, Limits())
+    batcher.submit(["fly"], None)
+    gate.reached.wait(60)
+    good, bad, abandoned, last = (batcher.submit([t], None) for t in ("eat", "oslo", "a", "rome"))
+    abandoned.cancel()
+    gate.opened.set()
+    batcher.close()
+    assert gate.sizes[:2] == [1, 4]
+    assert isinstance(bad.exception(0), RuntimeError)
+    answers = good.result(0).predictions + last.result(0).predictions
+    assert answers == close_to(predictor.predict(["eat", "rome"]))
+    with pytest.raises(BusyError, match="stopping"):
+        batcher.submit(["eat"], None)
+    with serving(predictor) as ask:
+        assert ask({"inputs": ["oslo"]}) == (500, {"detail": "The model failed on this request."})
+
+
+def test_a_stalled_body_is_given_up(predictor):
+    with serving(predictor, body_seconds=0.05) as ask, socket.create_connection(ask.address) as raw:
+        raw.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+        assert raw.makefile("rb").read().startswith(b"HTTP/1.1 408")
+
+
+def test_a_taken_port_is_a_plain_error(ask, trained):
+    outcome = tiny.cli("serve", trained, "--port", ask.address[1])
+    assert outcome.status == 2
+    assert "Cannot listen on 127.0.0.1" in outcome.stderr
+
+
+def test_a_long_row_does_not_pad_a_batch_of_short_ones(predictor):
+    run, shapes = predictor.runtime, []
+    predictor.runtime = lambda i, heads: shapes.append(np.shape(i["input_ids"])) or run(i, heads)
+    predictor.predict(["oslo " * 126, *tiny.VOCABULARY[7:27]], "reviews")
+    assert shapes == [(20, 3), (1, 128)]
