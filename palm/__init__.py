@@ -9,17 +9,24 @@ from typing import Any
 
 _PUBLIC = {
     "palm.api": ("train", "load"),
+    "palm.export.bundle": ("export_model",),
     "palm.errors": ("PalmError",),
     "palm.attrs": ("Attr", "IGNORE"),
     "palm.readers.tokenizer": ("Tokenizer",),
     "palm.readers.reader": ("Reader",),
     "palm.readers.row": ("Row", "Source"),
     "palm.readers.example": ("Example",),
-    "palm.targets": ("Target",),
+    "palm.targets": (
+        *("Target", "Classes", "LabelSets", "Values", "Matches", "Preferences", "Tags"),
+        *("Answers", "MaskedTokens"),
+    ),
     "palm.backbones.backbone": ("Backbone",),
     "palm.backbones.transformer": ("Transformer",),
     "palm.backbones.pretrained": ("load_backbone",),
-    "palm.heads": ("Head", "Loss"),
+    "palm.heads": (
+        *("Head", "Loss", "Classify", "MultiLabel", "Regress", "Match", "Tag", "Span", "MaskedLM"),
+        *("cross_entropy", "binary_cross_entropy", "squared_error", "sum_where"),
+    ),
     "palm.heads.shared": ("Shared",),
     "palm.model.model": ("Model",),
     "palm.serving.predictor": ("Predictor",),

@@ -36,6 +36,10 @@ def load(
     from palm.serving.predictor import Predictor
 
     manifest = Manifest.open(os.fspath(model), allow_plugins=allow_plugins)
+    if manifest.data.get("kind") == "bundle":
+        from palm.serving.bundle import open_bundle
+
+        return Predictor(manifest.routes(), open_bundle(manifest), batch_size=batch_size)
     from palm.model.storage import load_model
 
     layers, routes = load_model(manifest)

@@ -32,7 +32,7 @@ def find_class(name: str, built_in: Mapping[str, str], base: type, folder: Path 
     classes = {
         key: value
         for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, base) and value is not base
+        if inspect.isclass(value) and issubclass(value, base)
     }
     if class_name not in classes:
         hint = suggest(class_name, classes, noun=f"{kind}s there")

@@ -47,5 +47,7 @@ def trained(tmp_path_factory):
     from tests import tiny
 
     folder = tmp_path_factory.mktemp("trained")
-    palm.train(tiny.job(folder, epochs=10, average={"type": "ema", "decay": 0.8}))
+    job = tiny.job(folder, epochs=10, learning_rate=5e-3, average={"type": "ema", "decay": 0.8})
+    job["backbone"] |= {"dropout": 0.0}
+    palm.train(job)
     return folder / "run"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from palm.cli import evaluate, predict, train
+from palm.cli import check, evaluate, export, init, predict, serve, train
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
 
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, evaluate.evaluate, predict.predict):
+for command in (
+    init.init,
+    check.check,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    export.export,
+    serve.serve,
+):
     app.command()(command)
 
 
@@ -28,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app(arguments, prog_name="palm")
     except PalmError as error:
         complain(str(error))
-        sys.exit(2)
+        sys.exit(getattr(error, "status", 2))
     except BrokenPipeError:
         # The reader has seen enough, as `head` does; Python must not flush into the closed pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

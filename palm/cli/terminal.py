@@ -37,9 +37,13 @@ def print_json(data: Any) -> None:
     sys.stdout.write(harmless(json.dumps(data, ensure_ascii=not utf8)) + "\n")
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Numbers are aligned right, and shares get four decimals."""
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", *, decimals: int = 4
+) -> None:
+    """Numbers are aligned right. A table with no rows is left out."""
     body = list(rows)
+    if not body:
+        return
     table = Table(title=Text(harmless(title)) if title else None, title_justify="left")
     for index, column in enumerate(columns):
         numeric = any(isinstance(row[index], int | float) for row in body)
@@ -47,7 +51,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
             Text(harmless(column)), justify="right" if numeric else "left", overflow="fold"
         )
     for row in body:
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(_cell(value, decimals)) for value in row))
     stdout.print(table)
 
 
@@ -56,8 +60,7 @@ def print_scores(splits: Mapping[str, Mapping[str, Mapping[str, float]]], title:
     shown = {split: scores for split, scores in splits.items() if scores}
     keys = {(head, metric): None for s in shown.values() for head in s for metric in s[head]}
     rows = [[*key, *(s.get(key[0], {}).get(key[1]) for s in shown.values())] for key in keys]
-    if rows:
-        print_table(["head", "metric", *shown], rows, title)
+    print_table(["head", "metric", *shown], rows, title)
 
 
 def print_groups(heads: Mapping[str, Mapping[str, Mapping[str, float]]], column: str) -> None:
@@ -93,9 +96,9 @@ class _Handler(logging.Handler):
             say(record.getMessage())
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, decimals: int) -> str:
     if isinstance(value, float):
-        return f"{value:.4f}"
+        return f"{value:,.{decimals}f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else harmless(value).replace("\n", "\\n")

@@ -18,6 +18,7 @@ def train(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the run in the output folder.")
     ] = False,
+    workers: Annotated[int, typer.Option(min=1, help="Processes to train with.")] = 1,
 ) -> None:
     """Train a job, evaluate it and save the model."""
     from palm import api
@@ -26,6 +27,11 @@ def train(
     from palm.training.signals import Interrupted
 
     valid = read_job(job, overrides or [])
+    if workers > 1:
+        from palm.cli.launch import run_workers
+
+        flags = ["--resume"] * resume + ["--overwrite"] * overwrite
+        raise typer.Exit(run_workers(workers, ["train", str(job), *(overrides or []), *flags]))
     try:
         with Progress() as progress:
             results = api.train(valid, resume=resume, overwrite=overwrite, callbacks=[progress])

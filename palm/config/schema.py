@@ -207,6 +207,12 @@ class ExportSpec(Section):
     int8: bool = False
     heads: Names | None = None
 
+    @model_validator(mode="after")
+    def _int8_is_onnx(self) -> "ExportSpec":
+        if self.int8 and "format" not in self.model_fields_set:
+            self.format = "onnx"
+        return self
+
 
 class Job(Section):
     format_version: Annotated[Whole, Field(le=1)] = 1

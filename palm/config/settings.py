@@ -141,6 +141,10 @@ class Settings(Section):
             self.epochs = 3
         return self
 
+    def warnings(self) -> list[str]:
+        both = self.steps is not None and self.epochs is not None
+        return [f"trainer.steps is set, so trainer.epochs ({self.epochs}) is not used."] * both
+
     def deciding(self) -> dict[str, Any]:
         """The settings that a resumed run must share with the run that it continues."""
         free = {"log_every", "save_every", "keep_checkpoints", "tensorboard", "callbacks"}

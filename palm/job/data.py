@@ -81,6 +81,8 @@ def _make_target(spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | No
         kind = beside.target_type
     else:
         kind, beside = "pairwise" if getattr(spec, "pairwise", False) else spec.type, None
+    if spec.type == "tag" and getattr(spec, "crf", False):
+        options["crf"] = True
     source = getattr(spec, "init_from", None)
     if source and spec.type in ("classify", "tag") and "labels" not in options:
         options["labels"] = hub.read_labels(source)

@@ -1,18 +1,32 @@
 """A job from its data to its finished run folder."""
 
+import logging
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from palm.config.schema import Job
-from palm.job.data import plan_updates, read_data
+from palm.export.bundle import check_exportable, export_model
+from palm.job.data import about, plan_updates, read_data
 from palm.training.callbacks import Callback
 from palm.training.run import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def run_job(
     job: Job, *, resume: bool = False, overwrite: bool = False, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
+    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+        from palm.training.joining import join_workers
+
+        # Before the data is read, so that the others notice if this one fails on its files.
+        join_workers(job.trainer.device)
     RunFolder(job.output).check_free(resume=resume, overwrite=overwrite)
+    if job.export:
+        with about("export"):
+            check_exportable(job.export.format, job.export.int8)
     corpora = read_data(job)
     plan_updates(job, corpora)
     # Only now, so that a mistake in the job or its data never waits for Paddle to load.
@@ -21,4 +35,11 @@ def run_job(
     from palm.training.fitting import Fit
 
     trainer = build_trainer(job, corpora, callbacks)
-    return Fit(trainer, job.output, fill_job(job, trainer)).run(resume=resume, overwrite=overwrite)
+    results = Fit(trainer, job.output, fill_job(job, trainer)).run(
+        resume=resume, overwrite=overwrite
+    )
+    if job.export and trainer.workers.leads:
+        bundle = Path(job.output) / "bundle"
+        export_model(job.output, bundle, allow_plugins=True, **job.export.model_dump())
+        log.info(f"Exported {bundle}")
+    return results

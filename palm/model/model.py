@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from palm import runtime
 from palm.attrs import check_attrs
@@ -10,6 +11,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
+from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
 from palm.serving.route import Route
 from palm.targets.target import Arrays
@@ -79,13 +81,10 @@ class Model(nn.Layer):
             if training != before:
                 switch[before]()
 
-    def move(self, device: str | None = None, dtype: str | None = None) -> None:
-        """Move all parameters and buffers, persistent or not. Only floats change their dtype."""
-        tensors = [*self.parameters(), *self.buffers()]
-        if device and any(_device_of(tensor) != _in_full(device) for tensor in tensors):
-            self.to(device=device)
-        if dtype:
-            self._to_impl(dtype=dtype, floating_only=True)
+    def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> "Model":
+        """Parameters and all buffers follow, and integers stay integers."""
+        move(self, device, dtype)
+        return self
 
     def owner_of(self, name: str) -> str:
         """The name under which a head's parameters stand: its own, unless it shares them."""
@@ -122,11 +121,3 @@ class Model(nn.Layer):
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
     return {name: paddle.to_tensor(array) for name, array in arrays.items()}
-
-
-def _device_of(tensor: Tensor) -> str:
-    return "cpu" if tensor.place.is_cpu_place() else f"gpu:{tensor.place.gpu_device_id()}"
-
-
-def _in_full(device: str) -> str:
-    return "gpu:0" if device == "gpu" else device

@@ -86,6 +86,8 @@ class Learner:
         if not math.isfinite(update.loss):
             raise NotFiniteError(f"The loss is {update.loss}")
         if hook:
+            # The same on every worker, or a hook that adds noise would part their weights.
+            runtime.seed(self.settings.seed, step)
             hook(gradients)
         update.gradient_norm = self.updater.norm(gradients)
         if not math.isfinite(update.gradient_norm):
@@ -152,12 +154,19 @@ class Learner:
                 values.setdefault(name, []).append(value.mean().item())
 
         update = Update(step, task.name)
-        update.tokens = sum(self.workers.gather(sum(batch.tokens for batch in batches)))
-        update.losses = self.workers.add_up(means)
+        sums: Counter[str] = Counter()
+        seen: dict[str, list[float]] = {}
+        own_tokens = sum(batch.tokens for batch in batches)
+        for tokens, theirs, shown in self.workers.gather((own_tokens, dict(means), values)):
+            update.tokens += tokens
+            sums.update(theirs)
+            for name, parts in shown.items():
+                seen.setdefault(name, []).extend(parts)
+        update.losses = dict(sums)
         update.loss = sum(
             (self.weights.of(name) * mean for name, mean in update.losses.items()), 0.0
         )
-        update.values = {name: sum(parts) / len(parts) for name, parts in values.items()}
+        update.values = {name: sum(parts) / len(parts) for name, parts in seen.items()}
         return update
 
     def _take_gradients(self, update: Update) -> dict[str, Tensor]:

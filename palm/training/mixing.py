@@ -25,7 +25,7 @@ class Plan:
         self, rows: Mapping[str, int], options: Mapping[str, TaskOptions], settings: Settings
     ) -> None:
         self.rows = dict(rows)
-        self.seed = settings.seed
+        self._settings = settings
         self.update_rows = {
             task: (options[task].batch_size or settings.batch_size) * settings.accumulate
             for task in rows
@@ -44,7 +44,7 @@ class Plan:
             rounds = min(max(round(epochs), 1), _MOST_ROUNDS_BY_STEPS)
         done = np.outer(np.arange(rounds + 1), list(self.quotas.values())) // rounds
         self.round_ends = set(done.sum(axis=1)[1:].tolist())
-        shuffle = np.random.default_rng(self.seed).permutation
+        shuffle = np.random.default_rng(settings.seed).permutation
         tasks = np.arange(len(rows), dtype=np.int16)
         self._order = np.concatenate([shuffle(tasks.repeat(n)) for n in np.diff(done, axis=0)])
 
@@ -60,11 +60,11 @@ class Plan:
         """The rows of a task's own nth update, and which pass over its data that is in."""
         epoch, index = divmod(update, self.epoch_updates[task])
         size = self.update_rows[task]
-        order = _shuffled(self.rows[task], self.seed, task, epoch)
+        order = _shuffled(self.rows[task], self._settings.seed, task, epoch)
         return order[index * size : (index + 1) * size], epoch
 
     def warnings(self) -> list[str]:
-        return [
+        return self._settings.warnings() + [
             f"Task {task!r} gets no updates. Train for longer, or raise its mix_ratio."
             for task, quota in self.quotas.items()
             if self.steps and not quota

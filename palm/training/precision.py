@@ -3,9 +3,8 @@
 import logging
 from contextlib import AbstractContextManager, nullcontext
 
-from palm import runtime
 from palm.model.trees import Tree
-from palm.runtime import paddle
+from palm.runtime import on_cpu, paddle
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ class Precision:
     """Casts the forward pass and, for fp16, keeps the loss scaled as high as does not overflow."""
 
     def __init__(self, name: str) -> None:
-        if name != "fp32" and runtime.on_cpu():
+        if name != "fp32" and on_cpu():
             log.warning(f"trainer.precision: {name} has no effect on a CPU; training in float32.")
             name = "fp32"
         self.name = name

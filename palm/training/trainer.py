@@ -51,13 +51,13 @@ class MultiHeadTrainer:
             self.settings.learning_rate = default_rate(backbone.hidden_size)
         if self.settings.head_learning_rate is None:
             self.settings.head_learning_rate = default_head_rate(self.settings.learning_rate)
-        if self.settings.threads:
-            runtime.set_threads(self.settings.threads)
         device = runtime.set_device(self.settings.device)
         self.workers = Workers()
+        if self.settings.threads:
+            runtime.set_threads(self.settings.threads)
 
         self.model = Model(backbone, read_tasks(tasks), seed=self.settings.seed)
-        self.model.move(device)
+        self.model.to(device)
         self.workers.align(self.model)
         self.tasks = {task.name: task for task in tasks}
         for task in tasks:
@@ -84,6 +84,7 @@ class MultiHeadTrainer:
             task = self.tasks[self.plan.task_at(self.step)]
             rows, epoch = self.plan.rows_at(task.name, self._done[task.name])
             hook = partial(self.call, "before_update", task)
+            runtime.seed(self.settings.seed, self.step + 1, self.workers.rank)
             try:
                 batches = self.batches(task, rows, epoch)
                 update = self.learner.update(task, batches, self.step + 1, hook)

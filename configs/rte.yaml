@@ -1,0 +1,17 @@
+# classify, on a pair: whether one text entails another.
+backbone:
+  pretrained: sentence-transformers/all-MiniLM-L6-v2
+output: ../runs/rte
+
+tasks:
+  rte:
+    train: ../data/rte/train.tsv
+    dev: ../data/rte/dev.tsv
+    reader: {text: text_a, text_pair: text_b}
+    heads:
+      entailment: {type: classify, label: label, label_smoothing: 0.1}
+
+trainer:
+  epochs: 2
+  batch_size: 16
+  learning_rate: 1e-4

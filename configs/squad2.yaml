@@ -1,0 +1,16 @@
+# span, where half of the questions have no answer.
+backbone:
+  pretrained: sentence-transformers/all-MiniLM-L6-v2
+output: ../runs/squad2
+
+tasks:
+  squad2:
+    train: ../data/squad2/train.json
+    dev: ../data/squad2/dev.json
+    reader: {max_length: 256}
+    heads:
+      answer: {type: span}
+
+trainer:
+  epochs: 1
+  batch_size: 12

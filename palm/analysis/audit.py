@@ -1,0 +1,99 @@
+"""What a job's data holds and what training would do with it, before any compute is spent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from palm.analysis.repeats import Repeats
+from palm.config.schema import Job
+from palm.job.data import plan_updates, read_data
+from palm.readers.dataset import Dataset
+from palm.serving.scoring import chunks
+from palm.training.corpus import Corpus
+
+_MOST_UNKNOWN = 0.05
+_MOST_FOR_ONE_LABEL = 0.9
+
+
+def audit(job: Job) -> dict[str, Any]:
+    """The JSON of `palm check`."""
+    corpora = read_data(job)
+    plan = plan_updates(job, corpora)
+    tasks, warnings = {}, plan.warnings()
+    for name, corpus in corpora.items():
+        rows = {split: len(annotated.examples) for split, annotated in corpus.held_out.items()}
+        tasks[name] = facts = {
+            "rows": rows if corpus.train is None else {"train": len(corpus.train), **rows},
+            "updates": plan.quotas[name],
+            "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
+        }
+        warnings += corpus.warnings()
+        if corpus.train is not None:
+            repeats = Repeats(corpus)
+            facts |= {
+                "lengths": _lengths(corpus, corpus.train),
+                "unknown_token_rate": _unknown_rate(corpus, corpus.train),
+                "heads": {
+                    head: _head(corpus, corpus.train, head, repeats) for head in corpus.targets
+                },
+                "overlap": repeats.overlap,
+            }
+            warnings += [*_doubts(name, facts), *repeats.warnings()]
+    return {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+
+
+def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:
+    """Of the rows as they are uncut. Only those that fill a window need tokenising again."""
+    limit, counts = corpus.reader.max_length, train.window_counts
+    lengths = np.maximum.reduceat(train.window_lengths, np.cumsum(counts) - counts).astype(np.int64)
+    full = np.flatnonzero((lengths >= limit) | (counts > 1))
+    at_line = dict(zip(train.lines(full), full.tolist(), strict=True))
+    if len(set(train.lines(range(len(train))))) == len(train):
+        long = ((at_line[row.line], row) for row in corpus.rows("train") if row.line in at_line)
+    else:
+        # Lines tell rows apart in most formats, but a JSON file may have them all on one.
+        wanted = set(full.tolist())
+        long = ((index, row) for index, row in enumerate(corpus.rows("train")) if index in wanted)
+    for chunk in chunks(long if len(full) else ()):
+        examples = corpus.reader.encode([row for _, row in chunk])
+        lengths[[index for index, _ in chunk]] = [example.length for example in examples]
+    return {
+        "median": int(np.median(lengths)),
+        "p95": int(np.percentile(lengths, 95, method="higher")),
+        "longest": int(lengths.max()),
+        "max_length": limit,
+        "over_max_length": int((lengths > limit).sum()),
+    }
+
+
+def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
+    tokenizer, lengths = corpus.reader.tokenizer, train.window_lengths
+    template = tokenizer.pair if corpus.reader.text_pair else tokenizer.single
+    text_tokens = int(lengths.sum()) - template.size * len(lengths)
+    return train.count_token(tokenizer.unk_id) / max(text_tokens, 1)
+
+
+def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[str, Any]:
+    counts = getattr(corpus.targets[head], "counts", None) or {}
+    return {
+        "labelled": train.labelled[head],
+        "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),
+        "conflicting_duplicates": len(repeats.conflicts[head]),
+    }
+
+
+def _doubts(task: str, facts: dict[str, Any]) -> Iterator[str]:
+    if (rate := facts["unknown_token_rate"]) > _MOST_UNKNOWN:
+        yield (
+            f"Task {task!r}: {rate:.0%} of its tokens are unknown to the tokenizer. "
+            "Choose a backbone for its language, or check `backbone.lowercase`."
+        )
+    if 0 < facts["passes"] < 1:
+        yield f"Task {task!r} gets updates for only {facts['passes']:.0%} of its rows."
+    for head, of_head in facts["heads"].items():
+        label, count = next(iter(of_head["labels"].items()), ("", 0))
+        one_each = sum(of_head["labels"].values()) == of_head["labelled"]
+        if one_each and count > _MOST_FOR_ONE_LABEL * of_head["labelled"]:
+            share = count / of_head["labelled"]
+            yield f"Head {head!r}: {share:.0%} of its rows are {label!r}, so accuracy says little."

@@ -1,0 +1,65 @@
+"""Training rows that repeat with other labels, and held-out rows that were trained on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from palm.readers.reader import Reader
+from palm.readers.row import Row
+from palm.training.corpus import Corpus
+
+
+class Repeats:
+    """Texts are the same if they differ at most in their spacing."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.files = corpus.files
+        columns = {head: target.label for head, target in corpus.targets.items() if target.label}
+        if any(target.encoding == "pairwise" for target in corpus.targets.values()):
+            # A pair is rightly listed once for each of its worse texts.
+            columns = {}
+        self.conflicts: dict[str, list[tuple[int, int]]] = {head: [] for head in corpus.targets}
+        """For each head, the line of each row whose text had another label, and that line."""
+        first: dict[int, tuple[int, ...]] = {}
+        for row in corpus.rows("train"):
+            labels = [_label_hash(row.value(column)) for column in columns.values()]
+            line, *earlier = first.setdefault(_text_hash(row, corpus.reader), (row.line, *labels))
+            for head, ours, theirs in zip(columns, labels, earlier, strict=True):
+                if ours and theirs and ours != theirs:
+                    self.conflicts[head].append((row.line, line))
+        self.overlap = {
+            split: sum(_text_hash(e.row, corpus.reader) in first for e in annotated.examples)
+            for split, annotated in corpus.held_out.items()
+        }
+
+    def warnings(self) -> Iterator[str]:
+        for head, lines in self.conflicts.items():
+            if lines:
+                yield (
+                    f"{self.files['train']}: duplicates of an earlier text with a different label for "
+                    f"head {head!r}: {len(lines):,} (first at line {lines[0][0]}, against {lines[0][1]})"
+                )
+        for split, count in self.overlap.items():
+            if count:
+                yield (
+                    f"{self.files[split]}: rows that overlap with the training file, and so flatter "
+                    f"the {split} scores: {count:,}"
+                )
+
+
+def _text_hash(row: Row, reader: Reader) -> int:
+    texts = (row.value(reader.text or "text"), reader.text_pair and row.value(reader.text_pair))
+    return hash(tuple(_words(text) for text in texts))
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if isinstance(value, list) else tuple(str(value).split())
+
+
+def _label_hash(value: Any) -> int:
+    """0 for no label. `1` and `1.0` are one label."""
+    if value is None or value == "":
+        return 0
+    try:
+        return hash(("number", float(value)))
+    except (TypeError, ValueError, OverflowError):
+        return hash(_words(value))

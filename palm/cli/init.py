@@ -1,0 +1,45 @@
+"""`palm init`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from palm.cli.terminal import say
+from palm.errors import PalmError
+
+
+def init(
+    data: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DATA]...", help="Data files, or their folders.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the job here, not to stdout.")
+    ] = None,
+    example: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the example job and its data here.")
+    ] = None,
+) -> None:
+    """Draft a job from data files, or write the example."""
+    if bool(data) == bool(example) or (example and output):
+        raise PalmError("Give either data files or --example DIR.")
+    if example:
+        from palm.example import write_example
+
+        job = write_example(example)
+        say(f"Wrote a job with a small model-written sample. Next: palm train {job}")
+        return
+    from palm.analysis.draft import draft_job
+    from palm.config.loading import dump_yaml
+    from palm.folders import write_text
+
+    if output and output.exists():
+        raise PalmError(f"{output} exists and would be replaced. Name another file.")
+    drafted, notes = draft_job(data or [], output.absolute().parent if output else None)
+    text = "# A draft: the heads are guessed from the data.\n" + dump_yaml(drafted)
+    write_text(output, text) if output else sys.stdout.write(text)
+    for note in notes:
+        say(note)
+    if output:
+        say(f"Wrote {output}. Next: palm check {output}")
