@@ -104,6 +104,8 @@ class Transformer(Backbone):
 
     @property
     def kernels(self) -> Kernels:
+        if not paddle.in_dynamic_mode():  # Only these can be traced.
+            return choose_kernels("padded")
         if self._kernels is None:
             self._kernels = choose_kernels("auto")
         return self._kernels

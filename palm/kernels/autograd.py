@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from palm.errors import PalmError
 from palm.runtime import Tensor, paddle
 
 Backward = Callable[[Tensor], Sequence[Tensor | None]]
@@ -37,7 +38,7 @@ def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tens
     then exchange its gradients for the real ones.
     """
     trained = [index for index, tensor in enumerate(inputs) if not tensor.stop_gradient]
-    if not trained or not paddle.is_grad_enabled():
+    if not trained or not paddle.is_grad_enabled() or 0 in output.shape:
         return output
     grads: dict[int, Tensor | None] = {}
 
@@ -50,6 +51,8 @@ def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tens
     def differentiate(grad: Tensor) -> Tensor:
         if (saved := kept()) is None:
             raise RuntimeError("To run a backward pass twice, give the first retain_graph=True.")
+        if not grad.is_leaf:  # The backward pass is itself being recorded.
+            raise PalmError("The fused kernels have no second derivative. Use the plain kernels.")
         computed = saved.backward(grad.contiguous())
         grads.update({index: computed[index] for index in trained})
         return _SCALAR
@@ -62,3 +65,13 @@ def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tens
     joined._register_grad_hook(differentiate)
     # The caller's own hooks go on this view, where they see the real gradient.
     return _ops.view_shape(joined, output.shape)
+
+
+def check_recording() -> None:
+    """`record` leans on Paddle's internals, so each process first sees that they still serve."""
+    source = as_tensor(np.ones(2, np.float32))
+    source.stop_gradient = False
+    with paddle.enable_grad():
+        record(source.detach() * 2, [source], lambda grad: [grad * 2]).sum().backward()
+    if source.grad is None or source.grad.tolist() != [2, 2]:
+        raise RuntimeError(f"Paddle {paddle.__version__} did not run their backward pass")

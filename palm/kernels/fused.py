@@ -8,7 +8,7 @@ import numpy as np
 
 from palm.errors import PalmError
 from palm.kernels import operations
-from palm.kernels.autograd import as_tensor
+from palm.kernels.autograd import as_tensor, check_recording
 from palm.kernels.interface import ACTIVATIONS, Affine, Kernels, Layout
 from palm.kernels.native.library import launch, library
 from palm.kernels.native.sizes import FLOATS_PER_PART, parts
@@ -19,11 +19,6 @@ class FusedLayout(Layout):
     """Vectors are [N, H]: the real tokens alone. Row i has those from starts[i] to starts[i+1]."""
 
     def __init__(self, mask: Tensor) -> None:
-        if not paddle.in_dynamic_mode():
-            raise PalmError(
-                "The fused kernels cannot be traced into a static program. First call "
-                'backbone.use_kernels(choose_kernels("padded")).'
-            )
         self.real = mask.numpy() != 0
         if self.real.ndim != 2:
             raise PalmError(f"The attention mask has the shape {mask.shape}, not [batch, tokens].")
@@ -51,6 +46,7 @@ class FusedKernels(Kernels):
     name = "fused"
 
     def __init__(self) -> None:
+        check_recording()
         library()
 
     def layout(self, mask: Tensor) -> Layout:

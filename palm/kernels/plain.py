@@ -6,7 +6,7 @@ from typing import cast
 
 from palm.kernels.interface import Affine, Kernels, Layout
 from palm.kernels.layouts import Packed, Padded
-from palm.runtime import Tensor, nn, paddle
+from palm.runtime import Tensor, nn, on_cpu, paddle
 
 F = nn.functional
 
@@ -120,4 +120,9 @@ def _drop(tokens: Tensor, rate: float) -> Tensor:
 
 
 def _normalize(tokens: Tensor, norm: Affine, epsilon: float) -> Tensor:
+    # Paddle's CPU kernel gives the input a wrong gradient whenever the gain's is not asked for,
+    # as when the gain is frozen, or in `paddle.grad`.
+    at_risk = norm.weight.stop_gradient or paddle.in_dynamic_mode()
+    if at_risk and paddle.is_grad_enabled() and on_cpu():
+        return F.layer_norm(tokens, norm.weight.shape, epsilon=epsilon) * norm.weight + norm.bias
     return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)

@@ -15,7 +15,7 @@ from pathlib import Path
 from palm.errors import PalmError
 from palm.machine import is_amd_with_avx2
 
-__all__ = ["openmp", "paddle"]
+__all__ = ["mkl_code_path", "openmp", "paddle"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _SPIN_MILLISECONDS = 0
@@ -24,20 +24,32 @@ _SPIN_MILLISECONDS = 0
 @cache
 def openmp() -> ctypes.CDLL | None:
     """The threads under Paddle's matrix products on x86 Linux. Its other builds have none."""
+    return _loaded_library("libiomp5.so")
+
+
+def _loaded_library(name: str) -> ctypes.CDLL | None:
     try:
-        path = Path(paddle.__file__).parent / "libs" / "libiomp5.so"
+        path = Path(paddle.__file__).parent / "libs" / name
         return ctypes.CDLL(str(path), mode=getattr(os, "RTLD_NOLOAD", 0))
     except OSError:
         return None
 
 
-def _choose_matrix_products() -> None:
+def mkl_code_path() -> int | None:
+    """The instruction set that MKL has chosen, where 5 is AVX2; None if it has yet to load."""
+    detect = getattr(_loaded_library("libmklml_intel.so"), "mkl_serv_cpu_detect", None)
+    return detect() if detect else None
+
+
+def _choose_avx2() -> bool:
     """Paddle's MKL runs three times slower on AMD unless it is told to use AVX2.
 
-    It reads this at its first product, so this is in time even if Paddle is already imported.
+    It reads this at its first product, so importing Paddle earlier does no harm.
     """
-    if is_amd_with_avx2():
-        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+    if is_amd_with_avx2() and "MKL_DEBUG_CPU_TYPE" not in os.environ:
+        os.environ["MKL_DEBUG_CPU_TYPE"] = "5"
+        return True
+    return False
 
 
 def _keep_freed_memory() -> None:
@@ -74,8 +86,13 @@ if find_spec("paddle") is None:
         "This needs PaddlePaddle, which is not installed. For a CPU, run: pip install "
         "'palm-nlp[cpu]'. For a GPU, install paddlepaddle-gpu from Paddle's own index."
     )
-_choose_matrix_products()
+_chose_avx2 = _choose_avx2()
 _keep_freed_memory()
 with _undoing_side_effects():
     import paddle
 _let_idle_threads_sleep()
+if _chose_avx2 and mkl_code_path() not in (None, 5):
+    logging.getLogger(__name__).warning(
+        "Paddle multiplied matrices before palm could choose AVX2, so products will be three "
+        "times slower. Import palm.runtime first, or set MKL_DEBUG_CPU_TYPE=5."
+    )
