@@ -1,10 +1,10 @@
 # match, pointwise: whether two texts belong together.
 backbone:
   pretrained: sentence-transformers/all-MiniLM-L6-v2
-output: ../runs/rte_match
+output: ../runs/match
 
 tasks:
-  rte_match:
+  rte:
     train: ../data/rte/train.tsv
     dev: ../data/rte/dev.tsv
     reader: {text: text_a, text_pair: text_b}

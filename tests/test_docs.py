@@ -1,0 +1,98 @@
+"""The README's examples run, and the docs say what is so."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+import palm
+from palm.config.reading import read_job
+from palm.config.schema import Job, TaskSpec
+from palm.config.settings import Settings
+from palm.example import write_example
+from tests import tiny
+
+ROOT = Path(__file__).parent.parent
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, trained):
+    """A working folder in which the README's encoder is a tiny one."""
+    monkeypatch.chdir(tmp_path)
+    for place in (tmp_path / ENCODER, tmp_path / "demo" / ENCODER):
+        place.parent.mkdir(parents=True)
+        place.symlink_to(trained / "model")
+    return tmp_path
+
+
+def test_the_readmes_commands(folder):
+    lines = "".join(blocks("README.md", "sh")).splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("palm ")]
+    assert len(commands) == 6
+    for command in commands:
+        outcome = tiny.cli(*command)
+        assert outcome.status == 0, outcome.stderr
+    assert palm.load("demo/bundle").predict(["hello"])[0].keys() == {"intent", "slots", "sentiment"}
+
+
+def test_the_readmes_python(folder, capsys):
+    write_example(folder / "demo")
+    exec(blocks("README.md", "python")[0], {})
+    scores, answers = capsys.readouterr().out.splitlines()
+    assert "accuracy" in scores
+    assert "sentiment" in answers
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md"])
+def test_the_jobs_shown(folder, page):
+    job = write_example(folder / "demo")
+    job.write_text(blocks(page, "yaml")[0])
+    assert palm.train(job, "trainer.steps=2")["dev"].keys() == {"intent", "slots"}
+
+
+def test_the_optimizer_and_callback_shown(tmp_path):
+    exec("".join(blocks("docs/training.md", "python")), made := {})
+    settings = {"optimizer": made["Signum"](), "callbacks": [made["QuietEmbeddings"]()]}
+    trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path), steps=20, **settings)
+    losses = [update.loss for update in trainer.updates()]
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+def test_every_config_is_valid(config, request):
+    overrides = [
+        f"tasks.{name}.{split}={request.getfixturevalue('public_data')}/{file[len('../data/') :]}"
+        for name, task in yaml.safe_load(config.read_text("utf-8"))["tasks"].items()
+        for split, file in task.items()
+        if str(file).startswith("../data/")
+    ]
+    assert read_job(config, overrides).heads()
+
+
+def test_every_public_name_and_job_key_is_documented():
+    names, jobs, training = (
+        (ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("python", "jobs", "training")
+    )
+    assert [n for n in palm.__all__ if not (getattr(palm, n) and f"`{n}" in names)] == []
+    assert [
+        key for key in [*Job.model_fields, *TaskSpec.model_fields] if f"`{key}`" not in jobs
+    ] == []
+    assert [key for key in Settings.model_fields if f"`{key}`" not in training] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
