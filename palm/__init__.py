@@ -10,6 +10,8 @@ from typing import Any
 _PUBLIC = {
     "palm.api": ("train", "load"),
     "palm.export.bundle": ("export_model",),
+    "palm.analysis.comparison": ("compare",),
+    "palm.training.distillation": ("Distillation",),
     "palm.errors": ("PalmError",),
     "palm.attrs": ("Attr", "IGNORE"),
     "palm.readers.tokenizer": ("Tokenizer",),

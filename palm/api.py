@@ -32,15 +32,6 @@ def load(
     model: str | os.PathLike[str], *, allow_plugins: bool = False, batch_size: int = 32
 ) -> "Predictor":
     """Open a run folder, its model folder or a bundle. Code that it names runs only if allowed."""
-    from palm.serving.manifest import Manifest
-    from palm.serving.predictor import Predictor
+    from palm.model.opening import open_predictor
 
-    manifest = Manifest.open(os.fspath(model), allow_plugins=allow_plugins)
-    if manifest.data.get("kind") == "bundle":
-        from palm.serving.bundle import open_bundle
-
-        return Predictor(manifest.routes(), open_bundle(manifest), batch_size=batch_size)
-    from palm.model.storage import load_model
-
-    layers, routes = load_model(manifest)
-    return Predictor(routes, layers.predict, batch_size=batch_size)
+    return open_predictor(model, allow_plugins=allow_plugins, batch_size=batch_size)

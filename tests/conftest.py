@@ -47,7 +47,12 @@ def trained(tmp_path_factory):
     from tests import tiny
 
     folder = tmp_path_factory.mktemp("trained")
-    job = tiny.job(folder, epochs=10, learning_rate=5e-3, average={"type": "ema", "decay": 0.8})
+    # Too many rows to learn by heart, so that it learns the rules.
+    tiny.write_rows(folder / "train.jsonl", tiny.rows(640, seed=0))
+    tiny.write_rows(folder / "moods.jsonl", tiny.rows(320, seed=3))
+    job = tiny.job(
+        folder, epochs=2, batch_size=16, learning_rate=5e-3, average={"type": "ema", "decay": 0.8}
+    )
     job["backbone"] |= {"dropout": 0.0}
     palm.train(job)
     return folder / "run"

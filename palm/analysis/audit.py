@@ -29,7 +29,7 @@ def audit(job: Job) -> dict[str, Any]:
             "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
         }
         warnings += corpus.warnings()
-        if corpus.train is not None:
+        if corpus.train is not None and "train" in corpus.files:
             repeats = Repeats(corpus)
             facts |= {
                 "lengths": _lengths(corpus, corpus.train),

@@ -34,15 +34,16 @@ class Repeats:
     def warnings(self) -> Iterator[str]:
         for head, lines in self.conflicts.items():
             if lines:
+                line, earlier = lines[0]
                 yield (
-                    f"{self.files['train']}: duplicates of an earlier text with a different label for "
-                    f"head {head!r}: {len(lines):,} (first at line {lines[0][0]}, against {lines[0][1]})"
+                    f"{self.files['train']}: duplicates of an earlier text with a different label "
+                    f"for head {head!r}: {len(lines):,} (first at line {line}, against {earlier})"
                 )
         for split, count in self.overlap.items():
             if count:
                 yield (
-                    f"{self.files[split]}: rows that overlap with the training file, and so flatter "
-                    f"the {split} scores: {count:,}"
+                    f"{self.files[split]}: rows that overlap with the training file, and so "
+                    f"flatter the {split} scores: {count:,}"
                 )
 
 

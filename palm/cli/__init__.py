@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from palm.cli import check, evaluate, export, init, predict, serve, train
+from palm.cli import check, compare, evaluate, export, init, predict, serve, train
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
 
@@ -25,6 +25,7 @@ for command in (
     predict.predict,
     export.export,
     serve.serve,
+    compare.compare,
 ):
     app.command()(command)
 

@@ -49,7 +49,8 @@ class Progress(Callback):
     def after_update(self, trainer: "MultiHeadTrainer", update: "Update") -> None:
         if not trainer.workers.leads:
             return
-        status = f"{update.task} loss {update.loss:.3f}, {trainer.tokens / trainer.seconds:,.0f} tokens/s"
+        speed = trainer.tokens / trainer.seconds
+        status = f"{update.task} loss {update.loss:.3f}, {speed:,.0f} tokens/s"
         self._bar.update(self._task, completed=update.step, description=harmless(status))
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()

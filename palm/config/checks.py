@@ -18,7 +18,7 @@ _OWN_TASK = "changes the text that the backbone sees, so it needs a task of its 
 
 def cross_check(job: dict[str, Any]) -> Iterator[Problem]:
     tasks = {name: _keys(task) for name, task in _keys(job.get("tasks")).items()}
-    heads = [
+    heads: list[tuple[KeyPath, dict[str, Any]]] = [
         (("tasks", task, "heads", name), {"type": head} if isinstance(head, str) else _keys(head))
         for task in tasks
         for name, head in _keys(tasks[task].get("heads")).items()
@@ -77,7 +77,7 @@ def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
 
 def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:
     for name, task in tasks.items():
-        if task and "train" not in task and trainer.get("steps") != 0:
+        if task and not {"train", "unlabelled"} & task.keys() and trainer.get("steps") != 0:
             fix = "Name the training file, or set `trainer.steps: 0` to only evaluate."
             yield ("tasks", name, "train"), f"is missing. {fix}"
         if "group_by" in task and not {"dev", "test"} & task.keys():

@@ -24,6 +24,7 @@ HUB_IDS_OR_FOLDERS = (
 PLUGIN_TYPES = tuple(
     section + key
     for section in (
+        "backbone",
         "tasks.*.reader",
         "tasks.*.heads.*",
         "trainer.optimizer",
@@ -31,7 +32,7 @@ PLUGIN_TYPES = tuple(
         "trainer.callbacks.*",
     )
     for key in ("", ".type")
-) + ("backbone.type",)
+)
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 

@@ -24,8 +24,9 @@ def read_job(source: JobSource, overrides: Sequence[str] = ()) -> Job:
         if not overrides:
             return source
         source = source.model_dump(exclude_unset=True)
+    lines: dict[KeyPath, int] = {}
     if isinstance(source, Mapping):
-        name, folder, data, lines = "The job", Path.cwd(), _plain(source), {}
+        name, folder, data = "The job", Path.cwd(), _plain(source)
     else:
         data, lines = read_yaml(Path(source))
         name, folder, data = str(source), Path(source).resolve().parent, _plain(data)

@@ -73,6 +73,7 @@ class TeacherSpec(Section):
     weight: Annotated[Number, Field(gt=0, le=1)] = 1.0
     final_weight: Annotated[Number, Field(ge=0, le=1)] = 0.0
     temperature: Positive = 1.0
+    allow_plugins: bool = False
 
 
 Teacher = Annotated[

@@ -130,10 +130,10 @@ def _in_data(at: KeyPath, data: Any) -> KeyPath:
     for depth, key in enumerate(at):
         if isinstance(data, Mapping) and key not in data and str(key).isidentifier():
             return at[: depth + 1]
-        try:
-            data = data[key] if isinstance(data, Mapping | list) else {}[key]
-        except (KeyError, IndexError, TypeError):
+        children = dict(enumerate(data)) if isinstance(data, list) else data
+        if not isinstance(children, Mapping) or key not in children:
             return at[:depth]
+        data = children[key]
     return at
 
 

@@ -11,6 +11,7 @@ from palm.config.schema import Job, TaskOptions
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.job.data import about, head_class, kept_heads
+from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class
 from palm.serving.manifest import Manifest
 from palm.training.callbacks import Callback
@@ -35,7 +36,10 @@ def build_trainer(
         task = Task(name, corpora[name].reader, {h: heads[h] for h in spec.heads}, **options)
         task.corpus = corpora[name]
         tasks.append(task)
-    settings = {**dict(job.trainer), "callbacks": [*job.trainer.callbacks, *callbacks]}
+    settings = {
+        **dict(job.trainer),
+        "callbacks": [*make_teachers(job, corpora), *job.trainer.callbacks, *callbacks],
+    }
     trainer = MultiHeadTrainer(backbone, tasks, **settings)
     if job.start_from:
         with about("start_from"):

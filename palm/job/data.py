@@ -7,6 +7,7 @@ from typing import Any
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TaskSpec
 from palm.errors import PalmError
+from palm.job.teachers import add_unlabelled, taught_by
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
 from palm.readers.reader import Reader
@@ -32,7 +33,10 @@ def read_data(job: Job) -> dict[str, Corpus]:
         for head, spec in task.heads.items():
             with about(f"tasks.{name}.heads.{head}"):
                 owner = spec.share or head
-                targets[head] = _make_target(specs[owner], spec.label, kept.get(owner))
+                earlier = kept.get(owner) or (
+                    None if task.train else taught_by(owner, specs[owner])
+                )
+                targets[head] = _make_target(specs[owner], spec.label, earlier)
         with about(f"tasks.{name}.reader"):
             reader = _make_reader(task, tokenizer, targets, limit)
         files = {
@@ -40,6 +44,7 @@ def read_data(job: Job) -> dict[str, Corpus]:
         }
         corpora[name] = Corpus(reader, targets, files, task.group_by)
     read_corpora(corpora.values(), {head: spec.share for head, spec in specs.items() if spec.share})
+    add_unlabelled(job, corpora)
     return corpora
 
 

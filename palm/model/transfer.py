@@ -36,7 +36,7 @@ def start_from(
         rename: Old prefixes of parameter names with their new ones, for anything else that moved.
     """
     state = read_state(earlier)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for old, new in (rename or {}).items():
         moved = _move(state, old, new)
         if not moved:

@@ -63,8 +63,7 @@ class Average:
         return {"means": self.means, "updates": self.updates}
 
     def set_extra_state(self, state: Tree) -> None:
-        self.means = {name: paddle.to_tensor(mean) for name, mean in state["means"].items()}
-        self.updates = state["updates"]
+        self.means, self.updates = state["means"], state["updates"]
 
     def _pull(self, name: str) -> float:
         raise NotImplementedError
@@ -120,5 +119,4 @@ class WindowAverage(Average):
 
     def set_extra_state(self, state: Tree) -> None:
         super().set_extra_state(state)
-        self.filled = state["filled"]
-        self.full = {name: (paddle.to_tensor(mean), n) for name, (mean, n) in state["full"].items()}
+        self.filled, self.full = state["filled"], state["full"]

@@ -90,7 +90,8 @@ def _match_groups(model: Model, names: list[str], groups: list[GroupSpec]) -> di
         if matched[alias] is not _UNGROUPED and ours != theirs:
             raise PalmError(
                 f"{alias} is {name}, as the heads share their parameters, but trainer.groups gives "
-                f"the first {ours} and the second {theirs or 'the defaults'}. Match both in one group."
+                f"the first {ours} and the second {theirs or 'the defaults'}. "
+                "Match both in one group."
             )
     return matched
 

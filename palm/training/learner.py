@@ -11,7 +11,7 @@ from palm.errors import PalmError
 from palm.kernels import choose_kernels
 from palm.model.model import Model
 from palm.readers.dataset import Batch
-from palm.runtime import Tensor, paddle
+from palm.runtime import Tensor
 from palm.training.averaging import AVERAGES, Average
 from palm.training.components import make_component
 from palm.training.groups import treat_parameters
@@ -53,9 +53,9 @@ class Learner:
         model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
         treatments = treat_parameters(model, settings)
         self.parameters = {name: treatment.parameter for name, treatment in treatments.items()}
-        self.average: Average | None = settings.average and make_component(
-            settings.average, AVERAGES, Average, self.parameters
-        )
+        self.average: Average | None = None
+        if settings.average:
+            self.average = make_component(settings.average, AVERAGES, Average, self.parameters)
         self.updater = Updater(
             treatments, self.kernels, clip_norm=settings.clip_norm, average=self.average
         )
@@ -178,6 +178,6 @@ class Learner:
             if (gradient := parameter.grad) is not None:
                 if name.startswith(scopes):
                     # A handle of its own, as clearing empties the parameter's.
-                    gradients[name] = paddle.from_dlpack(gradient.detach())
+                    gradients[name] = gradient.detach().view(gradient.shape)
                 parameter.clear_gradient(False)
         return gradients

@@ -1,7 +1,7 @@
 """The rules by which a gradient changes a parameter."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from palm.component import Component
 from palm.kernels import Kernels
@@ -51,7 +51,7 @@ class AdamW(Optimizer):
         gradient: Tensor,
         slots: Mapping[str, Tensor],
         step: Step,
-        **clip_and_average: Tensor | float | None,
+        **clip_and_average: Any,
     ) -> None:
         """Clip, update and average in one pass over memory."""
         kernels.adamw(
@@ -79,7 +79,7 @@ class Adam(AdamW):
         gradient: Tensor,
         slots: Mapping[str, Tensor],
         step: Step,
-        **clip_and_average: Tensor | float | None,
+        **clip_and_average: Any,
     ) -> None:
         if step.weight_decay:
             clipped = gradient * clip_and_average.pop("grad_scale", 1.0)

@@ -111,7 +111,13 @@ class Program:
             ]
             graph = _Graph(self.model, self.task, self.mode, self.heads)
             graph.training = self.mode == "train"
-            self._compiled = paddle.jit.to_static(graph, specs, full_graph=True, backend=None)
+            compiled = paddle.jit.to_static(graph, specs, full_graph=True, backend=None)
+            if graph.training and _trains_through_a_loop(compiled):
+                raise PalmError(
+                    f"Task {self.task.name!r} trains through a Python loop of variable length, for "
+                    "which Paddle's static graphs give no gradient. Set `trainer.static: false`."
+                )
+            self._compiled = compiled
         return self._compiled
 
 
@@ -140,6 +146,12 @@ class _Graph(nn.Layer):
                 else:
                     values[name] = item.detach()
         return sums, counts, values
+
+
+def _trains_through_a_loop(compiled: nn.Layer) -> bool:
+    operations = compiled.forward.concrete_program.main_program.global_block().ops
+    loops = [operation for operation in operations if operation.name() == "pd_op.while"]
+    return any(not result.stop_gradient for loop in loops for result in loop.results())
 
 
 def _by_name(head: str, given: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from palm.model.trees import Tree
 from palm.readers.dataset import Batch
 from palm.serving.manifest import Manifest
 from palm.serving.scoring import Scored, Scores
+from palm.training.affinity import Affinity
 from palm.training.averaging import Average
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
@@ -29,6 +30,7 @@ from palm.training.evaluation import score_task
 from palm.training.fitting import Fit
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.mixing import Plan
+from palm.training.pcgrad import PCGrad
 from palm.training.programs import Mode, Program
 from palm.training.schedules import default_head_rate, default_rate, make_schedule
 from palm.training.task import Task, read_tasks
@@ -65,12 +67,17 @@ class MultiHeadTrainer:
         self.plan = plan_of(self.tasks, self.settings)
         schedule = make_schedule(self.settings.schedule, self.settings.warmup, self.plan.steps)
         self.learner = Learner(self.model, self.settings, schedule, self.workers)
-        self.callbacks = [make_component(spec, {}, Callback) for spec in self.settings.callbacks]
+        self.callbacks: list[Callback] = [
+            *([PCGrad()] if self.settings.pcgrad else []),
+            *([Affinity()] if self.settings.affinity else []),
+            *(make_component(spec, {}, Callback) for spec in self.settings.callbacks),
+        ]
 
         self.step = 0
         self.stopping = False
         self.seconds = 0.0
         self.tokens = 0
+        self.current_batches: list[Batch] = []
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
         self._done = self.plan.updates_until(0)
@@ -86,8 +93,8 @@ class MultiHeadTrainer:
             hook = partial(self.call, "before_update", task)
             runtime.seed(self.settings.seed, self.step + 1, self.workers.rank)
             try:
-                batches = self.batches(task, rows, epoch)
-                update = self.learner.update(task, batches, self.step + 1, hook)
+                self.current_batches = self.batches(task, rows, epoch)
+                update = self.learner.update(task, self.current_batches, self.step + 1, hook)
             except NotFiniteError as error:
                 raise NotFiniteError(f"{error} {self._describe(task, rows)}") from None
             self.step += 1
@@ -144,15 +151,18 @@ class MultiHeadTrainer:
     def averaged(self) -> AbstractContextManager[None]:
         return self.average.apply() if self.average else nullcontext()
 
-    def batches(self, task: Task, rows: np.ndarray, epoch: int) -> list[Batch]:
-        """This worker's share of some training rows, as the callbacks leave it."""
+    def batches(
+        self, task: Task, rows: np.ndarray, epoch: int, callbacks: Sequence[Callback] | None = None
+    ) -> list[Batch]:
+        """This worker's share of some training rows, as the (or these) callbacks leave it."""
         own = rows[self.workers.rank :: self.workers.count]
         if task.corpus.train is None or not len(own):
             return []
         limit = -(-(task.options.batch_size or self.settings.batch_size) // self.workers.count)
         batches = task.corpus.train.batches(own, limit=limit, seed=self.settings.seed, epoch=epoch)
         for batch in batches:
-            self.call("on_batch", task, batch)
+            for callback in self.callbacks if callbacks is None else callbacks:
+                callback.on_batch(self, task, batch)
         return batches
 
     def call(self, moment: str, *args: Any) -> None:

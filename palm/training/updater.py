@@ -81,8 +81,4 @@ class Updater:
         return {"counts": self.counts, "slots": self.slots}
 
     def set_extra_state(self, state: Tree) -> None:
-        self.counts = state["counts"]
-        self.slots = {
-            name: {slot: paddle.to_tensor(array) for slot, array in slots.items()}
-            for name, slots in state["slots"].items()
-        }
+        self.counts, self.slots = state["counts"], state["slots"]

@@ -11,14 +11,14 @@ def test_the_run_folder(trained):
     results = json.loads((trained / "results.json").read_text())
     assert (results["steps"], results["workers"]) == (120, 1)
     assert results["test"]["intent"]["accuracy"] == results["test"]["slots"]["f1"] == 1
-    rows = tiny.rows(60, seed=0) + tiny.rows(28, seed=3)
-    tokens = 10 * sum(len(row["tokens"]) + 2 for row in rows)
+    rows = tiny.rows(640, seed=0) + tiny.rows(320, seed=3)
+    tokens = 2 * sum(len(row["tokens"]) + 2 for row in rows)
     assert results["tokens_per_second"] * results["train_seconds"] == pytest.approx(tokens)
     records = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
     updates = [record for record in records if "loss" in record]
     assert [record["step"] for record in updates] == list(range(10, 121, 10))
     assert updates[0].keys() >= {"step", "task", "loss", "learning_rate"}
-    assert [record["step"] for record in records if "dev" in record] == list(range(12, 121, 12))
+    assert [record["step"] for record in records if "dev" in record] == [60, 120]
 
 
 def test_the_saved_job_has_its_defaults_and_repeats_the_run(trained, tmp_path):

@@ -99,3 +99,18 @@ def test_static_dropout_is_on_in_training_only(tmp_path):
 
     paddle.seed(0)
     assert (len(losses("train")), len(losses("eval"))) == (3, 1)
+
+
+class Recurrent(palm.Classify):
+    inputs = {"tokens": palm.Attr(("batch", "tokens", -1))}
+
+    def forward(self, inputs):
+        state = paddle.zeros_like(inputs["tokens"][:, 0])
+        for index in range(paddle.shape(inputs["tokens"])[1]):
+            state = paddle.tanh(state + inputs["tokens"][:, index])
+        return super().forward({"pooled": state})
+
+
+def test_a_loop_that_would_lose_its_gradient_is_refused(tmp_path):
+    with pytest.raises(palm.PalmError, match="loop of variable length"):
+        record(tiny.task(tmp_path, heads={"intent": Recurrent("intent")}), static=True)
