@@ -62,7 +62,11 @@ def load_state(
 def assign(tensor: Tensor, value: Any) -> None:
     """Overwrite a tensor in place, so that programs and optimizers that hold it see the change."""
     with paddle.no_grad():
-        source = value if isinstance(value, Tensor) else paddle.to_tensor(value, place=tensor.place)
+        source = (
+            value
+            if isinstance(value, paddle.Tensor)
+            else paddle.to_tensor(value, place=tensor.place)
+        )
         paddle.assign(
             source if source.dtype == tensor.dtype else source.astype(tensor.dtype), tensor
         )

@@ -59,11 +59,13 @@ def _split(value: Any, weights: Collection[str] = ()) -> tuple[str, dict[str, np
     arrays: dict[str, np.ndarray] = {}
 
     def split(node: Any, at: str) -> Any:
-        if isinstance(node, Tensor) or (isinstance(node, np.ndarray) and node.dtype.kind in "biuf"):
+        if isinstance(node, paddle.Tensor) or (
+            isinstance(node, np.ndarray) and node.dtype.kind in "biuf"
+        ):
             # Two paths can read alike when a key has a dot in it.
             key = f"{at}#{len(arrays)}" if at in arrays else at
             arrays[key] = np.asarray(_to_numpy(node), order="C")
-            if isinstance(node, Tensor) and at not in weights:
+            if isinstance(node, paddle.Tensor) and at not in weights:
                 return {_TENSOR: key, "dtype": _dtype_of(node)}
             return {_ARRAY: key}
         if isinstance(node, Mapping):
@@ -102,7 +104,7 @@ def _dtype_of(tensor: Tensor) -> str:
 
 
 def _to_numpy(value: Any) -> np.ndarray:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, paddle.Tensor):
         return value
     if _dtype_of(value) == "bfloat16":
         return value.astype("float32").numpy()

@@ -22,8 +22,10 @@ from palm.folders import (
 
 FORMAT_VERSION = 1
 # In the order of removal: whatever is left of a run still reads as an unfinished one.
-_PRODUCTS = ("results.json", "checkpoints", "model", "bundle", "tensorboard", "report.html")
-_PRODUCTS += ("details.json",)
+_PRODUCTS = (
+    *("results.json", "checkpoints", "model", "bundle"),
+    *("tensorboard", "report.html", "details.json"),
+)
 _WRITTEN = (*_PRODUCTS, "job.yaml", "metrics.jsonl", "run.json")
 _MOST_CHANGES = 20
 
