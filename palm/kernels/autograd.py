@@ -16,6 +16,8 @@ Backward = Callable[[Tensor], Sequence[Tensor | None]]
 """From the output's gradient, which is contiguous, to each input's, or None if it is frozen."""
 
 _ops = paddle._C_ops
+# Paddle's Python wrapper of this is three times slower, and leaks a list at every call.
+_initialise = getattr(paddle, "original_init", Tensor.__init__)
 _CPU = paddle.CPUPlace()
 _SCALAR = paddle.to_tensor([0.0], "float32", _CPU)
 
@@ -27,8 +29,11 @@ class _Keeper(np.ndarray):
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
-    """A tensor on the array's own memory. Naming it saves most of the cost of making one."""
-    return paddle.Tensor(value=array, place=_CPU, zero_copy=True, name="fused")
+    """A tensor on the array's own memory."""
+    tensor = Tensor.__new__(Tensor)
+    persistable, zero_copy = False, True
+    _initialise(tensor, array, _CPU, persistable, zero_copy, "fused")
+    return tensor
 
 
 def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tensor:

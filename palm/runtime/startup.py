@@ -88,6 +88,7 @@ if find_spec("paddle") is None:
     )
 _chose_avx2 = _choose_avx2()
 _keep_freed_memory()
+os.environ.setdefault("GLOG_minloglevel", "2")  # Its C++ notes are for its own developers.
 with _undoing_side_effects():
     import paddle
 _let_idle_threads_sleep()

@@ -45,9 +45,9 @@ def launch(kernel: str, parts: int, *arguments: Any, workers: int | None = None)
     """Check a kernel's arguments, which are tensors, arrays and numbers, and run all its parts."""
     signature, function = library().kernels[kernel]
     workers = workers or threads()
-    frame = ctypes.create_string_buffer(signature.frame(parts, workers, arguments))
+    frame = signature.frame(parts, workers, arguments)
     if parts:
-        run_together(function, frame, min(parts, workers))
+        run_together(function, ctypes.byref(ctypes.c_char.from_buffer(frame)), min(parts, workers))
 
 
 def library() -> Library:

@@ -16,6 +16,7 @@ HEADER = 3
 """A frame's first words: the next part to do, the next worker's number, and the count of parts."""
 
 _DECLARATION = re.compile(r"(\w+)(?:\[(\*?)(.+)\])?(?: < (\w+))?")
+_CPU_ONLY = not paddle.device.get_available_device() and not paddle.is_compiled_with_cuda()
 _DTYPES = {"float32": [paddle.float32], "int64": [paddle.int64]}  # `in` is faster than `==`.
 
 
@@ -46,7 +47,7 @@ class Signature:
         self._indexes = [(i, p.below) for i, p in enumerate(self.parameters) if p.below]
         self._frame = struct.Struct("q" * HEADER + "".join(words))
 
-    def frame(self, parts: int, workers: int, arguments: Sequence[Any]) -> bytes:
+    def frame(self, parts: int, workers: int, arguments: Sequence[Any]) -> bytearray:
         """The checked arguments as 8-byte words: a number, or an address and then a shape."""
         words = [0, 0, parts]
         sizes = {"parts": parts, "workers": workers}
@@ -62,14 +63,14 @@ class Signature:
             words += shape
         for index, axis in self._indexes:
             _check_range(np.asarray(arguments[index]), sizes[axis])
-        return self._frame.pack(*words)
+        return bytearray(self._frame.pack(*words))
 
     def _address(self, parameter: Parameter, array: Any) -> int:
         if isinstance(array, np.ndarray):
             if array.dtype == parameter.dtype and array.flags.c_contiguous:
                 return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
         elif array.dtype in _DTYPES[parameter.dtype] and array.is_contiguous():
-            if (address := array.data_ptr()) and array.place.is_cpu_place():
+            if (address := array.data_ptr()) and (_CPU_ONLY or array.place.is_cpu_place()):
                 return int(address)
             raise self._refusal(parameter, "has no memory on the CPU")
         if str(array.dtype).rpartition(".")[2] != parameter.dtype:

@@ -1,0 +1,84 @@
+"""palm's side: a job, run by the real trainer. Its batching is timed too."""
+
+import json
+import time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.training.cases import CLIP_NORM, LEARNING_RATE, WEIGHT_DECAY, Case
+from palm.config.reading import read_job
+from palm.job.building import build_trainer
+from palm.job.data import read_data
+from palm.runtime import paddle
+
+
+class PalmSide:
+    """With `separate`, each head is a task of its own, and a token counts once for them all."""
+
+    def __init__(self, case: Case, data: Path, scratch: Path, *, separate: bool) -> None:
+        task = {"train": str(case.train_file(data, scratch)), "reader": case.reader}
+        groups = [{n: head} for n, head in case.heads.items()] if separate else [case.heads]
+        self.case, self.passes = case, len(groups)
+        job = read_job(
+            {
+                "backbone": {"pretrained": case.model},
+                "output": str(scratch / "run"),
+                "tasks": {f"task{n}": {**task, "heads": heads} for n, heads in enumerate(groups)},
+                "trainer": {
+                    "steps": (case.warm_up + case.rounds * case.steps) * self.passes,
+                    "batch_size": case.batch_size,
+                    "learning_rate": LEARNING_RATE,
+                    "weight_decay": WEIGHT_DECAY,
+                    "clip_norm": CLIP_NORM,
+                    "device": "cpu",
+                },
+            },
+            (),
+        )
+        self.trainer = build_trainer(job, read_data(job))
+        if self.trainer.learner.kernels.name != "fused":
+            raise SystemExit("The fused kernels did not load, so there is nothing to measure.")
+        if not separate:
+            self._write_batches(scratch / "batches.json")
+        self.updates = self.trainer.updates()
+        self.counts: list[int] = []
+
+    def train(self, steps: int) -> float:
+        self.counts = [update.tokens for update in islice(self.updates, steps * self.passes)]
+        return sum(self.counts) / self.passes
+
+    def time_products(self) -> float:
+        """The seconds that the dense layers' matrix products of the latest round take alone."""
+        parameters = self.trainer.model.backbone.layers.parameters()
+        weights = [parameter.detach() for parameter in parameters if parameter.ndim == 2]
+        seconds = 0.0
+        for count in self.counts:
+            rows = {n: paddle.ones([count, n]) for n in {n for w in weights for n in w.shape}}
+            started = time.perf_counter()
+            for weight in weights:
+                inputs, grad = (rows[size] for size in weight.shape)
+                paddle.matmul(inputs, weight)
+                paddle.matmul(grad, weight, transpose_y=True)
+                paddle.matmul(inputs, grad, transpose_x=True)
+            seconds += time.perf_counter() - started
+        return seconds
+
+    def _write_batches(self, path: Path) -> None:
+        """The rows that the trainer is about to draw, in order, for the peer to train on."""
+        trainer, rows = self.trainer, []
+        (task,) = trainer.tasks.values()
+        for update in range(trainer.plan.steps):
+            (batch,) = trainer.batches(task, *trainer.plan.rows_at(task.name, update))
+            arrays = {"ids": batch.inputs["input_ids"]}
+            arrays |= {head: labels["labels"] for head, labels in batch.labels.items()}
+            for index, length in enumerate(batch.inputs["attention_mask"].sum(1)):
+                rows.append({name: _cut(array[index], length) for name, array in arrays.items()})
+        classes = {name: len(head.target.labels) for name, head in task.heads.items()}  # type: ignore[attr-defined]
+        path.write_text(json.dumps({"classes": classes, "rows": rows}))
+
+
+def _cut(values: np.ndarray, length: int) -> Any:
+    return (values[:length] if values.ndim else values).tolist()

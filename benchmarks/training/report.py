@@ -1,0 +1,67 @@
+"""The rounds as Markdown tables."""
+
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+from benchmarks.training.cases import CASES
+from benchmarks.training.worker import Round
+from palm.machine import thread_count
+
+Results = Mapping[str, Mapping[str, Sequence[Round]]]
+"""The rounds of each side of each case."""
+
+_PEERS = {"padded": "padded to the longest row", "grouped": "grouped by length"}
+
+
+def report(results: Results) -> str:
+    speeds, shares, joint = [], [], []
+    for name, sides in results.items():
+        title, palm = CASES[name].title, sides["palm"]
+        for side in filter(sides.__contains__, _PEERS):
+            peer = sides[side]
+            memory = f"{palm[-1].peak_megabytes:,.0f} / {peer[-1].peak_megabytes:,.0f}"
+            speeds.append([title, _PEERS[side], *_compare(palm, peer), memory])
+        step = _spread([1000 * r.seconds / CASES[name].steps for r in palm], ",.0f")
+        share = _spread([(r.product_seconds or 0) / r.seconds for r in palm], ".0%")
+        shares.append([title, step, share])
+        if "separate" in sides:
+            joint.append([title, *_compare(palm, sides["separate"])])
+    tables = [
+        _table(
+            "Work|Peer's batches|palm, tokens/s|Peer, tokens/s|Ratio|Peak MB, palm / peer", speeds
+        ),
+        _table("Work|A step of palm, ms|Share in the dense layers' products", shares),
+        _table("Work|Two heads in one pass, tokens/s|As separate tasks, tokens/s|Ratio", joint),
+    ]
+    return "\n\n".join([_setting(), *filter(None, tables)])
+
+
+def _compare(ours: Sequence[Round], theirs: Sequence[Round]) -> list[str]:
+    """Both speeds and their ratio, which is taken between rounds that ran one after the other."""
+    one, other = ([r.tokens / r.seconds for r in rounds] for rounds in (ours, theirs))
+    ratios = [a / b for a, b in zip(one, other, strict=True)]
+    return [_spread(one, ",.0f"), _spread(other, ",.0f"), _spread(ratios, ".2f")]
+
+
+def _spread(values: Sequence[float], style: str) -> str:
+    return f"{median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def _table(header: str, rows: Sequence[Sequence[str]]) -> str:
+    names = header.split("|")
+    lines = [names, ["---"] * len(names), *rows] if rows else []
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _setting() -> str:
+    described = Path("/proc/cpuinfo")
+    named = described.exists() and re.search(r"model name\s*: (.+)", described.read_text())
+    packages = ", ".join(f"{p} {version(p)}" for p in ("paddlepaddle", "torch", "transformers"))
+    return (
+        f"{thread_count()} threads of {named[1] if named else platform.machine()}; {packages}. "
+        "Medians of the rounds, with the lowest and highest."
+    )
