@@ -69,7 +69,7 @@ class MaskedLM(Head):
         usual = start.activation if start else getattr(backbone, "activation", None)
         self.activation = self.activation or (usual if usual in ACTIVATIONS else "gelu")
         self.dense = dense(backbone.hidden_size, width, start.dense if start else None)
-        self.norm = nn.LayerNorm(width, epsilon=getattr(backbone, "epsilon", 1e-12))
+        self.norm, self.epsilon = nn.LayerNorm(width), getattr(backbone, "epsilon", 1e-12)
         self.bias = self.create_parameter([words], is_bias=True)
         if start and start.norm:
             assign(self.norm.weight, start.norm[0])
@@ -102,7 +102,10 @@ class MaskedLM(Head):
 
     def _logits(self, features: Tensors, places: Tensor) -> Tensor:
         vectors = self.dropout(paddle.gather(features["tokens"].flatten(0, 1), places))
-        vectors = self.norm(ACTIVATIONS[self.activation or "gelu"](self.dense(vectors)))
+        vectors = ACTIVATIONS[self.activation or "gelu"](self.dense(vectors))
+        # Paddle's own norm gives its input a wrong gradient when the gain is frozen.
+        vectors = nn.functional.layer_norm(vectors, self.norm.weight.shape, epsilon=self.epsilon)
+        vectors = vectors * self.norm.weight + self.norm.bias
         return paddle.matmul(vectors, features["embedding_table"], transpose_y=True) + self.bias
 
 

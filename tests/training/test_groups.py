@@ -71,3 +71,17 @@ def test_max_norm_shrinks_only_long_columns_and_comes_before_the_average(tmp_pat
 def test_a_pattern_that_takes_nothing_is_an_error(tmp_path, patterns, message):
     with pytest.raises(palm.PalmError, match=message):
         record(tiny.task(tmp_path), groups=[{"match": pattern} for pattern in patterns])
+
+
+@pytest.mark.parametrize("kernels", ["fused", "plain"])
+def test_freezing_the_norms_changes_no_other_gradient(tmp_path, kernels):
+    def gradients(groups):
+        task = tiny.task(tmp_path, heads={"words": palm.MaskedLM()})
+        trainer = palm.Trainer(tiny.backbone(), task, groups=groups, kernels=kernels)
+        for name, parameter in trainer.model.named_parameters():
+            if name.endswith("norm.weight"):
+                parameter.set_value(np.linspace(0.5, 2, 32, dtype="float32"))
+        found = trainer.learner.gradients(task, trainer.batches(task, np.arange(8), 0), 1)[1]
+        return {name: grad.numpy() for name, grad in found.items() if "norm" not in name}
+
+    assert_close(gradients([{"match": "*norm*", "frozen": True}]), gradients([]))
