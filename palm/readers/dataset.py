@@ -28,7 +28,7 @@ File = str | os.PathLike[str]
 Rows = Iterable[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     inputs: Arrays
     labels: dict[str, Arrays]
@@ -95,6 +95,16 @@ class Dataset:
     def from_rows(cls, rows: Rows, reader: Reader, targets: Targets) -> "Dataset":
         source, opened = _open(rows, reader, targets)
         return cls(source, pack(opened, reader, targets), reader, targets)
+
+    def followed_by(self, other: "Dataset") -> "Dataset":
+        """This data set's rows and then those of another, of the same reader and targets."""
+        arrays = {
+            name: np.concatenate([a, other._arrays[name]]) for name, a in self._arrays.items()
+        }
+        source = Source(f"{self.name} and {other.name}")
+        both = Dataset(source, arrays, self._reader, self._targets)
+        both.warnings = self.warnings + other.warnings
+        return both
 
     def __len__(self) -> int:
         return len(self._arrays["lines"])

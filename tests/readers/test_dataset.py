@@ -65,6 +65,20 @@ def test_a_row_without_a_label_is_skipped_by_that_head_and_counted(wordpiece):
     )
 
 
+def test_joined_data_sets_equal_one_of_all_their_rows(wordpiece):
+    labelled = [{"text": "a b c d", "x": 0.1, "tags": [1, 2, 3, 400]}]
+    unlabelled = [{"text": text} for text in sentences(5)]
+    targets = {"x": Number("x"), "tags": WordNumbers("tags")}
+    first, second, expected = (
+        dataset_of(wordpiece, rows, targets, max_length=5)
+        for rows in (labelled, unlabelled, labelled + unlabelled)
+    )
+    both = first.followed_by(second)
+    np.testing.assert_equal(vars(whole(both)), vars(whole(expected)))
+    assert both.labelled == {"x": 1, "tags": 1}
+    assert both.warnings == first.warnings + second.warnings
+
+
 def test_labels_may_have_an_axis_of_their_own(wordpiece):
     class Boxes(Number):
         label_attrs = {"boxes": Attr((BATCH, -1, 2), "int64")}
