@@ -96,7 +96,7 @@ class Reader(Component):
                 raise PalmError(
                     f"`reader.{key}` has no effect on a task that {kind.purpose}. Remove it."
                 )
-        paired = [head for head, target in targets.items() if getattr(target, "paired", False)]
+        paired = [head for head, target in targets.items() if target.paired]
         if paired and "text_pair" not in kind.takes:
             raise PalmError(
                 f"The head {paired[0]!r} reads a pair of texts, so it cannot be in a task that "

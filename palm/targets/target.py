@@ -29,6 +29,8 @@ class Target(Component, ABC):
     """How the reader must encode rows: "text", "words", "question", "masked" or "pairwise"."""
     metric = "accuracy"
     """The score, higher being better, that chooses the best model unless the job names another."""
+    paired = False
+    """Whether it is about two texts, so that the reader must find a second."""
     tokenizer: "Tokenizer"
     """Set when a reader takes this target on."""
 
