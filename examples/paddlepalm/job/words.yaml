@@ -1,0 +1,3 @@
+reader: mlm
+paradigm: mlm
+train_file: data/intent.train.tsv

@@ -1,0 +1,32 @@
+"""Answer questions with spans of their passages."""
+
+from settings import read_settings
+
+import paddlepalm as palm
+
+run = read_settings()
+config, width = run.config, run.config["hidden_size"]
+
+reader = palm.reader.MRCReader(run.vocab, run.max_len, 12, 16, do_lower_case=True)
+reader.load_data(run.data / "questions.train.json", run.batch_size, num_epochs=run.epochs)
+ernie = palm.backbone.ERNIE.from_config(config)
+reader.register_with(ernie)
+trainer = palm.Trainer("answers")
+loss = trainer.build_forward(ernie, palm.head.MRC(12, width))
+
+steps = reader.num_examples * run.epochs // run.batch_size
+schedule = palm.lr_sched.TriangularSchedualer(steps // 10, steps)
+trainer.build_backward(palm.optimizer.Adam(loss, run.rate, schedule), weight_decay=0.01)
+trainer.fit_reader(reader)
+trainer.load_pretrain(run.params)
+trainer.train(print_steps=20)
+
+pred_reader = palm.reader.MRCReader(
+    run.vocab, run.max_len, 12, 16, do_lower_case=True, phase="predict"
+)
+pred_reader.load_data(run.data / "questions.test.json", run.batch_size)
+pred_ernie = palm.backbone.ERNIE.from_config(config, phase="predict")
+pred_reader.register_with(pred_ernie)
+trainer.build_predict_forward(pred_ernie, palm.head.MRC(12, width, max_ans_len=8, phase="predict"))
+trainer.fit_reader(pred_reader, phase="predict")
+trainer.predict(run.output / "answers")

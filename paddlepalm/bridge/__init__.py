@@ -1,0 +1,1 @@
+"""What joins the old objects to palm: shared weights, batches, updates and files."""

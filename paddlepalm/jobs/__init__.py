@@ -1,0 +1,1 @@
+"""The YAML jobs of `Controller`."""
