@@ -1,0 +1,75 @@
+"""`palm compare`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from palm.cli.options import AsJson, JobFile, Overrides
+from palm.cli.terminal import print_json, print_table, say
+
+
+def compare(
+    job: JobFile,
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(help="How many times to train each model.")] = 3,
+    ablate: Annotated[
+        bool, typer.Option("--ablate", help="Also leave out each auxiliary task in turn.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether joint training helped each head, against that head trained alone."""
+    from palm.config.reading import read_job
+
+    valid = read_job(job, overrides or [])
+    from palm.analysis.comparison import run_comparison
+    from palm.cli.progress import Progress
+    from palm.training.signals import Interrupted
+
+    try:
+        with Progress() as progress:
+            found = run_comparison(valid, seeds=seeds, ablate=ablate, callbacks=[progress])
+    except Interrupted as interruption:
+        say("Stopped. The same command goes on from here.", "yellow")
+        raise typer.Exit(128 + interruption.number) from None
+    if as_json:
+        print_json(found)
+    else:
+        print_comparison(found)
+    say(f"Wrote {Path(valid.output, 'compare', 'report.html')}")
+
+
+def print_comparison(found: Mapping[str, Any]) -> None:
+    heads, seeds = found["heads"], found["seeds"]
+    title = f"Joint training against each head alone, over {seeds} seed{'s' * (seeds > 1)}"
+    _print_verdicts(heads, heads, "alone", title)
+    for task, ablated in found["ablations"].items():
+        _print_verdicts(ablated, heads, "without", f"With and without the task {task}")
+    joint, alone = found["costs"]["joint"], found["costs"]["alone"]
+    costs = {
+        "parameters": "parameters",
+        "train_seconds": "seconds to train",
+        "predict_seconds": f"seconds for all heads on {joint['predict_rows']} rows",
+    }
+    rows = [[name, joint[key], alone[key]] for key, name in costs.items()]
+    print_table(["", "one model", "a model a head"], rows, "Costs", decimals=2)
+    names, matrix = found["affinity"]["heads"], found["affinity"]["matrix"]
+    rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
+    print_table(["", *names], rows, "Affinity (only a hint)", decimals=2)
+
+
+def _print_verdicts(
+    judged: Mapping[str, Any], heads: Mapping[str, Any], side: str, title: str
+) -> None:
+    rows = [
+        [
+            f"{head} ({heads[head]['split']} {heads[head]['metric']})",
+            one["joint"],
+            one[side],
+            "{:+.3f} ({:+.3f}, {:+.3f})".format(one["difference"], *one["interval"]),
+            one["verdict"],
+        ]
+        for head, one in judged.items()
+    ]
+    print_table(["head", "joint", side, "difference (95%)", "verdict"], rows, title, decimals=3)
