@@ -43,7 +43,7 @@ def export(
             int8=int8,
             heads=None if heads is None else [h.strip() for h in heads.split(",") if h.strip()],
             allow_plugins=allow_plugins,
-            dev=_dev_files(dev or []),
+            dev=_dev_files(dev) if dev else None,
         )
     print_json(report) if as_json else print_export(report, out)
 

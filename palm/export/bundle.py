@@ -1,6 +1,7 @@
 """Exporting a model: what is checked before Paddle loads, and the order of the steps."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from palm.serving.extras import require_extra
 if TYPE_CHECKING:
     from palm.export.dev_scores import DevFiles
     from palm.serving.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("paddle", "onnx")
 
@@ -45,7 +48,7 @@ def export_model(
     Args:
         heads: The heads to keep; by default, all that are not auxiliary.
         dev: Labelled files by task, on which to score the bundle beside the model. For int8 they
-            default to the run's own.
+            default to the run's own; an empty mapping scores nothing.
 
     Returns:
         `format`, `int8`, `heads`, the bundle's size in `bytes`, the float32 graph's largest
@@ -61,10 +64,12 @@ def export_model(
     tasks = _choose_heads(manifest, heads)
     folder = Path(out).resolve()
     _check_replaceable(folder, manifest.folder.resolve())
-    if dev:
+    if dev is not None:
         check_dev_files(dev, tasks)
     elif int8:
         dev = dev_files_of_run(manifest, tasks)
+        if not dev:
+            log.warning("No dev data, so int8's change in score is unknown. Give some with --dev.")
     from palm.export.drafting import draft_bundle
 
     with writing_folder(folder) as draft:
@@ -100,6 +105,4 @@ def _check_replaceable(folder: Path, model: Path) -> None:
             return
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         pass
-    raise PalmError(
-        f"{folder} is not a bundle, so it is left alone. Name a new or empty folder."
-    )
+    raise PalmError(f"{folder} is not a bundle, so it is left alone. Name a new or empty folder.")

@@ -14,10 +14,11 @@ for prefix in sys.argv[2:]:
     # The default optimize_tool would run pip.
     paddle2onnx.export(
         prefix + ".json", prefix + ".pdiparams", prefix + ".onnx", opset_version=int(sys.argv[1]),
-        auto_upgrade_opset=False, optimize_tool=None, external_file=prefix + ".data", verbose=True,
+        auto_upgrade_opset=False, optimize_tool=None, external_file=prefix + ".data",
     )
 """
 _LABELS = re.compile(r"\x1b\[[0-9;]*m|\[(ERROR|WARN|INFO|Paddle2ONNX)\]")
+_OPERATION = re.compile(r'"#":"1\.(\w+)"')
 _STACK = re.compile(r"-+\s*C\+\+ Traceback")
 
 
@@ -36,8 +37,11 @@ def convert(programs: Mapping[str, Path], opset: int) -> None:
         file = prefix.with_suffix(".onnx")
         if not file.is_file() or not file.stat().st_size:
             printed = _LABELS.sub("", finished.stdout.decode(errors="replace"))
-            said = _STACK.split(printed)[0].strip().splitlines()[-3:]
+            said = _STACK.split(printed)[0].strip().splitlines() or ["nothing"]
+            # It does not say which operation it lacks.
+            used = _OPERATION.findall(prefix.with_suffix(".json").read_text(encoding="utf-8"))
             raise PalmError(
-                f"{what} cannot be converted to ONNX. Write it with other operations, or export "
-                f"with --format paddle. paddle2onnx says: {' '.join(map(str.strip, said))}"
+                f"{what} cannot be converted to ONNX. paddle2onnx says: {said[-1].strip()} "
+                f"The operations are: {', '.join(sorted(set(used)))}. Do without the unusual "
+                "ones, or export with --format paddle."
             )

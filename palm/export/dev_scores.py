@@ -2,7 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,8 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[s
     """For each head and metric: the model's score, the bundle's, and the change."""
     compared: dict[str, Any] = {}
     for task, file in dev.items():
-        before, after = model.evaluate(file, task), bundle.evaluate(file, task)
+        with _each_warning_once():
+            before, after = model.evaluate(file, task), bundle.evaluate(file, task)
         for head, scores in after.items():
             compared[head] = {
                 metric: {"model": old, "bundle": scores[metric], "change": scores[metric] - old}
@@ -64,3 +67,19 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[s
             ", ".join(unscored),
         )
     return compared
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Both predictors read the same file, and find the same faults in it."""
+    logger, seen = logging.getLogger(Predictor.__module__), Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        seen[record.getMessage()] += 1
+        return seen[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)

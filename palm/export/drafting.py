@@ -55,6 +55,7 @@ def draft_bundle(
         runtime = open_bundle(sealed)
         if int8:
             check_runs(contents, runtime)
+    if dev:
         bundle = Predictor(bundled_routes, runtime)
         scores = compare_scores(Predictor(routes, model.predict), bundle, dev)
     return {"difference": difference, "scores": scores}

@@ -42,7 +42,8 @@ def _multiply(graph: OnnxGraph, tokens: str, weight: np.ndarray) -> None:
     answer would depend on the rows beside it.
     """
     op = graph.op
-    largest = op("Max", op("ReduceMax", op("Abs", tokens), axes=[-1]), np.float32(1e-20))
+    # A vector of zeros rounds to anything, and its scale makes the product zero all the same.
+    largest = op("ReduceMax", op("Abs", tokens), axes=[-1])
     rounded = op("QuantizeLinear", op("Div", tokens, largest), np.float32(1 / _LEVELS), _MIDDLE)
     columns, scales = _rounded(weight, _WEIGHT_LEVELS, axis=0)
     inputs = (rounded, columns, largest, scales[0] / _LEVELS, _MIDDLE)

@@ -1,7 +1,9 @@
 """Saving a part of a model as a static program, for any batch size and length."""
 
+import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from palm.attrs import Attr, Attrs
@@ -86,8 +88,7 @@ def _save(layer: nn.Layer, inputs: Attrs, prefix: Path, model: Model, what: str)
     model.backbone.use_kernels(choose_kernels("padded"))
     layer.eval()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _quietly():
             static = paddle.jit.to_static(layer, [specs], full_graph=True, backend=None)
             paddle.jit.save(static, str(prefix), skip_prune_program=True)
     except Exception as error:  # The layers may be the user's, and can raise anything.
@@ -97,3 +98,17 @@ def _save(layer: nn.Layer, inputs: Attrs, prefix: Path, model: Model, what: str)
         ) from error
     finally:
         model.backbone.use_kernels(choose_kernels("auto"))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Tracing warns of Paddle's own affairs, from Python and from C++."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)

@@ -80,7 +80,7 @@ def test_a_bundle_needs_no_code_of_a_plugin_head_or_backbone(model, tmp_path, fo
     [
         ("Noisy", "paddle", "'logits' of head 'Noisy' is off by"),
         ("Eager", "onnx", "Head 'Eager' cannot be traced"),
-        ("Exotic", "onnx", "Head 'Exotic' cannot be converted to ONNX.*i0"),
+        ("Exotic", "onnx", "Head 'Exotic' cannot be converted to ONNX.*unsupported.*i0"),
     ],
 )
 def test_a_failed_export_leaves_the_earlier_bundle(
