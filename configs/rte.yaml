@@ -1,4 +1,4 @@
-# classify, on a pair: whether one text entails another.
+# classify on a pair, and pointwise match, side by side: whether one text entails another.
 backbone:
   pretrained: sentence-transformers/all-MiniLM-L6-v2
 output: ../runs/rte
@@ -10,6 +10,7 @@ tasks:
     reader: {text: text_a, text_pair: text_b}
     heads:
       entailment: {type: classify, label: label, label_smoothing: 0.1}
+      fit: {type: match, label: label}
 
 trainer:
   epochs: 2

@@ -12,5 +12,5 @@ tasks:
       answer: {type: span}
 
 trainer:
-  epochs: 1
+  steps: 150
   batch_size: 12

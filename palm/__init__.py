@@ -22,7 +22,7 @@ _PUBLIC = {
         *("Target", "Classes", "LabelSets", "Values", "Matches", "Preferences", "Tags"),
         *("Answers", "MaskedTokens"),
     ),
-    "palm.backbones.backbone": ("Backbone",),
+    "palm.backbones.backbone": ("Backbone", "Tensors"),
     "palm.backbones.transformer": ("Transformer",),
     "palm.backbones.pretrained": ("load_backbone",),
     "palm.heads": (

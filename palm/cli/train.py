@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from palm.cli.migrate import is_old_job, train_old_job
 from palm.cli.options import JobFile, Overrides
 from palm.cli.terminal import print_groups, print_scores, say
+from palm.errors import PalmError
 
 
 def train(
@@ -26,6 +28,13 @@ def train(
     from palm.config.reading import read_job
     from palm.training.signals import Interrupted
 
+    if is_old_job(job):
+        if resume or workers > 1:
+            raise PalmError(
+                f"{job} is a PaddlePALM job. Run `palm migrate` on it to use that option."
+            )
+        train_old_job(job, overrides or [], overwrite=overwrite)
+        return
     valid = read_job(job, overrides or [])
     if workers > 1:
         from palm.cli.launch import run_workers
