@@ -5,7 +5,7 @@ import pytest
 
 from palm.backbones.pretrained import load_backbone
 from palm.kernels import choose_kernels
-from palm.runtime import paddle
+from palm.runtime import paddle, threads
 
 pytestmark = pytest.mark.parity
 
@@ -30,8 +30,9 @@ def expected():
     import torch
     import transformers
 
+    torch.set_num_threads(threads())
     model = transformers.AutoModel.from_pretrained(MODEL, add_pooling_layer=False).eval()
-    optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=DECAY)
+    optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=DECAY, fused=True)
     history = []
     for number in range(UPDATES):
         arrays, wanted = batch(number)
