@@ -1,9 +1,9 @@
 """Does one MiniLM-L6 do the work of four? Plain joint training, distillation and PCGrad.
 
-    PALM_DATA=data python -m benchmarks.study [plain] [distilled] [pcgrad]
+    PALM_DATA=data python -m benchmarks.study [plain] [distilled] [pcgrad] [overhead]
 
 The three share their baselines, which the first trains. Each one's comparison and page are kept in
-runs/study.
+runs/study. `overhead` times affinity's probes in one joint run.
 """
 
 import argparse
@@ -16,6 +16,12 @@ from pathlib import Path
 from palm.analysis.comparison import compare
 from palm.cli.compare import print_comparison
 from palm.cli.terminal import showing_logs
+from palm.config.reading import read_job
+from palm.job.building import build_trainer
+from palm.job.data import read_data
+from palm.training.affinity import Affinity
+from palm.training.learner import Update
+from palm.training.trainer import MultiHeadTrainer
 
 ROOT = Path(__file__).resolve().parent.parent
 JOB, OUTPUT = ROOT / "configs" / "study.yaml", ROOT / "runs" / "study"
@@ -49,20 +55,47 @@ def cut_subsets(data: Path) -> None:
         (OUTPUT / "data" / name).write_bytes(b"".join(header + rows))
 
 
+class TimedAffinity(Affinity):
+    seconds = 0.0
+
+    def after_update(self, trainer: MultiHeadTrainer, update: Update) -> None:
+        started = time.process_time()
+        super().after_update(trainer, update)
+        self.seconds += time.process_time() - started
+
+
+def time_affinity() -> None:
+    job, probes = read_job(JOB), TimedAffinity()
+    trainer = build_trainer(job, read_data(job), [probes])
+    started = time.process_time()
+    steps = len(list(trainer.updates()))
+    training = time.process_time() - started - probes.seconds
+    share = probes.seconds / training
+    print(f"CPU time: {training:.1f} s for {steps} updates, and {share:.1%} more for the probes")
+
+
+def run_arm(arm: str) -> None:
+    started = time.process_time()
+    with showing_logs():
+        print_comparison(compare(JOB, *ARMS[arm]))
+    print(f"{arm}: {time.process_time() - started:.0f} s of CPU time\n")
+    for name in ("comparison.json", "report.html"):
+        shutil.copyfile(OUTPUT / "compare" / name, OUTPUT / f"{arm}.{name}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("arms", nargs="*", default=list(ARMS), help=", ".join(ARMS))
-    arms = parser.parse_args().arms
-    if unknown := set(arms) - set(ARMS):
-        parser.error(f"there is no arm {min(unknown)}")
+    known = [*ARMS, "overhead"]
+    parser.add_argument("parts", nargs="*", default=known, help=", ".join(known))
+    parts = parser.parse_args().parts
+    if unknown := set(parts) - set(known):
+        parser.error(f"there is no part {min(unknown)}")
     cut_subsets(Path(os.environ.get("PALM_DATA", ROOT / "data")))
-    for arm in arms:
-        started = time.process_time()
-        with showing_logs():
-            print_comparison(compare(JOB, *ARMS[arm]))
-        print(f"{arm}: {time.process_time() - started:.0f} s of CPU time\n")
-        for name in ("comparison.json", "report.html"):
-            shutil.copyfile(OUTPUT / "compare" / name, OUTPUT / f"{arm}.{name}")
+    for part in parts:
+        if part in ARMS:
+            run_arm(part)
+        else:
+            time_affinity()
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def without_teacher(job: Job, head: str) -> Job:
 def prune_groups(job: Job, whole: Job, parameters: Sequence[str]) -> list[GroupSpec]:
     """The groups of `job`, less the patterns that only the other heads of `whole` had use for."""
     names = [name for name in parameters if name.startswith("backbone.")]
-    heirs = {}
+    heirs: dict[str, str] = {}
     for head in job.heads():
         owner = whole.heads()[head].share or head
         if owner not in job.heads():

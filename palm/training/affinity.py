@@ -77,7 +77,7 @@ def _probe(trainer: "MultiHeadTrainer", share: float) -> dict[str, Tensor]:
     # A teacher is part of its head's loss. Other callbacks must see only what is trained on.
     teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
     draw = np.random.default_rng([trainer.settings.seed, trainer.step])
-    vectors = {}
+    vectors: dict[str, Tensor] = {}
     for name, task in trainer.tasks.items():
         size = trainer.plan.rows[name]
         count = math.ceil(share * size / trainer.plan.epoch_updates[name])

@@ -43,7 +43,7 @@ def verdicts(count, *, seeds, rows, of_seed, of_row, of_answer, gain=0.0):
         (0, 0, 1, 0.005),
     ],
 )
-def test_with_no_true_difference_about_one_verdict_in_twenty_is_wrong(
+def test_with_no_true_difference_at_most_about_one_verdict_in_twenty_is_wrong(
     of_seed, of_row, of_answer, least
 ):
     found = verdicts(2000, seeds=3, rows=300, of_seed=of_seed, of_row=of_row, of_answer=of_answer)

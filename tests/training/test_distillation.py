@@ -215,3 +215,16 @@ def test_a_run_never_replaces_its_own_teacher(tmp_path, trained):
     job = {**unlabelled_job(tmp_path, trained), "output": str(trained)}
     with pytest.raises(palm.PalmError, match="would replace its teacher"):
         palm.train(job, overwrite=True)
+
+
+def test_a_bundle_with_a_crf_teaches_a_crf_as_its_model_does(tmp_path):
+    def task():
+        return tiny.task(tmp_path, heads={"slots": palm.Tag("slots", crf=True, dropout=0.0)})
+
+    rig.record(task(), tiny.backbone(layers=1), steps=4).trainer.save(tmp_path / "model")
+    palm.export_model(tmp_path / "model", tmp_path / "bundle", format="onnx")
+    losses = [
+        rig.record(task(), callbacks=[palm.Distillation("slots", tmp_path / name)]).updates[0].loss
+        for name in ("model", "bundle")
+    ]
+    assert 0 < losses[0] == pytest.approx(losses[1], rel=1e-2)
