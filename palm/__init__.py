@@ -12,6 +12,7 @@ _PUBLIC = {
     "palm.export.bundle": ("export_model",),
     "palm.analysis.comparison": ("compare",),
     "palm.training.distillation": ("Distillation",),
+    "palm.analysis.report": ("Reporter",),
     "palm.errors": ("PalmError",),
     "palm.attrs": ("Attr", "IGNORE"),
     "palm.readers.tokenizer": ("Tokenizer",),

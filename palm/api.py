@@ -23,9 +23,14 @@ def train(
     Overrides are dotted, as on the command line: `palm.train("job.yaml", "trainer.epochs=1")`.
     """
     valid = read_job(job, overrides)
-    from palm.job.running import run_job
+    from palm.analysis.report import Reporter, write_report
+    from palm.job.running import is_leader, run_job
 
-    return run_job(valid, resume=resume, overwrite=overwrite, callbacks=callbacks)
+    callbacks = [*callbacks, Reporter(valid.output)]
+    results = run_job(valid, resume=resume, overwrite=overwrite, callbacks=callbacks)
+    if is_leader():
+        write_report(valid.output)
+    return results
 
 
 def load(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from palm.cli import check, compare, evaluate, export, init, migrate, predict, serve, train
+from palm.cli import check, compare, evaluate, export, init, migrate, predict, report, serve, train
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
 
@@ -26,6 +26,7 @@ for command in (
     export.export,
     serve.serve,
     compare.compare,
+    report.report,
     migrate.migrate,
 ):
     app.command()(command)

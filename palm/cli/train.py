@@ -1,6 +1,5 @@
 """`palm train`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -41,13 +40,15 @@ def train(
 
         flags = ["--resume"] * resume + ["--overwrite"] * overwrite
         raise typer.Exit(run_workers(workers, ["train", str(job), *(overrides or []), *flags]))
+    from palm.job.running import is_leader
+
     try:
         with Progress() as progress:
             results = api.train(valid, resume=resume, overwrite=overwrite, callbacks=[progress])
     except Interrupted as interruption:
         say(str(interruption), "yellow")
         raise typer.Exit(128 + interruption.number) from None
-    if os.environ.get("PADDLE_TRAINER_ID", "0") == "0":
+    if is_leader():
         print_scores({split: results[split] for split in ("dev", "test")})
         for split in ("dev", "test"):
             print_groups(results.get(f"{split}_by_group", {}), split)

@@ -9,6 +9,7 @@ from typing import Any
 from palm.config.schema import Job
 from palm.export.bundle import check_exportable, export_model
 from palm.job.data import about, plan_updates, read_data
+from palm.serving.extras import require_extra
 from palm.training.callbacks import Callback
 from palm.training.run import RunFolder
 
@@ -24,6 +25,8 @@ def run_job(
         # Before the data is read, so that the others notice if this one fails on its files.
         join_workers(job.trainer.device)
     RunFolder(job.output).check_free(resume=resume, overwrite=overwrite)
+    if job.trainer.tensorboard:
+        require_extra("tensorboard", "trainer.tensorboard", "tensorboardX")
     if job.export:
         with about("export"):
             check_exportable(job.export.format, job.export.int8)
@@ -38,8 +41,13 @@ def run_job(
     results = Fit(trainer, job.output, fill_job(job, trainer)).run(
         resume=resume, overwrite=overwrite
     )
-    if job.export and trainer.workers.leads:
+    if job.export and is_leader():
         bundle = Path(job.output) / "bundle"
         export_model(job.output, bundle, allow_plugins=True, **job.export.model_dump())
         log.info(f"Exported {bundle}")
     return results
+
+
+def is_leader() -> bool:
+    """Whether this process trains alone or is the one among its workers that writes."""
+    return os.environ.get("PADDLE_TRAINER_ID", "0") == "0"
