@@ -9,6 +9,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	$(BIN)/python -c "from palm.kernels import choose_kernels; choose_kernels()"
 	touch $@
 
 # PyTorch is large, and only the comparisons with it need it.
