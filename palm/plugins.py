@@ -13,6 +13,8 @@ from typing import Any
 from palm.errors import PalmError, suggest
 
 _FILE_MODULE = "palm_plugin_"
+_SOURCES: dict[str, bytes] = {}
+"""By module name, what each plug-in's file held when it was imported."""
 
 
 def is_plugin(name: str) -> bool:
@@ -34,6 +36,11 @@ def find_class(name: str, built_in: Mapping[str, str], base: type, folder: Path 
         for key, value in vars(module).items()
         if inspect.isclass(value) and issubclass(value, base)
     }
+    if class_name not in classes and where == "__main__":
+        raise PalmError(
+            f"The {kind} {class_name} was defined in the script that trained the model, which is "
+            "not saved. Define it in this script too, or train with it in a file of its own."
+        )
     if class_name not in classes:
         hint = suggest(class_name, classes, noun=f"{kind}s there")
         raise PalmError(f"{where} has no subclass of palm.{base.__name__} {class_name!r}. {hint}")
@@ -73,19 +80,26 @@ def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None
             return name, None
     file = source_file(cls)
     # A script is never kept: importing it would run it again.
-    if (
-        file is None
-        or "." in cls.__module__
-        or cls.__module__ == "__main__"
-        or file.stem == "__init__"
-    ):
+    if file is None or cls.__module__ == "__main__" or _is_in_a_package(cls.__module__):
         return dotted, None
     return f"{file.name}:{cls.__name__}", file
+
+
+def source_code(cls: type, file: Path) -> bytes:
+    """The code of a class's file as it is running, even if the file was edited or removed since."""
+    return _SOURCES.get(cls.__module__) or file.read_bytes()
 
 
 def source_file(cls: type) -> Path | None:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return Path(file) if file else None
+
+
+def _is_in_a_package(module: str) -> bool:
+    """A folder with no `__init__.py`, such as a project's `heads/`, does not count as one."""
+    parts = module.split(".")
+    lineage = [sys.modules.get(".".join(parts[: depth + 1])) for depth in range(len(parts))]
+    return any(hasattr(m, "__path__") and getattr(m, "__file__", None) for m in lineage)
 
 
 def _import_module(name: str) -> ModuleType:
@@ -111,4 +125,5 @@ def _import_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        _SOURCES[name] = source
     return sys.modules[name]
