@@ -1,0 +1,126 @@
+"""Charts as inline SVG. Users' names stay in the HTML around them, where text can wrap."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from palm.analysis.report.markup import Html, is_finite, join, tag
+
+Point = Sequence[float]
+
+MOST_POINTS = 200
+COLOURS = 8
+_WIDTH, _HEIGHT = 360, 190
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 344, 8, 166
+
+
+class Axis:
+    """Maps values to positions, with round ticks."""
+
+    def __init__(
+        self, values: Sequence[float], start: float, end: float, *, steps: bool = False
+    ) -> None:
+        low, high = min(values), max(values)
+        if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-30):
+            slack = abs(low) / 10 or 1
+            low, high = low - slack * bool(low), high + slack
+        power = 10.0 ** math.floor(math.log10((high - low) / 5))
+        gap = next(power * m for m in (1, 2, 5, 10) if power * m * 5.001 >= high - low)
+        gap = max(gap, 1) if steps else gap
+        first, last = math.floor(low / gap + 1e-6), math.ceil(high / gap - 1e-6)
+        # An axis of steps ends with the run. Any other ends on a tick.
+        self.low, self.high = first * gap, high if steps else last * gap
+        self.ticks = [i * gap for i in range(first, last + 1) if i * gap <= self.high]
+        self.start, self.end = start, end
+
+    def __call__(self, value: float) -> float:
+        share = (value - self.low) / (self.high - self.low)
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+def line_chart(
+    series: Mapping[str, Sequence[Point]],
+    *,
+    title: str,
+    last_step: int,
+    from_zero: bool = True,
+    mark: int | None = None,
+) -> Html:
+    """Values by step, and a legend. `mark` is a step to point out."""
+    lines = {name: _thin(_finite(points)) for name, points in series.items()}
+    values = [value for points in lines.values() for _, value in points]
+    if not values:
+        return tag("p", "No finite values.", class_="note")
+    x = Axis([0, last_step], _LEFT, _RIGHT, steps=True)
+    y = Axis(values + [0] * from_zero, _BOTTOM, _TOP)
+    parts, legend = _grid(x, y), []
+    if mark is not None:
+        parts.append(tag("path", d=f"M{x(mark)},{_TOP}V{_BOTTOM}", class_="mark"))
+    for index, (name, points) in enumerate(lines.items()):
+        colour = f"c{index % COLOURS}" + " dashed" * (index // COLOURS % 2)
+        path = " ".join(f"{x(step)},{y(value)}" for step, value in points)
+        dots = [
+            tag(
+                "circle", tag("title", f"{name}: {v:.4g} at step {s:,.0f}"), cx=x(s), cy=y(v), r=2.5
+            )
+            for s, v in (points if len(points) <= 25 else ())
+        ]
+        parts.append(
+            tag("g", tag("polyline", tag("title", name), points=path), dots, class_=colour)
+        )
+        legend.append(tag("li", tag("i", class_=colour), tag("bdi", name)))
+    return join([_svg(parts, title), tag("ul", legend, class_="legend")])
+
+
+def scatter_chart(points: Sequence[Point], *, title: str) -> Html:
+    """Points around the diagonal on which both of their values are equal."""
+    points = _finite(points)
+    values = [value for point in points for value in point] or [0]
+    x, y = Axis(values, _LEFT, _RIGHT), Axis(values, _BOTTOM, _TOP)
+    diagonal = tag("path", d=f"M{_LEFT},{_BOTTOM}L{_RIGHT},{_TOP}", class_="mark")
+    dots = tag("g", [tag("circle", cx=x(a), cy=y(b), r=2) for a, b in points], class_="c0 cloud")
+    return _svg([*_grid(x, y), diagonal, dots], title)
+
+
+def interval_chart(middle: float, low: float, high: float, *, reach: float, kind: str) -> Html:
+    """An estimate and its interval, on a scale from -reach to reach."""
+    at, left, right = (round(70 + 64 * v / (reach or 1), 1) for v in (middle, low, high))
+    return tag(
+        "svg",
+        tag("path", d="M70,0V20", class_="zero"),
+        tag("polyline", points=f"{left},10 {right},10"),
+        tag("circle", cx=at, cy=10, r=4),
+        viewBox="0 0 140 20",
+        class_=f"interval {kind}",
+        aria_hidden="true",
+    )
+
+
+def _finite(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if all(map(is_finite, point))]
+
+
+def _thin(points: Sequence[Point]) -> list[Point]:
+    """Means of neighbours, so that a long run draws no more than a short one."""
+    size = max(1, -(-len(points) // MOST_POINTS))
+    groups = (points[at : at + size] for at in range(0, len(points), size))
+    return [[fmean(axis) for axis in zip(*group, strict=True)] for group in groups]
+
+
+def _grid(x: Axis, y: Axis) -> list[Html]:
+    parts = [tag("path", d=f"M{_LEFT},{y(tick)}H{_RIGHT}", class_="grid") for tick in y.ticks]
+    parts += [tag("text", _label(t), x=_LEFT - 6, y=y(t) + 3.5, text_anchor="end") for t in y.ticks]
+    parts += [tag("text", _label(t), x=x(t), y=_HEIGHT - 7, text_anchor="middle") for t in x.ticks]
+    return parts
+
+
+def _label(tick: float) -> str:
+    if tick and not 1e-3 <= abs(tick) < 1e6:
+        mantissa, exponent = f"{tick:.2e}".split("e")
+        return f"{float(mantissa):g}e{int(exponent)}"
+    return f"{tick:,g}"
+
+
+def _svg(parts: Sequence[Html], title: str) -> Html:
+    box = f"0 0 {_WIDTH} {_HEIGHT}"
+    return tag("svg", *parts, viewBox=box, class_="chart", role="img", aria_label=title)

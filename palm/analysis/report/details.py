@@ -1,0 +1,123 @@
+"""What a head's evaluated rows tell beyond its scores, within fixed bounds."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from palm.analysis.report.mistakes import Mistake, finder_for
+from palm.readers.reader import Reader
+from palm.serving.scoring import Scored
+from palm.targets import Classes, LabelSets, Tags, Values
+
+MOST_LABELS = 500
+MOST_CONFUSED_LABELS = 20
+MOST_MISTAKES = 20
+MOST_POINTS = 500
+MOST_CHARACTERS = 240
+
+Pair = tuple[str | None, str | None]
+"""A gold label and the predicted one. None stands for a miss or for a false alarm."""
+
+
+def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
+    target, source = scored.target, scored.examples[0].row.source
+    details: dict[str, Any] = {
+        "rows": len(scored.golds),
+        "file": Path(source.name).name,
+        "place": source.unit,
+    }
+    if isinstance(target, Classes | LabelSets | Tags):
+        pairs = Counter(_pairs(scored))
+        details["unit"] = "rows"
+        if isinstance(target, Tags):
+            details["unit"] = "words" if target.scheme == "plain" else "entities"
+        labels = _label_scores(pairs)
+        details |= {"labels": labels[:MOST_LABELS], "label_count": len(labels)}
+        if labels and not isinstance(target, LabelSets):
+            details["confusion"] = _confusion(pairs)
+    if isinstance(target, Values):
+        points = [[g, p["value"]] for g, p in zip(scored.golds, scored.predictions, strict=True)]
+        details["points"] = points[:: -(-len(points) // MOST_POINTS)]
+    if finder := finder_for(target):
+        order, find = finder
+        rows = zip(scored.examples, scored.golds, scored.predictions, strict=True)
+        mistakes = [(row[0].row.line, one) for row in rows for one in find(*row, target, reader)]
+        worst = heapq.nlargest(MOST_MISTAKES, mistakes, key=lambda item: item[1].size)
+        details["mistakes"] = {
+            "order": order,
+            "count": len(mistakes),
+            "worst": [_record(*item) for item in worst],
+        }
+    return details
+
+
+def _pairs(scored: Scored) -> Iterator[Pair]:
+    target = scored.target
+    for gold, prediction in zip(scored.golds, scored.predictions, strict=True):
+        if isinstance(target, LabelSets):
+            given = prediction["labels"]
+            for name in gold.union(given):
+                yield name if name in gold else None, name if name in given else None
+        elif not isinstance(target, Tags):
+            yield gold, prediction["label"]
+        elif target.scheme == "plain":
+            yield from zip(gold.tags, prediction["tags"], strict=True)
+        else:
+            found = {(span["start"], span["end"]): span["label"] for span in prediction["spans"]}
+            # Hits first, as two gold entities can have the same edges.
+            for label, start, end in sorted(
+                gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)
+            ):
+                yield label, found.pop((start, end), None)
+            yield from ((None, label) for label in found.values())
+
+
+def _label_scores(pairs: Counter[Pair]) -> list[dict[str, Any]]:
+    """The commonest first. A precision or recall of no cases is None."""
+    wanted, given = Counter[str | None](), Counter[str | None]()
+    for (gold, guess), count in pairs.items():
+        wanted[gold] += count
+        given[guess] += count
+    names = [name for name in wanted | given if name is not None]
+    return [
+        {
+            "label": _clip(name),
+            "support": wanted[name],
+            "precision": pairs[name, name] / given[name] if given[name] else None,
+            "recall": pairs[name, name] / wanted[name] if wanted[name] else None,
+            "f1": 2 * pairs[name, name] / (wanted[name] + given[name]),
+        }
+        for name in sorted(names, key=lambda name: (-wanted[name], name))
+    ]
+
+
+def _confusion(pairs: Counter[Pair]) -> dict[str, Any]:
+    """Counts by gold and prediction, for the labels with the most mistakes and the `rest`."""
+    wrong, support = Counter[str | None](), Counter[str | None]()
+    for (gold, guess), count in pairs.items():
+        support[gold] += count
+        for name in (gold, guess):
+            wrong[name] += count * (gold != guess)
+    names = sorted((n for n in wrong if n is not None), key=lambda n: (-wrong[n], -support[n], n))
+    shown = sorted(names[:MOST_CONFUSED_LABELS], key=lambda name: (-support[name], name))
+    rest = ["others"] * (len(names) > len(shown)) + ["none"] * (None in wrong)
+    size = len(shown) + len(rest)
+    places: dict[str | None, int] = {None: size - 1} | {name: i for i, name in enumerate(shown)}
+    counts = [[0] * size for _ in range(size)]
+    for (gold, guess), count in pairs.items():
+        counts[places.get(gold, len(shown))][places.get(guess, len(shown))] += count
+    return {"labels": [_clip(name) for name in shown], "rest": rest, "counts": counts}
+
+
+def _record(line: int, mistake: Mistake) -> dict[str, Any]:
+    lists = {key: getattr(mistake, key) for key in ("texts", "gold", "predicted")}
+    kept = {
+        key: [*map(_clip, items[:8]), *["…"] * (len(items) > 8)] for key, items in lists.items()
+    }
+    return {"line": line, "size": mistake.size, **kept}
+
+
+def _clip(text: str) -> str:
+    return text if len(text) <= MOST_CHARACTERS else text[: MOST_CHARACTERS - 1] + "…"

@@ -1,0 +1,65 @@
+"""One head's confusions, scores per label and worst mistakes."""
+
+from collections.abc import Iterator, Sequence
+
+from palm.analysis.report.charts import scatter_chart
+from palm.analysis.report.files import Data
+from palm.analysis.report.markup import Html, bar, card, number, table, tag
+from palm.analysis.report.matrices import confusion_card
+
+_TITLES = {
+    "confidence": "Most confident mistakes",
+    "error": "Largest errors",
+    "margin": "Worst reversals",
+    "errors": "Rows with the most errors",
+}
+
+
+def head_cards(details: Data) -> Iterator[Html]:
+    if "confusion" in details:
+        yield confusion_card(details["confusion"], details["unit"], details["label_count"])
+    if details.get("labels"):
+        yield _label_card(details["labels"], details["unit"], details["label_count"])
+    if "points" in details:
+        title, count = "Predictions against gold", len(details["points"])
+        note = f"Gold runs across and predictions up, for {count:,} of {details['rows']:,} rows."
+        yield card(title, scatter_chart(details["points"], title=title), note=note)
+    if "mistakes" in details:
+        yield _mistake_card(details["mistakes"], details["place"])
+
+
+def _label_card(labels: Sequence[Data], unit: str, count: int) -> Html:
+    rows = [
+        [
+            one["label"],
+            *(number(one[key]) for key in ("support", "precision", "recall")),
+            [bar(one["f1"]), number(one["f1"])],
+        ]
+        for one in labels
+    ]
+    note = f"The {len(rows)} commonest of {count:,}." if len(rows) < count else None
+    content = table(["label", unit, "precision", "recall", "f1"], rows, "lrrrl")
+    return card("Scores per label", content, note=note or f"All {count}, the commonest first.")
+
+
+def _mistake_card(mistakes: Data, place: str) -> Html:
+    order, worst = mistakes["order"], mistakes["worst"]
+    if not worst:
+        return card("No mistakes", note="Every row is right.", wide=True)
+    rows = [
+        [
+            one["line"],
+            [tag("p", text, dir="auto") for text in one["texts"]],
+            _chips(one["gold"], "good"),
+            _chips(one["predicted"], "bad"),
+            number(one["size"]),
+        ]
+        for one in worst
+    ]
+    content = table([place, "text", "gold", "predicted", order], rows, "rtllr")
+    note = f"{len(worst)} of {mistakes['count']:,}."
+    return card(_TITLES[order], tag("div", content, class_="mistakes"), note=note, wide=True)
+
+
+def _chips(texts: Sequence[str], colour: str) -> list[Html]:
+    return [tag("bdi", text, class_=f"chip {colour}") for text in texts] or [tag("em", "nothing")]

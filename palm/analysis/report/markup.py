@@ -1,0 +1,79 @@
+"""HTML in which every string is text unless this module made it."""
+
+import html
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+class Html(str):
+    """Markup. Adding to it or formatting it gives a plain string, which is escaped again."""
+
+
+def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
+    """`class_` gives the attribute `class`, and `aria_label` gives `aria-label`."""
+    given = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_escape(value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Html(f"<{name}{given}>{join(children)}</{name}>")
+
+
+def join(children: Iterable[Any]) -> Html:
+    """Children may be markup, values to show as text, lists of children, or None."""
+    return Html("".join(_render(child) for child in children if child is not None))
+
+
+def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], layout: str) -> Html:
+    """`layout` has a letter for each column: l for left, r for right, t for running text."""
+
+    def line(cell: str, values: Sequence[Any]) -> Html:
+        return tag("tr", [tag(cell, v, class_=k) for v, k in zip(values, layout, strict=True)])
+
+    body = tag("tbody", [line("td", row) for row in rows])
+    return scrolling(tag("table", tag("thead", line("th", header)), body))
+
+
+def scrolling(content: Html) -> Html:
+    return tag("div", content, class_="scroll", tabindex=0)
+
+
+def card(title: Any, *content: Any, note: str | None = None, wide: bool = False) -> Html:
+    caption = tag("p", note, class_="note") if note else None
+    return tag("div", tag("h3", title), caption, *content, class_="card wide" if wide else "card")
+
+
+def bar(share: float, colour: int = 0) -> Html:
+    filled = tag("i", style=f"width:{min(max(share, 0), 1):.1%}", class_=f"c{colour}")
+    return tag("span", filled, class_="bar")
+
+
+def number(value: Any, form: str = ".3f") -> str:
+    """A whole number in full, any other in `form`, and a dash where there is none."""
+    if not is_finite(value):
+        return "–"
+    return (f"{value:,}" if isinstance(value, int) else format(value, form)).replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _render(child: Any) -> str:
+    if isinstance(child, Html):
+        return child
+    return join(child) if isinstance(child, list | tuple) else _escape(child)
+
+
+def _escape(value: Any) -> str:
+    return html.escape(_CONTROLS.sub("\ufffd", str(value)))
