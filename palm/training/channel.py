@@ -20,8 +20,8 @@ _TCP_OPTIONS = {
     "TCP_NODELAY": 1,
     "TCP_KEEPIDLE": 10,
     "TCP_KEEPINTVL": 5,
-    "TCP_KEEPCNT": 5,
-    "TCP_USER_TIMEOUT": 40_000,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 25_000,
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -83,6 +84,15 @@ def test_gradients_travel_in_few_pieces(seen):
 def test_resuming_is_exact_and_only_the_leader_needs_the_folder(pair):
     assert durable.outcome(pair / "0/resumed/run") == durable.outcome(pair / "0/unbroken/run")
     assert list(pair.glob("1/*/vocab.txt")) and not list(pair.glob("1/*/run"))
+
+
+def test_one_process_can_take_over_from_two(pair, tmp_path, caplog):
+    folder = shutil.copytree(pair / "0/unbroken", tmp_path / "copy")
+    (folder / "run/results.json").unlink()
+    watcher = durable.After(None)
+    assert palm.train(durable.job(folder), resume=True, callbacks=[watcher])["workers"] == 1
+    assert watcher.steps == [21, 22]
+    assert "workers was 2, is 1" in caplog.text
 
 
 def test_what_one_worker_decides_or_meets_reaches_all(seen):
