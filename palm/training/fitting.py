@@ -16,6 +16,7 @@ from palm.training.learner import Update
 from palm.training.run import RunFolder, list_changes
 from palm.training.selection import Selection
 from palm.training.signals import Interrupted, deferring_signals
+from palm.training.tensorboard import TensorBoard
 
 if TYPE_CHECKING:
     from palm.training.trainer import MultiHeadTrainer
@@ -34,6 +35,10 @@ class Fit:
         self.trainer, self.settings, self.workers = trainer, trainer.settings, trainer.workers
         self.folder = RunFolder(output)
         self.job = job
+        if self.settings.tensorboard:
+            # An earlier `fit` may have left one for another folder.
+            others = [one for one in trainer.callbacks if not isinstance(one, TensorBoard)]
+            trainer.callbacks = [*others, TensorBoard(output)]
         self.selection = Selection(list(trainer.tasks.values()), self.settings)
         self.keeps_best = self.settings.keep_model == "best" and bool(self.selection.metrics)
         self.kept = KeptModel(trainer, self.folder.model)
