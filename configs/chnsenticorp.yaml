@@ -12,7 +12,7 @@ tasks:
       sentiment: {type: classify, label: label}
 
 trainer:
-  steps: 100
+  steps: 70
   batch_size: 16
   learning_rate: 1e-4
   groups:

@@ -12,7 +12,7 @@ tasks:
       entities: {type: tag, label: label}
 
 trainer:
-  steps: 150
+  steps: 120
   batch_size: 8
   groups:
     - {match: backbone.embeddings.words, frozen: true}  # 96 of its 118 million parameters

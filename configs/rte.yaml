@@ -13,6 +13,6 @@ tasks:
       fit: {type: match, label: label}
 
 trainer:
-  epochs: 2
+  epochs: 1
   batch_size: 16
   learning_rate: 1e-4

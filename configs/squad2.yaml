@@ -1,16 +1,18 @@
-# span, where half of the questions have no answer.
+# span, where half of the questions have no answer: a SQuAD 1 model learns to abstain.
 backbone:
-  pretrained: sentence-transformers/all-MiniLM-L6-v2
+  pretrained: distilbert/distilbert-base-cased-distilled-squad
 output: ../runs/squad2
 
 tasks:
   squad2:
     train: ../data/squad2/train.json
     dev: ../data/squad2/dev.json
-    reader: {max_length: 256}
     heads:
-      answer: {type: span}
+      answer: {type: span, init_from: distilbert/distilbert-base-cased-distilled-squad}
 
 trainer:
-  steps: 150
-  batch_size: 12
+  steps: 60
+  batch_size: 8
+  head_learning_rate: 5e-5
+  groups:
+    - {match: [backbone.embeddings, "backbone.layers.[0-2]"], frozen: true}
