@@ -74,10 +74,23 @@ def assign(tensor: Tensor, value: Any) -> None:
 
 def move(layer: nn.Layer, device: Any = None, dtype: Any = None) -> None:
     """Move parameters and all buffers in place. Unlike in Paddle's `to`, integers stay integers."""
-    if device is not None:
-        layer._to_impl(device=device)
-    if dtype is not None:
-        layer._to_impl(dtype=dtype, floating_only=True)
+    # Paddle's recurrent layers hold a buffer with no memory, which cannot be copied.
+    blank = [
+        (sublayer._buffers, name, buffer)
+        for _, sublayer in _sublayers(layer)
+        for name, buffer in sublayer._buffers.items()
+        if buffer is not None and not buffer._is_initialized()
+    ]
+    for buffers, name, _ in blank:
+        buffers[name] = None
+    try:
+        if device is not None:
+            layer._to_impl(device=device)
+        if dtype is not None:
+            layer._to_impl(dtype=dtype, floating_only=True)
+    finally:
+        for buffers, name, buffer in blank:
+            buffers[name] = buffer
 
 
 def _shape_of(value: Any) -> list[int] | str:
