@@ -82,7 +82,7 @@ def export(model: Path, head: str, float32: Path, int8: Path) -> None:
         _build(model, head, "eager"),
         (ids, mask, ids * 0),
         float32,
-        input_names=_INPUTS,
+        input_names=list(_INPUTS),
         dynamic_axes={name: {0: "batch", 1: "tokens"} for name in _INPUTS},
         opset_version=17,
         dynamo=False,

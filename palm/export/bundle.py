@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,11 @@ def check_exportable(format: str, int8: bool) -> None:
             "int8 needs the ONNX format: pass --format onnx, or write `format: onnx` in the job."
         )
     if format == "onnx":
+        if sys.version_info >= (3, 13) and find_spec("paddle2onnx") is None:
+            raise PalmError(
+                "An export to ONNX needs paddle2onnx, which has no build for this Python. Export "
+                "under Python 3.10 to 3.12; the bundle then runs under this one too."
+            )
         require_extra("export", "An export to ONNX", "paddle2onnx", "onnx", "onnxruntime")
 
 

@@ -53,7 +53,7 @@ class _Encoder:
         op, backbone = self.op, self.backbone
         hidden = self._embed()
         for layer in backbone.layers:
-            attended = self._dense(self._attend(hidden, layer.qkv), layer.attention_output)
+            attended = self._attend(hidden, layer.qkv, layer.attention_output)
             hidden = self._norm(op("Add", attended, hidden), layer.attention_norm)
             expanded = self._activate(self._dense(hidden, layer.expand))
             contracted = self._dense(expanded, layer.contract)
@@ -99,21 +99,29 @@ class _Encoder:
             total = op("Add", total, tables.tasks.numpy()[0])
         return self._norm(total, tables.norm)
 
-    def _attend(self, hidden: str, qkv: Affine) -> str:
+    def _attend(self, hidden: str, qkv: Affine, output: Affine) -> str:
+        """Attention and the dense layer after it.
+
+        Of the three biases only the queries' takes a node. The keys' shifts all of a row's scores
+        alike, and the values' passes through weights that sum to 1, into the next layer's.
+        """
         op, width = self.op, self.backbone.hidden_size
         size = width // self.backbone.attention_heads
         # The scores' scale goes into the queries' weights.
         scale = np.where(np.arange(3 * width) < width, size**-0.5, 1).astype(np.float32)
-        rows = op("Reshape", self._dense(hidden, qkv, scale), integers(-1, size))
+        query_bias, _, value_bias = np.split(qkv.bias.numpy() * scale, 3)
+        rows = op("Reshape", op("MatMul", hidden, qkv.weight.numpy() * scale), integers(-1, size))
         query, key, value = (op("Gather", rows, indices) for indices in self.qkv_rows)
+        query = op("Add", query, query_bias.reshape(-1, 1, size))
         scores = op("MatMul", query, op("Transpose", key, perm=[0, 1, 3, 2]))
         weights = op("Softmax", op("Add", scores, self.padding), axis=-1)
         context = op("Reshape", op("MatMul", weights, value), integers(-1, size))
-        return op("Reshape", op("Gather", context, self.context_rows), integers(-1, width))
+        context = op("Reshape", op("Gather", context, self.context_rows), integers(-1, width))
+        weight = output.weight.numpy()
+        return op("Add", op("MatMul", context, weight), output.bias.numpy() + value_bias @ weight)
 
-    def _dense(self, hidden: str, dense: Affine, scale: np.ndarray | int = 1) -> str:
-        product = self.op("MatMul", hidden, dense.weight.numpy() * scale)
-        return self.op("Add", product, dense.bias.numpy() * scale)
+    def _dense(self, hidden: str, dense: Affine) -> str:
+        return self.op("Add", self.op("MatMul", hidden, dense.weight.numpy()), dense.bias.numpy())
 
     def _norm(self, hidden: str, norm: Affine) -> str:
         weight, bias, epsilon = norm.weight.numpy(), norm.bias.numpy(), float(self.backbone.epsilon)

@@ -1,7 +1,7 @@
 """`palm.json`: what a saved model or a bundle holds, and how to make its readers and targets."""
 
+import hashlib
 import json
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from typing import Any
 
 from palm.component import Component
 from palm.errors import PalmError, suggest
-from palm.folders import damaged, file_checksum, inside, read_sealed, seal, verify
-from palm.plugins import find_class, is_plugin, name_class
+from palm.folders import damaged, inside, read_sealed, seal, verify
+from palm.plugins import find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizer import Tokenizer
@@ -126,9 +126,10 @@ def describe(component: Component, kinds: Mapping[str, str], folder: Path) -> di
     """A component's type and options. A plug-in's file is copied into `folder`."""
     name, file = name_class(type(component), kinds)
     if file:
-        kept = f"plugins/{file_checksum(file)[:8]}"
+        code = source_code(type(component), file)
+        kept = f"plugins/{hashlib.sha256(code).hexdigest()[:8]}"
         (folder / kept).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / kept / file.name)
+        (folder / kept / file.name).write_bytes(code)
         name = f"{kept}/{name}"
     try:
         return {"type": name, "options": json.loads(json.dumps(component.options()))}

@@ -71,11 +71,22 @@ class Predictor:
         if not readable:
             raise self._unreadable(rows[0], routes)
         scored: dict[str, Scored] = {}
+        failures: dict[str, PalmError] = {}
+        names = {id(route): name for name, route in self.routes.items()}
         for route in _whose_columns(readable, rows[0]):
-            annotated = Annotated.read(rows, route)
+            try:
+                annotated = Annotated.read(rows, route)
+            except PalmError as error:
+                # The labels may be another task's, under the same column name.
+                failures[names[id(route)]] = error
+                continue
             if len(annotated.unlabelled_heads()) < len(route.targets):
                 answers = self.answer([[(route, example)] for example in annotated.examples])
                 scored |= annotated.beside(answers, route)
+        for name, failure in failures.items():
+            if not scored:
+                raise failure
+            log.warning("Task %r cannot be scored on this file: %s", name, failure)
         if not scored:
             labels = [t.label for route in readable for t in route.targets.values() if t.label]
             raise rows[0].error(

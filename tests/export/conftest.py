@@ -15,6 +15,7 @@ def bundle_of_every_head(every_head):
     made = {}
 
     def bundle(format):
+        bundles.require(format)
         if format not in made:
             made[format] = every_head.with_name(format)
             export_model(every_head, made[format], format=format)

@@ -12,10 +12,11 @@ from palm.model.storage import load_model
 from palm.serving import extras
 from palm.serving.manifest import Manifest
 from tests import tiny
-from tests.export.bundles import close_to, manifest_of
+from tests.export.bundles import close_to, manifest_of, require
 
 
 def test_int8_reports_each_heads_change_on_the_runs_dev_files(trained, tmp_path, capfd):
+    require("onnx")
     outcome = tiny.cli("export", trained, tmp_path / "out", "--int8", "--json")
     assert capfd.readouterr() == ("", "")
     assert outcome.status == 0, outcome.stderr
@@ -92,6 +93,7 @@ def test_only_a_bundle_is_ever_replaced(trained, onnx_bundle, tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
+    require("onnx")
     monkeypatch.setattr(extras, "find_spec", lambda module: None)
     check_exportable("paddle", False)
     with pytest.raises(palm.PalmError, match=r"paddle2onnx.*palm-nlp\[export\]"):

@@ -5,7 +5,7 @@ import pytest
 import palm
 from palm.export.bundle import export_model
 from tests import tiny
-from tests.export.bundles import close_to, save_scrambled
+from tests.export.bundles import close_to, require, save_scrambled
 
 LAYERS = """
 import palm
@@ -65,6 +65,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_a_bundle_needs_no_code_of_a_plugin_head_or_backbone(model, tmp_path, format):
+    require(format)
     heads = ["slots", "Squared", "fill"]
     with pytest.raises(palm.PalmError, match="--allow-plugins"):
         export_model(model, tmp_path / "out", format=format, heads=heads)
