@@ -57,7 +57,7 @@ def check_head(
     """
     if getattr(head, "built", False):
         raise PalmError("This head is already part of a model. Give check_head a new one.")
-    own = head() if isinstance(head, type) else copy.deepcopy(head)
+    own: Any = head() if isinstance(head, type) else copy.deepcopy(head)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         task = _make_task(own, _rows_for(own.target) if rows is None else rows, reader, folder)
@@ -182,7 +182,7 @@ def _padding_problems(trainer: Trainer, task: Task) -> Iterator[str]:
     rows = np.arange(len(task.corpus.train or ()))
     hook = trainer.model.backbone.register_forward_post_hook(_fill_padding)
     outputs = [_outputs(trainer.model, task.route, task, together=t) for t in (False, True)]
-    apart = [_losses(trainer, task, row[None], padding=0) for row in rows]
+    apart = [_losses(trainer, task, one, padding=0) for one in rows.reshape(-1, 1)]
     together = _losses(trainer, task, rows, padding=_MORE_PADDING)
     hook.remove()
     for name in _differing(*outputs):

@@ -27,7 +27,7 @@ class TensorBoard(Callback):
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         require_extra("tensorboard", "`trainer.tensorboard`", "tensorboardX")
-        self._log = RunFolder(folder).metrics
+        self._log = RunFolder(Path(folder)).metrics
         self._events = Path(folder, "tensorboard").absolute()
         self._copied = 0
         self._writer: Any = None

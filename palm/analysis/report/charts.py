@@ -8,10 +8,10 @@ from palm.analysis.report.markup import Html, is_finite, join, tag
 
 Point = Sequence[float]
 
-MOST_POINTS = 200
-COLOURS = 8
-_WIDTH, _HEIGHT = 360, 190
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 344, 8, 166
+_MOST_POINTS = 200
+_COLOURS = 8
+_WIDTH, _HEIGHT = 320, 220
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 308, 8, 196
 
 
 class Axis:
@@ -57,7 +57,7 @@ def line_chart(
     if mark is not None:
         parts.append(tag("path", d=f"M{x(mark)},{_TOP}V{_BOTTOM}", class_="mark"))
     for index, (name, points) in enumerate(lines.items()):
-        colour = f"c{index % COLOURS}" + " dashed" * (index // COLOURS % 2)
+        colour = f"c{index % _COLOURS}" + " dashed" * (index // _COLOURS % 2)
         path = " ".join(f"{x(step)},{y(value)}" for step, value in points)
         dots = [
             tag(
@@ -102,7 +102,7 @@ def _finite(points: Sequence[Point]) -> list[Point]:
 
 def _thin(points: Sequence[Point]) -> list[Point]:
     """Means of neighbours, so that a long run draws no more than a short one."""
-    size = max(1, -(-len(points) // MOST_POINTS))
+    size = max(1, -(-len(points) // _MOST_POINTS))
     groups = (points[at : at + size] for at in range(0, len(points), size))
     return [[fmean(axis) for axis in zip(*group, strict=True)] for group in groups]
 

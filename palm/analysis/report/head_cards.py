@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from palm.analysis.report.charts import scatter_chart
 from palm.analysis.report.files import Data
-from palm.analysis.report.markup import Html, bar, card, number, table, tag
+from palm.analysis.report.markup import Html, bar, breakable, card, number, table, tag
 from palm.analysis.report.matrices import confusion_card
 
 _TITLES = {
@@ -31,7 +31,7 @@ def head_cards(details: Data) -> Iterator[Html]:
 def _label_card(labels: Sequence[Data], unit: str, count: int) -> Html:
     rows = [
         [
-            one["label"],
+            breakable(one["label"]),
             *(number(one[key]) for key in ("support", "precision", "recall")),
             [bar(one["f1"]), number(one["f1"])],
         ]
@@ -50,8 +50,8 @@ def _mistake_card(mistakes: Data, place: str) -> Html:
         [
             one["line"],
             [tag("p", text, dir="auto") for text in one["texts"]],
-            _chips(one["gold"], "good"),
-            _chips(one["predicted"], "bad"),
+            _chips(one["gold"], one["predicted"], "good"),
+            _chips(one["predicted"], one["gold"], "bad"),
             number(one["size"]),
         ]
         for one in worst
@@ -61,5 +61,10 @@ def _mistake_card(mistakes: Data, place: str) -> Html:
     return card(_TITLES[order], tag("div", content, class_="mistakes"), note=note, wide=True)
 
 
-def _chips(texts: Sequence[str], colour: str) -> list[Html]:
-    return [tag("bdi", text, class_=f"chip {colour}") for text in texts] or [tag("em", "nothing")]
+def _chips(texts: Sequence[str], others: Sequence[str], colour: str) -> list[Html]:
+    """What both sides have is no part of the mistake, and stays grey."""
+    chips = [
+        tag("bdi", breakable(text), class_=f"chip {'neutral' if text in others else colour}")
+        for text in texts
+    ]
+    return chips or [tag("em", "nothing")]

@@ -47,9 +47,14 @@ def card(title: Any, *content: Any, note: str | None = None, wide: bool = False)
     return tag("div", tag("h3", title), caption, *content, class_="card wide" if wide else "card")
 
 
-def bar(share: float, colour: int = 0) -> Html:
-    filled = tag("i", style=f"width:{min(max(share, 0), 1):.1%}", class_=f"c{colour}")
+def bar(share: float) -> Html:
+    filled = tag("i", style=f"width:{min(max(share, 0), 1):.1%}", class_="c0")
     return tag("span", filled, class_="bar")
+
+
+def breakable(name: str) -> Html:
+    """A name such as `depart_date.month_name`, which may wrap between its parts."""
+    return join([part, Html("<wbr/>")] for part in re.split(r"(?<=[_.#/])", name))
 
 
 def number(value: Any, form: str = ".3f") -> str:

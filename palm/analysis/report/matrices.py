@@ -26,7 +26,7 @@ def confusion_card(confusion: Data, unit: str, label_count: int) -> Html:
     if "none" in rest:
         note += " An entity with wrong edges is both missed and invented."
     shown = [*labels, *(tag("em", name) for name in names[len(labels) :])]
-    return card("Confusions", _matrix(shown, names, cells), note=note, wide=len(names) > 8)
+    return card("Confusions", _matrix(shown, names, cells), note=note)
 
 
 def affinity_card(affinity: Data) -> Html:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from palm.analysis.report.charts import COLOURS, Point, line_chart
+from palm.analysis.report.charts import Point, line_chart
 from palm.analysis.report.files import Data
 from palm.analysis.report.markup import Html, bar, card, duration, number, table, tag
 from palm.analysis.report.matrices import affinity_card
@@ -102,7 +102,7 @@ def _group_card(title: str, groups: Data) -> Html:
     rows = [[name, *(number(groups[name].get(metric)) for metric in metrics)] for name in largest]
     note = f"The {len(rows)} largest of {len(groups):,}." if len(rows) < len(groups) else None
     content = table(["group", *metrics], rows, "l" + "r" * len(metrics))
-    return card(title, content, note=note, wide=len(metrics) > 3)
+    return card(title, content, note=note, wide=len(metrics) > 4)
 
 
 def _mix_card(updates: Data) -> Html:
@@ -112,8 +112,8 @@ def _mix_card(updates: Data) -> Html:
             task,
             number(counts["planned"]),
             number(counts["done"]),
-            [bar(counts["done"] / total, index % COLOURS), f"{counts['done'] / total:.0%}"],
+            [bar(counts["done"] / total), f"{counts['done'] / total:.0%}"],
         ]
-        for index, (task, counts) in enumerate(updates.items())
+        for task, counts in updates.items()
     ]
     return card("Mix of updates", table(["task", "planned", "done", "share"], rows, "lrrl"))
