@@ -5,6 +5,7 @@ import sys
 from settings import read_settings
 
 import paddlepalm as palm
+from palm.runtime import paddle
 
 run = read_settings()
 config, width = run.config, run.config["hidden_size"]
@@ -24,7 +25,10 @@ reader.load_data(run.output / "train.tsv", run.batch_size, num_epochs=run.epochs
 bert = palm.backbone.BERT.from_config(config)
 reader.register_with(bert)
 trainer = palm.Trainer("intent")
-loss = trainer.build_forward(bert, palm.head.Classify(len(labels), width, 0.1))
+# The head shares the encoder's low rate, so it starts large: else rare intents are not learned.
+paddle.seed(0)
+head = palm.head.Classify(len(labels), width, 0.1, param_initializer_range=0.2)
+loss = trainer.build_forward(bert, head)
 steps = reader.num_examples * run.epochs // run.batch_size
 schedule = palm.lr_sched.TriangularSchedualer(steps // 10, steps)
 trainer.build_backward(palm.optimizer.Adam(loss, run.rate, schedule), weight_decay=0.01)

@@ -126,7 +126,7 @@ def load_weights(
         scope.history.forget(weight.path)
         scope.loaded.add(weight.name)
     for name in absent:
-        log.warning(f"{name} is not in {stored.folder}, and keeps the values that it has.")
+        log.warning(f"{name} is not in {stored.folder}, so it was not loaded.")
     _warn_of_unshared(stored, networks)
     return found
 

@@ -11,6 +11,7 @@ from palm.runtime import Tensor, nn, paddle
 
 Parameter: Any = paddle.base.framework.EagerParamBase
 _MAX_DEPTH = 6
+_LAYER_OWN = frozenset(vars(nn.Layer()))
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class Inventory:
         if id(value) in self._seen or depth > _MAX_DEPTH:
             return
         if isinstance(value, nn.Layer):
-            self._seen.add(id(value))
-            self._add_layer(value, prefix)
+            self._add_layer(value, prefix, depth)
         elif (holder := _contents(value)) is not None:
             self._seen.add(id(value))
             renamed = getattr(type(value), "stored_as", {})
@@ -56,7 +56,8 @@ class Inventory:
                 else:
                     self.add(holder[key], name if name == prefix else f"{name}.", depth + 1)
 
-    def _add_layer(self, layer: nn.Layer, prefix: str) -> None:
+    def _add_layer(self, layer: nn.Layer, prefix: str, depth: int) -> None:
+        self._seen.update(map(id, layer.sublayers(include_self=True)))
         lasting = {id(tensor) for tensor in named_tensors(layer).values()}
         for path, sublayer in layer.named_sublayers(include_self=True):
             self.layers.append(sublayer)
@@ -66,6 +67,10 @@ class Inventory:
                     # The encoder keeps its old names wherever it is held, so that its weights load.
                     old = isinstance(layer, Transformer) and PADDLEPALM.names(name)
                     self._add_slot(holder, key, tuple(old or [prefix + name]))
+            # Paddle knows nothing of layers that are kept in a plain list or dict.
+            for key, value in vars(sublayer).items():
+                if key not in _LAYER_OWN and isinstance(value, list | tuple | dict):
+                    self.add(value, f"{prefix}{path}{'.' * bool(path)}{key}.", depth + 1)
 
     def _add_slot(self, holder: Any, key: Any, names: tuple[str, ...]) -> None:
         # Tied parameters keep the first of their names, and so stay one.

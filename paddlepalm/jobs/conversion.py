@@ -42,7 +42,7 @@ def new_name(task: str) -> str:
 
 
 def convert_model(job: OldJob, new: Mapping[str, Any], stored: Stored, folder: Path) -> None:
-    """The model has the tasks whose heads are stored. `new` is the job that lies beside `folder`."""
+    """The model has the tasks whose heads are stored. `new` is the job beside `folder`."""
     backbone, scope = parts.make_backbone(job, pairwise=False, training=False), Scope()
     networks = {}
     for task in job.tasks.values():

@@ -66,10 +66,11 @@ def migrate_job(job: OldJob, output: Path, weights: Path | None = None) -> None:
         if "pretrain_path" in job.keys:
             new["backbone"] = {"pretrained": _pretrained(job, draft, place), **tokenizer}
         elif weights is not None:
-            new["backbone"], new["start_from"] = tokenizer, MODEL
+            new["backbone"], new["start_from"] = {}, MODEL
         else:
             log.warning("The job has no pretrain_path, so the new one starts from random weights.")
-        new["backbone"]["pooling"] = "pooler"
+        if "start_from" not in new:
+            new["backbone"]["pooling"] = "pooler"
         new["backbone"]["dropout"] = job.backbone.amount("hidden_dropout_prob", 0.1)
         (draft / JOB).write_text(dump_yaml(new), encoding="utf-8")
 

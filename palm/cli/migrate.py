@@ -51,7 +51,7 @@ def train_old_job(path: Path, overrides: Sequence[str], *, overwrite: bool) -> N
     saved = [folder / "ckpt", *(folder / name / "infer_model" for name in job.tasks)]
     if not overwrite and any(earlier.exists() for earlier in saved):
         raise PalmError(
-            f"{folder} holds an earlier run. Pass --overwrite to write over it, or save_path=FOLDER."
+            f"{folder} holds an earlier run. Pass --overwrite, or save_path=FOLDER for another."
         )
     from paddlepalm import Controller
 
