@@ -31,7 +31,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy palm paddlepalm benchmarks
 	$(BIN)/mypy heads backbones readers
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 parity: .venv/.peers
 	$(BIN)/python -m pytest --quiet -m parity tests/parity
