@@ -44,6 +44,9 @@ def print_comparison(found: Mapping[str, Any]) -> None:
     heads, seeds = found["heads"], found["seeds"]
     title = f"Joint training against each head alone, over {seeds} seed{'s' * (seeds > 1)}"
     _print_verdicts(heads, heads, "alone", title)
+    on_dev = [head for head, one in heads.items() if one["split"] == "dev"]
+    if on_dev:
+        say(f"Judged on dev, with the final weights, for want of a test file: {', '.join(on_dev)}")
     for task, ablated in found["ablations"].items():
         _print_verdicts(ablated, heads, "without", f"With and without the task {task}")
     joint, alone = found["costs"]["joint"], found["costs"]["alone"]
@@ -64,12 +67,12 @@ def _print_verdicts(
 ) -> None:
     rows = [
         [
-            f"{head} ({heads[head]['split']} {heads[head]['metric']})",
+            f"{head} {heads[head]['metric']}",
             one["joint"],
             one[side],
-            "{:+.3f} ({:+.3f}, {:+.3f})".format(one["difference"], *one["interval"]),
+            "{:+.3f} +/- {:.3f}".format(one["difference"], one["interval"][1] - one["difference"]),
             one["verdict"],
         ]
         for head, one in judged.items()
     ]
-    print_table(["head", "joint", side, "difference (95%)", "verdict"], rows, title, decimals=3)
+    print_table(["head", "joint", side, "difference, 95%", "verdict"], rows, title, decimals=3)
