@@ -25,7 +25,7 @@ reader.load_data(run.output / "train.tsv", run.batch_size, num_epochs=run.epochs
 bert = palm.backbone.BERT.from_config(config)
 reader.register_with(bert)
 trainer = palm.Trainer("intent")
-# The head shares the encoder's low rate, so it starts large: else rare intents are not learned.
+# The head shares the encoder's low rate, at which it learns faster if it starts large.
 paddle.seed(0)
 head = palm.head.Classify(len(labels), width, 0.1, param_initializer_range=0.2)
 loss = trainer.build_forward(bert, head)
