@@ -12,5 +12,5 @@ tasks:
       answer: {type: span}
 
 trainer:
-  steps: 130  # under a third of an epoch
+  steps: 200  # about half an epoch
   batch_size: 12

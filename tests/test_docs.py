@@ -67,7 +67,11 @@ def test_the_optimizer_and_callback_shown(tmp_path):
     assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+# The study's files are made by its benchmark.
+CONFIGS = [path for path in sorted(ROOT.glob("configs/*.yaml")) if "study" not in path.stem]
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_is_valid(config, request):
     overrides = [
         f"tasks.{name}.{split}={request.getfixturevalue('public_data')}/{file[len('../data/') :]}"

@@ -132,7 +132,7 @@ def test_the_settings_take_hold_when_paddle_was_imported_first():
         PALM_THREADS="2",
     )
     spin, threads, code_path = json.loads(done.stdout)
-    assert (spin, threads) == (0, 2)
+    assert (spin, threads) == (1, 2)
     assert code_path == 5 or not machine.is_amd_with_avx2()
     assert "slower" not in done.stderr
 

@@ -11,6 +11,7 @@ from palm.readers.row import Row, fold
 _NEGATIVES = ("text_b_neg", "negative")
 _ID = re.compile(r"|(.*_)?(id|idx|index|qid|uid|guid)|unnamed.*")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_CLASS = re.compile(r"label|class|intent|category|topic")
 _MOST_CLASSES_AMONG_NUMBERS = 20
 
 
@@ -27,13 +28,13 @@ def guess_task(rows: Sequence[Row]) -> tuple[dict[str, str], dict[str, dict[str,
     if {"tokens", "upos"} <= named.keys():
         return {"text": "tokens"}, {"upos": {"type": "tag", "label": "upos"}}, []
 
-    columns = [column for name, column in named.items() if not _ID.fullmatch(name)]
+    ids = [c for name, c in named.items() if _ID.fullmatch(name) and _variety(values[c]) > 0.9]
+    columns = [column for column in named.values() if column not in ids]
     if not columns:
         raise rows[0].error("there is no column of text.")
-    prose = [column for column in columns if _is_prose(values[column])]
-    text = (
-        _first(named, WORD_COLUMNS) or (prose or [max(columns, key=lambda c: _size(values[c]))])[0]
-    )
+    wordiest = sorted(columns, key=lambda c: (-_word_count(values[c]), -_size(values[c])))
+    prose = [c for c in wordiest if _is_prose(values[c]) and _word_count(values[c]) >= 3]
+    text = _first(named, WORD_COLUMNS) or (prose or wordiest)[0]
     reader, heads = {"text": text}, {}
     for column in [column for column in columns if column != text]:
         head = _guess_head(values[column], [row for row in rows if row.get(column)], column, text)
@@ -48,7 +49,7 @@ def guess_task(rows: Sequence[Row]) -> tuple[dict[str, str], dict[str, dict[str,
             heads = {negative: {"type": "match", "pairwise": True, "label": negative}}
     if not heads:
         reader, heads = {"text": text}, {"mlm": {"type": "mlm"}}
-    return reader, heads, [c for c in columns if c not in heads and c not in reader.values()]
+    return reader, heads, [c for c in values if c not in heads and c not in reader.values()]
 
 
 def _guess_head(
@@ -61,6 +62,8 @@ def _guess_head(
             return {"type": "tag"} if spans else None
     if any(isinstance(value, dict) for value in values):
         return None
+    if _ID.fullmatch(fold(column)) and not _CLASS.search(fold(column)):
+        return None
     parts = [part for value in values for part in _words(value)]
     per_word = all(len(_words(row[column])) == len(_words(row.get(text))) for row in rows)
     if per_word and len(parts) > len(values):
@@ -71,7 +74,7 @@ def _guess_head(
     distinct = {str(value).strip() for value in values}
     if all(_NUMBER.fullmatch(value) for value in distinct):
         whole = all(float(value.replace(",", ".")).is_integer() for value in distinct)
-        few = len(distinct) <= _MOST_CLASSES_AMONG_NUMBERS
+        few = len(distinct) <= _MOST_CLASSES_AMONG_NUMBERS or bool(_CLASS.search(fold(column)))
         return {"type": "classify" if whole and few else "regress"} if len(distinct) > 1 else None
     for separator in ",;|":
         names = {name.strip() for value in distinct for name in value.split(separator)}
@@ -82,11 +85,18 @@ def _guess_head(
 
 def _is_prose(values: list[Any]) -> bool:
     """Labels repeat, or are a single short word; texts seldom do either."""
-    distinct = len({str(value) for value in values}) / len(values)
-    wordy = fmean(len(_words(value)) for value in values) >= 3 or _size(values) > 30
-    return (wordy and distinct > 0.2) or (
-        distinct > 0.9 and len(values) > 20 and not all(_NUMBER.fullmatch(str(v)) for v in values)
-    )
+    if _word_count(values) >= 3 or _size(values) > 30:
+        return _variety(values) > 0.2
+    numbers = all(_NUMBER.fullmatch(str(value)) for value in values)
+    return _variety(values) > 0.9 and len(values) > 20 and not numbers
+
+
+def _variety(values: list[Any]) -> float:
+    return len({str(value) for value in values}) / len(values)
+
+
+def _word_count(values: list[Any]) -> float:
+    return fmean(len(_words(value)) for value in values)
 
 
 def _size(values: list[Any]) -> float:

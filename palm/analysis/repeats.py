@@ -1,10 +1,12 @@
 """Training rows that repeat with other labels, and held-out rows that were trained on."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from palm.readers.reader import Reader
 from palm.readers.row import Row
+from palm.targets import LabelSets
 from palm.training.corpus import Corpus
 
 
@@ -19,13 +21,20 @@ class Repeats:
             columns = {}
         self.conflicts: dict[str, list[tuple[int, int]]] = {head: [] for head in corpus.targets}
         """For each head, the line of each row whose text had another label, and that line."""
+        unordered = [isinstance(corpus.targets[head], LabelSets) for head in columns]
+        # For each text and head, the first label and its line.
         first: dict[int, tuple[int, ...]] = {}
         for row in corpus.rows("train"):
-            labels = [_label_hash(row.value(column)) for column in columns.values()]
-            line, *earlier = first.setdefault(_text_hash(row, corpus.reader), (row.line, *labels))
-            for head, ours, theirs in zip(columns, labels, earlier, strict=True):
-                if ours and theirs and ours != theirs:
+            text = _text_hash(row, corpus.reader)
+            seen = list(first.get(text) or (0, 0) * len(columns))
+            for index, (head, column) in enumerate(columns.items()):
+                label = _label_hash(row.value(column), unordered[index])
+                earlier, line = seen[2 * index : 2 * index + 2]
+                if not earlier:
+                    seen[2 * index : 2 * index + 2] = label, row.line
+                elif label and label != earlier:
                     self.conflicts[head].append((row.line, line))
+            first[text] = tuple(seen)
         self.overlap = {
             split: sum(_text_hash(e.row, corpus.reader) in first for e in annotated.examples)
             for split, annotated in corpus.held_out.items()
@@ -56,10 +65,12 @@ def _words(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list) else tuple(str(value).split())
 
 
-def _label_hash(value: Any) -> int:
+def _label_hash(value: Any, unordered: bool) -> int:
     """0 for no label. `1` and `1.0` are one label."""
     if value is None or value == "":
         return 0
+    if unordered:
+        return hash(frozenset(re.findall(r"\w+", str(value))))
     try:
         return hash(("number", float(value)))
     except (TypeError, ValueError, OverflowError):

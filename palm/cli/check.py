@@ -20,7 +20,7 @@ def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) ->
     _print_tables(found["tasks"])
     for warning in found["warnings"]:
         say(f"warning: {warning}", "yellow")
-    say("The job is ready to train.")
+    say("The job and its data are in order.")
 
 
 def _print_tables(tasks: dict[str, Any]) -> None:

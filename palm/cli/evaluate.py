@@ -36,7 +36,7 @@ def evaluate(
         predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size)
         scored = predictor.score(file, task, **options)
     if by:
-        groups = {head: of_head.by(by) for head, of_head in scored.items()}
+        groups = {head: of_head.by(by, "--by") for head, of_head in scored.items()}
         print_json(groups) if as_json else print_groups(groups, by)
     else:
         scores = {head: of_head.metrics() for head, of_head in scored.items()}

@@ -1,6 +1,7 @@
 """`palm init`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +39,12 @@ def init(
         raise PalmError(f"{output} exists and would be replaced. Name another file.")
     drafted, notes = draft_job(data or [], output.absolute().parent if output else None)
     text = "# A draft: the heads are guessed from the data.\n" + dump_yaml(drafted)
-    write_text(output, text) if output else sys.stdout.write(text)
+    if output:
+        with suppress(OSError):
+            output.parent.mkdir(parents=True, exist_ok=True)
+        write_text(output, text)
+    else:
+        sys.stdout.write(text)
     for note in notes:
         say(note)
     if output:

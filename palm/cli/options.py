@@ -27,18 +27,18 @@ ReaderKeys = Annotated[
         "--reader", metavar="KEY=VALUE", help="How to read FILE, such as encoding=cp1252."
     ),
 ]
-_FILE_KEYS = ("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal")
 
 
 def file_options(pairs: list[str] | None) -> dict[str, Any]:
     from palm.config.loading import parse_value
     from palm.config.schema import TextReaderSpec
     from palm.config.section import validate
+    from palm.serving.inputs import FILE_KEYS
 
     options = {}
     for pair in pairs or []:
         key, _, value = pair.removeprefix("reader.").partition("=")
-        if key not in _FILE_KEYS or not value:
-            raise PalmError(f"--reader takes KEY=VALUE. {suggest(key, _FILE_KEYS, noun='keys')}")
+        if key not in FILE_KEYS or not value:
+            raise PalmError(f"--reader takes KEY=VALUE. {suggest(key, FILE_KEYS, noun='keys')}")
         options[key] = value if key in ("delimiter", "decimal") else parse_value(value)
     return validate(TextReaderSpec, options).given()

@@ -25,6 +25,7 @@ def cross_check(job: dict[str, Any]) -> Iterator[Problem]:
     ]
     yield from _files(job)
     yield from _backbone(job)
+    yield from _start(job)
     yield from _tasks(tasks, _keys(job.get("trainer")))
     yield from _heads(heads)
     yield from _named_heads(job, tasks)
@@ -73,6 +74,21 @@ def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
         if missing := ", ".join(f"`{key}`" for key in wanted if key not in backbone):
             start = "needs" if plugin else "needs `pretrained` or, to start from random weights,"
             yield ("backbone",), f"{start} {missing}."
+        width, heads = backbone.get("hidden_size"), backbone.get("attention_heads")
+        if (
+            not plugin
+            and isinstance(width, int)
+            and isinstance(heads, int)
+            and width % (heads or 1)
+        ):
+            yield ("backbone", "hidden_size"), f"should be a multiple of attention_heads, {heads}."
+
+
+def _start(job: dict[str, Any]) -> Iterator[Problem]:
+    output = job.get("output")
+    for at, model in find_keys(job, ("start_from", "start_from.model")):
+        if isinstance(output, str) and Path(model).resolve().is_relative_to(Path(output).resolve()):
+            yield at, "lies in `output`, where this run would replace it. Choose another `output`."
 
 
 def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:

@@ -47,7 +47,7 @@ def find_keys(data: Any, patterns: tuple[str, ...]) -> Iterator[tuple[KeyPath, s
                 for key, child in _children(node)
                 if part in ("*", key)
             ]
-        yield from ((at, value) for at, value in found if isinstance(value, str) and value)
+        yield from ((at, str(value)) for at, value in found if type(value) in (str, int) and value)
 
 
 def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> None:

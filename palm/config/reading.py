@@ -69,6 +69,16 @@ def _key(key: Any) -> str:
     return str(key).lower() if isinstance(key, bool) else str(key)
 
 
+def _long_form(at: list[str | int], value: Any) -> dict[str, Any] | None:
+    """The section that a lone value is short for, so that an override can add to it."""
+    if at == ["export"]:
+        return {}
+    keys = {"backbone": "pretrained", "start_from": "model", "teacher": "model"}
+    typed = at[-1] in ("optimizer", "average", "reader") or at[-2:-1] in (["heads"], ["callbacks"])
+    key = "type" if typed else keys.get(str(at[-1]))
+    return {key: value} if key else None
+
+
 def _override(job: dict[str, Any], override: str) -> KeyPath:
     path, equals, text = override.partition("=")
     if not equals or not path:
@@ -79,6 +89,10 @@ def _override(job: dict[str, Any], override: str) -> KeyPath:
     for key in path.split("."):
         if node is None:
             node = parent[at[-1]] = {}
+        elif (
+            at and not isinstance(node, dict | list) and (long := _long_form(at, node)) is not None
+        ):
+            node = parent[at[-1]] = long
         if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
             at.append(int(key))
             parent, node = node, node[int(key)]

@@ -180,7 +180,7 @@ AnyBackbone = Annotated[
 class TaskOptions(Section):
     """The keys of a task that are also keywords of `Task`."""
 
-    mix_ratio: Positive | None = None
+    mix_ratio: Annotated[Positive, Field(le=1e6)] | None = None
     auxiliary: bool = False
     batch_size: Count | None = None
     group_by: Name | None = None
@@ -201,6 +201,7 @@ class StartSpec(Section):
     model: Name = Field(description="the run folder or model folder to start from.")
     heads: dict[Name, Name] | list[Name] | None = None
     rename: dict[Name, Name] = {}
+    allow_plugins: bool = False
 
 
 class ExportSpec(Section):

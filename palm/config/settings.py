@@ -86,7 +86,7 @@ class GroupSpec(Section):
 
 
 class Settings(Section):
-    epochs: Count | Positive | None = None
+    epochs: Annotated[Count | Positive, Field(le=1e8)] | None = None
     steps: Whole | None = None
     batch_size: Count = 32
     accumulate: Count = 1
@@ -141,9 +141,16 @@ class Settings(Section):
             self.epochs = 3
         return self
 
-    def warnings(self) -> list[str]:
-        both = self.steps is not None and self.epochs is not None
-        return [f"trainer.steps is set, so trainer.epochs ({self.epochs}) is not used."] * both
+    def warnings(self, updates: int) -> list[str]:
+        found = []
+        if self.steps is not None and self.epochs is not None:
+            found.append(f"trainer.steps is set, so trainer.epochs ({self.epochs}) is not used.")
+        if self.warmup > updates > 0:
+            found.append(
+                f"trainer.warmup ({self.warmup}) is longer than the run's {updates} updates, so "
+                "the rate never reaches its peak."
+            )
+        return found
 
     def deciding(self) -> dict[str, Any]:
         """The settings that a resumed run must share with the run that it continues."""

@@ -1,7 +1,5 @@
 """The loss of a linear-chain conditional random field."""
 
-from typing import Any
-
 from palm.attrs import IGNORE
 from palm.heads.head import Loss
 from palm.runtime import Tensor, paddle
@@ -44,8 +42,8 @@ def _words_alone(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def _log_partition(scores: Tensor, transitions: Tensor, present: Tensor) -> Tensor:
     """The log of the total over all paths, by forward-backward with a matrix product per word.
 
-    Paddle cannot differentiate a loop in a static graph, so the loops run on constants. They give
-    the marginals, which are the gradient, and terms of value 0 hand it to autograd.
+    The loops run on constants, which spares autograd a graph of every word. They give the
+    marginals, which are the gradient, and terms of value 0 hand it to autograd.
     """
     emissions, moves = scores.detach().exp(), transitions.detach().exp()
     present = present.unsqueeze(-1)
@@ -65,7 +63,7 @@ def _log_partition(scores: Tensor, transitions: Tensor, present: Tensor) -> Tens
 def _forwards(emissions: Tensor, moves: Tensor) -> Tensor:
     """For each word and tag, the weight of the paths that lead to it, rescaled at each word."""
     reached = paddle.ones_like(emissions)
-    for word in range(_length(emissions) - 1):
+    for word in range(len(emissions) - 1):
         weights = reached[word] * emissions[word]
         reached[word + 1] = paddle.matmul(weights / weights.sum(axis=-1, keepdim=True), moves)
     return reached
@@ -74,14 +72,9 @@ def _forwards(emissions: Tensor, moves: Tensor) -> Tensor:
 def _backwards(scaled: Tensor, moves: Tensor, absent: Tensor) -> Tensor:
     """For each word and tag, the weight of the paths that go on from it: 1 at a row's end."""
     onward = paddle.ones_like(scaled)
-    last = _length(scaled) - 1
+    last = len(scaled) - 1
     for step in range(last):
         word = last - step
         weights = paddle.matmul(scaled[word] * onward[word], moves, transpose_y=True)
         onward[word - 1] = weights + absent[word]
     return onward
-
-
-def _length(steps: Tensor) -> Any:
-    """A plain number where it is known, which spares operators in every step."""
-    return steps.shape[0] if paddle.in_dynamic_mode() else paddle.shape(steps)[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from palm.attrs import BATCH, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.component import Component
+from palm.heads.dropout import Dropout
 from palm.runtime import Tensor, nn
 from palm.targets import Target, make_target
 from palm.targets.options import check_amount, check_share
@@ -40,6 +41,9 @@ class Head(Component, nn.Layer):
     inputs: Attrs = {"pooled": Attr((BATCH, -1))}
     """What `forward` reads, of the backbone's outputs and the reader's."""
 
+    eager_loss = False
+    """Keep `loss` out of static programs, as one with a loop of variable length must be."""
+
     def __init__(
         self,
         target: Target | str = "label",
@@ -51,7 +55,7 @@ class Head(Component, nn.Layer):
         if not isinstance(target, Target):
             target = make_target(self.target_type, {"label": target}, beside=type(self))
         self.target = target
-        self.dropout = nn.Dropout(check_share("dropout", dropout))
+        self.dropout = Dropout(check_share("dropout", dropout))
         for amount in weight.values() if isinstance(weight, Mapping) else [weight]:
             check_amount("weight", amount)
         self.loss_weight = weight

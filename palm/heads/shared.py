@@ -29,7 +29,7 @@ class Shared(Head):
         super().__init__(target, weight=weight)
         # Not a sublayer, so that the parameters have one name in the model and in its files.
         self.__dict__["owner"] = owner.owner if isinstance(owner, Shared) else owner
-        self.inputs = owner.inputs
+        self.inputs, self.eager_loss = owner.inputs, owner.eager_loss
 
     def build(self, backbone: Backbone) -> None:
         """The owner has the layers."""

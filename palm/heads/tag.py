@@ -37,6 +37,7 @@ class Tag(Head):
         super().__init__(target, **options)
         check_target(self, Tags)
         self.crf = self.target.crf = check_flag("crf", crf) or self.target.crf
+        self.eager_loss = self.crf
         self._start = fetch_labelled_head(init_from, "tag", self.target) if init_from else None
 
     def options(self) -> dict[str, Any]:

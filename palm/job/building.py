@@ -7,12 +7,13 @@ from palm import runtime
 from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.pretrained import load_backbone
-from palm.config.schema import Job, TaskOptions
+from palm.config.schema import HeadSpec, Job, TaskOptions
+from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
-from palm.job.data import about, head_class, kept_heads
+from palm.job.data import about, head_class, kept_heads, kept_names, same_type
 from palm.job.teachers import make_teachers
-from palm.plugins import construct, find_class
+from palm.plugins import construct, find_class, is_plugin
 from palm.serving.manifest import Manifest
 from palm.training.callbacks import Callback
 from palm.training.corpus import Corpus
@@ -43,7 +44,7 @@ def build_trainer(
     trainer = MultiHeadTrainer(backbone, tasks, **settings)
     if job.start_from:
         with about("start_from"):
-            trainer.start_from(job.start_from.model, job.start_from.heads, job.start_from.rename)
+            trainer.start_from(job.start_from.model, kept_names(job), job.start_from.rename)
     return trainer
 
 
@@ -55,11 +56,17 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     if job.start_from:
         earlier = Manifest.open(job.start_from.model, allow_plugins=True)
         saved = earlier.data.get("backbone")
-        if saved and spec.type == "transformer":
+        if saved and (spec.type == "transformer" or same_type(saved["type"], spec.type)):
             # The rate for attention is a backbone's own only until `dropout` sets both.
-            reset = {"attention_dropout": None} if "dropout" in options else {}
-            merged = saved["options"] | (reset if saved["type"] == "transformer" else {}) | options
-            return earlier.make({**saved, "options": merged}, BACKBONES, Backbone)
+            reset = "dropout" in options and saved["type"] == "transformer"
+            options = saved["options"] | ({"attention_dropout": None} if reset else {}) | options
+        if saved and spec.type == "transformer":
+            if is_plugin(saved["type"]) and not job.start_from.allow_plugins:
+                raise PalmError(
+                    f"{earlier.folder} names plug-in code: {saved['type']}. If you trust it, set "
+                    "`start_from.allow_plugins: true`."
+                )
+            return earlier.make({**saved, "options": options}, BACKBONES, Backbone)
     cls = find_class(spec.type, BACKBONES, Backbone)
     return construct(cls, **{"vocab_size": vocab_size, **options})
 
@@ -74,13 +81,12 @@ def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
             if spec.share:
                 heads[name] = Shared(heads[spec.share], target, weight=spec.weight)
             else:
-                options = _inherited(kept.get(name), spec.type) | spec.head_options()
+                options = _inherited(kept.get(name), spec) | spec.head_options()
                 heads[name] = construct(head_class(spec), target, **options)
     return heads
 
 
-def _inherited(kept: Mapping[str, Any] | None, kind: str) -> dict[str, Any]:
+def _inherited(kept: Mapping[str, Any] | None, spec: HeadSpec) -> dict[str, Any]:
     """A kept head's options, so that it has the same shape unless the job says otherwise."""
-    if not kept or kept["layer"]["type"].rpartition("/")[2] != kind.rpartition("/")[2]:
-        return {}
-    return {key: value for key, value in kept["layer"]["options"].items() if key != "weight"}
+    options = kept["layer"]["options"] if kept else {}
+    return {key: options[key] for key in options.keys() - spec.model_fields_set - {"weight"}}

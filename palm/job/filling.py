@@ -35,7 +35,5 @@ def _fill_head(spec: HeadSpec, head: Head) -> dict[str, Any]:
     if spec.share:
         return {**spec.given(), "label": head.target.label, "weight": spec.weight}
     used = keywords_of(type(head)) | keywords_of(type(head.target)) | head.options()
-    used |= {"label": head.target.label, "labels": None}
-    return {
-        key: used.get(key) if value is None else value for key, value in spec.model_dump().items()
-    }
+    used |= {"label": head.target.label, "labels": None, "target": {}}
+    return {key: used.get(key, value) for key, value in spec.model_dump().items()} | spec.given()

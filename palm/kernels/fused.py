@@ -52,6 +52,10 @@ class FusedKernels(Kernels):
     def layout(self, mask: Tensor) -> Layout:
         return FusedLayout(mask)
 
+    def dropout(self, vectors: Tensor, rate: float) -> Tensor:
+        rows = vectors.contiguous().reshape([-1, vectors.shape[-1]])
+        return operations.dropout(rows, rate).reshape(vectors.shape)
+
     def embed(
         self,
         lookups: Sequence[tuple[Tensor, Tensor]],

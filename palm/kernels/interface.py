@@ -46,6 +46,10 @@ class Kernels(ABC):
         """The layout of a batch whose `mask` [B, T] is 0 at the padding, wherever that is."""
 
     @abstractmethod
+    def dropout(self, vectors: Tensor, rate: float) -> Tensor:
+        """Dropout by itself, on a tensor of any shape: for heads."""
+
+    @abstractmethod
     def embed(
         self,
         lookups: Sequence[tuple[Tensor, Tensor]],

@@ -22,6 +22,9 @@ class PlainKernels(Kernels):
     def layout(self, mask: Tensor) -> Layout:
         return Packed(mask)
 
+    def dropout(self, vectors: Tensor, rate: float) -> Tensor:
+        return _drop(vectors, rate)
+
     def embed(
         self,
         lookups: Sequence[tuple[Tensor, Tensor]],

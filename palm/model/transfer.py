@@ -85,7 +85,7 @@ def _check_labels(model: Model, new: str, earlier: Manifest, old: str) -> None:
     if ours != theirs:
         raise PalmError(
             f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has {theirs}. "
-            "Give it those as `labels`, or leave it out of the `heads` to keep."
+            "Leave it out of the `heads` to keep, or give it those as `labels`."
         )
 
 

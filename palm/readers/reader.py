@@ -138,6 +138,9 @@ class Reader(Component):
 
     def pad(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """One batch, as wide as its longest window."""
+        if len(windows) == 1:  # Nothing to pad, and a lone row's latency counts.
+            batch = {name: values[None] for name, values in self.flatten(windows).items()}
+            return {"attention_mask": np.ones(batch["input_ids"].shape, np.int64), **batch}
         lengths = np.array([len(window.ids) for window in windows], np.int64)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
         batch = {"attention_mask": real.astype(np.int64)}

@@ -18,7 +18,7 @@ from palm.machine import is_amd_with_avx2
 __all__ = ["mkl_code_path", "openmp", "paddle"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_SPIN_MILLISECONDS = 0
+_SPIN_MILLISECONDS = 1
 
 
 @cache
@@ -63,7 +63,10 @@ def _keep_freed_memory() -> None:
 
 
 def _let_idle_threads_sleep() -> None:
-    """By default they spin for 200 ms, on a core that the thread they wait for may need."""
+    """By default they spin for 200 ms, on a core that the thread they wait for may need.
+
+    The least spin above none still bridges the gaps between a step's kernels.
+    """
     if (library := openmp()) and not {"KMP_BLOCKTIME", "OMP_WAIT_POLICY"} & os.environ.keys():
         library.kmp_set_defaults(f"KMP_BLOCKTIME={_SPIN_MILLISECONDS}".encode())
 

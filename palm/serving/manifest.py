@@ -11,7 +11,7 @@ from typing import Any
 from palm.component import Component
 from palm.errors import PalmError, suggest
 from palm.folders import damaged, inside, read_sealed, seal, verify
-from palm.plugins import find_class, is_plugin, name_class, source_code
+from palm.plugins import construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizer import Tokenizer
@@ -90,7 +90,9 @@ class Manifest:
         file = part["type"].rpartition(":")[0]
         if file.endswith(".py"):
             self.file(file)
-        return find_class(part["type"], kinds, base, self.folder)(*args, **part["options"])
+        return construct(
+            find_class(part["type"], kinds, base, self.folder), *args, **part["options"]
+        )
 
     def routes(self) -> dict[str, Route]:
         tokenizer = Tokenizer.load(self.file("tokenizer.json"))

@@ -12,6 +12,7 @@ from palm.serving.inputs import Input, as_rows, file_rows
 from palm.serving.passes import Runtime, run_examples
 from palm.serving.route import Route
 from palm.serving.scoring import Annotated, Scored, Scores, chunks
+from palm.targets import Classes
 from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,10 @@ class Predictor:
 
         Without `task`, every non-auxiliary head whose inputs the row has answers.
         """
-        if isinstance(rows, str | Mapping):
-            raise PalmError("predict takes a list of rows. Put the single row in a list.")
+        if isinstance(rows, str | Mapping | os.PathLike):
+            raise PalmError(
+                "predict takes a list of rows, even of one. For a file, use predict_file."
+            )
         source = Source("input", unit="row")
         return list(self._stream(source, as_rows(rows, source), task))
 
@@ -61,7 +64,7 @@ class Predictor:
         """What `evaluate` computes its metrics from."""
         routes = self._routes_for(task)
         if isinstance(data, str | os.PathLike):
-            source, stream = file_rows(data, routes, options=file_options)
+            source, stream = file_rows(data, routes, options=file_options, labelled=True)
         else:
             stream = as_rows(data, source := Source("input", unit="row"))
         rows = list(stream)
@@ -94,7 +97,7 @@ class Predictor:
                 f"the columns are: {', '.join(map(str, rows[0]))}."
             )
         _warn(source)
-        return scored
+        return _without_strangers(scored)
 
     def encode(self, rows: Sequence[Row], task: str | None = None) -> list[Encoded]:
         """The first half of `predict`, and the one in which a bad row fails."""
@@ -173,6 +176,21 @@ def _whose_columns(routes: list[Route], row: Row) -> list[Route]:
         )
 
     return [route for route in routes if not clashes(route)]
+
+
+def _without_strangers(scored: dict[str, Scored]) -> dict[str, Scored]:
+    """Leave out a head that knows none of a column's labels, if another head knows them."""
+
+    def knows(of_head: Scored) -> bool:
+        target = of_head.target
+        return not isinstance(target, Classes) or not set(target.labels).isdisjoint(of_head.golds)
+
+    known = {of_head.target.label for of_head in scored.values() if knows(of_head)}
+    for head, of_head in list(scored.items()):
+        if of_head.target.label in known and not knows(of_head):
+            log.warning("Head %r knows none of these labels, so it is not scored.", head)
+            del scored[head]
+    return scored
 
 
 def _warn(source: Source) -> None:

@@ -83,9 +83,9 @@ class Scored:
         scores = self.target.score(self.golds, self.predictions)
         return {name: float(value) for name, value in scores.items()}
 
-    def by(self, column: str) -> dict[str, dict[str, float]]:
+    def by(self, column: str, key: str = "group_by") -> dict[str, dict[str, float]]:
         """The metrics, and the number of `rows`, for each value of a column."""
-        require_column(self.examples, column, "group_by")
+        require_column(self.examples, column, key)
         groups: dict[str, Scored] = {}
         for item in zip(self.examples, self.golds, self.predictions, strict=True):
             value = item[0].row.value(column)

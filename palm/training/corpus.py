@@ -80,6 +80,8 @@ def _encode(corpus: Corpus) -> None:
     if "train" in corpus.files:
         corpus.train = Dataset.read(corpus.files["train"], corpus.reader, corpus.targets)
     for split in [split for split in ("dev", "test") if split in corpus.files]:
+        if "train" not in corpus.files and (first := next(iter(corpus.rows(split)), None)):
+            corpus.reader.resolve(first)
         annotated = Annotated.read(corpus.rows(split), Route(corpus.reader, corpus.targets))
         if not annotated.examples:
             raise PalmError(f"{corpus.files[split]} has no rows. Add some, or remove `{split}`.")

@@ -39,7 +39,8 @@ class Fit:
             # An earlier `fit` may have left one for another folder.
             others = [one for one in trainer.callbacks if not isinstance(one, TensorBoard)]
             trainer.callbacks = [*others, TensorBoard(output)]
-        self.selection = Selection(list(trainer.tasks.values()), self.settings)
+        judged = [task.corpus for task in trainer.tasks.values() if not task.options.auxiliary]
+        self.selection = Selection(judged, self.settings)
         self.keeps_best = self.settings.keep_model == "best" and bool(self.selection.metrics)
         self.kept = KeptModel(trainer, self.folder.model)
         self.identity = identify(trainer)

@@ -53,6 +53,8 @@ def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
         treatments[name] = Treatment(
             parameter, optimizers[id(group)], rate, decay, group.l1, group.l2, group.max_norm
         )
+    if not treatments and settings.steps != 0:
+        raise PalmError("Every parameter is frozen, so there is nothing to train.")
     if settings.layer_decay != 1 and not any(
         model.backbone.depth_of(name) for name, _ in model.backbone.named_parameters()
     ):

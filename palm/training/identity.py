@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from palm import runtime
+from palm.component import Component
 from palm.folders import file_checksum
+from palm.plugins import keywords_of
 from palm.runtime import paddle
 from palm.training.task import Task
 
@@ -46,10 +48,16 @@ def _identify_task(task: Task) -> dict[str, Any]:
         "tokenizer": {"content": corpus.reader.tokenizer.fingerprint},
         "reader": corpus.reader.options(),
         "heads": {
-            name: {**head.options(), "target": None, **head.target.options()}
+            name: {**_in_full(head), "target": None, **_in_full(head.target)}
             for name, head in task.heads.items()
         },
     }
+
+
+def _in_full(component: Component) -> dict[str, Any]:
+    """With the defaults, as a run's own job.yaml writes them out and must resume it too."""
+    defaults = keywords_of(type(component)).items()
+    return {k: v for k, v in defaults if isinstance(v, str | int | float)} | component.options()
 
 
 def _content(path: Path) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from palm import runtime
 from palm.config.settings import Settings
 from palm.errors import PalmError
+from palm.heads.dropout import Dropout
 from palm.kernels import choose_kernels
 from palm.model.model import Model
 from palm.readers.dataset import Batch
@@ -51,6 +52,9 @@ class Learner:
         self.model, self.settings, self.schedule, self.workers = model, settings, schedule, workers
         self.kernels = choose_kernels("plain" if settings.static else settings.kernels)
         model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
+        for layer in model.heads.sublayers():
+            if isinstance(layer, Dropout):
+                layer.kernels = self.kernels
         treatments = treat_parameters(model, settings)
         self.parameters = {name: treatment.parameter for name, treatment in treatments.items()}
         self.average: Average | None = None

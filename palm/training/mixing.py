@@ -34,6 +34,8 @@ class Plan:
         per_epoch = _per_epoch(self.epoch_updates, options, settings.temperature)
         self.quotas = _quotas(per_epoch, options, settings)
         self.steps = sum(self.quotas.values())
+        if not self.steps and settings.steps != 0:
+            raise PalmError("The run would have no updates. Raise `epochs` or a `mix_ratio`.")
         if self.steps > MAX_UPDATES:
             raise PalmError(f"The run would have over {MAX_UPDATES:,} updates. Shorten it.")
 
@@ -64,7 +66,7 @@ class Plan:
         return order[index * size : (index + 1) * size], epoch
 
     def warnings(self) -> list[str]:
-        return self._settings.warnings() + [
+        return self._settings.warnings(self.steps) + [
             f"Task {task!r} gets no updates. Train for longer, or raise its mix_ratio."
             for task, quota in self.quotas.items()
             if self.steps and not quota

@@ -73,8 +73,14 @@ class Program:
         training = self.mode == "train"
         with self.model.mode(training=training), nullcontext() if training else paddle.no_grad():
             graph = self._compile(*arguments) if self.static else self._graph
-            outputs, sums, counts, values = graph(*arguments)
-        return Result(outputs, {name: Loss(sums[name], counts[name]) for name in sums}, values)
+            outputs, *parts = graph(*arguments)
+            late = self._graph.measure(outputs, *arguments, self._graph.eager)
+        sums, counts, values = (early | rest for early, rest in zip(parts, late, strict=True))
+        return Result(
+            {} if training else outputs,
+            {name: Loss(sums[name], counts[name]) for name in sums},
+            values,
+        )
 
     def counts(self, inputs: Arrays, labels: Mapping[str, Arrays]) -> dict[str, float]:
         """Each loss's count, without the backbone's pass: counts follow from the labels alone."""
@@ -93,7 +99,7 @@ class Program:
         with self.model.mode(training=False), paddle.no_grad():
             outputs = self.model.run_heads(features, self.heads)
             tensors = {head: to_tensors(labels[head]) for head in self.heads}
-            _, counts, _ = self._graph.measure(outputs, given, tensors)
+            _, counts, _ = self._graph.measure(outputs, given, tensors, self.heads)
         return {name: float(count) for name, count in counts.items()}
 
     def reset(self) -> None:
@@ -112,10 +118,11 @@ class Program:
             graph = _Graph(self.model, self.task, self.mode, self.heads)
             graph.training = self.mode == "train"
             compiled = paddle.jit.to_static(graph, specs, full_graph=True, backend=None)
-            if graph.training and _trains_through_a_loop(compiled):
+            if graph.training and _has_loop(compiled):
                 raise PalmError(
-                    f"Task {self.task.name!r} trains through a Python loop of variable length, for "
-                    "which Paddle's static graphs give no gradient. Set `trainer.static: false`."
+                    f"Task {self.task.name!r} has a Python loop of variable length, which Paddle's "
+                    "static graphs cannot train. Set `trainer.static: false` or, if the loop is in "
+                    "a head's loss, `eager_loss = True` on that head."
                 )
             self._compiled = compiled
         return self._compiled
@@ -125,20 +132,27 @@ class _Graph(nn.Layer):
     def __init__(self, model: Model, task: Task, mode: Mode, heads: tuple[str, ...]) -> None:
         super().__init__()
         self.model, self.task, self.mode, self.heads = model, task, mode, heads
+        scored = () if mode == "predict" else heads
+        self.eager = tuple(head for head in scored if task.heads[head].eager_loss)
+        """The heads whose losses the program adds once the graph has run."""
+        self.traced = tuple(head for head in scored if head not in self.eager)
 
     def forward(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> tuple[dict[str, Any], ...]:
         outputs = self.model(inputs, self.heads)
-        if self.mode == "predict":
-            return outputs, {}, {}, {}
-        sums, counts, values = self.measure(outputs, inputs, labels)
+        sums, counts, values = self.measure(outputs, inputs, labels, self.traced)
         # In a static graph, an output gives its parameters a gradient even if no loss reads it.
-        return {} if self.mode == "train" else outputs, sums, counts, values
+        kept = self.eager if self.mode == "train" else self.heads
+        return {head: outputs[head] for head in kept}, sums, counts, values
 
     def measure(
-        self, outputs: Mapping[str, Tensors], inputs: Tensors, labels: Mapping[str, Tensors]
+        self,
+        outputs: Mapping[str, Tensors],
+        inputs: Tensors,
+        labels: Mapping[str, Tensors],
+        heads: tuple[str, ...],
     ) -> tuple[dict[str, Tensor], ...]:
         sums, counts, values = {}, {}, {}
-        for head in self.heads:
+        for head in heads:
             given = self.task.losses[head](outputs[head], {**inputs, **labels[head]})
             for name, item in _by_name(head, given).items():
                 if isinstance(item, tuple):
@@ -148,10 +162,10 @@ class _Graph(nn.Layer):
         return sums, counts, values
 
 
-def _trains_through_a_loop(compiled: nn.Layer) -> bool:
+def _has_loop(compiled: nn.Layer) -> bool:
+    """Paddle 3.3 loses the gradient of such a loop, and beside one now and then crashes."""
     operations = compiled.forward.concrete_program.main_program.global_block().ops
-    loops = [operation for operation in operations if operation.name() == "pd_op.while"]
-    return any(not result.stop_gradient for loop in loops for result in loop.results())
+    return any(operation.name() == "pd_op.while" for operation in operations)
 
 
 def _by_name(head: str, given: Any) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Which evaluation was the best, and when to stop waiting for a better one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from statistics import fmean
+from typing import Any
 
 from palm.config.settings import Settings
 from palm.errors import PalmError, suggest
-from palm.model.trees import Tree
 from palm.serving.scoring import Scores
-from palm.training.task import Task
+from palm.training.corpus import Corpus
 
 LOWER_IS_BETTER = ("rmse", "mae", "mse", "loss", "error", "perplexity")
 
@@ -15,13 +15,14 @@ LOWER_IS_BETTER = ("rmse", "mae", "mse", "loss", "error", "perplexity")
 class Selection:
     """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
 
-    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
+    def __init__(self, corpora: Iterable[Corpus], settings: Settings) -> None:
+        """`corpora` are those of the tasks that are not auxiliary."""
         judged = {
-            head: task.corpus.targets[head].metric
-            for task in tasks
-            if not task.options.auxiliary and "dev" in task.corpus.held_out
-            for head in task.heads
-            if head not in task.corpus.held_out["dev"].unlabelled_heads()
+            head: target.metric
+            for corpus in corpora
+            if "dev" in corpus.held_out
+            for head, target in corpus.targets.items()
+            if head not in corpus.held_out["dev"].unlabelled_heads()
         }
         self.metrics: list[tuple[str, str]] = []
         for name in settings.best_metric or judged:
@@ -64,8 +65,8 @@ class Selection:
     def exhausted(self) -> bool:
         return self.patience is not None and self.waited >= self.patience
 
-    def get_extra_state(self) -> Tree:
+    def get_extra_state(self) -> dict[str, Any]:
         return {"best": self.best, "best_step": self.best_step, "waited": self.waited}
 
-    def set_extra_state(self, state: Tree) -> None:
+    def set_extra_state(self, state: dict[str, Any]) -> None:
         self.best, self.best_step, self.waited = state["best"], state["best_step"], state["waited"]

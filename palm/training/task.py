@@ -1,5 +1,6 @@
 """One data set, one reader, and the heads that read it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,11 @@ class Task:
         self.heads = dict(heads)
         self.options = validate(TaskOptions, options)
         files = {"train": train, "dev": dev, "test": test}
+        for split, file in files.items():
+            if not isinstance(file, str | os.PathLike | None):
+                raise PalmError(
+                    f"Task {name!r}: `{split}` is a file's path. Write the rows to one."
+                )
         self.corpus = Corpus(
             reader,
             {name: head.target for name, head in heads.items()},

@@ -43,3 +43,12 @@ def test_check_reports_what_a_count_by_hand_gives(tmp_path):
     assert "x (3)" in tables.stdout
     assert "overlap" in tables.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_duplicates_conflict_by_meaning(tmp_path):
+    rows = [("fly", ["a", "b"]), ("fly", ["b", "a"]), ("eat", None), ("eat", ["a"]), ("eat", ["b"])]
+    tiny.write_rows(tmp_path / "a.jsonl", [{"text": text, "label": label} for text, label in rows])
+    job = tiny.job(tmp_path) | {"tasks": {"t": {"train": "a.jsonl", "heads": {"h": "multilabel"}}}}
+    found = json.loads(tiny.cli("check", tiny.write_job(tmp_path, job), "--json").stdout)
+    assert found["tasks"]["t"]["heads"]["h"]["conflicting_duplicates"] == 1
+    assert "line 5, against 4" in found["warnings"][-1]

@@ -52,3 +52,26 @@ def test_the_example_is_written_anywhere_and_never_over_a_users_file(tmp_path):
     job.write_text("mine")
     assert tiny.cli("init", "--example", tmp_path / "new").status == 2
     assert job.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("make", "reader", "heads"),
+    [
+        (lambda n, text: {"text": text, "label_id": n % 3}, {"text": "text"}, ["classify"]),
+        (
+            lambda n, text: {"user": f"u{n}", "body": text, "label": n % 2},
+            {"text": "body"},
+            ["classify"],
+        ),
+        (
+            lambda n, text: {"text": text, "date": f"2020-{n}", "label": n % 2},
+            {"text": "text"},
+            ["classify"],
+        ),
+        (lambda n, text: {"id": n, "text": text, "label": n % 77}, {"text": "text"}, ["classify"]),
+    ],
+)
+def test_the_guesses_for_common_tables(tmp_path, make, reader, heads):
+    rows = [make(number, row["text"]) for number, row in enumerate(tiny.rows(200))]
+    [task] = draft_job([tiny.write_rows(tmp_path / "a.jsonl", rows)], None)[0]["tasks"].values()
+    assert (task["reader"], [head["type"] for head in task["heads"].values()]) == (reader, heads)

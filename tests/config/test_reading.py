@@ -107,3 +107,16 @@ def test_an_override_changes_one_use_of_an_alias(path):
 )
 def test_a_mistake_is_named(path, overrides, expected):
     assert expected in mistakes(path, [item.replace("·", " ") for item in overrides.split()])
+
+
+def test_an_override_adds_to_a_short_form(path):
+    path.write_text(
+        MINIMAL.replace("{pretrained: some/model}", "some/model") + "trainer: {optimizer: sgd}"
+    )
+    job = read_job(path, ["backbone.dropout=0.2", "trainer.optimizer.momentum=0.5"])
+    assert job.backbone.given() == {
+        "type": "transformer",
+        "pretrained": "some/model",
+        "dropout": 0.2,
+    }
+    assert job.trainer.optimizer.given() == {"type": "sgd", "momentum": 0.5}

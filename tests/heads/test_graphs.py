@@ -30,7 +30,8 @@ def specs(arrays):
     }
 
 
-@pytest.mark.parametrize("name", MAKERS)
+# A CRF's loss stays eager; the programs' tests cover it.
+@pytest.mark.parametrize("name", [name for name in MAKERS if name != "crf"])
 def test_static_training_equals_eager(name):
     head = build(MAKERS[name]())
     head.train()

@@ -88,3 +88,44 @@ def test_a_job_names_its_callbacks(tmp_path):
     )
     job = tiny.job(tmp_path, callbacks=[{"type": "stop.py:Stop", "at": 3}])
     assert palm.train(tiny.write_job(tmp_path, job))["steps"] == 3
+
+
+def test_a_runs_own_job_resumes_it(trained):
+    before = (trained / "results.json").read_text()
+    assert palm.train(trained / "job.yaml", resume=True) == json.loads(before)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["trainer.epochs=0.01", "tasks.travel.mix_ratio=1"], "no updates"),
+        (
+            ["trainer.patience=1", "tasks.travel.dev=null", "tasks.reviews.dev=null"],
+            "needs a `dev`",
+        ),
+        (["tasks.reviews.heads.mood.class_weights={positiv: 2}"], "Did you mean 'positive'"),
+        (["trainer.callbacks=[{type: 'nowhere:Stop'}]"], "cannot be imported"),
+        (["backbone.attention_heads=5"], "multiple of attention_heads"),
+        (
+            [
+                "trainer.steps=0",
+                "tasks.reviews.train=null",
+                "tasks.reviews.reader.text=txt",
+                "tasks.reviews.heads.mood.labels=[a, b]",
+            ],
+            "no column 'txt'",
+        ),
+    ],
+)
+def test_check_refuses_what_train_would(tmp_path, overrides, message):
+    job = tiny.write_job(tmp_path, tiny.job(tmp_path))
+    for command in ("check", "train"):
+        assert message in tiny.cli(command, job, *overrides).stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_could_learn_nothing_is_told(tmp_path, caplog):
+    with pytest.raises(palm.PalmError, match="nothing to train"):
+        palm.train(tiny.job(tmp_path, groups=[{"match": "*", "frozen": True}]))
+    palm.train(tiny.job(tmp_path, steps=1, warmup=50))
+    assert "never reaches its peak" in caplog.text

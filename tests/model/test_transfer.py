@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import palm
@@ -47,3 +49,41 @@ def test_heads_are_kept_by_name_and_parameters_can_be_renamed(trained, tmp_path)
 def test_what_does_not_fit_is_refused(trained, tmp_path, options, message):
     with pytest.raises(palm.PalmError, match=message):
         palm.Trainer(tiny.backbone(), tiny.task(tmp_path)).start_from(trained, **options)
+
+
+def continued(folder, earlier):
+    job = tiny.job(folder, steps=0)
+    del job["backbone"]
+    return job | {"start_from": {"model": str(earlier)}, "output": str(folder / "next")}
+
+
+def test_a_run_cannot_replace_the_model_it_starts_from(trained, tmp_path):
+    with pytest.raises(palm.PalmError, match="would replace it"):
+        palm.train(continued(tmp_path, trained / "model") | {"output": trained}, overwrite=True)
+
+
+def test_a_kept_head_has_its_old_keys_unless_the_job_sets_them(tmp_path):
+    palm.train(tiny.job(tmp_path, steps=0), "tasks.travel.heads.slots.crf=true")
+    job = continued(tmp_path, tmp_path / "run")
+    palm.train(job)
+    assert "heads.slots.transitions" in weights_of(tmp_path / "next")
+    assert "crf: true" in (tmp_path / "next/job.yaml").read_text()
+    palm.train(job, "tasks.travel.heads.slots.crf=false", overwrite=True)
+    assert "heads.slots.transitions" not in weights_of(tmp_path / "next")
+
+
+def test_a_head_that_no_longer_fits_is_told_how_to_start_anew(trained, tmp_path):
+    for override in ("mood.label=intent", "mood={type: regress, label: stars}"):
+        with pytest.raises(palm.PalmError, match="leave it out of `start_from.heads`"):
+            palm.train(continued(tmp_path, trained), f"tasks.reviews.heads.{override}")
+
+
+def test_an_earlier_backbones_code_runs_only_if_allowed(tmp_path):
+    first = tiny.job(tmp_path, steps=0)
+    bilstm = Path(__file__).parents[2] / "backbones/bilstm.py"
+    first["backbone"] = {"type": f"{bilstm}:BiLSTM", "tokenizer": first["backbone"]["tokenizer"]}
+    palm.train(first)
+    job = continued(tmp_path, tmp_path / "run")
+    with pytest.raises(palm.PalmError, match="start_from.allow_plugins"):
+        palm.train(job)
+    assert palm.train(job, "start_from.allow_plugins=true")["steps"] == 0
