@@ -94,6 +94,8 @@ _keep_freed_memory()
 os.environ.setdefault("GLOG_minloglevel", "2")  # Its C++ notes are for its own developers.
 with _undoing_side_effects():
     import paddle
+# Paddle says this of its own code whenever a graph is traced.
+warnings.filterwarnings("ignore", message="Tensor do not have .place. interface")
 _let_idle_threads_sleep()
 if _chose_avx2 and mkl_code_path() not in (None, 5):
     logging.getLogger(__name__).warning(

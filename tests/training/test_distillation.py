@@ -149,7 +149,9 @@ def unlabelled_job(folder, trained):
 def test_a_student_learns_from_unlabelled_text_alone(tmp_path, trained):
     job = unlabelled_job(tmp_path, trained)
     del job["tasks"]["travel"]["train"]
-    scores = palm.train(job)["test"]
+    # Too many rows to learn by heart, so that it learns the rules.
+    (tmp_path / "raw.txt").write_text("".join(row["text"] + "\n" for row in tiny.rows(640, 7)))
+    scores = palm.train(job, "trainer.epochs=2", "trainer.batch_size=16")["test"]
     assert scores["intent"]["accuracy"] > 0.9
     assert scores["slots"]["f1"] > 0.9
 
