@@ -20,7 +20,7 @@ install: .venv/.installed
 demo: install
 	test -f runs/demo/job.yaml || $(BIN)/palm init --example runs/demo
 	$(BIN)/palm train runs/demo/job.yaml --overwrite
-	$(BIN)/palm predict runs/demo/run --text "book a table in lisbon for friday, that would be lovely"
+	$(BIN)/palm predict runs/demo/run --text "book a table in lisbon for friday"
 	@echo "These scores come from a small model-written sample: they show the machinery, not quality."
 
 test: install
