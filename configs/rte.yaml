@@ -1,6 +1,6 @@
 # classify on a pair, and pointwise match, side by side: whether one text entails another.
 backbone:
-  pretrained: sentence-transformers/all-MiniLM-L6-v2
+  pretrained: cross-encoder/ms-marco-MiniLM-L6-v2  # pretrained on pairs
 output: ../runs/rte
 
 tasks:
@@ -13,6 +13,6 @@ tasks:
       fit: {type: match, label: label}
 
 trainer:
-  epochs: 1
+  epochs: 2
   batch_size: 16
   learning_rate: 1e-4

@@ -13,6 +13,7 @@ tasks:
 trainer:
   steps: 60
   batch_size: 8
+  learning_rate: 5e-5
   head_learning_rate: 5e-5
   groups:
     - {match: [backbone.embeddings, "backbone.layers.[0-2]"], frozen: true}

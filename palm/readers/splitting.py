@@ -14,6 +14,7 @@ _UNSPACED = (
 )
 _MARKS = "\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _RUN = re.compile(f"[{_UNSPACED}][{_MARKS}]*|[^\\s{_UNSPACED}]+")
+_UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 _SPACED = re.compile(r"\S+")
 _REPEATS = re.compile(r"(.)\1*", re.DOTALL)
 
@@ -71,3 +72,8 @@ def _peeled(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 def _is_punctuation(character: str) -> bool:
     return unicodedata.category(character)[0] == "P"
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether a word is in a script, such as Chinese, that is written without spaces."""
+    return _UNSPACED_START.match(word) is not None

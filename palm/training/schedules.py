@@ -24,9 +24,9 @@ def make_schedule(kind: str, warmup: float, steps: int) -> Schedule:
     return share
 
 
-def default_rate(hidden_size: int) -> float:
-    """Wider encoders want lower rates: 2e-4 at width 384 and 5e-5 at 768."""
-    return float(f"{min(2e-4 * (384 / hidden_size) ** 2, 5e-4):.1e}")
+def default_rate(width: int, layers: int) -> float:
+    """Wider and deeper encoders want lower rates: 2e-4 for MiniLM-L6 and 5e-5 for BERT-base."""
+    return float(f"{min(2e-4 * (384 / width) * (6 / max(layers, 1)), 5e-4):.1e}")
 
 
 def default_head_rate(rate: float) -> float:

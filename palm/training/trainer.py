@@ -50,7 +50,8 @@ class MultiHeadTrainer:
     def __init__(self, backbone: Backbone, tasks: Sequence[Task], **settings: Any) -> None:
         self.settings = validate(Settings, settings)
         if self.settings.learning_rate is None:
-            self.settings.learning_rate = default_rate(backbone.hidden_size)
+            layers = max((backbone.depth_of(n) for n, _ in backbone.named_parameters()), default=0)
+            self.settings.learning_rate = default_rate(backbone.hidden_size, layers)
         if self.settings.head_learning_rate is None:
             self.settings.head_learning_rate = default_head_rate(self.settings.learning_rate)
         device = runtime.set_device(self.settings.device)

@@ -7,6 +7,7 @@ from huggingface_hub import hf_hub_download
 
 from palm.hub import locate
 from palm.readers.example import NO_OFFSET
+from palm.readers.splitting import is_unspaced
 from palm.readers.tokenizer import Tokenizer
 from tests.readers.tiny import bound, encode
 
@@ -105,7 +106,9 @@ def test_words(both):
         assert all(window.ids[start] == ours.unk_id for start in lost)
         assert [i for at, i in enumerate(window.ids) if at not in lost] == expected["input_ids"]
         starts = [s - sum(at < s for at in lost) for s in window.word_starts if s not in lost]
-        assert starts == [owners.index(word) for word in kept]
+        tokens = expected.tokens()
+        firsts = [owners.index(word) for word in kept]
+        assert starts == [at + (tokens[at] == "▁" and is_unspaced(tokens[at + 1])) for at in firsts]
 
 
 def test_a_passages_offsets(both):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from palm.attrs import IGNORE
 from palm.readers.example import NO_OFFSET
 from palm.readers.reader import Reader
+from palm.readers.splitting import is_unspaced
 from tests.readers.tiny import WORDS, asking, bound, encode, pieces, row
 
 ODD = [*" \t\n\x00\x01\u00a0\u200b\u200d\u0301\ufeff\ufffd\ud800\udfffİßﬁ½中한😀▁Ġ", "[SEP]", "<s>"]
@@ -64,6 +65,8 @@ def test_every_word_has_one_first_piece(any_tokenizer, words, length, stride):
         assert window.word_starts == sorted(set(window.word_starts))
         for start in window.word_starts:
             alone = any_tokenizer.word_pieces([words[answered]])[words[answered]][:room]
+            tokens = [any_tokenizer.token(piece) for piece in alone]
+            start -= tokens[0] == "▁" and len(tokens) > 1 and is_unspaced(tokens[1])
             assert window.ids[:-1][start : start + len(alone)] == alone != []
             answered += 1
     assert answered == len(words)

@@ -8,7 +8,7 @@ from palm.readers import cells
 from palm.readers.encodings.encoding import Encoding, Texts
 from palm.readers.example import Example, Window
 from palm.readers.row import Row
-from palm.readers.splitting import count_tags, joined_offsets, split_words
+from palm.readers.splitting import count_tags, is_unspaced, joined_offsets, split_words
 from palm.readers.tokenizer import Tokenizer
 from palm.targets.target import Target
 
@@ -30,6 +30,7 @@ class WordsEncoding(Encoding):
         self.stride = stride or max(1, self.room // 2)
         self.tag_columns = [t.label for t in targets.values() if t.encoding == "words" and t.label]
         self._first_position = tokenizer.single.start()
+        self._space = tokenizer.backend.token_to_id("\u2581")
 
     def text_columns(self, row: Row) -> Sequence[str]:
         return cells.WORD_COLUMNS if self._count_tags(row) else cells.TEXT_COLUMNS
@@ -84,8 +85,12 @@ class WordsEncoding(Encoding):
         ids: list[int] = []
         starts, first = [], self._first_position
         for word in pieces:
-            starts.append(first + len(ids))
+            starts.append(first + len(ids) + (word[0] == self._space and self._is_unspaced(word)))
             ids += word
         window = self.tokenizer.single.fill(ids)
         window.word_starts = starts
         return window
+
+    def _is_unspaced(self, word: list[int]) -> bool:
+        """SentencePiece opens every Chinese word with one bare space, which can carry no tag."""
+        return len(word) > 1 and is_unspaced(self.tokenizer.token(word[1]))
