@@ -1,6 +1,6 @@
 # tag, in Chinese: named entities by character, from PaddlePALM's tagging files.
 backbone:
-  pretrained: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+  pretrained: google-bert/bert-base-multilingual-cased
 output: ../runs/msra
 
 tasks:
@@ -12,7 +12,7 @@ tasks:
       entities: {type: tag, label: label}
 
 trainer:
-  steps: 120
+  steps: 70
   batch_size: 8
   groups:
-    - {match: backbone.embeddings.words, frozen: true}  # 96 of its 118 million parameters
+    - {match: backbone.embeddings.words, frozen: true}  # 92 of its 177 million parameters

@@ -34,7 +34,7 @@ def find_class(name: str, built_in: Mapping[str, str], base: type, folder: Path 
     classes = {
         key: value
         for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, base)
+        if inspect.isclass(value) and base in value.__mro__  # In 3.10, `dict[str, int]` is a class.
     }
     if class_name not in classes and where == "__main__":
         raise PalmError(

@@ -14,6 +14,8 @@ from palm.readers.row import Row, Source, fold
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# The small one was trained for sentence vectors, and is slow to learn tags.
+MULTILINGUAL_WORDS = "google-bert/bert-base-multilingual-cased"
 
 _SAMPLE_ROWS = 2000
 _SPLIT = re.compile(
@@ -55,8 +57,10 @@ def draft_job(data: Sequence[Path], folder: Path | None) -> tuple[dict[str, Any]
         if "dev" not in files:
             notes.append(f"Task {name!r} has no dev file to score it or to choose the best model.")
     foreign = sum(not c.isascii() for c in letters if c.isalpha()) > 0.01 * len(letters)
+    types = {head["type"] for task in tasks.values() for head in task["heads"].values()}
+    multilingual = MULTILINGUAL_WORDS if types & {"tag", "span", "mlm"} else MULTILINGUAL
     return {
-        "backbone": {"pretrained": MULTILINGUAL if foreign else ENGLISH},
+        "backbone": {"pretrained": multilingual if foreign else ENGLISH},
         "output": f"runs/{next(iter(tasks))}",
         "tasks": tasks,
         "trainer": {"epochs": 3, "batch_size": 32},

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 import palm
-from palm.analysis.draft import ENGLISH, MULTILINGUAL, draft_job
+from palm.analysis.draft import ENGLISH, MULTILINGUAL, MULTILINGUAL_WORDS, draft_job
 from tests import tiny
 
 
@@ -33,7 +33,7 @@ def test_a_draft_runs(tmp_path):
         ("ud_english_ewt", ["tag"], None, ENGLISH),
         ("squad2", ["span"], "context", ENGLISH),
         ("chnsenticorp", ["classify"], None, MULTILINGUAL),
-        ("msra_ner", ["tag"], None, MULTILINGUAL),
+        ("msra_ner", ["tag"], None, MULTILINGUAL_WORDS),
     ],
 )
 def test_the_guesses_for_public_data(public_data, folder, types, pair, backbone):
