@@ -1,11 +1,21 @@
 """The one error that palm raises for a user's mistake, and help in wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class PalmError(Exception):
     """A mistake that the user can mend. The message says where it is and what to do."""
+
+
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Name the job's key in any mistake that comes to light in the block."""
+    try:
+        yield
+    except PalmError as error:
+        raise PalmError(f"{key}: {error}") from error
 
 
 def suggest(name: object, choices: Iterable[str], *, noun: str = "choices") -> str:

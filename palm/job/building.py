@@ -8,10 +8,10 @@ from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.pretrained import load_backbone
 from palm.config.schema import HeadSpec, Job, TaskOptions
-from palm.errors import PalmError
+from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
-from palm.job.data import about, head_class, kept_heads, kept_names, same_type
+from palm.job.data import head_class, kept_heads, kept_names, same_type
 from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class, is_plugin
 from palm.serving.manifest import Manifest
@@ -39,7 +39,7 @@ def build_trainer(
         tasks.append(task)
     settings = {
         **dict(job.trainer),
-        "callbacks": [*make_teachers(job, corpora), *job.trainer.callbacks, *callbacks],
+        "callbacks": [*make_teachers(job), *job.trainer.callbacks, *callbacks],
     }
     trainer = MultiHeadTrainer(backbone, tasks, **settings)
     if job.start_from:

@@ -1,13 +1,12 @@
 """A job's readers, targets and data. No weights are loaded, and Paddle only for a plug-in head."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TagSpec, TaskSpec
 from palm.config.section import Made
-from palm.errors import PalmError, suggest
+from palm.errors import PalmError, about, suggest
 from palm.job.teachers import add_unlabelled, taught_by
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
@@ -113,15 +112,6 @@ def head_class(spec: HeadSpec) -> Any:
     from palm.heads import HEADS, Head
 
     return find_class(spec.type, HEADS, Head)
-
-
-@contextmanager
-def about(key: str) -> Iterator[None]:
-    """Name the job's key in any mistake that comes to light in the block."""
-    try:
-        yield
-    except PalmError as error:
-        raise PalmError(f"{key}: {error}") from error
 
 
 def _check_head(spec: HeadSpec, target: Target) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from palm.config.schema import Job
+from palm.errors import about
 from palm.export.bundle import check_exportable, export_model
-from palm.job.data import about, plan_updates, read_data
+from palm.job.data import plan_updates, read_data
 from palm.serving.extras import require_extra
 from palm.training.callbacks import Callback
 from palm.training.run import RunFolder

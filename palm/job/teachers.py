@@ -1,12 +1,11 @@
 """A job's teachers, and the unlabelled rows that they label."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from palm.config.schema import HeadSpec, Job, TeacherSpec
-from palm.errors import PalmError
+from palm.errors import PalmError, about
 from palm.serving.manifest import Manifest
 from palm.serving.route import Route
 from palm.training.callbacks import Callback
@@ -35,14 +34,14 @@ def add_unlabelled(job: Job, corpora: Mapping[str, Corpus]) -> None:
         if task.unlabelled:
             add_rows(corpus, task.unlabelled)
         for head, teacher in teachers_of(task.heads).items():
-            with _about(name, head):
+            with about(f"tasks.{name}.heads.{head}.teacher"):
                 manifest = _manifest(teacher)
                 if manifest.folder.resolve().parent == Path(job.output).resolve():
                     raise PalmError("this run would replace its teacher. Choose another `output`.")
                 Teacher(manifest.routes(), Route(corpus.reader, corpus.targets), head, teacher)
 
 
-def make_teachers(job: Job, corpora: Mapping[str, Corpus]) -> list[Callback]:
+def make_teachers(job: Job) -> list[Callback]:
     from palm.training.distillation import Distillation
 
     return [
@@ -52,11 +51,3 @@ def make_teachers(job: Job, corpora: Mapping[str, Corpus]) -> list[Callback]:
 
 def _manifest(teacher: TeacherSpec) -> Manifest:
     return Manifest.open(teacher.model, allow_plugins=teacher.allow_plugins)
-
-
-@contextmanager
-def _about(task: str, head: str) -> Iterator[None]:
-    try:
-        yield
-    except PalmError as error:
-        raise PalmError(f"tasks.{task}.heads.{head}.teacher: {error}") from error

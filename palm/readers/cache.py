@@ -18,6 +18,7 @@ import tokenizers
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from palm.folders import file_checksum
 from palm.plugins import source_file
 from palm.readers.arrays import Arrays
 from palm.readers.reader import Reader
@@ -109,7 +110,7 @@ def _key(name: str, reader: Reader, targets: Mapping[str, Target]) -> str:
         _content(name, reader),
         [_describe(reader), {head: _describe(t) for head, t in reader.targets.items()}],
         {head: _describe(target) for head, target in targets.items()},
-        [_hash_file(file) for part in ("readers", "targets") for file in _code(_PACKAGE / part)],
+        [file_checksum(file) for part in ("readers", "targets") for file in _code(_PACKAGE / part)],
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:40]
 
@@ -117,7 +118,7 @@ def _key(name: str, reader: Reader, targets: Mapping[str, Target]) -> str:
 def _content(name: str, reader: Reader) -> Any:
     if type(reader).rows is Reader.rows:
         # A file's endings take part in finding its format.
-        return [Path(name).suffixes, _hash_file(Path(name))]
+        return [Path(name).suffixes, file_checksum(Path(name))]
     # A plug-in may read any files, so the rows that it gives are the only sure content.
     source, digest = Source(name), hashlib.sha256()
     for row in reader.rows(source):
@@ -133,20 +134,12 @@ def _describe(component: Reader | Target) -> Any:
             file = source_file(cls)
             if file is None:
                 raise ValueError(f"the source of {cls.__name__} is not in a file")
-            code.append(_hash_file(file))
+            code.append(file_checksum(file))
     return [type(component).__qualname__, component.options(), code]
 
 
 def _code(folder: Path) -> list[Path]:
     return sorted(folder.rglob("*.py"))
-
-
-def _hash_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
