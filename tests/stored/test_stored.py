@@ -1,19 +1,82 @@
-"""What earlier releases stored still opens. Add a folder for each new format; never edit one."""
+"""What earlier releases stored still opens. Add a folder for each new format; never edit one.
+
+Each was made by its release, on rows from `tests.tiny`. The paths in its jobs were made relative.
+"""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import palm
+from tests import tiny
+from tests.stored.surface import surface
 
-FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("v*/*/palm.json"))
+HERE = Path(__file__).parent
+RELEASES = sorted(HERE.glob("v*"))
+FOLDERS = sorted(path.parent for path in HERE.glob("v*/*/palm.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def runs(request, tmp_path):
+    return Path(shutil.copytree(request.param / "runs", tmp_path / "runs"))
+
+
+def near(text):
+    return pytest.approx(float(text), abs=1e-4)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_it_answers_as_when_it_was_written(folder):
-    def near(text):
-        return pytest.approx(float(text), abs=1e-4)
-
     answers = json.loads((folder.parent / "answers.json").read_text(), parse_float=near)
     assert palm.load(folder).predict(list(answers)) == list(answers.values())
+
+
+def assert_same_weights(run, expected):
+    ours, theirs = (load_file(one / "model" / "model.safetensors") for one in (run, expected))
+    assert ours.keys() == theirs.keys()
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("job", ["job.yaml", "paused/job.yaml"])
+def test_a_paused_run_ends_where_its_release_would_have(runs, job):
+    outcome = tiny.cli("train", runs / job, "--resume")
+    assert "step-4" in outcome.stderr
+    assert_same_weights(runs / "paused", runs / "finished")
+
+
+def test_a_runs_own_job_keeps_the_defaults_of_its_release(runs):
+    palm.train(runs / "paused" / "job.yaml", f"output={runs / 'again'}")
+    assert_same_weights(runs / "again", runs / "finished")
+
+
+def test_a_finished_run_gives_its_results_and_its_report(runs):
+    results = json.loads((runs / "finished" / "results.json").read_text())
+    assert palm.train(runs / "finished" / "job.yaml", resume=True) == results
+    assert "Scores per label" in (runs / "finished" / "report.html").read_text()
+
+
+def test_a_comparison_is_not_trained_again(runs):
+    saved = (runs / "compared" / "compare" / "comparison.json").read_text()
+    outcome = tiny.cli("compare", runs / "compared.yaml", "--seeds", 1, "--json")
+    assert "3 runs, of which 3 are done" in outcome.stderr
+    assert json.loads(outcome.stdout)["heads"] == json.loads(saved, parse_float=near)["heads"]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_programs_find_every_name_that_was_released(release):
+    then, now = json.loads((release / "surface.json").read_text()), surface()
+    for part in ("keys", "flags", "routes"):
+        for name, members in then[part].items():
+            assert set(members) <= set(now[part][name]), name
+    assert then["python"].keys() <= now["python"].keys()
+    for name, was in then["python"].items():
+        if was:
+            have = now["python"][name]
+            assert have["by_position"][: len(was["by_position"])] == was["by_position"], name
+            assert set(was["by_name"]) <= {*have["by_position"], *have["by_name"]}, name
+            assert set(have["required"]) <= set(was["required"]), name
