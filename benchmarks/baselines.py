@@ -8,10 +8,10 @@ from typing import Any
 
 from palm.attrs import IGNORE
 from palm.config.reading import read_job
+from palm.data.example import Example
+from palm.inference.route import Route
+from palm.inference.scoring import Annotated
 from palm.job.data import read_data
-from palm.readers.example import Example
-from palm.serving.route import Route
-from palm.serving.scoring import Annotated
 from palm.targets import Answers, Classes, LabelSets, MaskedTokens, Tags, Target, Values
 from palm.targets.schemes import read_entities
 

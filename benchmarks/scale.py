@@ -64,9 +64,9 @@ def prepare(path: Path, vocabulary: Path) -> None:
     # Imported here: a child's peak memory starts from its parent's, which must stay small.
     import numpy as np
 
-    from palm.readers.dataset import Dataset, learn_labels
+    from palm.datasets.dataset import Dataset, learn_labels
     from palm.readers.reader import Reader
-    from palm.readers.tokenizer import Tokenizer
+    from palm.readers.tokenizers.tokenizer import Tokenizer
     from palm.targets import make_target
 
     targets = {"label": make_target("classify", {"label": "label"})}

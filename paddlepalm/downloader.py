@@ -14,7 +14,7 @@ from palm.backbones.naming import state_to_old
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError, suggest
-from palm.folders import write_json, writing_folder
+from palm.files.folders import write_json, writing_folder
 
 _ON_HUB = {
     "BERT-en-uncased-base": "google-bert/bert-base-uncased",

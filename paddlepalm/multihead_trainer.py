@@ -18,8 +18,8 @@ from paddlepalm.trainer import LossHandle, Trainer
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.config.settings import Settings
+from palm.datasets.mixing import Plan
 from palm.errors import PalmError, suggest
-from palm.training.mixing import Plan
 
 TASK_ID = "__task_id"
 

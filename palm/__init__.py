@@ -10,15 +10,15 @@ from typing import Any
 _PUBLIC = {
     "palm.api": ("train", "load"),
     "palm.export.bundle": ("export_model",),
-    "palm.analysis.comparison": ("compare",),
-    "palm.training.distillation": ("Distillation",),
+    "palm.analysis.comparing.comparison": ("compare",),
+    "palm.training.methods.distillation": ("Distillation",),
     "palm.analysis.report": ("Reporter",),
     "palm.errors": ("PalmError",),
     "palm.attrs": ("Attr", "IGNORE"),
-    "palm.readers.tokenizer": ("Tokenizer",),
+    "palm.readers.tokenizers.tokenizer": ("Tokenizer",),
     "palm.readers.reader": ("Reader",),
-    "palm.readers.row": ("Row", "Source"),
-    "palm.readers.example": ("Example",),
+    "palm.data.row": ("Row", "Source"),
+    "palm.data.example": ("Example",),
     "palm.targets": (
         *("Target", "Classes", "LabelSets", "Values", "Matches", "Preferences", "Tags"),
         *("Answers", "MaskedTokens"),
@@ -32,11 +32,11 @@ _PUBLIC = {
     ),
     "palm.heads.shared": ("Shared",),
     "palm.model.model": ("Model",),
-    "palm.serving.predictor": ("Predictor",),
+    "palm.inference.predictor": ("Predictor",),
     "palm.training.task": ("Task",),
     "palm.training.trainer": ("Trainer", "MultiHeadTrainer"),
     "palm.training.callbacks": ("Callback",),
-    "palm.training.optimizers": ("Optimizer",),
+    "palm.training.optim.optimizers": ("Optimizer",),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from palm.config.reading import JobSource, read_job
 
 if TYPE_CHECKING:
-    from palm.serving.predictor import Predictor
+    from palm.inference.predictor import Predictor
     from palm.training.callbacks import Callback
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from palm.errors import PalmError, suggest
 
 BATCH = "batch"
@@ -33,6 +35,7 @@ class Attr:
 
 
 Attrs = Mapping[str, Attr]
+Arrays = dict[str, np.ndarray]
 
 TOKEN_IDS = Attr((BATCH, TOKENS), "int64")
 TEXT_INPUTS: Attrs = {

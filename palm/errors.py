@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class PalmError(Exception):
@@ -25,3 +26,12 @@ def suggest(name: object, choices: Iterable[str], *, noun: str = "choices") -> s
     guess = f"Did you mean {near[0]!r}? " if near else ""
     listed = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
     return f"{guess}The {noun} are: {listed or 'none'}."
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise PalmError(
+                f"{purpose} needs {module}, which is not installed. "
+                f"Run: pip install 'palm-nlp[{extra}]'"
+            )

@@ -1,4 +1,4 @@
-"""Finding a component's class by the name that a job or a saved model gives it, and back."""
+"""Components, and finding one's class by the name that a job or a saved model gives it."""
 
 import hashlib
 import importlib
@@ -15,6 +15,22 @@ from palm.errors import PalmError, suggest
 _FILE_MODULE = "palm_plugin_"
 _SOURCES: dict[str, bytes] = {}
 """By module name, what each plug-in's file held when it was imported."""
+
+
+class Component:
+    """Remembers the keyword arguments it was made with, so that plug-ins need no saving code."""
+
+    _keywords: dict[str, Any]
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        component = super().__new__(cls)
+        # Straight into __dict__: a Paddle layer refuses attributes before its __init__.
+        component.__dict__["_keywords"] = keywords
+        return component
+
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments, as JSON values, that make this component as it is now."""
+        return dict(self._keywords)
 
 
 def is_plugin(name: str) -> bool:

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from palm import runtime, targets
-from palm.attrs import IGNORE, TOKENS
+from palm.attrs import IGNORE, TOKENS, Arrays
 from palm.backbones.backbone import Tensors
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError
 from palm.heads import Head
+from palm.inference.manifest import Manifest
+from palm.inference.passes import run_examples
+from palm.inference.route import Route
 from palm.model.model import Model
 from palm.model.storage import load_model
 from palm.readers.reader import Reader
-from palm.readers.tokenizer import Tokenizer
-from palm.serving.manifest import Manifest
-from palm.serving.passes import run_examples
-from palm.serving.route import Route
-from palm.targets.target import Arrays, Target
+from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.targets.target import Target
 from palm.training.callbacks import Callback
 from palm.training.task import Task
 from palm.training.trainer import MultiHeadTrainer, Trainer

@@ -11,7 +11,7 @@ import palm
 from palm.config.reading import read_job
 from palm.config.schema import Job, TaskSpec
 from palm.config.settings import Settings
-from palm.example import write_example
+from palm.drafting.example import write_example
 from tests import tiny
 
 ROOT = Path(__file__).parent.parent

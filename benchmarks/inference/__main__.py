@@ -9,9 +9,9 @@ from pathlib import Path
 
 import palm
 from benchmarks.inference import tables
-from palm.machine import thread_count
+from palm.config.machine import thread_count
+from palm.inference.manifest import Manifest
 from palm.readers.formats import read_rows
-from palm.serving.manifest import Manifest
 
 _JOB = Path(__file__).parents[2] / "configs/mixed.yaml"
 _PARTS = ("scores", "speed", "sharing", "server")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from palm.machine import thread_count
+from palm.config.machine import thread_count
 
 Classifier = Callable[[Sequence[str]], list[str]]
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")

@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.training.cases import CASES
 from benchmarks.training.worker import Round
-from palm.machine import thread_count
+from palm.config.machine import thread_count
 
 Results = Mapping[str, Mapping[str, Sequence[Round]]]
 """The rounds of each side of each case."""

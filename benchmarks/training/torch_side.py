@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.training.cases import CLIP_NORM, LEARNING_RATE, WEIGHT_DECAY, Case
 from palm.attrs import IGNORE
-from palm.machine import thread_count
+from palm.config.machine import thread_count
 
 Rows = list[dict[str, Any]]
 

@@ -15,16 +15,16 @@ from palm.attrs import Attr
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import validate
 from palm.config.settings import Settings
+from palm.datasets.dataset import Batch
 from palm.errors import PalmError
 from palm.heads import Head, Loss
 from palm.kernels import Kernels
 from palm.model.model import Model
-from palm.readers.dataset import Batch
 from palm.runtime import Tensor, paddle
 from palm.training.learner import Learner, NotFiniteError
-from palm.training.optimizers import AdamW, Step
+from palm.training.optim.optimizers import AdamW, Step
+from palm.training.parallel.workers import Workers
 from palm.training.task import Task
-from palm.training.workers import Workers
 
 
 class Learning:

@@ -12,10 +12,10 @@ import numpy as np
 from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.saving import AVERAGE, FORMAT_VERSION, MANIFEST, MOMENTS
 from paddlepalm.bridge.scope import Scope, Weight
-from palm.backbones.fluid import read_fluid
-from palm.backbones.stored import shape_of
+from palm.backbones.formats.fluid import read_fluid
+from palm.backbones.formats.stored import shape_of
 from palm.errors import PalmError
-from palm.folders import damaged, read_sealed, verify
+from palm.files.folders import damaged, read_sealed, verify
 from palm.model.state import assign
 from palm.runtime import paddle
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.scope import Scope, Weight
-from palm.folders import inside, seal, writing_folder
+from palm.files.folders import inside, seal, writing_folder
 from palm.runtime import Tensor
 
 MANIFEST = "paddlepalm.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlepalm.bridge.declarations import Arrays, Declared
-from palm.folders import write_text
+from palm.files.folders import write_text
 from palm.runtime import Tensor
 
 Inputs = Mapping[str, Mapping[str, Tensor]]

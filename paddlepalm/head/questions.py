@@ -15,7 +15,7 @@ from paddlepalm.head.base_head import Inputs
 from paddlepalm.head.built_in import PREDICTIONS, BuiltInHead, mean
 from paddlepalm.reader.questions import Feature
 from palm.errors import PalmError
-from palm.folders import write_json
+from palm.files.folders import write_json
 from palm.heads import cross_entropy
 from palm.heads.span import PADDING_LOGIT
 from palm.runtime import Tensor, paddle

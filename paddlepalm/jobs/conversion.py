@@ -15,11 +15,11 @@ from paddlepalm.jobs.config import OldJob
 from palm.config.reading import read_job
 from palm.errors import PalmError
 from palm.heads.shared import Shared
+from palm.inference.route import Route
 from palm.job.data import head_class, read_data
 from palm.model.model import Model
 from palm.model.state import load_state
 from palm.model.storage import save_model
-from palm.serving.route import Route
 
 log = logging.getLogger(__name__)
 

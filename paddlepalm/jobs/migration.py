@@ -14,10 +14,10 @@ from paddlepalm.reader.tagging import read_label_map
 from paddlepalm.reader.vocabulary import PIECES
 from palm import hub
 from palm.config.loading import dump_yaml
+from palm.data.row import Source
 from palm.errors import PalmError
-from palm.folders import write_json, writing_folder
+from palm.files.folders import write_json, writing_folder
 from palm.readers.formats import read_rows
-from palm.readers.row import Source
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from paddlepalm.bridge.declarations import Arrays, Declared, text_inputs
 from paddlepalm.bridge.notices import no_effect
 from paddlepalm.reader.base_reader import Reader
 from paddlepalm.reader.vocabulary import Vocabulary
+from palm.data.example import Window
+from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
 from palm.readers import cells
-from palm.readers.example import Window
 from palm.readers.formats import read_rows
 from palm.readers.reader import Reader as Padder
-from palm.readers.row import Row, Source
 
 log = logging.getLogger(__name__)
 

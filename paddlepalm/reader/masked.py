@@ -8,9 +8,9 @@ import numpy as np
 from paddlepalm.bridge.declarations import Arrays, Declared, integers
 from paddlepalm.reader.file_reader import FileReader
 from palm.attrs import IGNORE
+from palm.data.example import Window
+from palm.data.row import Row
 from palm.readers.encodings.masked import HIDDEN, MaskedEncoding
-from palm.readers.example import Window
-from palm.readers.row import Row
 
 
 class MaskLMReader(FileReader):

@@ -9,12 +9,12 @@ import numpy as np
 from paddlepalm.bridge.arguments import whole
 from paddlepalm.bridge.declarations import Arrays, Declared, integers
 from paddlepalm.reader.file_reader import FileReader
+from palm.data.example import NO_OFFSET, Window
+from palm.data.row import Row, Source
 from palm.readers import cells
 from palm.readers.encodings.encoding import Texts
 from palm.readers.encodings.question import QuestionEncoding
-from palm.readers.example import NO_OFFSET, Window
 from palm.readers.formats import read_rows
-from palm.readers.row import Row, Source
 from palm.targets.answer_forms import locate, read_answers
 
 FIRST_ID = 1_000_000_000

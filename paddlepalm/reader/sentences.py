@@ -8,9 +8,9 @@ import numpy as np
 from paddlepalm.bridge.arguments import choice
 from paddlepalm.bridge.declarations import Arrays, Declared, integers, text_inputs
 from paddlepalm.reader.file_reader import FileReader, column_of
+from palm.data.example import Window
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Window
-from palm.readers.row import Row
 from palm.targets.spelling import shown, whole_number
 
 _MAX_LABEL = 2**31

@@ -9,9 +9,9 @@ import numpy as np
 from paddlepalm.bridge.declarations import Arrays, Declared, integers
 from paddlepalm.reader.file_reader import FileReader, column_of
 from palm import hub
+from palm.data.example import Window
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Window
-from palm.readers.row import Row
 
 
 class _Item(NamedTuple):

@@ -7,8 +7,8 @@ from pathlib import Path
 import tokenizers
 
 from palm.errors import PalmError
-from palm.readers.tokenizer import Tokenizer
-from palm.readers.tokenizer_files import read_tokenizer
+from palm.readers.tokenizers.files import read_tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 
 PIECES = "pieces.json"
 """The whole tokenizer, which `downloader` puts beside a vocab.txt that is not WordPiece's."""

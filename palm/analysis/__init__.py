@@ -1,1 +1,1 @@
-"""What is in the data, what happened in a run, and whether joint training helped."""
+"""Questions about data and runs: audits, comparisons and reports."""

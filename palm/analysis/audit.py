@@ -7,9 +7,9 @@ import numpy as np
 
 from palm.analysis.repeats import Repeats
 from palm.config.schema import Job
+from palm.datasets.dataset import Dataset
+from palm.inference.scoring import chunks
 from palm.job.data import plan_updates, read_data
-from palm.readers.dataset import Dataset
-from palm.serving.scoring import chunks
 from palm.training.corpus import Corpus
 
 _MOST_UNKNOWN = 0.05

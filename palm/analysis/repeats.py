@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from palm.data.row import Row
 from palm.readers.reader import Reader
-from palm.readers.row import Row
 from palm.targets import LabelSets
 from palm.training.corpus import Corpus
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from palm.attrs import BATCH, TEXT_INPUTS, TOKENS, Attr, Attrs
-from palm.component import Component
 from palm.kernels import Kernels
+from palm.plugins import Component
 from palm.runtime import Tensor, nn
 
 Tensors = Mapping[str, Tensor]

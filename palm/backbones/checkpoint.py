@@ -11,10 +11,10 @@ import numpy as np
 from palm import hub
 from palm.backbones import naming
 from palm.backbones.families import translate
-from palm.backbones.stored import shape_of
-from palm.backbones.weights import find_weights, read_weights
+from palm.backbones.formats.stored import shape_of
+from palm.backbones.formats.weights import find_weights, read_weights
 from palm.errors import PalmError
-from palm.folders import read_sealed, verify
+from palm.files.folders import read_sealed, verify
 
 _OLD_EPSILON = 1e-6
 _SHOWN = 6

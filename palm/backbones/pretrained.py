@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from palm.backbones.checkpoint import Checkpoint
-from palm.backbones.stored import as_parameter
+from palm.backbones.formats.stored import as_parameter
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError, suggest
 from palm.runtime import Tensor, on_cpu, paddle

@@ -10,7 +10,7 @@ import numpy as np
 from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.naming import PADDLENLP, PADDLEPALM
 from palm.errors import PalmError, suggest
-from palm.folders import damaged
+from palm.files.folders import damaged
 
 logger = logging.getLogger(__name__)
 

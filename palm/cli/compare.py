@@ -23,9 +23,9 @@ def compare(
     from palm.config.reading import read_job
 
     valid = read_job(job, overrides or [])
-    from palm.analysis.comparison import run_comparison
+    from palm.analysis.comparing.comparison import run_comparison
     from palm.cli.progress import Progress
-    from palm.training.signals import Interrupted
+    from palm.training.run.signals import Interrupted
 
     try:
         with Progress() as progress:

@@ -26,14 +26,14 @@ def init(
     if bool(data) == bool(example) or (example and output):
         raise PalmError("Give either data files or --example DIR.")
     if example:
-        from palm.example import write_example
+        from palm.drafting.example import write_example
 
         job = write_example(example)
         say(f"Wrote a job with a small model-written sample. Next: palm train {job}")
         return
-    from palm.analysis.draft import draft_job
     from palm.config.loading import dump_yaml
-    from palm.folders import write_text
+    from palm.drafting.draft import draft_job
+    from palm.files.folders import write_text
 
     if output and output.exists():
         raise PalmError(f"{output} exists and would be replaced. Name another file.")

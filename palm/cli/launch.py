@@ -13,7 +13,7 @@ from typing import IO
 
 from palm.cli.terminal import complain, say
 from palm.errors import PalmError
-from palm.training.channel import WorkerLostError, free_port
+from palm.training.parallel.channel import WorkerLostError, free_port
 
 MAX_WORKERS = 64
 _SECONDS_FOR_LEADER = 20

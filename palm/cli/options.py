@@ -33,7 +33,7 @@ def file_options(pairs: list[str] | None) -> dict[str, Any]:
     from palm.config.loading import parse_value
     from palm.config.schema import TextReaderSpec
     from palm.config.section import validate
-    from palm.serving.inputs import FILE_KEYS
+    from palm.inference.inputs import FILE_KEYS
 
     options = {}
     for pair in pairs or []:

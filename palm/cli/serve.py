@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from palm.cli.options import AllowPlugins, BatchSize, ModelFolder
-from palm.serving.extras import require_extra
+from palm.errors import require_extra
 from palm.serving.limits import Limits
 
 

@@ -25,7 +25,7 @@ def train(
     from palm import api
     from palm.cli.progress import Progress
     from palm.config.reading import read_job
-    from palm.training.signals import Interrupted
+    from palm.training.run.signals import Interrupted
 
     if is_old_job(job):
         if resume or workers > 1:

@@ -15,8 +15,8 @@ from typing import Any
 
 import yaml
 
-from palm.decoding import decode
 from palm.errors import PalmError
+from palm.files.decoding import decode
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from palm.component import Component
 from palm.errors import PalmError, suggest
+from palm.plugins import Component
 
 KeyPath = tuple[str | int, ...]
 Problem = tuple[KeyPath, str]

@@ -8,13 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from palm.errors import PalmError, suggest
-from palm.folders import writing_folder
-from palm.serving.extras import require_extra
+from palm.errors import PalmError, require_extra, suggest
+from palm.files.folders import writing_folder
 
 if TYPE_CHECKING:
     from palm.export.dev_scores import DevFiles
-    from palm.serving.manifest import Manifest
+    from palm.inference.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ def export_model(
         `difference` from the model, and `scores` as {head: {metric: {model, bundle, change}}}.
     """
     from palm.export.dev_scores import check_dev_files, dev_files_of_run
-    from palm.serving.manifest import Manifest
+    from palm.inference.manifest import Manifest
 
     check_exportable(format, int8)
     manifest = Manifest.open(model, allow_plugins=allow_plugins)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from palm.attrs import TEXT_INPUTS, Attrs
+from palm.inference.route import Route
 from palm.model.model import Model
-from palm.serving.route import Route
 
 _COSTLY_WEIGHTS = 1_000_000
 

@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from palm.errors import PalmError, suggest
-from palm.serving.manifest import Manifest
-from palm.serving.predictor import Predictor
+from palm.inference.manifest import Manifest
+from palm.inference.predictor import Predictor
 
 log = logging.getLogger(__name__)
 

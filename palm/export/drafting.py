@@ -9,12 +9,12 @@ from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
 from palm.export.paddle_format import write_paddle
 from palm.export.verification import check_runs, verify
-from palm.folders import DamagedError
+from palm.files.folders import DamagedError
+from palm.inference.engines.graph import GraphRuntime, open_bundle
+from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
+from palm.inference.predictor import Predictor
+from palm.inference.route import Route
 from palm.model.storage import load_model
-from palm.serving.bundle import GraphRuntime, open_bundle
-from palm.serving.manifest import Manifest, describe, describe_routes, write_manifest
-from palm.serving.predictor import Predictor
-from palm.serving.route import Route
 from palm.targets import TARGETS, Target
 
 

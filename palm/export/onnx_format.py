@@ -15,8 +15,8 @@ from palm.export.int8 import quantize
 from palm.export.onnx_encoder import write_encoder
 from palm.export.onnx_graph import OPSET, OnnxGraph
 from palm.export.tracing import SWITCH, trace_backbone, trace_head
-from palm.serving.bundle import GRAPH_FILES
-from palm.serving.signature import Signature
+from palm.inference.engines.graph import GRAPH_FILES
+from palm.inference.signature import Signature
 
 _BACKBONE = "The backbone"
 # A protocol buffer ends at 2 GB.

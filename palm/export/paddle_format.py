@@ -4,8 +4,8 @@ from pathlib import Path
 
 from palm.export.contents import Contents
 from palm.export.tracing import trace_whole
-from palm.serving.bundle import GRAPH_FILES, PADDLE_WEIGHTS
-from palm.serving.signature import Signature
+from palm.inference.engines.graph import GRAPH_FILES, PADDLE_WEIGHTS
+from palm.inference.signature import Signature
 
 
 def write_paddle(contents: Contents, folder: Path) -> Signature:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from palm.attrs import TEXT_INPUTS
+from palm.attrs import TEXT_INPUTS, Arrays
+from palm.data.example import Window
 from palm.errors import PalmError
 from palm.export.contents import Contents
-from palm.readers.example import Window
+from palm.inference.passes import Runtime, of_window
 from palm.readers.reader import Reader
-from palm.serving.passes import Runtime, of_window
-from palm.targets.target import Arrays
 
 TOLERANCE = 1e-4
 # Whole numbers are ranks and choices, which the least rounding can swap where scores tie.

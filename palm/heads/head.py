@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from palm.attrs import BATCH, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
-from palm.component import Component
 from palm.heads.dropout import Dropout
+from palm.plugins import Component
 from palm.runtime import Tensor, nn
 from palm.targets import Target, make_target
 from palm.targets.options import check_amount, check_share

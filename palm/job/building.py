@@ -11,10 +11,10 @@ from palm.config.schema import HeadSpec, Job, TaskOptions
 from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
+from palm.inference.manifest import Manifest
 from palm.job.data import head_class, kept_heads, kept_names, same_type
 from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class, is_plugin
-from palm.serving.manifest import Manifest
 from palm.training.callbacks import Callback
 from palm.training.corpus import Corpus
 from palm.training.task import Task

@@ -6,19 +6,19 @@ from typing import Any
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TagSpec, TaskSpec
 from palm.config.section import Made
+from palm.datasets.mixing import Plan
 from palm.errors import PalmError, about, suggest
+from palm.inference.manifest import Manifest
 from palm.job.teachers import add_unlabelled, taught_by
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
 from palm.readers.reader import Reader
-from palm.readers.tokenizer import Tokenizer
-from palm.serving.manifest import Manifest
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import Classes, Target, make_target
 from palm.targets.spelling import spell_label
 from palm.training.callbacks import Callback
 from palm.training.corpus import Corpus, read_corpora
-from palm.training.mixing import Plan
-from palm.training.selection import Selection
+from palm.training.run.selection import Selection
 
 _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []` keeps none."
 

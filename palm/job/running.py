@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from palm.config.schema import Job
-from palm.errors import about
+from palm.errors import about, require_extra
 from palm.export.bundle import check_exportable, export_model
 from palm.job.data import plan_updates, read_data
-from palm.serving.extras import require_extra
 from palm.training.callbacks import Callback
-from palm.training.run import RunFolder
+from palm.training.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,7 @@ def run_job(
     job: Job, *, resume: bool = False, overwrite: bool = False, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
-        from palm.training.joining import join_workers
+        from palm.training.parallel.joining import join_workers
 
         # Before the data is read, so that the others notice if this one fails on its files.
         join_workers(job.trainer.device)
@@ -36,7 +35,7 @@ def run_job(
     # Only now, so that a mistake in the job or its data never waits for Paddle to load.
     from palm.job.building import build_trainer
     from palm.job.filling import fill_job
-    from palm.training.fitting import Fit
+    from palm.training.run.fitting import Fit
 
     trainer = build_trainer(job, corpora, callbacks)
     results = Fit(trainer, job.output, fill_job(job, trainer)).run(

@@ -6,12 +6,12 @@ from typing import Any
 
 from palm.config.schema import HeadSpec, Job, TeacherSpec
 from palm.errors import PalmError, about
-from palm.serving.manifest import Manifest
-from palm.serving.route import Route
+from palm.inference.manifest import Manifest
+from palm.inference.route import Route
 from palm.training.callbacks import Callback
 from palm.training.corpus import Corpus
-from palm.training.teacher import Teacher, choose_head
-from palm.training.unlabelled import add_rows
+from palm.training.methods.teacher import Teacher, choose_head
+from palm.training.methods.unlabelled import add_rows
 
 
 def teachers_of(heads: Mapping[str, HeadSpec]) -> dict[str, TeacherSpec]:
@@ -42,7 +42,7 @@ def add_unlabelled(job: Job, corpora: Mapping[str, Corpus]) -> None:
 
 
 def make_teachers(job: Job) -> list[Callback]:
-    from palm.training.distillation import Distillation
+    from palm.training.methods.distillation import Distillation
 
     return [
         Distillation(head, **spec.model_dump()) for head, spec in teachers_of(job.heads()).items()

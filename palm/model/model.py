@@ -1,20 +1,19 @@
 """One backbone, named heads."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from palm import runtime
-from palm.attrs import check_attrs
+from palm.attrs import Arrays, check_attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
+from palm.inference.route import Route
 from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
-from palm.serving.route import Route
-from palm.targets.target import Arrays
 
 # Paddle's modes are the whole process's, so eager predictions take turns.
 _PREDICTING = threading.RLock()
@@ -41,10 +40,21 @@ class Model(nn.Layer):
 
     def forward(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         """The outputs of the named heads, from one pass of the backbone."""
-        features = self.backbone({name: inputs[name] for name in self.backbone.inputs})
-        return self.run_heads({**inputs, **features}, heads)
+        features = self.features(inputs, heads)
+        return {name: self.heads[name](features[name]) for name in heads}
+
+    def features(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, Tensors]:
+        """What each of the named heads reads. This alone wires the encoder to the heads."""
+        given = {**inputs, **self.backbone({name: inputs[name] for name in self.backbone.inputs})}
+        return {name: {key: given[key] for key in self.heads[name].inputs} for name in heads}
+
+    def parameters_of(self, heads: Iterable[str]) -> dict[str, Tensor]:
+        """The parameters on which the named heads' outputs depend."""
+        scopes = ("backbone.", *(f"heads.{self.owner_of(head)}." for head in heads))
+        return {name: p for name, p in self.named_parameters() if name.startswith(scopes)}
 
     def run_heads(self, features: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
+        """The heads alone, on vectors that stand in for the encoder's."""
         return {
             name: self.heads[name]({key: features[key] for key in self.heads[name].inputs})
             for name in heads

@@ -2,8 +2,8 @@
 
 import os
 
-from palm.serving.manifest import Manifest
-from palm.serving.predictor import Predictor
+from palm.inference.manifest import Manifest
+from palm.inference.predictor import Predictor
 
 
 def open_predictor(
@@ -11,7 +11,7 @@ def open_predictor(
 ) -> Predictor:
     manifest = Manifest.open(os.fspath(model), allow_plugins=allow_plugins)
     if manifest.data.get("kind") == "bundle":
-        from palm.serving.bundle import open_bundle
+        from palm.inference.engines.graph import open_bundle
 
         return Predictor(manifest.routes(), open_bundle(manifest), batch_size=batch_size)
     from palm.model.storage import load_model

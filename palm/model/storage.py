@@ -8,15 +8,15 @@ from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import blank_weights
 from palm.errors import PalmError
-from palm.folders import writing_folder
+from palm.files.folders import writing_folder
 from palm.heads import HEADS, Head
 from palm.heads.shared import Shared
+from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
+from palm.inference.route import Route
 from palm.kernels import choose_kernels
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
-from palm.serving.manifest import Manifest, describe, describe_routes, write_manifest
-from palm.serving.route import Route
 
 WEIGHTS = "model.safetensors"
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from palm.errors import PalmError, suggest
+from palm.inference.manifest import Manifest
 from palm.model.model import Model
 from palm.model.state import load_state, named_tensors
 from palm.model.storage import read_state
-from palm.serving.manifest import Manifest
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from numbers import Real
 from typing import Any
 
-from palm.readers.row import Row, fold
+from palm.data.row import Row, fold
 
 Text = str | list[str]
 

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from palm.attrs import IGNORE, TEXT_INPUTS, Attrs
-from palm.component import Component
+from palm.data.example import Example, Window
+from palm.data.row import Row, Source
 from palm.errors import PalmError
+from palm.plugins import Component
 from palm.readers import cells
 from palm.readers.encodings import choose_encoding
 from palm.readers.encodings.encoding import Encoding, Texts
 from palm.readers.encodings.masked import HIDDEN
 from palm.readers.encodings.text import TextEncoding
-from palm.readers.example import Example, Window
 from palm.readers.formats import read_rows
-from palm.readers.row import Row, Source
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.target import Target
 
 

@@ -4,8 +4,8 @@ import hashlib
 import re
 from typing import Any, TypeAlias
 
+from palm.config.machine import thread_count
 from palm.errors import PalmError
-from palm.machine import thread_count
 from palm.runtime.startup import paddle
 
 __all__ = ["Tensor", "nn", "on_cpu", "paddle", "seed", "set_device", "set_threads", "threads"]

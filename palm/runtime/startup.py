@@ -12,8 +12,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from palm.config.machine import is_amd_with_avx2
 from palm.errors import PalmError
-from palm.machine import is_amd_with_avx2
 
 __all__ = ["mkl_code_path", "openmp", "paddle"]
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from palm.errors import PalmError
+from palm.inference.predictor import Predictor
 from palm.serving.batcher import Batcher, BusyError
 from palm.serving.limits import Limits
 from palm.serving.messages import (
@@ -22,7 +23,6 @@ from palm.serving.messages import (
     Problem,
     describe_predictor,
 )
-from palm.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from palm.data.row import Source
 from palm.errors import PalmError
-from palm.readers.row import Source
-from palm.serving.inputs import Input, as_rows
+from palm.inference.inputs import Input, as_rows
+from palm.inference.predictor import Answer, Encoded, Predictor
 from palm.serving.limits import Limits
-from palm.serving.predictor import Answer, Encoded, Predictor
 
 
 class BusyError(Exception):

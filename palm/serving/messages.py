@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from palm.inference.predictor import Predictor
 from palm.plugins import name_class
 from palm.serving.limits import Limits
-from palm.serving.predictor import Predictor
 from palm.targets import TARGETS
 
 _ROW = {

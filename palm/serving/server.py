@@ -8,9 +8,9 @@ import threading
 import uvicorn
 
 from palm.errors import PalmError
+from palm.inference.predictor import Predictor
 from palm.serving.app import make_app
 from palm.serving.limits import Limits
-from palm.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from palm.readers.row import Row
+from palm.data.row import Row
 from palm.targets.spelling import is_missing, shown, unpacked, whole_number
 
 

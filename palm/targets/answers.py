@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palm.attrs import BATCH, TOKENS, Attr, Attrs
+from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example, Window
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Example, Window
-from palm.readers.row import Row
 from palm.targets.answer_forms import locate, read_answers
 from palm.targets.answer_overlap import overlap
 from palm.targets.metrics import softmax
 from palm.targets.options import check_count, check_flag, check_number
-from palm.targets.target import Arrays, Prediction, Target
+from palm.targets.target import Prediction, Target
 
 NO_ANSWER = 0
 """The position that a window points at when it holds no answer: its opening special token."""

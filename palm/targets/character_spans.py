@@ -4,8 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from palm.readers.example import Example
-from palm.readers.row import Row
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.targets.schemes import Entity
 from palm.targets.spelling import shown, spell_label, whole_number
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from palm.attrs import BATCH, IGNORE, Attr, Attrs
+from palm.attrs import BATCH, IGNORE, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Example
-from palm.readers.row import Row
 from palm.targets.metrics import macro_f1, softmax
 from palm.targets.spelling import is_missing
-from palm.targets.target import Arrays, Prediction
+from palm.targets.target import Prediction
 from palm.targets.vocabulary import Vocabulary
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import BATCH, Attr, Attrs
+from palm.attrs import BATCH, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Example
-from palm.readers.row import Row
 from palm.targets.metrics import macro_f1, share, sigmoid
 from palm.targets.options import check_number
 from palm.targets.spelling import is_missing, shown, unpacked
-from palm.targets.target import Arrays, Prediction
+from palm.targets.target import Prediction
 from palm.targets.vocabulary import Vocabulary
 
 

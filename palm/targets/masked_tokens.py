@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from palm.attrs import BATCH, IGNORE, TOKENS, Attr, Attrs
+from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example
 from palm.errors import PalmError
-from palm.readers.example import Example
 from palm.targets.metrics import share
 from palm.targets.options import check_count
-from palm.targets.target import Arrays, Prediction, Target
+from palm.targets.target import Prediction, Target
 
 
 class MaskedTokens(Target):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import BATCH, Attr, Attrs
-from palm.readers.example import Example
+from palm.attrs import BATCH, Arrays, Attr, Attrs
+from palm.data.example import Example
 from palm.targets.metrics import sigmoid
-from palm.targets.target import Arrays, Prediction, Target
+from palm.targets.target import Prediction, Target
 
 
 class Preferences(Target):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from palm.readers.row import Row
+from palm.data.row import Row
 
 MAX_LITERAL = 1_000_000
 """The most characters of a cell that is tried as a Python literal, whose parser is costly."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palm.attrs import BATCH, IGNORE, TOKENS, Attr, Attrs
+from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.errors import PalmError, suggest
-from palm.readers.example import Example
-from palm.readers.row import Row
 from palm.targets.character_spans import align_spans, read_spans
 from palm.targets.metrics import share
 from palm.targets.options import check_flag
@@ -25,7 +25,7 @@ from palm.targets.schemes import (
     spell_entities,
 )
 from palm.targets.spelling import is_missing, shown, unpacked
-from palm.targets.target import Arrays, Prediction
+from palm.targets.target import Prediction
 from palm.targets.viterbi import best_path
 from palm.targets.vocabulary import Vocabulary
 

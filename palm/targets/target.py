@@ -4,17 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from palm.attrs import Attrs
-from palm.component import Component
-from palm.readers.example import Example
-from palm.readers.row import Row
+from palm.attrs import Arrays, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
+from palm.plugins import Component
 
 if TYPE_CHECKING:
-    from palm.readers.tokenizer import Tokenizer
+    from palm.readers.tokenizers.tokenizer import Tokenizer
 
-Arrays = dict[str, np.ndarray]
 Prediction = dict[str, Any]
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import BATCH, Attr, Attrs
+from palm.attrs import BATCH, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.errors import PalmError
-from palm.readers.example import Example
-from palm.readers.row import Row
 from palm.targets.metrics import pearson, ranks
 from palm.targets.options import check_number
 from palm.targets.spelling import read_number
-from palm.targets.target import Arrays, Prediction, Target
+from palm.targets.target import Prediction, Target
 
 
 class Values(Target):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from palm.data.row import Row
 from palm.errors import PalmError, suggest
-from palm.readers.row import Row
 from palm.targets.spelling import loosely, natural_order, shown, spell_label
 from palm.targets.target import Target
 

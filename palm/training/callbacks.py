@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from palm.component import Component
+from palm.plugins import Component
 
 if TYPE_CHECKING:
-    from palm.readers.dataset import Batch
+    from palm.datasets.dataset import Batch
+    from palm.inference.scoring import Scores
     from palm.runtime import Tensor
-    from palm.serving.scoring import Scores
     from palm.training.learner import Update
     from palm.training.task import Task
     from palm.training.trainer import MultiHeadTrainer

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from palm.data.row import Row, Source
+from palm.datasets.dataset import Dataset, learn_labels
 from palm.errors import PalmError
-from palm.readers.dataset import Dataset, learn_labels
+from palm.inference.route import Route
+from palm.inference.scoring import Annotated, require_column
 from palm.readers.reader import Reader
-from palm.readers.row import Row, Source
-from palm.serving.route import Route
-from palm.serving.scoring import Annotated, require_column
 from palm.targets import Target
 
 File = str | os.PathLike[str]

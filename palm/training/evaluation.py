@@ -1,8 +1,8 @@
 """Scoring a task in mid-run, by the same path that serves predictions."""
 
-from palm.serving.predictor import Predictor
-from palm.serving.scoring import Scored
-from palm.targets.target import Arrays
+from palm.attrs import Arrays
+from palm.inference.predictor import Predictor
+from palm.inference.scoring import Scored
 from palm.training.learner import Learner
 from palm.training.task import Task
 

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 
 from palm import runtime
 from palm.config.settings import Settings
+from palm.datasets.dataset import Batch
 from palm.errors import PalmError
 from palm.heads.dropout import Dropout
 from palm.kernels import choose_kernels
 from palm.model.model import Model
-from palm.readers.dataset import Batch
 from palm.runtime import Tensor
-from palm.training.averaging import AVERAGES, Average
 from palm.training.components import make_component
-from palm.training.groups import treat_parameters
-from palm.training.precision import Precision
+from palm.training.optim.averaging import AVERAGES, Average
+from palm.training.optim.groups import treat_parameters
+from palm.training.optim.precision import Precision
+from palm.training.optim.schedules import Schedule
+from palm.training.optim.updater import Updater
+from palm.training.optim.weighting import LossWeights
+from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
-from palm.training.schedules import Schedule
 from palm.training.task import Task
-from palm.training.updater import Updater
-from palm.training.weighting import LossWeights
-from palm.training.workers import Workers
 
 
 class NotFiniteError(PalmError):

@@ -6,13 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from palm.attrs import BATCH, TOKENS, Attr, Attrs
+from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads import Loss
 from palm.model.model import Model, to_tensors
 from palm.runtime import Tensor, nn, paddle
-from palm.targets.target import Arrays
 from palm.training.task import Task
 
 Mode = Literal["train", "eval", "predict"]

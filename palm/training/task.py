@@ -10,8 +10,8 @@ from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.head import Losses
 from palm.heads.shared import Shared
+from palm.inference.route import Route
 from palm.readers.reader import Reader
-from palm.serving.route import Route
 from palm.training.corpus import Corpus, File, read_corpora
 
 

@@ -14,27 +14,27 @@ from palm import runtime
 from palm.backbones.backbone import Backbone
 from palm.config.section import validate
 from palm.config.settings import Settings
+from palm.datasets.dataset import Batch
+from palm.datasets.mixing import Plan
 from palm.errors import PalmError, suggest
+from palm.inference.manifest import Manifest
+from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
 from palm.model.storage import save_model
 from palm.model.transfer import Transfer, start_from
 from palm.model.trees import Tree
-from palm.readers.dataset import Batch
-from palm.serving.manifest import Manifest
-from palm.serving.scoring import Scored, Scores
-from palm.training.affinity import Affinity
-from palm.training.averaging import Average
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
 from palm.training.evaluation import score_task
-from palm.training.fitting import Fit
 from palm.training.learner import Learner, NotFiniteError, Update
-from palm.training.mixing import Plan
-from palm.training.pcgrad import PCGrad
+from palm.training.methods.affinity import Affinity
+from palm.training.methods.pcgrad import PCGrad
+from palm.training.optim.averaging import Average
+from palm.training.optim.schedules import default_head_rate, default_rate, make_schedule
+from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
-from palm.training.schedules import default_head_rate, default_rate, make_schedule
+from palm.training.run.fitting import Fit
 from palm.training.task import Task, read_tasks
-from palm.training.workers import Workers
 
 log = logging.getLogger(__name__)
 

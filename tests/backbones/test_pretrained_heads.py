@@ -6,11 +6,11 @@ from palm.backbones.pretrained_heads import read_head
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError
 from palm.heads import MaskedLM
+from palm.inference.route import Route
 from palm.model.model import Model
 from palm.model.storage import save_model
 from palm.readers.reader import Reader
-from palm.readers.tokenizer import Tokenizer
-from palm.serving.route import Route
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from tests.backbones.checkpoints import (
     WIDTH,
     WORDS,

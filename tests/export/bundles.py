@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import palm
-from palm.folders import seal
+from palm.files.folders import seal
 from tests import tiny
 
 ROWS = [
@@ -42,8 +42,8 @@ def scramble(layer):
 
 
 def save_scrambled(job, folder):
+    from palm.inference.manifest import Manifest
     from palm.model.storage import load_model, save_model
-    from palm.serving.manifest import Manifest
 
     palm.train(job)
     model, routes = load_model(Manifest.open(job["output"], allow_plugins=True))

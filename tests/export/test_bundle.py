@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import palm
+from palm import errors
 from palm.export.bundle import check_exportable, export_model
 from palm.export.contents import Contents
 from palm.export.verification import check_runs, verify
+from palm.inference.manifest import Manifest
 from palm.model.storage import load_model
-from palm.serving import extras
-from palm.serving.manifest import Manifest
 from tests import tiny
 from tests.export.bundles import close_to, manifest_of, require
 
@@ -94,7 +94,7 @@ def test_only_a_bundle_is_ever_replaced(trained, onnx_bundle, tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     require("onnx")
-    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    monkeypatch.setattr(errors, "find_spec", lambda module: None)
     check_exportable("paddle", False)
     with pytest.raises(palm.PalmError, match=r"paddle2onnx.*palm-nlp\[export\]"):
         check_exportable("onnx", False)

@@ -8,9 +8,9 @@ from palm.export import onnx_format
 from palm.export.int8 import quantize
 from palm.export.onnx_encoder import write_encoder
 from palm.export.onnx_graph import OnnxGraph
+from palm.inference.engines.onnx_runtime import OnnxEngine
 from palm.kernels import choose_kernels
 from palm.model.model import to_tensors
-from palm.serving.onnx_engine import OnnxEngine
 from tests import tiny
 from tests.export.bundles import scramble
 

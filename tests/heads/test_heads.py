@@ -7,10 +7,10 @@ from scipy.special import expit, log_softmax, logsumexp
 
 from palm.attrs import IGNORE
 from palm.backbones.pretrained_heads import PretrainedHead
+from palm.data.example import Example, Window
 from palm.errors import PalmError
 from palm.heads import Classify, MaskedLM, Match, MultiLabel, Regress, Tag, init_from
 from palm.heads.crf import crf_loss
-from palm.readers.example import Example, Window
 from palm.runtime import paddle
 from palm.targets import Classes, LabelSets, Values
 from tests.heads.built import MAKERS, MASK, WIDTH, batch, build, gradients, loss_of, tensors

@@ -8,11 +8,11 @@ from palm import hub
 from palm.attrs import IGNORE
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
+from palm.data.row import Row, Source
 from palm.heads import Classify, MaskedLM, Span, Tag
 from palm.kernels import choose_kernels
 from palm.readers.reader import Reader
-from palm.readers.row import Row, Source
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.runtime import paddle
 
 pytestmark = pytest.mark.parity

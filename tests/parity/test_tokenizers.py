@@ -5,10 +5,10 @@ import shutil
 import pytest
 from huggingface_hub import hf_hub_download
 
+from palm.data.example import NO_OFFSET
 from palm.hub import locate
-from palm.readers.example import NO_OFFSET
 from palm.readers.splitting import is_unspaced
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from tests.readers.tiny import bound, encode
 
 pytestmark = pytest.mark.parity

@@ -6,9 +6,9 @@ import runpy
 import pytest
 
 import palm
+from palm.inference.manifest import Manifest
 from palm.model.storage import load_model
 from palm.plugins import find_class
-from palm.serving.manifest import Manifest
 from palm.testing import check_head
 from tests import tiny
 from tests.test_docs import blocks

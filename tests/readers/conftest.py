@@ -1,6 +1,6 @@
 import pytest
 
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from tests.readers.tiny import WRITERS
 
 

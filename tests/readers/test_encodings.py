@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from palm.attrs import IGNORE
-from palm.readers.example import NO_OFFSET
+from palm.data.example import NO_OFFSET
 from palm.readers.reader import Reader
 from palm.readers.splitting import is_unspaced
 from tests.readers.tiny import WORDS, asking, bound, encode, pieces, row

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from palm.attrs import IGNORE
+from palm.data.row import Source
 from palm.errors import PalmError
 from palm.readers.reader import Reader
-from palm.readers.row import Source
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from tests.readers.tiny import asking, bound, encode, pieces, row, sentences
 
 
@@ -131,7 +131,7 @@ def test_file_options_reach_the_file(wordpiece, tmp_path):
 
 
 def test_threads_share_a_reader(any_tokenizer, monkeypatch):
-    monkeypatch.setattr("palm.readers.tokenizer._MEMO_BYTES", 1000)
+    monkeypatch.setattr("palm.readers.tokenizers.tokenizer._MEMO_BYTES", 1000)
     any_tokenizer = Tokenizer(any_tokenizer.backend)
     reader = bound(any_tokenizer, "words", max_length=8)
 

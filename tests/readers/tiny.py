@@ -9,8 +9,8 @@ import sentencepiece
 from tokenizers import ByteLevelBPETokenizer
 
 from palm.attrs import BATCH, IGNORE, TOKENS, Attr
+from palm.data.row import Row, Source
 from palm.readers.reader import Reader
-from palm.readers.row import Row, Source
 from palm.targets.target import Target
 
 WORDS = "the a cat dog sat on mat ran to new york from boston fly play 中 文 北 京".split()  # noqa: SIM905

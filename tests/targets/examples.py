@@ -2,8 +2,8 @@
 
 import re
 
-from palm.readers.example import NO_OFFSET, Example, Window
-from palm.readers.row import Row, Source
+from palm.data.example import NO_OFFSET, Example, Window
+from palm.data.row import Row, Source
 
 
 def rows_of(values, column="label", **source):

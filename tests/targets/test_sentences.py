@@ -9,8 +9,8 @@ from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from palm.attrs import IGNORE
+from palm.data.row import Source
 from palm.errors import PalmError
-from palm.readers.row import Source
 from palm.targets import Classes, LabelSets, Matches, Preferences, Values, make_target
 from tests.targets.examples import example, notes, trained
 

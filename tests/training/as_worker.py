@@ -10,9 +10,9 @@ from pathlib import Path
 import palm
 from palm import runtime
 from palm.runtime import paddle
-from palm.training import workers as exchanges
-from palm.training.channel import WorkerLostError
-from palm.training.workers import Workers
+from palm.training.parallel import workers as exchanges
+from palm.training.parallel.channel import WorkerLostError
+from palm.training.parallel.workers import Workers
 from tests import tiny
 from tests.training import durable
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from palm.analysis.report.mistakes import Mistake, finder_for
+from palm.inference.scoring import Scored
 from palm.readers.reader import Reader
-from palm.serving.scoring import Scored
 from palm.targets import Classes, LabelSets, Tags, Values
 
 MOST_LABELS = 500

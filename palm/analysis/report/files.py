@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from palm.errors import PalmError
-from palm.folders import damaged, read_sealed
-from palm.training.run import RunFolder
+from palm.files.folders import damaged, read_sealed
+from palm.training.run.folder import RunFolder
 
 FORMAT_VERSION = 1
 DETAILS = "details.json"

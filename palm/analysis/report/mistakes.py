@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from palm.readers.example import Example
+from palm.data.example import Example
 from palm.readers.reader import Reader
 from palm.targets import Answers, Classes, LabelSets, MaskedTokens, Preferences, Tags, Values
 from palm.targets.answer_overlap import overlap

@@ -10,7 +10,7 @@ from palm.analysis.report.files import Files, read_files, reading
 from palm.analysis.report.head_cards import head_cards
 from palm.analysis.report.markup import Html, tag
 from palm.analysis.report.run_cards import facts, score_cards, training_cards
-from palm.folders import write_text
+from palm.files.folders import write_text
 
 _PREAMBLE = Html(
     '<meta charset="utf-8">'

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from palm.analysis.report.details import head_details
 from palm.analysis.report.files import DETAILS, FORMAT_VERSION
-from palm.folders import write_json
+from palm.files.folders import write_json
 from palm.training.callbacks import Callback
 
 if TYPE_CHECKING:

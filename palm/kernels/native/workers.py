@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
-from palm.machine import MAX_THREADS
+from palm.config.machine import MAX_THREADS
 from palm.runtime.startup import openmp
 
 

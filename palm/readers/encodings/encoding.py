@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from palm.attrs import Attrs
+from palm.data.example import Example
+from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers import cells
 from palm.readers.cells import Text
-from palm.readers.example import Example
-from palm.readers.row import Row
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.target import Target
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from palm.attrs import IGNORE, TOKEN_IDS
+from palm.data.example import Example, Window
 from palm.errors import PalmError
 from palm.readers.cells import as_string
 from palm.readers.encodings.encoding import Encoding, Texts
-from palm.readers.example import Example, Window
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.target import Target
 
 HIDDEN = "hidden_ids"

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from palm.data.example import NO_OFFSET, Example, Window
+from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers import cells
 from palm.readers.cells import as_string
 from palm.readers.encodings.encoding import Encoding, Texts
-from palm.readers.example import NO_OFFSET, Example, Window
-from palm.readers.row import Row
-from palm.readers.tokenizer import Offsets, Tokenizer
+from palm.readers.tokenizers.tokenizer import Offsets, Tokenizer
 from palm.targets.target import Target
 
 

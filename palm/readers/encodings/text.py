@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from palm.data.example import Example, Window
+from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.cells import as_string, read_text
 from palm.readers.encodings.encoding import Encoding, Texts
-from palm.readers.example import Example, Window
-from palm.readers.row import Row
 
 
 class TextEncoding(Encoding):

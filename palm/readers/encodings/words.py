@@ -4,12 +4,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 
+from palm.data.example import Example, Window
+from palm.data.row import Row
 from palm.readers import cells
 from palm.readers.encodings.encoding import Encoding, Texts
-from palm.readers.example import Example, Window
-from palm.readers.row import Row
 from palm.readers.splitting import count_tags, is_unspaced, joined_offsets, split_words
-from palm.readers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.target import Target
 
 

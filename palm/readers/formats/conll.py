@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from palm.data.row import Row, Source
 from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options
 from palm.readers.formats.stream import Lines, Text
-from palm.readers.row import Row, Source
 
 DOCUMENT_START = "-DOCSTART-"
 _CONLLU_FIELDS = ("tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")

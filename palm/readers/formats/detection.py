@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from pathlib import PurePath
 
+from palm.data.row import fold
 from palm.errors import PalmError
 from palm.readers.formats.conll import DOCUMENT_START, split_fields, word_delimiter
 from palm.readers.formats.json_values import WRAPPER_KEYS, parse
 from palm.readers.formats.layout import find_layout
 from palm.readers.formats.options import Options
 from palm.readers.formats.stream import Text
-from palm.readers.row import fold
 
 _SUFFIXES = {
     **dict.fromkeys((".tsv", ".tab"), "tsv"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.json_values import (
     WRAPPER_KEYS,
@@ -15,7 +16,6 @@ from palm.readers.formats.json_values import (
 )
 from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options
 from palm.readers.formats.stream import Text
-from palm.readers.row import Row, Source
 
 _GAP = re.compile(r"(?:\s+|//[^\n]*)*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD]")

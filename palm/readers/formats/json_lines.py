@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from palm.data.row import Row, Source
 from palm.readers.formats.json_values import as_row, explain, mend_surrogates, parse
 from palm.readers.formats.options import Options
 from palm.readers.formats.stream import Lines, Text
-from palm.readers.row import Row, Source
 
 
 def read_json_lines(text: Text, source: Source, options: Options) -> Iterator[Row]:

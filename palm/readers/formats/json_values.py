@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
+from palm.data.row import Row, Source
 from palm.readers.formats.options import MAX_DEPTH, TOO_DEEP, Options
-from palm.readers.row import Row, Source
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # A list of objects under one of these top-level keys is the file's rows.

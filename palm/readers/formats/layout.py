@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from palm.data.row import fold
 from palm.readers.formats.options import Options
 from palm.readers.formats.quoting import split_quoted, swallows_rows
-from palm.readers.row import fold
 
 _DELIMITERS = "\t,;|"
 _HEADER_WITHIN = 30

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from palm.data.row import fold
 from palm.errors import PalmError, suggest
 from palm.readers.cells import PAIR_COLUMNS, PASSAGE_COLUMNS, TEXT_COLUMNS
-from palm.readers.row import fold
 
 MAX_ROW = 4_000_000
 MAX_DEPTH = 32

@@ -7,9 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
+from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG
-from palm.readers.row import Row, Source
 
 MAGIC = b"PAR1"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.options import Options
 from palm.readers.formats.stream import Lines, Text
-from palm.readers.row import Row, Source
 
 
 def read_plain(text: Text, source: Source, options: Options) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.conll import read_conll, read_conllu
 from palm.readers.formats.detection import detect
@@ -14,7 +15,6 @@ from palm.readers.formats.parquet import MAGIC, read_parquet
 from palm.readers.formats.plain import read_plain
 from palm.readers.formats.stream import Text, read_blocks
 from palm.readers.formats.tables import read_csv, read_tsv
-from palm.readers.row import Row, Source
 
 _READERS = {
     "tsv": read_tsv,

@@ -12,10 +12,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from palm.decoding import decode
+from palm.data.row import Source
 from palm.errors import PalmError
+from palm.files.decoding import decode
 from palm.readers.formats.options import MAX_ROW, TOO_LONG
-from palm.readers.row import Source
 
 _BLOCK = 1 << 18
 _HEAD = 1 << 16

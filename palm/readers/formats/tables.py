@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from palm.data.row import Row, Source, fold
 from palm.errors import PalmError
 from palm.readers.formats.layout import Layout, find_layout
 from palm.readers.formats.options import TEXT_NAMES, Options
 from palm.readers.formats.quoting import split_quoted, swallows_rows, uses_quoting
 from palm.readers.formats.stream import Lines, Text
-from palm.readers.row import Row, Source, fold
 
 WORD_SEPARATOR = "\x02"
 _QUOTING_SAMPLE = 5000

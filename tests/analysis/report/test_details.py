@@ -8,9 +8,9 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import palm
 from palm.analysis.report.details import head_details
-from palm.serving.inputs import as_rows
-from palm.serving.route import Route
-from palm.serving.scoring import Annotated
+from palm.inference.inputs import as_rows
+from palm.inference.route import Route
+from palm.inference.scoring import Annotated
 from tests import tiny
 
 

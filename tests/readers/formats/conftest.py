@@ -1,7 +1,7 @@
 import pytest
 
+from palm.data.row import Source
 from palm.readers.formats import read_rows
-from palm.readers.row import Source
 
 
 class Rows(list):

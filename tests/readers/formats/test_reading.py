@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from palm.data.row import Source
 from palm.errors import PalmError
 from palm.readers.formats import detect_format, read_rows
 from palm.readers.formats.options import MAX_ROW
-from palm.readers.row import Source
 
 ATIS = {"train": 4478, "dev": 500, "test": 893}
 PUBLIC = {

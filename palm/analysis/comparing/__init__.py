@@ -1,0 +1,1 @@
+"""Joint training against each head alone."""

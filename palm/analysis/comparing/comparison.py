@@ -1,0 +1,189 @@
+"""Whether training together helped each head, against the same head trained alone."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from palm.analysis.comparing.costs import estimate_seconds, measure_costs
+from palm.analysis.comparing.design import Design
+from palm.analysis.comparing.intervals import difference
+from palm.analysis.comparing.trials import Trial
+from palm.analysis.comparing.variants import prune_groups
+from palm.config.reading import JobSource, read_job
+from palm.config.schema import Job
+from palm.errors import PalmError
+from palm.files.folders import remove, unwritable, write_json
+from palm.training.callbacks import Callback
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MAX_SEEDS = 100
+
+
+def compare(
+    job: JobSource, *overrides: str, seeds: int = 3, ablate: bool = False
+) -> dict[str, Any]:
+    """Train a job and a matched baseline for each head, and give `compare/comparison.json`.
+
+    Runs that are already in `<output>/compare` are used again, unless the job has changed for them.
+
+    Args:
+        seeds: How many times to train each model, with seeds from `trainer.seed` up.
+        ablate: Also train the job without each auxiliary task in turn.
+    """
+    return run_comparison(read_job(job, overrides), seeds=seeds, ablate=ablate)
+
+
+def run_comparison(
+    job: Job, *, seeds: int, ablate: bool, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
+    if type(seeds) is not int or not 1 <= seeds <= MAX_SEEDS:
+        raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
+    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+        raise PalmError("A comparison runs in one process. Start it without a launcher.")
+    design = Design(job, seeds=seeds, ablate=ablate)
+    if seeds == 1:
+        log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
+    with _claim(design.folder), _warning_once():
+        _train(design, callbacks)
+        comparison = _summarise(design)
+        write_json(design.folder / "comparison.json", comparison)
+        from palm.analysis.report import write_report
+
+        write_report(design.folder)
+    return comparison
+
+
+def _train(design: Design, callbacks: Sequence[Callback]) -> None:
+    trials = design.trials()
+    pending = [trial for trial in trials if not trial.is_done]
+    models = ["the joint model", *(f"{head} alone" for head in design.alone)]
+    models += [f"all but {task}" for task in design.without]
+    seeds = len(design.joint)
+    log.info(
+        f"Plan: {', '.join(models)}; {seeds} seed{'s' * (seeds > 1)} each. "
+        f"{len(trials)} runs, of which {len(trials) - len(pending)} are done."
+    )
+    if stale := [trial.name for trial in pending if trial.is_stale]:
+        log.warning(
+            f"The job or its files have changed. These runs are replaced: {', '.join(stale)}"
+        )
+    if not pending:
+        return
+    _rehearse(design, pending)
+    # They describe runs that are about to change.
+    for name in ("comparison.json", "report.html") if stale else ():
+        remove(design.folder / name)
+    for number, trial in enumerate(pending, 1):
+        log.info(f"Run {number} of {len(pending)}: {trial.name}")
+        trial.train(callbacks)
+
+
+def _rehearse(design: Design, pending: Sequence[Trial]) -> None:
+    """Build the joint model once, which tells its pace and its parameters' names."""
+    from palm.job.building import build_trainer
+    from palm.training.methods.distillation import Distillation
+
+    job = design.job.model_copy(deep=True)
+    trainer = build_trainer(job, design.corpora)
+    trainer.callbacks = [one for one in trainer.callbacks if not isinstance(one, Distillation)]
+    minutes = estimate_seconds(trainer, design.corpora, pending) / 60
+    spell = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} minutes"
+    log.info(f"Estimated time: {spell if minutes >= 1.5 else 'a minute or so'}.")
+    names = [name for name, _ in trainer.model.named_parameters()]
+    for trial in pending:
+        trial.job.trainer.groups = prune_groups(trial.job, job, names)
+
+
+def _summarise(design: Design) -> dict[str, Any]:
+    heads = {
+        head: _judge(design, head, "alone", design.alone[head])
+        | {"metric": design.metric(head), "split": split, "rows": design.rows(head, split)}
+        for head, split in design.splits.items()
+    }
+    timing = design.folder / "timing.json"
+    return {
+        "format_version": FORMAT_VERSION,
+        "heads": heads,
+        "seeds": len(design.joint),
+        "costs": measure_costs(design.joint, list(design.alone.values()), design.corpora, timing),
+        "affinity": _mean_affinity([trial.record["affinity"] for trial in design.joint]),
+        "ablations": {
+            task: {head: _judge(design, head, "without", trials) for head in design.splits}
+            for task, trials in design.without.items()
+        },
+    }
+
+
+def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dict[str, Any]:
+    from palm.training.run.selection import LOWER_IS_BETTER
+
+    metric = design.metric(head)
+    joint, other = ([t.scores(head, metric) for t in trials] for trials in (design.joint, others))
+    found = difference(joint, other)
+    return {
+        "joint": fmean(scores[0] for scores in joint),
+        side: fmean(scores[0] for scores in other),
+        "difference": found.mean,
+        "interval": [found.low, found.high],
+        "verdict": found.verdict(lower_is_better=metric in LOWER_IS_BETTER),
+    }
+
+
+def _mean_affinity(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def mean(row: int, column: int) -> float | None:
+        cells = [cell for run in runs if (cell := run["matrix"][row][column]) is not None]
+        return fmean(cells) if cells else None
+
+    places = range(len(runs[0]["heads"]))
+    return {
+        "heads": runs[0]["heads"],
+        "matrix": [[mean(row, column) for column in places] for row in places],
+        "probes": sum(run["probes"] for run in runs),
+    }
+
+
+@contextmanager
+def _claim(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise PalmError(f"Another comparison is writing {folder}. Let it end.") from None
+    except OSError as error:
+        raise unwritable(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _warning_once() -> Iterator[None]:
+    """Every run reads the same files, and would say the same of them."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        before = len(seen)
+        seen.add(record.getMessage())
+        return len(seen) > before
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO
+
+    filters = {"palm.training.trainer": is_new, "palm.training.run.checkpoints": is_news}
+    for name, keep in filters.items():
+        logging.getLogger(name).addFilter(keep)
+    try:
+        yield
+    finally:
+        for name, keep in filters.items():
+            logging.getLogger(name).removeFilter(keep)

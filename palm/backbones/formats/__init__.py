@@ -1,0 +1,1 @@
+"""Weights on disk, in each format that palm reads."""

@@ -1,0 +1,1 @@
+"""A row, and the same row once it is tokenised."""

@@ -1,0 +1,41 @@
+"""A row once it is tokenised: what readers make and targets read."""
+
+from dataclasses import dataclass, field
+
+from palm.data.row import Row
+
+NO_OFFSET = (-1, -1)
+
+
+@dataclass(slots=True)
+class Window:
+    """One sequence for the backbone, special tokens included and with no padding."""
+
+    ids: list[int]
+    types: list[int]
+    first_word: int = 0
+    word_starts: list[int] = field(default_factory=list)
+    """Where the first piece is of each word that this window answers for, from `first_word` on.
+
+    Windows overlap to give context, but every word of a row belongs to exactly one.
+    """
+    offsets: list[tuple[int, int]] = field(default_factory=list)
+    """For a question: each token's characters in the passage, or NO_OFFSET outside it."""
+    extra: dict[str, list[int]] = field(default_factory=dict)
+    """Further inputs with a value per token, as the reader's `outputs` declare them."""
+
+
+@dataclass(slots=True)
+class Example:
+    """A row and its windows. There is always at least one; sentence heads read the first."""
+
+    row: Row
+    windows: list[Window]
+    text: str
+    """What offsets refer to: the text, a question's passage, or words joined by spaces."""
+    words: list[str] = field(default_factory=list)
+    word_offsets: list[tuple[int, int]] = field(default_factory=list)
+    fills: list[tuple[int, int]] = field(default_factory=list)
+    """For masked text: the characters that each masked token stands on, in order."""
+    length: int = 0
+    """How many tokens, special ones included, the row would take if it were not cut or windowed."""

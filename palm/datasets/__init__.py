@@ -1,0 +1,1 @@
+"""Encoded rows with their labels: packing, caching and mixing them. No Paddle."""

@@ -1,0 +1,190 @@
+"""A training file, tokenised once and kept as compact arrays from which batches are cut."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import Arrays
+from palm.data.row import Row, Source
+from palm.datasets import cache
+from palm.datasets.arrays import Runs, padded
+from palm.datasets.labels import Labels
+from palm.datasets.packing import pack
+from palm.errors import PalmError, suggest
+from palm.readers.encodings.masked import HIDDEN, MaskedEncoding
+from palm.readers.encodings.text import PairwiseEncoding
+from palm.readers.reader import Reader
+from palm.targets.target import Target
+
+Targets = Mapping[str, Target]
+File = str | os.PathLike[str]
+Rows = Iterable[Mapping[str, Any]]
+
+
+@dataclass
+class Batch:
+    inputs: Arrays
+    labels: dict[str, Arrays]
+    tokens: int
+    """How many tokens are not padding."""
+    windows: np.ndarray
+    """Each window's index in the data set."""
+    labelled: frozenset[str]
+    """The heads that have any label here."""
+
+
+def learn_labels(data: File | Rows, reader: Reader, targets: Targets) -> None:
+    """Show every training row to the targets, and fix the reader's columns by the first.
+
+    The caller settles the targets afterwards, as one of them may learn from several files.
+    """
+    source, rows = _open(data, reader, targets)
+    unseen = {head: target.label for head, target in targets.items() if target.label}
+    columns: dict[str, Any] = {}
+    for row in rows:
+        for target in targets.values():
+            target.observe(row)
+        if unseen:
+            unseen = {head: name for head, name in unseen.items() if row.value(name) in (None, "")}
+            if len(columns) < 1000:
+                columns.update(row)
+    for head, name in unseen.items():
+        if Row(columns, source, 0).column(name):
+            raise PalmError(f"{source.name}: the head {head!r} has no labels: {name!r} is empty.")
+        raise PalmError(
+            f"{source.name} has no column {name!r} for the head {head!r}. "
+            f"{suggest(name, columns, noun='columns')} Name the right one with the head's `label`."
+        )
+
+
+class Dataset:
+    """Make one with `read` or `from_rows`, once the targets have settled their labels."""
+
+    def __init__(self, source: Source, arrays: Arrays, reader: Reader, targets: Targets) -> None:
+        if not len(arrays["lines"]):
+            problems = [f"{source.name} has no rows to train on.", *source.warnings()]
+            raise PalmError("\n".join(problems))
+        self.name = source.name
+        self.warnings = source.warnings()
+        self._arrays = arrays
+        self._reader = reader
+        self._targets = targets
+        self._rows = Runs(arrays["row_windows"])
+        self._windows = Runs(arrays["window_tokens"])
+        self._labels = {head: Labels(head, target, arrays) for head, target in targets.items()}
+        self.labelled = {head: labels.rows for head, labels in self._labels.items()}
+
+    @classmethod
+    def read(cls, path: File, reader: Reader, targets: Targets) -> "Dataset":
+        source, rows = _open(path, reader, targets)
+        entry = cache.Entry(source.name, reader, targets)
+        arrays = entry.load(source)
+        if arrays is None:
+            arrays = pack(rows, reader, targets)
+            entry.save(arrays, source)
+        return cls(source, arrays, reader, targets)
+
+    @classmethod
+    def from_rows(cls, rows: Rows, reader: Reader, targets: Targets) -> "Dataset":
+        source, opened = _open(rows, reader, targets)
+        return cls(source, pack(opened, reader, targets), reader, targets)
+
+    def followed_by(self, other: "Dataset") -> "Dataset":
+        """This data set's rows and then those of another, of the same reader and targets."""
+        arrays = {
+            name: np.concatenate([a, other._arrays[name]]) for name, a in self._arrays.items()
+        }
+        source = Source(f"{self.name} and {other.name}")
+        both = Dataset(source, arrays, self._reader, self._targets)
+        both.warnings = self.warnings + other.warnings
+        return both
+
+    def __len__(self) -> int:
+        return len(self._arrays["lines"])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes the batches or the meaning of their numbers."""
+        options = [
+            self._reader.tokenizer.fingerprint,
+            {key: value for key, value in self._reader.options().items() if value is not None},
+            {head: target.options() for head, target in self._targets.items()},
+            cache.checksum({name: a for name, a in self._arrays.items() if name != "lines"}),
+        ]
+        return hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode()).hexdigest()
+
+    @property
+    def window_lengths(self) -> np.ndarray:
+        """The number of tokens in each window, in the order of `Batch.windows`' indices."""
+        return self._windows.lengths()
+
+    @property
+    def window_counts(self) -> np.ndarray:
+        """The number of windows of each row."""
+        return self._rows.lengths()
+
+    def count_token(self, token_id: int) -> int:
+        """How often a token occurs in the windows, masked or not."""
+        arrays = (self._arrays.get(f"inputs/{name}") for name in ("input_ids", HIDDEN))
+        return sum(int(np.count_nonzero(ids == token_id)) for ids in arrays if ids is not None)
+
+    def lines(self, rows: Iterable[int]) -> list[int]:
+        """Where these rows stand in the file."""
+        return [int(self._arrays["lines"][row]) for row in rows]
+
+    def batches(self, rows: np.ndarray, *, limit: int, seed: int, epoch: int) -> list[Batch]:
+        """All windows of these rows, in order, in batches of up to `limit` windows or pairs."""
+        _, windows = self._rows.select(np.asarray(rows, np.int64))
+        size = limit * (2 if isinstance(self._reader.encoder, PairwiseEncoding) else 1)
+        return [
+            self._batch(windows[start : start + size], seed, epoch)
+            for start in range(0, len(windows), size)
+        ]
+
+    def _batch(self, windows: np.ndarray, seed: int, epoch: int) -> Batch:
+        reader = self._reader
+        real, places = self._windows.select(windows)
+        inputs = {"attention_mask": real.astype(np.int64)}
+        for name, attr in reader.outputs.items():
+            if name not in inputs:
+                values = self._arrays[f"inputs/{name}"][places]
+                inputs[name] = padded(values, real, attr.dtype, reader.padding(name))
+        if isinstance(reader.encoder, MaskedEncoding):
+            reader.encoder.redraw(inputs, windows, seed=seed, epoch=epoch)
+        labels = {head: own.batch(windows, real.shape[1]) for head, own in self._labels.items()}
+        labelled = frozenset(head for head, own in self._labels.items() if own.any_in(windows))
+        return Batch(inputs, labels, len(places), windows, labelled)
+
+
+def _open(data: File | Rows, reader: Reader, targets: Targets) -> tuple[Source, Iterator[Row]]:
+    """The rows, with the reader bound to the targets and its columns fixed by the first."""
+    if not reader.targets:
+        reader.bind(targets)
+    if not isinstance(data, str | os.PathLike):
+        source = Source("rows", unit="row")
+        rows = _as_rows(data, source)
+    elif str(data) == "-" or Path(data).is_fifo():
+        raise PalmError(f"{data} is a pipe, but training data is read twice. Save it to a file.")
+    else:
+        source = Source(os.fspath(data))
+        rows = iter(reader.rows(source))
+    first = next(rows, None)
+    if first is None:
+        raise PalmError(f"{source.name} has no rows to train on.")
+    reader.resolve(first)
+    return source, chain([first], rows)
+
+
+def _as_rows(rows: Rows, source: Source) -> Iterator[Row]:
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, Mapping):
+            raise source.error(f"a row is a mapping of columns, not {type(row).__name__}.", number)
+        yield Row(row, source, number)

@@ -1,0 +1,109 @@
+"""A head's labels for all the windows of a data set."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from palm.attrs import BATCH, TOKENS, Arrays, Attr
+from palm.data.example import Example
+from palm.datasets.arrays import Runs, Shelf, padded, padding_of
+from palm.errors import PalmError
+from palm.targets.target import Target
+
+
+class Labels:
+    """Gives a head's labels for any windows, with IGNORE or NaN where there are none."""
+
+    def __init__(self, head: str, target: Target, arrays: Arrays) -> None:
+        self._attrs = dict(target.label_attrs)
+        self._values = {name: arrays[f"labels/{head}/{name}"] for name in self._attrs}
+        self._runs = {
+            name: Runs(arrays[f"label_lengths/{head}/{name}"])
+            for name, attr in self._attrs.items()
+            if _varies(attr)
+        }
+        self._present = arrays[f"labelled_windows/{head}"]
+        self.rows = int(arrays[f"labelled_rows/{head}"].sum())
+
+    def any_in(self, windows: np.ndarray) -> bool:
+        return bool(self._present[windows].any())
+
+    def batch(self, windows: np.ndarray, tokens: int) -> Arrays:
+        batch = {}
+        for name, attr in self._attrs.items():
+            if name in self._runs:
+                width = tokens if attr.shape[1] == TOKENS else None
+                real, places = self._runs[name].select(windows, width)
+                values = self._values[name][places]
+                batch[name] = padded(values, real, attr.dtype, padding_of(attr.dtype))
+            else:
+                batch[name] = self._values[name][windows].astype(attr.dtype)
+        return batch
+
+
+def shelve_labels(shelf: Shelf, head: str, target: Target, examples: Sequence[Example]) -> None:
+    """Add the labels of these examples to what `Labels` will read."""
+    attrs = target.label_attrs
+    given: list[Arrays] = []
+    present: list[bool] = []
+    rows = 0
+    for example in examples:
+        gold = target.gold(example)
+        own = [] if gold is None else target.encode(gold, example)
+        left_out = len(example.windows) - len(own)
+        if left_out < 0:
+            raise _misfit(head, "gave labels for more windows than the row has")
+        if gold is None:
+            note_unlabelled(example, head, target)
+        rows += gold is not None
+        given += own
+        # A target with no arrays finds its labels in the inputs, and so in every window.
+        present += [True] * len(own) + [gold is not None and not attrs] * left_out
+
+    has_labels = np.array(present, bool)
+    shelf.add(f"labelled_windows/{head}", has_labels)
+    shelf.add(f"labelled_rows/{head}", np.array([rows]))
+    for name, attr in attrs.items():
+        inner = attr.shape[1 + _varies(attr) :]
+        if attr.shape[:1] != (BATCH,) or not all(isinstance(n, int) and n >= 0 for n in inner):
+            rule = "the batch axis comes first, and only the axis after it may vary in size"
+            raise _misfit(head, f"declares {name!r} as {attr}, but {rule}")
+        values = _joined(head, name, attr, given)
+        if _varies(attr):
+            lengths = np.zeros(len(present), np.int64)
+            lengths[has_labels] = [len(arrays[name]) for arrays in given]
+            if attr.shape[1] == TOKENS:
+                tokens = np.array([len(w.ids) for example in examples for w in example.windows])
+                if (lengths != tokens)[has_labels].any():
+                    raise _misfit(head, f"must give {name!r} a value for each token of a window")
+            shelf.add(f"label_lengths/{head}/{name}", lengths)
+        else:
+            values = padded(values, has_labels, attr.dtype, padding_of(attr.dtype))
+        shelf.add(f"labels/{head}/{name}", values)
+
+
+def note_unlabelled(example: Example, head: str, target: Target) -> None:
+    lack = f"no {target.label!r}" if target.label else "nothing to learn"
+    example.row.note(f"rows with {lack}, which the head {head!r} skips")
+
+
+def _varies(attr: Attr) -> bool:
+    return len(attr.shape) > 1 and (isinstance(attr.shape[1], str) or attr.shape[1] < 0)
+
+
+def _joined(head: str, name: str, attr: Attr, given: Sequence[Arrays]) -> np.ndarray:
+    inner = tuple(map(int, attr.shape[1 + _varies(attr) :]))
+    if not given:
+        return np.empty((0, *inner), attr.dtype)
+    try:
+        parts = [arrays[name] for arrays in given]
+        values = np.concatenate(parts) if _varies(attr) else np.array(parts)
+    except (KeyError, ValueError) as error:
+        raise _misfit(head, f"must give {name!r} as {attr} in every window") from error
+    if values.shape[1:] != inner:
+        raise _misfit(head, f"declares {name!r} as {attr}, but gave {list(np.shape(parts[0]))}")
+    return values.astype(attr.dtype, copy=False)
+
+
+def _misfit(head: str, what: str) -> PalmError:
+    return PalmError(f"The target of the head {head!r} {what}. See its `encode` and `label_attrs`.")

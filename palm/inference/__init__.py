@@ -1,0 +1,1 @@
+"""From raw text to answers, for a model in training, a saved model or a bundle."""

@@ -1,0 +1,44 @@
+"""Paddle Inference: the one module of serving that needs Paddle."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from palm import runtime
+from palm.attrs import Arrays
+from palm.files.folders import damaged
+from palm.runtime import paddle
+
+_FIRST_GPU_POOL_MB = 256
+
+
+class PaddleEngine:
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+    def __init__(self, program: Path, weights: Path) -> None:
+        config = paddle.inference.Config(str(program), str(weights))
+        config.disable_glog_info()
+        config.set_cpu_math_library_num_threads(runtime.threads())
+        config.disable_mkldnn()
+        if not runtime.on_cpu():
+            config.enable_use_gpu(_FIRST_GPU_POOL_MB, int(paddle.get_device().partition(":")[2]))
+        try:
+            self._predictor = paddle.inference.create_predictor(config)
+        except Exception as error:  # C++ errors arrive as any of the built-in kinds.
+            raise damaged(program, f"Paddle Inference cannot load it ({error})") from error
+        self.inputs = self._predictor.get_input_names()
+        self.outputs = self._predictor.get_output_names()
+        # The predictor holds its inputs and outputs, so calls take turns.
+        self._turn = threading.Lock()
+
+    def run(self, outputs: Sequence[str], inputs: Arrays) -> list[np.ndarray]:
+        with self._turn:
+            for name, array in inputs.items():
+                self._predictor.get_input_handle(name).copy_from_cpu(np.ascontiguousarray(array))
+            self._predictor.run()
+            # A run leaves the process on one thread, which would slow any training beside it.
+            runtime.set_threads(runtime.threads())
+            return [self._predictor.get_output_handle(name).copy_to_cpu() for name in outputs]

@@ -1,0 +1,112 @@
+"""Rows to predict, from Python values or from a file."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from palm.data.row import Row, Source
+from palm.errors import PalmError, suggest
+from palm.inference.route import Route
+from palm.readers.formats import detect_format, read_rows
+from palm.readers.formats.stream import read_blocks
+from palm.readers.reader import Reader
+
+FILE_KEYS = ("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal")
+_Way = Callable[..., Iterable[Row]]
+
+Input = str | Mapping[str, Any] | Sequence[str]
+"""A text, a row's values by column, or a list of words."""
+
+
+def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
+    for number, item in enumerate(inputs, start=1):
+        if isinstance(item, Row):
+            yield item
+        elif isinstance(item, Mapping):
+            yield Row(item, source, number)
+        elif isinstance(item, str | list):
+            yield Row({"text": item}, source, number)
+        else:
+            kinds = "a string, a list of words or a mapping of columns"
+            raise source.error(f"a row is {kinds}, not {type(item).__name__}.", number)
+
+
+def file_rows(
+    path: str | os.PathLike[str],
+    routes: Sequence[Route],
+    *,
+    options: Mapping[str, Any] | None = None,
+    labelled: bool = False,
+    keep_blank: bool = False,
+) -> tuple[Source, Iterator[Row]]:
+    """Read a file in the first way that gives a row for some task. `options` hold in every way."""
+    name, given = os.fspath(path), dict(options or {})
+    for key in given.keys() - set(FILE_KEYS):
+        raise PalmError(f"{key!r} is no key of a file. {suggest(key, FILE_KEYS, noun='keys')}")
+    readers = [route.reader for route in routes]
+    expect = [column for r in readers for column in (r.text, r.text_pair) if column]
+
+    def by(keys: Mapping[str, Any]) -> _Way:
+        return partial(read_rows, **keys, expect=expect)
+
+    # Standard input can be read only once.
+    ways = [] if name == "-" else list(_ways(name, readers, given, by))
+    failure = None
+    for way, presumed in [*ways, (by(given), None)]:
+        source = Source(name)
+        try:
+            rows = iter(way(source, keep_blank=keep_blank))
+            first = next(rows, None)
+        except PalmError as error:
+            failure = failure or error
+            continue
+        if presumed is None or (first and any(_suits(first, route, labelled) for route in routes)):
+            if presumed and first and source.notes:
+                continue
+            if presumed and first:
+                first.note(f"read with the {presumed} of training; --reader sets others")
+            return source, rows if first is None else chain([first], rows)
+    raise failure or PalmError(f"{name} has no rows.")
+
+
+def _ways(
+    name: str, readers: list[Reader], given: dict[str, Any], by: Callable[[Any], _Way]
+) -> Iterator[tuple[_Way, str]]:
+    """Ways to read a file, each with what it presumes. Those it can refute come first."""
+    saved = []
+    for reader in readers:
+        if type(reader).rows is not Reader.rows and not given:
+            yield reader.rows, ""
+        keys = {key: value for key, value in reader.options().items() if key in FILE_KEYS}
+        if keys.get("encoding") and _is_utf8(name):
+            del keys["encoding"]
+        saved.append({key: value for key, value in keys.items() if value is not None} | given)
+    # A header proves or disproves these keys, whereas any text can be cut into unnamed columns.
+    provable = [keys for keys in saved if keys and not {"columns", "format"} & keys.keys()]
+    yield from ((by(keys), "") for keys in provable)
+    with suppress(PalmError):
+        if given or detect_format(name) != "text":
+            yield by(given), ""
+    for keys in saved:
+        if "columns" in keys:
+            yield by(keys), f"columns {', '.join(keys['columns'])}"
+        elif keys.get("format") not in (None, "text"):
+            yield by(keys), ""
+
+
+def _suits(row: Row, route: Route, labelled: bool) -> bool:
+    labels = (target.label for target in route.targets.values())
+    has_labels = any(label is None or row.column(label) for label in labels)
+    return route.reader.accepts(row) and (has_labels or not labelled)
+
+
+def _is_utf8(name: str) -> bool:
+    """Whether the file's first bytes beyond ASCII are UTF-8, which those of a code page are not."""
+    with suppress(PalmError, UnicodeDecodeError):
+        block = next((block for block in read_blocks(name) if not block.isascii()), b"")
+        return bool(codecs.getincrementaldecoder("utf-8")().decode(block))
+    return False

@@ -1,0 +1,86 @@
+"""Running examples through a model in as few and as tight batches as possible."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example, Window
+from palm.inference.route import Route
+from palm.readers.reader import Reader
+
+Runtime = Callable[[Arrays, tuple[str, ...]], dict[str, Arrays]]
+"""Gives the outputs of the named heads for a padded batch, by one pass of the backbone."""
+
+Outputs = dict[str, list[Arrays]]
+"""For each head, its outputs for each window of an example."""
+
+_MOST_PADDING = 1024
+"""The tokens of padding in a batch beyond which a further pass costs less."""
+
+
+@dataclass
+class _Pass:
+    window: Window
+    reader: Reader
+    wanted: dict[str, Attrs] = field(default_factory=dict)
+    outputs: dict[str, Arrays] = field(default_factory=dict)
+
+
+def run_examples(
+    runtime: Runtime, work: Sequence[tuple[Route, Example]], batch_size: int
+) -> list[Outputs]:
+    """Each example's outputs, in order. Equal windows are run once, whichever tasks they serve."""
+    passes: dict[Hashable, _Pass] = {}
+    wanted: dict[int, dict[str, Attrs]] = {}
+    used = []
+    for route, example in work:
+        if id(route) not in wanted:
+            wanted[id(route)] = {head: t.output_attrs for head, t in route.targets.items()}
+        own = [passes.setdefault(_key(w), _Pass(w, route.reader)) for w in example.windows]
+        for one in own:
+            one.wanted.update(wanted[id(route)])
+        used.append(own)
+
+    alike: dict[tuple[str, ...], list[_Pass]] = {}
+    for one in passes.values():
+        alike.setdefault(tuple(one.wanted), []).append(one)
+    for heads, group in alike.items():
+        for batch in _batches(group, batch_size):
+            outputs = runtime(batch[0].reader.pad([one.window for one in batch]), heads)
+            for index, one in enumerate(batch):
+                length = len(one.window.ids)
+                for head, attrs in one.wanted.items():
+                    one.outputs[head] = {
+                        name: of_window(outputs[head][name], attr, index, length)
+                        for name, attr in attrs.items()
+                    }
+    return [
+        {head: [one.outputs[head] for one in own] for head in route.targets}
+        for (route, _), own in zip(work, used, strict=True)
+    ]
+
+
+def of_window(output: np.ndarray, attr: Attr, index: int, length: int) -> np.ndarray:
+    """One window's part of a batch's output, without the padding."""
+    cuts: dict[int | str, int | slice] = {BATCH: index, TOKENS: slice(length)}
+    return output[tuple(cuts.get(axis, slice(None)) for axis in attr.shape)]
+
+
+def _batches(passes: Sequence[_Pass], size: int) -> Iterator[list[_Pass]]:
+    batch: list[_Pass] = []
+    tokens = 0
+    for one in sorted(passes, key=lambda one: len(one.window.ids)):
+        length = len(one.window.ids)
+        if len(batch) == size or len(batch) * length - tokens > _MOST_PADDING:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(one)
+        tokens += length
+    yield batch
+
+
+def _key(window: Window) -> Hashable:
+    extra = tuple((name, tuple(values)) for name, values in window.extra.items())
+    return tuple(window.ids), tuple(window.types), extra

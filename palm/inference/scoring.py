@@ -1,0 +1,102 @@
+"""Annotated rows beside a model's answers, and their metrics."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from palm.data.example import Example
+from palm.data.row import Row
+from palm.inference.route import Route
+from palm.targets import Target
+from palm.targets.target import Prediction
+
+Scores = dict[str, dict[str, float]]
+"""Metrics by head."""
+
+CHUNK_ROWS = 1024
+"""Rows in memory at a time: enough for batches of equal length, few enough to stream."""
+
+ItemT = TypeVar("ItemT")
+
+
+def chunks(items: Iterable[ItemT], size: int = CHUNK_ROWS) -> Iterator[list[ItemT]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
+@dataclass
+class Annotated:
+    """A dev or test file: its examples, and each head's gold or None for each."""
+
+    examples: list[Example]
+    golds: dict[str, list[Any]]
+
+    @classmethod
+    def read(cls, rows: Iterable[Row], route: Route) -> "Annotated":
+        examples = [example for chunk in chunks(rows) for example in route.reader.encode(chunk)]
+        golds = {head: [t.gold(e) for e in examples] for head, t in route.targets.items()}
+        for head, of_head in golds.items():
+            if any(gold is not None for gold in of_head):
+                for example, gold in zip(examples, of_head, strict=True):
+                    if gold is None:
+                        example.row.note(
+                            f"rows with no label for head {head!r}, left out of its score"
+                        )
+        return cls(examples, golds)
+
+    def warnings(self) -> list[str]:
+        sources = {id(example.row.source): example.row.source for example in self.examples}
+        return [warning for source in sources.values() for warning in source.warnings()]
+
+    def unlabelled_heads(self) -> list[str]:
+        return [head for head, golds in self.golds.items() if all(gold is None for gold in golds)]
+
+    def beside(self, answers: Sequence[dict[str, Prediction]], route: Route) -> dict[str, "Scored"]:
+        """Pair the gold with the answers, for each head that has any gold."""
+        scored: dict[str, Scored] = {}
+        for head, golds in self.golds.items():
+            for example, gold, answer in zip(self.examples, golds, answers, strict=True):
+                if gold is not None:
+                    if head not in scored:
+                        scored[head] = Scored(route.targets[head])
+                    scored[head].add(example, gold, answer[head])
+        return scored
+
+
+@dataclass
+class Scored:
+    """One head's annotated rows with its predictions for them."""
+
+    target: Target
+    examples: list[Example] = field(default_factory=list)
+    golds: list[Any] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+
+    def add(self, example: Example, gold: Any, prediction: Prediction) -> None:
+        self.examples.append(example)
+        self.golds.append(gold)
+        self.predictions.append(prediction)
+
+    def metrics(self) -> dict[str, float]:
+        scores = self.target.score(self.golds, self.predictions)
+        return {name: float(value) for name, value in scores.items()}
+
+    def by(self, column: str, key: str = "group_by") -> dict[str, dict[str, float]]:
+        """The metrics, and the number of `rows`, for each value of a column."""
+        require_column(self.examples, column, key)
+        groups: dict[str, Scored] = {}
+        for item in zip(self.examples, self.golds, self.predictions, strict=True):
+            value = item[0].row.value(column)
+            name = "" if value is None else str(value).strip()
+            groups.setdefault(name, Scored(self.target)).add(*item)
+        return {
+            name: {**group.metrics(), "rows": len(group.golds)}
+            for name, group in sorted(groups.items())
+        }
+
+
+def require_column(examples: Sequence[Example], column: str, key: str) -> None:
+    if not any(example.row.column(column) for example in examples):
+        raise examples[0].row.missing(column, key)

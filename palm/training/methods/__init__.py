@@ -1,0 +1,1 @@
+"""Ways of training, as callbacks or as steps before and after the loop."""

@@ -1,0 +1,86 @@
+"""Task affinity: how well the heads' gradients on the encoder agree over a run."""
+
+import math
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palm.model.trees import Tree
+from palm.runtime import Tensor
+from palm.training.callbacks import Callback
+from palm.training.learner import Update
+from palm.training.methods.distillation import Distillation
+from palm.training.methods.encoder_gradients import dot, head_gradients
+
+if TYPE_CHECKING:
+    from palm.training.trainer import MultiHeadTrainer
+
+_BUDGET = 0.06
+"""The tokens that probes may take, as a share of those that are trained on."""
+_MOST_PROBES = 100
+
+
+class Affinity(Callback):
+    """Now and then, takes every head's gradient at the same weights and notes their cosines."""
+
+    def __init__(self) -> None:
+        self._cosines: dict[str, dict[str, list[float]]] = {}
+        self._probes = 0
+        self._schedule: tuple[set[int], float] | None = None
+
+    def after_update(self, trainer: "MultiHeadTrainer", update: Update) -> None:
+        self._schedule = self._schedule or _schedule(trainer)
+        steps, share = self._schedule
+        if update.step not in steps:
+            return
+        self._probes += 1
+        vectors = _probe(trainer, share)
+        squares = {head: dot(vector, vector) for head, vector in vectors.items()}
+        usable = [head for head, square in squares.items() if 0 < square < math.inf]
+        for one, other in combinations_with_replacement(usable, 2):
+            product = squares[one] if one == other else dot(vectors[one], vectors[other])
+            cosine = max(-1.0, min(1.0, product / math.sqrt(squares[one] * squares[other])))
+            self._cosines.setdefault(one, {}).setdefault(other, []).append(cosine)
+
+    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+        heads = [head for task in trainer.tasks.values() for head in task.heads]
+        matrix = [[self._mean(one, other) for other in heads] for one in heads]
+        results["affinity"] = {"heads": heads, "matrix": matrix, "probes": self._probes}
+
+    def get_extra_state(self) -> Tree:
+        return {"cosines": self._cosines, "probes": self._probes}
+
+    def set_extra_state(self, state: Tree) -> None:
+        self._cosines, self._probes = state["cosines"], state["probes"]
+
+    def _mean(self, one: str, other: str) -> float | None:
+        seen = self._cosines.get(one, {}).get(other) or self._cosines.get(other, {}).get(one)
+        return sum(seen) / len(seen) if seen else None
+
+
+def _schedule(trainer: "MultiHeadTrainer") -> tuple[set[int], float]:
+    """The steps to probe after, evenly spread, and the share of an update's rows to probe with."""
+    plan, run, probe = trainer.plan, 0.0, 0.0
+    for name, task in trainer.tasks.items():
+        if train := task.corpus.train:
+            tokens = int(train.window_lengths.sum()) / plan.epoch_updates[name]
+            run += tokens * plan.quotas[name]
+            probe += tokens * len(task.heads)
+    affordable = _BUDGET * run / probe
+    count = min(max(int(affordable), 1), _MOST_PROBES)
+    steps = {math.ceil(plan.steps * (index + 0.5) / count) for index in range(count)}
+    return steps, min(affordable, 1.0)
+
+
+def _probe(trainer: "MultiHeadTrainer", share: float) -> dict[str, Tensor]:
+    # A teacher is part of its head's loss. Other callbacks must see only what is trained on.
+    teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
+    draw = np.random.default_rng([trainer.settings.seed, trainer.step])
+    vectors: dict[str, Tensor] = {}
+    for name, task in trainer.tasks.items():
+        size = trainer.plan.rows[name]
+        count = math.ceil(share * size / trainer.plan.epoch_updates[name])
+        batches = trainer.batches(task, draw.choice(size, count, replace=False), 0, teachers)
+        vectors |= head_gradients(trainer.learner, task, batches, trainer.step)
+    return vectors

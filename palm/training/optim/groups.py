@@ -1,0 +1,102 @@
+"""Which optimizer, rate, decay and regularisers each parameter gets."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from palm.config.settings import GroupSpec, Settings
+from palm.errors import PalmError, suggest
+from palm.model.model import Model
+from palm.runtime import Tensor
+from palm.training.components import make_component
+from palm.training.optim.optimizers import OPTIMIZERS, Optimizer
+
+_UNGROUPED = GroupSpec(match=["*"])
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """A trainable parameter and how it is updated."""
+
+    parameter: Tensor
+    optimizer: Optimizer
+    rate: float
+    weight_decay: float
+    l1: float
+    l2: float
+    max_norm: float | None
+
+
+def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
+    """Freeze what the groups freeze, and give the rest by name. The first group to match holds."""
+    parameters = dict(model.named_parameters())
+    groups = _match_groups(model, list(parameters), settings.groups)
+    optimizers = {
+        id(group): make_component(group.optimizer or settings.optimizer, OPTIMIZERS, Optimizer)
+        for group in [*settings.groups, _UNGROUPED]
+    }
+    treatments = {}
+    for name, parameter in parameters.items():
+        group = groups[name]
+        # Marked, so that a later trainer thaws what a group froze but not what the user did.
+        if group.frozen != getattr(parameter, "frozen_by_group", False):
+            parameter.stop_gradient = parameter.frozen_by_group = group.frozen
+        if parameter.stop_gradient:
+            continue
+        part, _, within = name.partition(".")
+        rate = settings.learning_rate if part == "backbone" else settings.head_learning_rate
+        rate = (rate or 0.0) if group.learning_rate is None else group.learning_rate
+        if part == "backbone":
+            rate *= settings.layer_decay ** model.backbone.depth_of(within)
+        # Biases and norms decay only where a group asks for it.
+        decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+        decay = decay if group.weight_decay is None else group.weight_decay
+        treatments[name] = Treatment(
+            parameter, optimizers[id(group)], rate, decay, group.l1, group.l2, group.max_norm
+        )
+    if not treatments and settings.steps != 0:
+        raise PalmError("Every parameter is frozen, so there is nothing to train.")
+    if settings.layer_decay != 1 and not any(
+        model.backbone.depth_of(name) for name, _ in model.backbone.named_parameters()
+    ):
+        name = type(model.backbone).__name__
+        raise PalmError(f"trainer.layer_decay: the backbone {name} defines no depth_of(parameter).")
+    return treatments
+
+
+def _match_groups(model: Model, names: list[str], groups: list[GroupSpec]) -> dict[str, GroupSpec]:
+    aliases = {
+        f"heads.{head}{name.removeprefix(f'heads.{owner}')}": name
+        for head in model.heads
+        if (owner := model.owner_of(head)) != head
+        for name in names
+        if name.startswith(f"heads.{owner}.")
+    }
+    matched = {
+        name: next((g for g in groups if any(_matches(name, p) for p in g.match)), _UNGROUPED)
+        for name in [*names, *aliases]
+    }
+    for index, group in enumerate(groups):
+        for pattern in group.match:
+            found = [name for name in matched if _matches(name, pattern)]
+            if not found:
+                parts = dict.fromkeys(".".join(name.split(".")[:2]) + ".*" for name in matched)
+                hint = suggest(pattern, [*parts, *matched], noun="names")
+                raise PalmError(f"trainer.groups.{index}: {pattern!r} matches no parameter. {hint}")
+            if not any(matched[name] is group for name in found):
+                raise PalmError(
+                    f"trainer.groups.{index}: earlier groups take all that {pattern!r} matches. "
+                    "The first match holds, so put the narrower group first."
+                )
+    for alias, name in aliases.items():
+        ours, theirs = (matched[key].given(leaving=("match",)) for key in (alias, name))
+        if matched[alias] is not _UNGROUPED and ours != theirs:
+            raise PalmError(
+                f"{alias} is {name}, as the heads share their parameters, but trainer.groups gives "
+                f"the first {ours} and the second {theirs or 'the defaults'}. "
+                "Match both in one group."
+            )
+    return matched
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -1,0 +1,125 @@
+"""The processes that train one model together, on `paddle.distributed`."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from palm.errors import PalmError
+from palm.model.trees import pack, unpack
+from palm.runtime import Tensor, nn, paddle
+from palm.training.parallel.channel import WorkerLostError
+from palm.training.parallel.joining import join_workers
+
+ItemT = TypeVar("ItemT")
+
+BUCKET_SIZE = 1 << 22
+"""Numbers in one all-reduce: enough to hide its latency, few enough to need little memory."""
+
+
+class Workers:
+    """This process's place among them. Alone, each exchange gives back what it is given.
+
+    All workers must make the same exchanges in the same order.
+    """
+
+    def __init__(self) -> None:
+        self._channel = join_workers()
+        self.count = self._channel.count if self._channel else 1
+        self.rank = self._channel.rank if self._channel else 0
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes."""
+        return self.rank == 0
+
+    def gather(self, item: ItemT) -> list[ItemT]:
+        """Every worker's item, by rank. An item is anything that a checkpoint could hold."""
+        if self._channel is None:
+            return [item]
+        messages = self._channel.exchange(pack(item))
+        return [item if rank == self.rank else unpack(one) for rank, one in enumerate(messages)]
+
+    def lead(self, work: Callable[..., ItemT], *args: Any) -> ItemT:
+        """Have the leader alone do something. All wait, and get its result or its error."""
+        try:
+            result = work(*args) if self.leads else None
+        except PalmError as error:
+            self.gather({"error": str(error)})
+            raise
+        outcome: dict[str, Any] = self.gather({"result": result})[0]
+        if "error" in outcome:
+            raise PalmError(outcome["error"])
+        return outcome["result"]
+
+    def add_up(self, numbers: Mapping[str, float]) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for theirs in self.gather(dict(numbers)):
+            for name, number in theirs.items():
+                totals[name] = totals.get(name, 0) + number
+        return totals
+
+    def add_gradients(
+        self, gradients: dict[str, Tensor], parameters: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """The sums over all workers. A parameter that none of them touched stays without one."""
+        if self.count == 1:
+            return gradients
+        touched = {name for names in self.gather(list(gradients)) for name in names}
+        own = {
+            name: gradients[name] if name in gradients else paddle.zeros_like(parameter)
+            for name, parameter in parameters.items()
+            if name in touched
+        }
+        with self._collectives():
+            for bucket in _buckets(own):
+                own.update(zip(bucket, _all_reduce([own[name] for name in bucket]), strict=True))
+        return own
+
+    def align(self, model: nn.Layer) -> None:
+        """Give every worker the leader's parameters."""
+        if self.count == 1:
+            return
+        first, *others = self.gather({name: list(p.shape) for name, p in model.named_parameters()})
+        for rank, theirs in enumerate(others, 1):
+            if names := [name for name in first | theirs if first.get(name) != theirs.get(name)]:
+                raise PalmError(
+                    f"The models of workers 0 and {rank} differ in {names[0]}. Give every machine "
+                    "the same job, data and pretrained model."
+                )
+        with self._collectives():
+            for parameter in model.parameters():
+                paddle.distributed.broadcast(parameter, src=0)
+
+    @contextmanager
+    def _collectives(self) -> Iterator[None]:
+        """Only to be entered straight after a `gather`, so that no worker is kept waiting."""
+        try:
+            with paddle.no_grad():
+                yield
+        except (RuntimeError, OSError) as error:
+            if self._channel:
+                self._channel.close()
+            why = str(error).strip().partition("\n")[0].rpartition("] ")[2]
+            raise WorkerLostError(f"another worker ({why})") from error
+
+
+def _buckets(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+    buckets: list[list[str]] = []
+    room, dtype = 0, None
+    for name, tensor in tensors.items():
+        size = math.prod(tensor.shape)
+        if size > room or tensor.dtype != dtype:
+            buckets.append([])
+            room, dtype = BUCKET_SIZE, tensor.dtype
+        buckets[-1].append(name)
+        room -= size
+    return buckets
+
+
+def _all_reduce(tensors: list[Tensor]) -> list[Tensor]:
+    rows = [tensor.contiguous().reshape([-1]) for tensor in tensors]
+    flat = paddle.concat(rows) if len(rows) > 1 else rows[0]
+    paddle.distributed.all_reduce(flat)
+    sums = paddle.split(flat, [row.shape[0] for row in rows]) if len(rows) > 1 else [flat]
+    return [total.reshape(tensor.shape) for total, tensor in zip(sums, tensors, strict=True)]

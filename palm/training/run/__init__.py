@@ -1,0 +1,1 @@
+"""What surrounds the loop: its folder, checkpoints, identity and the model that is kept."""

@@ -1,0 +1,142 @@
+"""Checkpoints: a mapping of objects that each give and take their state."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from palm.errors import PalmError
+from palm.files.folders import (
+    DamagedError,
+    damaged,
+    read_sealed,
+    remove,
+    seal,
+    verify,
+    writing_folder,
+)
+from palm.model.model import Model
+from palm.model.state import load_state, taking_state
+from palm.model.trees import Tree, read_tree, write_tree
+from palm.training.parallel.workers import Workers
+from palm.training.run.folder import check_same
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MANIFEST, WEIGHTS, STATE = "checkpoint.json", "model.safetensors", "state.safetensors"
+CALLBACK = "callback "
+"""Begins the names of the parts whose state may differ from worker to worker."""
+
+
+class Stateful(Protocol):
+    def get_extra_state(self) -> Any: ...
+    def set_extra_state(self, state: Any) -> None: ...
+
+
+class Checkpoints:
+    """The `step-N` folders of a run. All workers call it, but only the leader needs the folder.
+
+    Args:
+        identity: What a run must share with a checkpoint to resume from it.
+        conditions: What it must also share to repeat the same arithmetic.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        model: Model,
+        parts: Mapping[str, Stateful],
+        workers: Workers,
+        *,
+        identity: Mapping[str, Any],
+        conditions: Mapping[str, Any],
+        keep: int,
+    ) -> None:
+        self.folder, self.model, self.parts, self.workers = folder, model, parts, workers
+        self.identity, self.conditions, self.keep = identity, conditions, keep
+
+    def save(self, step: int) -> None:
+        with taking_state(self.model) as weights:
+            states = {name: part.get_extra_state() for name, part in self.parts.items()}
+            own = None if self.workers.leads else self._own_share(weights, states)
+            states["other_workers"] = self.workers.gather(own)[1:]
+            self.workers.lead(self._write, step, weights, states)
+
+    def restore(self) -> bool:
+        """Load the newest intact checkpoint. False if there is none at all."""
+        saved = self.workers.lead(self._read)
+        if saved is None:
+            return False
+        folder, weights, states = saved
+        others = states.pop("other_workers")
+        if not self.workers.leads and len(others) == self.workers.count - 1:
+            own = others[self.workers.rank - 1]
+            weights, states = weights | own["weights"], states | own["states"]
+        load_state(self.model, weights, folder)
+        for name, part in self.parts.items():
+            if name in states:
+                part.set_extra_state(states.pop(name))
+            else:
+                log.warning(f"{folder} has no state for the {name}, which starts afresh.")
+        return True
+
+    def _own_share(self, weights: Tree, states: Tree) -> Tree:
+        """Parameters are the same everywhere; buffers and extra state follow a worker's rows."""
+        parameters = dict(self.model.named_parameters())
+        return {
+            "weights": {name: value for name, value in weights.items() if name not in parameters},
+            "states": {name: state for name, state in states.items() if name.startswith(CALLBACK)},
+        }
+
+    def _write(self, step: int, weights: Tree, states: Tree) -> None:
+        earlier = [saved for saved in self._steps() if saved < step]
+        manifest = {"step": step, "identity": self.identity, "conditions": self.conditions}
+        try:
+            with writing_folder(self.folder / f"step-{step}") as draft:
+                write_tree(draft / WEIGHTS, weights)
+                write_tree(draft / STATE, states)
+                seal(draft, MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+        except PalmError as error:
+            then = f"goes on from step {earlier[0]}" if earlier else "starts afresh"
+            raise PalmError(f"{error} With --resume, the run {then}.") from error
+        for saved in earlier[self.keep - 1 :]:
+            remove(self.folder / f"step-{saved}")
+
+    def _read(self) -> tuple[str, Tree, Tree] | None:
+        broken = []
+        for folder in [self.folder / f"step-{step}" for step in self._steps()]:
+            try:
+                manifest = read_sealed(folder / MANIFEST, version=FORMAT_VERSION)
+                verify(folder / MANIFEST, manifest)
+            except DamagedError as error:
+                log.warning(f"{error.fact} Falling back to an earlier checkpoint.")
+                broken.append(folder)
+                continue
+            check_same(manifest["identity"], self.identity, self.folder.parent)
+            # They must not crowd out good ones later.
+            for path in broken:
+                remove(path)
+            log.info(f"Resuming from {folder}.")
+            self._compare_conditions(manifest["conditions"])
+            return str(folder), read_tree(folder / WEIGHTS), read_tree(folder / STATE)
+        if broken:
+            why = "none of its checkpoints is intact"
+            raise damaged(self.folder, why, fix="Start anew with --overwrite.")
+        log.info(f"{self.folder.parent} has no checkpoint yet, so the run starts afresh.")
+        return None
+
+    def _compare_conditions(self, saved: Mapping[str, Any]) -> None:
+        changes = [
+            f"{name} was {saved.get(name)}, is {now}"
+            for name, now in self.conditions.items()
+            if saved.get(name) != now
+        ]
+        if changes:
+            log.warning(f"The run will differ from an unbroken one: {'; '.join(changes)}.")
+
+    def _steps(self) -> list[int]:
+        """The steps that have a checkpoint, newest first."""
+        names = (re.fullmatch(r"step-([1-9][0-9]*)", path.name) for path in self.folder.glob("*"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)

@@ -1,0 +1,206 @@
+"""A whole run around the loop: logging, evaluating, keeping the best model, and resuming."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from palm.errors import PalmError
+from palm.files.folders import write_json
+from palm.training.learner import Update
+from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
+from palm.training.run.folder import RunFolder, list_changes
+from palm.training.run.identity import conditions_of, identify
+from palm.training.run.keeping import KeptModel
+from palm.training.run.selection import Selection
+from palm.training.run.signals import Interrupted, deferring_signals
+from palm.training.run.tensorboard import TensorBoard
+
+if TYPE_CHECKING:
+    from palm.training.trainer import MultiHeadTrainer
+
+log = logging.getLogger(__name__)
+
+Results = dict[str, Any]
+
+
+class Fit:
+    """Every worker runs all of this, but only the leader reads and writes the folder."""
+
+    def __init__(
+        self, trainer: "MultiHeadTrainer", output: str | Path, job: str | None = None
+    ) -> None:
+        self.trainer, self.settings, self.workers = trainer, trainer.settings, trainer.workers
+        self.folder = RunFolder(output)
+        self.job = job
+        if self.settings.tensorboard:
+            # An earlier `fit` may have left one for another folder.
+            others = [one for one in trainer.callbacks if not isinstance(one, TensorBoard)]
+            trainer.callbacks = [*others, TensorBoard(output)]
+        judged = [task.corpus for task in trainer.tasks.values() if not task.options.auxiliary]
+        self.selection = Selection(judged, self.settings)
+        self.keeps_best = self.settings.keep_model == "best" and bool(self.selection.metrics)
+        self.kept = KeptModel(trainer, self.folder.model)
+        self.identity = identify(trainer)
+        self.checkpoints = Checkpoints(
+            self.folder.checkpoints,
+            trainer.model,
+            _stateful_parts(trainer, self.selection),
+            self.workers,
+            identity=self.identity,
+            conditions=conditions_of(trainer),
+            keep=self.settings.keep_checkpoints,
+        )
+        self._scored_kept_model = False
+
+    def run(self, *, resume: bool, overwrite: bool) -> Results:
+        self._check_workers_agree()
+        with ExitStack() as held:
+            claim = self.folder.claim(resume=resume, overwrite=overwrite)
+            self.workers.lead(held.enter_context, claim)
+            results = resume and self.workers.lead(self.folder.finished, self.identity)
+            if results and self.kept.is_intact():
+                log.info(f"The run in {self.folder.path} has already finished.")
+                self.kept.load()
+                return results
+            self._start(resume, told_of_model=bool(results))
+            with deferring_signals() as signals:
+                self.trainer.call("on_start")
+                self._train(signals)
+                results = self._finish()
+                if stop := self._agree_to_stop(signals):
+                    raise Interrupted(f"the run has finished in {self.folder.path}.", stop)
+            return results
+
+    def _check_workers_agree(self) -> None:
+        first, *others = self.workers.gather(json.loads(json.dumps(self.identity)))
+        for rank, theirs in enumerate(others, 1):
+            if changes := list_changes(first, theirs):
+                raise PalmError(
+                    f"From worker 0 to worker {rank}, the job changes:\n{changes}\n"
+                    "Give every machine the same job and data."
+                )
+
+    def _start(self, resume: bool, *, told_of_model: bool) -> None:
+        trainer, selection = self.trainer, self.selection
+        if resume and self.checkpoints.restore():
+            self.workers.lead(self.folder.rewind, trainer.step, self.identity)
+            has_best = self.keeps_best and selection.best_step is not None
+            if has_best and (told_of_model or not self.kept.is_intact()):
+                log.warning("The best model will be chosen from the evaluations still to come.")
+                selection.best = selection.best_step = None
+            return
+        if any("." in name for name in self.settings.best_metric or ()):
+            # A mistyped metric must fail now, and only an evaluation tells the metrics' names.
+            selection.value(trainer.evaluate())
+        self.workers.lead(self.folder.begin, self.identity, self.job)
+
+    def _train(self, signals: Sequence[int]) -> None:
+        trainer, settings = self.trainer, self.settings
+        for update in trainer.updates():
+            step, stop = update.step, self._agree_to_stop(signals)
+            last = step == trainer.plan.steps or trainer.stopping
+            if last or step % settings.log_every == 0:
+                self.workers.lead(self.folder.log, _record(update))
+            if last or self._evaluation_is_due(step):
+                self._evaluate()
+                if self.selection.exhausted and not last:
+                    why = f"{settings.patience} evaluations brought no gain"
+                    log.info(f"Stopping at step {step}: {why}.")
+                    trainer.stopping = True
+                stop = self._agree_to_stop(signals)
+            if stop or (settings.save_every and step % settings.save_every == 0):
+                self.workers.lead(self.folder.sync_log)
+                self.checkpoints.save(step)
+            if stop:
+                raise Interrupted(f"saved step {step}. Continue with --resume.", stop)
+
+    def _agree_to_stop(self, signals: Sequence[int]) -> int:
+        """A signal that any worker has had, or 0. One worker's `stopping` becomes everyone's."""
+        wishes = self.workers.gather((signals[0] if signals else 0, self.trainer.stopping))
+        self.trainer.stopping = any(stopping for _, stopping in wishes)
+        return max(int(number) for number, _ in wishes)
+
+    def _evaluation_is_due(self, step: int) -> bool:
+        every = self.settings.eval_every
+        return step % every == 0 if every else step in self.trainer.plan.round_ends
+
+    def _evaluate(self) -> None:
+        trainer = self.trainer
+        with trainer.averaged():
+            scores = trainer.evaluate()
+            best = self.selection.judge(scores, trainer.step)
+            if best and self.keeps_best:
+                self.kept.save()
+        self._scored_kept_model = best or not self.keeps_best
+        if scores:
+            self.workers.lead(self.folder.log, {"step": trainer.step, "dev": scores})
+            trainer.call("after_evaluation", scores)
+
+    def _finish(self) -> Results:
+        trainer = self.trainer
+        if trainer.plan.steps == 0:
+            self._evaluate()
+        if not self.keeps_best or self.selection.best_step is None:
+            self.kept.save()
+        # The final scores are those of the model as it was saved.
+        model_step = self.kept.load()
+        if not self._scored_kept_model:
+            trainer.evaluate("dev")
+        trainer.evaluate("test")
+        results = _results(trainer, model_step)
+        trainer.call("on_end", results)
+        self.workers.lead(write_json, self.folder.results, results)
+        return results
+
+
+def _stateful_parts(trainer: "MultiHeadTrainer", selection: Selection) -> dict[str, Stateful]:
+    learner = trainer.learner
+    parts: dict[str, Any] = {
+        "trainer": trainer,
+        "selection": selection,
+        "optimizer": learner.updater,
+        "average": learner.average,
+        "loss_weights": learner.weights,
+        "precision": learner.precision,
+    }
+    for callback in trainer.callbacks:
+        name = CALLBACK + type(callback).__name__
+        if hasattr(callback, "get_extra_state") != hasattr(callback, "set_extra_state"):
+            raise PalmError(
+                f"The {name} needs both get_extra_state and set_extra_state, or neither."
+            )
+        while name in parts:
+            name += "+"
+        parts[name] = callback
+    return {name: part for name, part in parts.items() if hasattr(part, "get_extra_state")}
+
+
+def _record(update: Update) -> dict[str, Any]:
+    return {key: value for key, value in vars(update).items() if value != {} and key != "tokens"}
+
+
+def _results(trainer: "MultiHeadTrainer", model_step: int) -> Results:
+    done = trainer.plan.updates_until(trainer.step)
+    results: Results = {
+        "steps": trainer.step,
+        "model_step": model_step,
+        "workers": trainer.workers.count,
+        "train_seconds": trainer.seconds,
+        "tokens_per_second": trainer.tokens / trainer.seconds if trainer.seconds else 0.0,
+        "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.plan.quotas.items()},
+    }
+    for split in ("dev", "test"):
+        scored = trainer.scored[split]
+        results[split] = {head: of_head.metrics() for head, of_head in scored.items()}
+        groups = {
+            head: scored[head].by(task.options.group_by)
+            for task in trainer.tasks.values()
+            for head in task.heads
+            if task.options.group_by and head in scored
+        }
+        if groups:
+            results[f"{split}_by_group"] = groups
+    return results

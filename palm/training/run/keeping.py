@@ -1,0 +1,60 @@
+"""The one model that a run keeps."""
+
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from palm.files.folders import DamagedError, writing_folder
+from palm.inference.manifest import MANIFEST, Manifest
+from palm.model.state import load_state
+from palm.model.storage import describe_model, read_state
+from palm.model.trees import Tree
+
+if TYPE_CHECKING:
+    from palm.training.trainer import MultiHeadTrainer
+
+log = logging.getLogger(__name__)
+
+
+class KeptModel:
+    """A run's `model` folder. All workers call it, but only the leader needs the folder."""
+
+    def __init__(self, trainer: "MultiHeadTrainer", folder: Path) -> None:
+        self.trainer, self.workers, self.folder = trainer, trainer.workers, folder
+        routes = {name: task.route for name, task in trainer.tasks.items()}
+        # A model that cannot be saved must fail now, not after it is trained.
+        with TemporaryDirectory() as scratch, writing_folder(Path(scratch, "model")) as draft:
+            describe_model(trainer.model, routes, draft)
+
+    def save(self) -> None:
+        self.workers.lead(self.trainer.save, self.folder)
+
+    def load(self) -> int:
+        """End the trainer's run with this model in it, and give the step that it is from."""
+        trainer = self.trainer
+        step, state = self.workers.lead(self._read)
+        load_state(trainer.model, state, self.folder)
+        trainer.stopping = True
+        if trainer.average:
+            trainer.average.clear()
+        return step
+
+    def is_intact(self) -> bool:
+        """If it is not, a warning says what is wrong."""
+        return self.workers.lead(self._check)
+
+    def _read(self) -> tuple[int, Tree]:
+        manifest = Manifest.open(self.folder, allow_plugins=True)
+        return manifest.data["step"], read_state(manifest)
+
+    def _check(self) -> bool:
+        if not (self.folder / MANIFEST).is_file():
+            log.warning(f"{self.folder / MANIFEST} is missing.")
+            return False
+        try:
+            Manifest.open(self.folder, allow_plugins=True)
+        except DamagedError as error:
+            log.warning(error.fact)
+            return False
+        return True

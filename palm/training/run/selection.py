@@ -1,0 +1,72 @@
+"""Which evaluation was the best, and when to stop waiting for a better one."""
+
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+from palm.config.settings import Settings
+from palm.errors import PalmError, suggest
+from palm.inference.scoring import Scores
+from palm.training.corpus import Corpus
+
+LOWER_IS_BETTER = ("rmse", "mae", "mse", "loss", "error", "perplexity")
+
+
+class Selection:
+    """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
+
+    def __init__(self, corpora: Iterable[Corpus], settings: Settings) -> None:
+        """`corpora` are those of the tasks that are not auxiliary."""
+        judged = {
+            head: target.metric
+            for corpus in corpora
+            if "dev" in corpus.held_out
+            for head, target in corpus.targets.items()
+            if head not in corpus.held_out["dev"].unlabelled_heads()
+        }
+        self.metrics: list[tuple[str, str]] = []
+        for name in settings.best_metric or judged:
+            head, _, metric = name.partition(".")
+            if head not in judged:
+                raise PalmError(
+                    f"trainer.best_metric: {head!r} is no head of a non-auxiliary task with dev "
+                    f"labels. {suggest(head, judged)}"
+                )
+            self.metrics.append((head, metric or judged[head]))
+        if settings.patience and not self.metrics:
+            raise PalmError("trainer.patience needs a `dev` file in a task that is not auxiliary.")
+        self.patience = settings.patience
+        self.best: float | None = None
+        self.best_step: int | None = None
+        self.waited = 0
+
+    def judge(self, scores: Scores, step: int) -> bool:
+        """Whether these scores are the best so far. Of equals, the later has trained longer."""
+        if not self.metrics:
+            return False
+        value = self.value(scores)
+        self.waited = self.waited + 1 if self.best is not None and value <= self.best else 0
+        if self.best is not None and value < self.best:
+            return False
+        self.best, self.best_step = value, step
+        return True
+
+    def value(self, scores: Scores) -> float:
+        for head, metric in self.metrics:
+            if metric not in scores[head]:
+                hint = suggest(metric, scores[head], noun="metrics")
+                raise PalmError(f"trainer.best_metric: head {head!r} has no {metric!r}. {hint}")
+        return fmean(
+            scores[head][metric] * (-1 if metric in LOWER_IS_BETTER else 1)
+            for head, metric in self.metrics
+        )
+
+    @property
+    def exhausted(self) -> bool:
+        return self.patience is not None and self.waited >= self.patience
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"best": self.best, "best_step": self.best_step, "waited": self.waited}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.best, self.best_step, self.waited = state["best"], state["best_step"], state["waited"]

@@ -1,0 +1,73 @@
+import pytest
+
+from palm.errors import PalmError
+from palm.files.decoding import decode
+
+RUSSIAN = (
+    "Фильм оказался очень хорошим, и мы смотрели его всей семьёй до позднего вечера.\n"
+    "Обслуживание в гостинице было медленным, а номер не убирали три дня подряд.\n"
+    "Книга написана простым языком, поэтому читается быстро и с большим интересом.\n"
+    "Доставка задержалась на неделю, но продавец вернул часть денег без вопросов.\n"
+)
+
+
+def decoded(*blocks, **options):
+    guesses = []
+    chunks = decode(blocks, "f", on_guess=lambda *guess: guesses.append(guess), **options)
+    return "".join(chunks), guesses
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_unicode_needs_no_guess(encoding, mark):
+    text = "label\ttext\n好\tcafé 😀\n"
+    assert decoded((mark + text).encode(encoding)) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("très bon café, déjà vu", "cp1252"),
+        ("Größe für Übermaß", "cp1252"),
+        ("it’s “fine” – 5 €", "cp1252"),
+        ("não há informações", "cp1252"),
+        ("这家酒店的位置很好，服务也不错。", "gb18030"),
+        (RUSSIAN, "cp1251"),
+    ],
+)
+def test_a_clear_code_page_is_read_and_reported(text, encoding):
+    late = decoded(b"one\n", b"two\n" + text.encode(encoding))
+    assert late == (f"one\ntwo\n{text}", [(encoding, 3)])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("zażółć gęślą jaźń", "cp1250"),
+        ("příliš žluťoučký kůň", "cp1250"),
+        ("çok güzel değil, kışın", "cp1254"),
+        ("очень хорошо", "cp1251"),
+        ("정말 좋은 영화", "cp949"),
+        ("とても良い映画", "cp932"),
+        ("這家飯店很好", "cp950"),
+    ],
+)
+def test_an_unclear_code_page_is_left_to_the_user(text, encoding):
+    with pytest.raises(PalmError, match=f"line 2: .*`the.key`.*'{text}' in"):
+        decoded(b"one\n" + text.encode(encoding), key="the.key")
+    assert decoded(text.encode(encoding), encoding=encoding) == (text, [])
+
+
+def test_a_character_may_straddle_blocks():
+    assert decoded(b"caf\xc3", b"\xa9 \xe5", b"\xa5", b"\xbd") == ("café 好", [])
+
+
+def test_damage_in_utf8_is_located_and_not_taken_for_a_code_page():
+    with pytest.raises(PalmError, match="line 3: these bytes are not utf-8"):
+        decoded("déjà\ncafé\n".encode() + b"caf\xe9 noir\n")
+
+
+@pytest.mark.parametrize("encoding", ["ansi-ish", "zip"])
+def test_only_text_encodings_are_taken(encoding):
+    with pytest.raises(PalmError, match="no text encoding"):
+        decoded(b"a", encoding=encoding, key="the.key")

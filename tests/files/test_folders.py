@@ -1,0 +1,133 @@
+import json
+import os
+
+import pytest
+
+from palm.errors import PalmError
+from palm.files import folders
+from palm.files.folders import (
+    DamagedError,
+    read_sealed,
+    seal,
+    tidy,
+    verify,
+    write_text,
+    writing_folder,
+)
+
+
+def write(folder, text, name="weights"):
+    with writing_folder(folder) as draft:
+        (draft / name).write_text(text)
+        seal(draft, "palm.json", {"format_version": 1, "note": "é"})
+
+
+def check(folder):
+    verify(folder / "palm.json", read_sealed(folder / "palm.json", version=1))
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("swaps", [True, False])
+def test_a_folder_is_replaced_whole(tmp_path, monkeypatch, swaps):
+    if not swaps:
+        monkeypatch.setattr(folders, "_exchange", lambda one, other: False)
+    write(tmp_path / "model", "old", "gone")
+    write(tmp_path / "model", "new")
+    check(tmp_path / "model")
+    assert names(tmp_path) == ["model"]
+    assert names(tmp_path / "model") == ["palm.json", "weights"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_failed_write_leaves_what_was_there(tmp_path, error):
+    write(tmp_path / "model", "old")
+    expected = PalmError if isinstance(error, OSError) else KeyboardInterrupt
+    with pytest.raises(expected), writing_folder(tmp_path / "model") as draft:
+        (draft / "weights").write_text("half")
+        raise error
+    assert (tmp_path / "model/weights").read_text() == "old"
+    assert names(tmp_path) == ["model"]
+
+
+def test_a_folder_of_other_things_is_not_replaced(tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    with pytest.raises(PalmError, match=r"holds thesis\.tex, which writing there would delete"):
+        write(tmp_path, "new")
+    with pytest.raises(PalmError, match="is a file"):
+        write(tmp_path / "thesis.tex", "new")
+    assert (tmp_path / "thesis.tex").read_text() == "years of work"
+
+
+def test_a_link_keeps_pointing_at_the_folder(tmp_path):
+    write(tmp_path / "disk", "old")
+    (tmp_path / "model").symlink_to(tmp_path / "disk")
+    write(tmp_path / "model", "new")
+    assert (tmp_path / "model").is_symlink()
+    assert (tmp_path / "disk/weights").read_text() == "new"
+
+
+def test_data_is_on_disk_before_it_gets_its_name(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(
+        folders, "sync", lambda path: synced.append((path.name, (tmp_path / "model").exists()))
+    )
+    write(tmp_path / "model", "new")
+    assert {("weights", False), ("palm.json", False), (tmp_path.name, True)} <= set(synced)
+
+
+def test_tidying_undoes_a_kill_and_touches_nothing_else(tmp_path):
+    for name in (".model.12.draft", ".model.12.previous", ".bundle.12.previous", "bundle"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "was").write_text(name)
+    for name in (".results.json.12.draft", ".letter.draft"):
+        (tmp_path / name).touch()
+    tidy(tmp_path)
+    assert names(tmp_path) == [".letter.draft", "bundle", "model"]
+    assert (tmp_path / "model/was").read_text() == ".model.12.previous"
+    assert (tmp_path / "bundle/was").read_text() == "bundle"
+
+
+def test_an_unwritable_file_is_a_mistake_that_names_it(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(PalmError, match=r"results\.json cannot be written: Not a directory"):
+        write_text(tmp_path / "file/results.json", "{}")
+
+
+@pytest.mark.parametrize(
+    ("name", "harm", "message"),
+    [
+        ("weights", lambda path: os.truncate(path, 3), "weights is damaged: it was cut or altered"),
+        ("weights", lambda path: path.write_text("0123456780"), "cut or altered"),
+        ("weights", lambda path: path.unlink(), "weights is damaged: it is missing"),
+        ("palm.json", lambda path: os.truncate(path, 30), "cannot be read"),
+        ("palm.json", lambda path: path.write_text("[]"), "cannot be read"),
+        ("palm.json", lambda path: path.write_text("[" * 100_000), "cannot be read"),
+        ("palm.json", lambda path: os.truncate(path, 65 << 20), "over 64 MB"),
+    ],
+)
+def test_damage_is_named(tmp_path, name, harm, message):
+    write(tmp_path / "model", "0123456789")
+    harm(tmp_path / "model" / name)
+    with pytest.raises(DamagedError, match=message):
+        check(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"note": "e"}, "it was altered"),
+        ({"files": {}}, "it was altered"),
+        ({"files": {"../other": "0"}}, "outside itself"),
+        ({"format_version": 2}, "newer than the 1 that this palm reads. Upgrade"),
+        ({"format_version": "1"}, "its format_version is '1'"),
+    ],
+)
+def test_an_edited_manifest_is_refused(tmp_path, change, message):
+    write(tmp_path / "model", "new")
+    path = tmp_path / "model/palm.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
+    with pytest.raises(PalmError, match=message):
+        check(tmp_path / "model")
