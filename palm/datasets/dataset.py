@@ -113,10 +113,17 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that changes the batches or the meaning of their numbers."""
+        targets = {head: target.options() for head, target in self._targets.items()}
+        return self.fingerprint_of(self._reader.options(), targets)
+
+    def fingerprint_of(
+        self, reader_options: Mapping[str, Any], target_options: Mapping[str, Mapping[str, Any]]
+    ) -> str:
+        """The fingerprint with these options, such as only those that an older run knew."""
         options = [
             self._reader.tokenizer.fingerprint,
-            {key: value for key, value in self._reader.options().items() if value is not None},
-            {head: target.options() for head, target in self._targets.items()},
+            {key: value for key, value in reader_options.items() if value is not None},
+            {head: dict(options) for head, options in target_options.items()},
             cache.checksum({name: a for name, a in self._arrays.items() if name != "lines"}),
         ]
         return hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode()).hexdigest()

@@ -25,7 +25,7 @@ class Target(Component, ABC):
     encoding = "text"
     """How the reader must encode rows: "text", "words", "question", "masked" or "pairwise"."""
     metric = "accuracy"
-    """The score, higher being better, that chooses the best model unless the job names another."""
+    """The score that chooses the best model unless the job names another."""
     paired = False
     """Whether it is about two texts, so that the reader must find a second."""
     tokenizer: "Tokenizer"
@@ -77,3 +77,7 @@ class Target(Component, ABC):
     @abstractmethod
     def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         """Metrics over at least one annotated row."""
+
+    def lower_is_better(self, metric: str) -> bool:
+        """Which way one of this target's metrics improves."""
+        return metric in ("rmse", "mae", "mse", "loss", "error", "perplexity")
