@@ -14,7 +14,7 @@ from palm.backbones.families import translate
 from palm.backbones.formats.stored import shape_of
 from palm.backbones.formats.weights import find_weights, read_weights
 from palm.errors import PalmError
-from palm.files.folders import read_sealed, verify
+from palm.inference.manifest import Manifest
 
 _OLD_EPSILON = 1e-6
 _SHOWN = 6
@@ -34,9 +34,8 @@ class Checkpoint:
         self.config = hub.read_config(self.folder)
         self.family: str = self.config["model_type"]
         where = hub.config_path(self.folder)
-        self.options = (
-            _saved_options(where) if self.family == "palm" else translate(self.config, where)
-        )
+        self.saved = Manifest.find(self.folder) if where.name == hub.MANIFEST else None
+        self.options = _saved_options(self.saved) if self.saved else translate(self.config, where)
         self.folder = hub.locate(source)
         self.weights = read_weights(self.folder)
         self._stored = {_modern(name): name for name in self.weights}
@@ -98,7 +97,7 @@ class Checkpoint:
 
     def _find_naming(self, weights: Path) -> tuple[naming.Naming | None, str]:
         """Whose names the weights have (None: palm's), and what stands before the encoder's."""
-        if self.family == "palm":
+        if self.saved:
             return None, "backbone."
         names = naming.DISTILBERT if self.family == "distilbert" else naming.TRANSFORMERS
         if weights.is_dir():
@@ -129,18 +128,15 @@ def _modern(name: str) -> str:
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 
-def _saved_options(path: Path) -> dict[str, Any]:
-    manifest = read_sealed(path, version=hub.MANIFEST_VERSION)
-    if manifest.get("kind") == "bundle":
-        raise PalmError(f"{path.parent} is a bundle. Name the run or the model it came from.")
-    kind, options = hub.saved_backbone(manifest)
-    if kind != "transformer":
+def _saved_options(manifest: Manifest) -> dict[str, Any]:
+    if (kind := manifest.backbone.get("type")) != "transformer":
         raise PalmError(
-            f"The backbone in {path.parent} is {kind!r}, not palm's transformer. "
+            f"The backbone in {manifest.folder} is {kind!r}, not palm's transformer. "
             "Use `start_from` to continue from that model."
         )
-    verify(path, manifest)
-    return dict(options)
+    manifest.verify()
+    with manifest.reading():
+        return dict(manifest.backbone["options"])
 
 
 def _old_options(options: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> dict[str, Any]:

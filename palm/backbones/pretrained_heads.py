@@ -105,7 +105,7 @@ def _saved_mlm_heads(checkpoint: Checkpoint) -> tuple[_Layout, ...]:
     try:
         layers = {
             f"heads.{name}.": head.get("layer", {})
-            for task in checkpoint.config.get("tasks", {}).values()
+            for task in (checkpoint.saved.tasks if checkpoint.saved else {}).values()
             for name, head in task["heads"].items()
         }
         return tuple(

@@ -1,9 +1,9 @@
 """Exporting a model: what is checked before Paddle loads, and the order of the steps."""
 
-import json
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -65,7 +65,7 @@ def export_model(
 
     check_exportable(format, int8)
     manifest = Manifest.open(model, allow_plugins=allow_plugins)
-    if manifest.data.get("kind") != "model":
+    if manifest.kind != "model":
         raise PalmError(f"{model} is a bundle already. Name the run or the model it came from.")
     tasks = _choose_heads(manifest, heads)
     folder = Path(out).resolve()
@@ -88,7 +88,7 @@ def export_model(
 def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[str, list[str]]:
     """The heads to export, by task."""
     with manifest.reading():
-        tasks, known = manifest.data["tasks"], manifest.heads()
+        tasks, known = manifest.tasks, manifest.heads()
         usual = [head for task in tasks.values() if not task["auxiliary"] for head in task["heads"]]
     chosen = usual if chosen is None else [chosen] if isinstance(chosen, str) else chosen
     for head in chosen:
@@ -104,11 +104,11 @@ def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[st
 def _check_replaceable(folder: Path, model: Path) -> None:
     if folder.is_relative_to(model) or model.is_relative_to(folder):
         raise PalmError(f"{folder} overlaps the model in {model}. Name a folder of its own.")
-    try:
+    from palm.inference.manifest import Manifest
+
+    with suppress(OSError, PalmError):
         if not folder.exists() or not any(folder.iterdir()):
             return
-        if json.loads((folder / "palm.json").read_bytes())["kind"] == "bundle":
+        if (found := Manifest.find(folder)) and found.folder == folder and found.kind == "bundle":
             return
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        pass
     raise PalmError(f"{folder} is not a bundle, so it is left alone. Name a new or empty folder.")

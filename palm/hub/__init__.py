@@ -1,25 +1,12 @@
 """Pretrained models: finding one in a folder or on the Hugging Face hub, and its settings."""
 
-from palm.hub.locating import (
-    MANIFEST_VERSION,
-    OLD_CONFIGS,
-    PDPARAMS,
-    PICKLE_ADVICE,
-    SAFETENSORS,
-    SHARD_INDEX,
-    config_path,
-    locate,
-    max_length,
-    position_offset,
-    read_config,
-    read_json,
-    read_labels,
-    saved_backbone,
-    shard_names,
-)
+from palm.hub.json_files import read_json, shard_names
+from palm.hub.locating import locate
+from palm.hub.names import MANIFEST, OLD_CONFIGS, PDPARAMS, PICKLE_ADVICE, SAFETENSORS, SHARD_INDEX
+from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 
 __all__ = [
-    "MANIFEST_VERSION",
+    "MANIFEST",
     "OLD_CONFIGS",
     "PDPARAMS",
     "PICKLE_ADVICE",
@@ -32,6 +19,5 @@ __all__ = [
     "read_config",
     "read_json",
     "read_labels",
-    "saved_backbone",
     "shard_names",
 ]

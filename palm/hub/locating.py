@@ -1,34 +1,27 @@
-"""Finding a pretrained model, in a folder or on the Hugging Face hub, and reading its settings."""
+"""Finding a pretrained model, in a folder or on the Hugging Face hub."""
 
-import json
 import logging
 import re
-from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from palm.errors import PalmError
+from palm.hub.json_files import shard_names
+from palm.hub.names import (
+    CONFIGS,
+    MANIFEST,
+    OLD_CONFIGS,
+    PDPARAMS,
+    PICKLE_ADVICE,
+    SAFETENSORS,
+    SHARD_INDEX,
+)
 
 logger = logging.getLogger(__name__)
 
-MANIFEST = "palm.json"
-MANIFEST_VERSION = 1
-OLD_CONFIGS = ("ernie_config.json", "bert_config.json")
-CONFIGS = (MANIFEST, "config.json", "model_config.json", *OLD_CONFIGS)
-SAFETENSORS = "model.safetensors"
-SHARD_INDEX = "model.safetensors.index.json"
-PDPARAMS = "model_state.pdparams"
-PICKLE_ADVICE = (
-    "palm does not open PyTorch's pytorch_model.bin, a pickle that can run code. Convert it where "
-    "PyTorch is installed: load the model with transformers and call save_pretrained(FOLDER), "
-    "which writes model.safetensors, and save its tokenizer to the same folder."
-)
-
 _VOCABULARIES = ("vocab.txt", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model")
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
-_MAX_JSON_BYTES = 64 << 20
 
 
 def locate(source: str | Path, *, weights: bool = True) -> Path:
@@ -47,111 +40,6 @@ def locate(source: str | Path, *, weights: bool = True) -> Path:
             f"There is no folder {name!r}, and that is not a hub id (owner/name).{_near(path)}"
         )
     return _fetch_weights(name) if weights else _fetch_settings(name)
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    """The model's settings, from whichever file its format keeps them in, with `model_type` set."""
-    path = config_path(folder)
-    config = read_json(path)
-    if path.name == MANIFEST:
-        return {**config, "model_type": "palm"}
-    # PaddleNLP once nested the encoder's settings in those of the task model around it.
-    inner = config.get("init_args")
-    if isinstance(inner, list) and inner and isinstance(inner[0], dict):
-        config = {**config, **inner[0], "init_class": config.get("init_class")}
-    if not config.get("architectures") and config.get("init_class"):
-        config["architectures"] = [config["init_class"]]
-    if not config.get("model_type"):
-        # Settings older than this key name a class, or are BERT's own.
-        named = re.match(r"\W*(\w+?)(For[A-Z]|Model)", str(config.get("architectures")))
-        config["model_type"] = named[1].lower().replace("xlmr", "xlm-r") if named else "bert"
-    return config
-
-
-def config_path(folder: Path) -> Path:
-    for name in CONFIGS:
-        if (folder / name).is_file():
-            return folder / name
-    holders = sorted(str(path.parent) for name in CONFIGS for path in folder.glob(f"*/{name}"))
-    raise PalmError(
-        f"{folder} is not a model's folder: it has none of {', '.join(CONFIGS)}."
-        + (f" Did you mean {holders[0]}?" if holders else "")
-    )
-
-
-def read_labels(source: str | Path) -> list[str]:
-    """The labels of a fine-tuned model's head, in the order of its outputs."""
-    folder = locate(source, weights=False)
-    config = read_config(folder)
-    names = config.get("id2label")
-    if not names and re.search("(Sequence|Token)Classification", str(config.get("architectures"))):
-        # Labels that were never named are left out of the file.
-        count = config.get("num_labels") or config.get("num_classes") or 2
-        if isinstance(count, int) and 0 < count <= 1_000_000:
-            return [f"LABEL_{index}" for index in range(count)]
-    if not names:
-        raise PalmError(
-            f"{source} names no labels (id2label in {config_path(folder).name}). "
-            "`init_from` needs a model that was fine-tuned with transformers or PaddleNLP."
-        )
-    if not isinstance(names, dict) or set(names) != {str(index) for index in range(len(names))}:
-        raise PalmError(f"{config_path(folder)}: id2label must map 0, 1, 2, ... to labels.")
-    return [str(names[str(index)]) for index in range(len(names))]
-
-
-def max_length(source: str | Path) -> int | None:
-    """The most tokens that the model takes at once, if it has a limit."""
-    config = read_config(locate(source, weights=False))
-    if config["model_type"] == "palm":
-        kind, options = saved_backbone(config)
-        if kind != "transformer":
-            return None
-        positions, offset = options.get("max_positions", 512), options.get("position_offset", 0)
-    else:
-        positions, offset = config.get("max_position_embeddings"), position_offset(config)
-    return positions - offset if isinstance(positions, int) and isinstance(offset, int) else None
-
-
-def position_offset(config: Mapping[str, Any]) -> int:
-    """The position of the first token: RoBERTa counts on from its padding id."""
-    if config["model_type"] not in ("roberta", "xlm-roberta"):
-        return 0
-    padding = config.get("pad_token_id")
-    # PaddleNLP also files Chinese models under RoBERTa, which have BERT's tokens and positions.
-    if not padding and ("init_class" in config or "cls_token_id" in config):
-        return 0
-    return (padding if isinstance(padding, int) else 1) + 1
-
-
-def saved_backbone(manifest: Mapping[str, Any]) -> tuple[object, dict[str, Any]]:
-    """The type and options of the backbone in a model that palm saved."""
-    backbone = manifest.get("backbone")
-    if not isinstance(backbone, dict) or not isinstance(backbone.get("options"), dict):
-        return None, {}
-    return backbone.get("type"), backbone["options"]
-
-
-def shard_names(index: Path) -> list[str]:
-    """The files that a safetensors index lists, all of which lie beside it."""
-    files = read_json(index).get("weight_map")
-    if not isinstance(files, dict) or not files:
-        raise PalmError(f"{index} has no weight_map. Download or save the model again.")
-    for name in files.values():
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,200}", name):
-            raise PalmError(f"{index} names {name!r}, which is not a file beside it.")
-    return sorted(set(files.values()))
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _MAX_JSON_BYTES:
-            raise ValueError(f"it is over {_MAX_JSON_BYTES >> 20} MB")
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError("it is not a JSON object")
-    except (OSError, ValueError, RecursionError) as error:
-        raise PalmError(f"{path} cannot be read: {error}. Mend it or copy it again.") from error
-    return content
 
 
 def _model_within(folder: Path) -> Path:

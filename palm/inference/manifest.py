@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from palm.errors import PalmError, suggest
 from palm.files.folders import damaged, inside, read_sealed, seal, verify
+from palm.hub import MANIFEST as MANIFEST
 from palm.inference.route import Route
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
@@ -18,35 +19,83 @@ from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target
 
 FORMAT_VERSION = 1
-MANIFEST = "palm.json"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """A folder's verified `palm.json`. Its `kind` is "model" or "bundle"."""
+    """A folder's `palm.json`."""
 
     folder: Path
     data: dict[str, Any]
 
     @classmethod
+    def find(cls, path: str | Path) -> "Manifest | None":
+        """What a run, a model or a bundle says of itself, unverified; None for any other path."""
+        for folder in (Path(path), Path(path, "model")):
+            if (folder / MANIFEST).is_file():
+                return cls(folder, read_sealed(folder / MANIFEST, version=FORMAT_VERSION))
+        return None
+
+    @classmethod
     def open(cls, path: str | Path, *, allow_plugins: bool = False) -> "Manifest":
-        """Open a run folder, a model folder or a bundle. No code that it names is run yet."""
-        folder = Path(path)
-        if not (folder / MANIFEST).is_file():
-            folder /= "model"
-        if not (folder / MANIFEST).is_file():
+        """Find and verify a manifest, to make its parts. No code that it names is run yet."""
+        if (manifest := cls.find(path)) is None:
             found = f"holds no {MANIFEST}" if Path(path).exists() else "does not exist"
             raise PalmError(f"{path} {found}. Name a run folder, its model folder or a bundle.")
-        manifest = cls(folder, read_sealed(folder / MANIFEST, version=FORMAT_VERSION))
         with manifest.reading():
             code = sorted({part["type"] for part in manifest._parts() if is_plugin(part["type"])})
         if code and not allow_plugins:
             raise PalmError(
-                f"{folder} names plug-in code: {', '.join(code)}. If you trust it, pass "
+                f"{manifest.folder} names plug-in code: {', '.join(code)}. If you trust it, pass "
                 "--allow-plugins (in Python, allow_plugins=True)."
             )
-        verify(folder / MANIFEST, manifest.data)
+        manifest.verify()
         return manifest
+
+    def verify(self) -> None:
+        verify(self.folder / MANIFEST, self.data)
+
+    @property
+    def kind(self) -> str:
+        """Either "model" or "bundle"."""
+        return self._field("kind", str)
+
+    @property
+    def checksum(self) -> str:
+        """Stands for the manifest and all the files that it lists."""
+        return self._field("checksum", str)
+
+    @property
+    def step(self) -> int:
+        """The updates behind the model that a run kept."""
+        return self._field("step", int)
+
+    @property
+    def tasks(self) -> dict[str, dict[str, Any]]:
+        return self._field("tasks", dict)
+
+    @property
+    def graph(self) -> dict[str, Any]:
+        """A bundle's signature."""
+        return self._field("graph", dict)
+
+    @property
+    def backbone(self) -> dict[str, Any]:
+        """The `type` and `options` of a model's backbone."""
+        if self.kind == "bundle":
+            raise PalmError(f"{self.folder} is a bundle. Name the run or the model it came from.")
+        return self._field("backbone", dict)
+
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that the backbone takes, if it is palm's own."""
+        with self.reading():
+            if self.kind == "bundle" or self.backbone["type"] != "transformer":
+                return None
+            options = self.backbone["options"]
+            return int(options.get("max_positions", 512) - options.get("position_offset", 0))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -57,8 +106,7 @@ class Manifest:
             raise damaged(self.folder / MANIFEST, f"it is malformed ({error!r})") from error
 
     def heads(self) -> dict[str, dict[str, Any]]:
-        tasks = self.data["tasks"].values()
-        return {name: head for task in tasks for name, head in task["heads"].items()}
+        return {name: head for task in self.tasks.values() for name, head in task["heads"].items()}
 
     def match_heads(
         self, new: Sequence[str], chosen: Mapping[str, str] | Sequence[str] | None
@@ -97,7 +145,7 @@ class Manifest:
         tokenizer = Tokenizer.load(self.file("tokenizer.json"))
         routes = {}
         with self.reading():
-            for name, task in self.data["tasks"].items():
+            for name, task in self.tasks.items():
                 reader = self.make(task["reader"], READERS, Reader, tokenizer)
                 targets = {
                     head: self.make(parts["target"], TARGETS, Target)
@@ -114,10 +162,15 @@ class Manifest:
                 routes[name] = Route(reader, targets, task["auxiliary"])
         return routes
 
+    def _field(self, name: str, kind: type[T]) -> T:
+        if not isinstance(value := self.data.get(name), kind):
+            raise damaged(self.folder / MANIFEST, f"it is malformed (it has no valid {name!r})")
+        return value
+
     def _parts(self) -> Iterator[dict[str, Any]]:
         if "backbone" in self.data:
             yield self.data["backbone"]
-        for task in self.data["tasks"].values():
+        for task in self.tasks.values():
             yield from (task["reader"], *task.get("omitted", {}).values())
         for head in self.heads().values():
             yield from (head[key] for key in ("target", "layer") if key in head)
@@ -143,7 +196,14 @@ def describe(component: Component, kinds: Mapping[str, str], folder: Path) -> di
 
 def describe_routes(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
     """The manifest's `tasks`. The tokenizer is written into `folder`."""
-    next(iter(routes.values())).reader.tokenizer.save(folder)
+    (first, tokenizer), *others = ((name, route.reader.tokenizer) for name, route in routes.items())
+    for name, other in others:
+        if other is not tokenizer and other.fingerprint != tokenizer.fingerprint:
+            raise PalmError(
+                f"Tasks {first!r} and {name!r} have different tokenizers, but a model has one. "
+                "Give every reader the backbone's tokenizer."
+            )
+    tokenizer.save(folder)
     return {
         name: {
             "auxiliary": route.auxiliary,

@@ -158,5 +158,6 @@ def _make_reader(
 
 def _most_tokens(job: Job) -> int | None:
     if source := job.backbone.pretrained or (job.start_from and job.start_from.model):
-        return hub.max_length(source)
+        saved = Manifest.find(hub.locate(source, weights=False))
+        return saved.max_length if saved else hub.max_length(source)
     return None if is_plugin(job.backbone.type) else job.backbone.given().get("max_positions", 512)

@@ -45,7 +45,7 @@ def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> d
 
 
 def read_state(manifest: Manifest) -> Tree:
-    if manifest.data.get("kind") != "model":
+    if manifest.kind != "model":
         raise PalmError(f"{manifest.folder} is a bundle. Name the run or the model it came from.")
     return read_tree(manifest.file(WEIGHTS))
 
@@ -56,7 +56,7 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
     targets = {name: target for route in routes.values() for name, target in route.targets.items()}
     with manifest.reading():
         with blank_weights():
-            backbone = manifest.make(manifest.data["backbone"], BACKBONES, Backbone)
+            backbone = manifest.make(manifest.backbone, BACKBONES, Backbone)
         described = manifest.heads()
         owners = {
             name: manifest.make(head["layer"], HEADS, Head, targets[name])

@@ -209,13 +209,6 @@ def test_max_length_leaves_out_unused_positions(tmp_path, config, length):
     assert hub.max_length(folder) == length
 
 
-def test_max_length_of_a_saved_model(tmp_path):
-    backbone = {"type": "transformer", "options": {"max_positions": 66, "position_offset": 2}}
-    assert hub.max_length(folder_with(tmp_path / "a", {"backbone": backbone}, "palm.json")) == 64
-    plugin = {"backbone": {"type": "lstm.py:Lstm", "options": {}}}
-    assert hub.max_length(folder_with(tmp_path / "b", plugin, "palm.json")) is None
-
-
 def test_labels_come_in_the_order_of_their_ids(tmp_path):
     names = {str(index): f"L{index}" for index in sorted(range(12), key=str)}
     labels = hub.read_labels(folder_with(tmp_path / "a", {"id2label": names}))

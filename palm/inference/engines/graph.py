@@ -28,7 +28,7 @@ class Engine(Protocol):
 
 def open_bundle(manifest: Manifest) -> Runtime:
     with manifest.reading():
-        signature = Signature.from_json(manifest.data["graph"])
+        signature = Signature.from_json(manifest.graph)
         if signature.format not in GRAPH_FILES:
             hint = suggest(signature.format, GRAPH_FILES, noun="formats")
             raise PalmError(f"{manifest.folder} has the format {signature.format!r}. {hint}")
