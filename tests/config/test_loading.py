@@ -113,4 +113,4 @@ def test_what_is_dumped_reads_back_equal(load, data):
 def test_importing_it_brings_nothing_heavy():
     code = "import sys, palm.config.loading; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "palm.readers", "charset_normalizer"} & set(loaded)
+    assert not {"numpy", "palm.readers", "chardet"} & set(loaded)

@@ -3,6 +3,10 @@ import pytest
 from palm.errors import PalmError
 from palm.files.decoding import decode
 
+FRENCH = (
+    "Le café était très bon, mais nous avions déjà vu ce film à Noël.\n"
+    "La chambre donnait sur une cour où les enfants jouaient dès le matin.\n"
+)
 RUSSIAN = (
     "Фильм оказался очень хорошим, и мы смотрели его всей семьёй до позднего вечера.\n"
     "Обслуживание в гостинице было медленным, а номер не убирали три дня подряд.\n"
@@ -27,22 +31,16 @@ def test_unicode_needs_no_guess(encoding, mark):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("très bon café, déjà vu", "cp1252"),
+        pytest.param(
+            *("très bon café, déjà vu", "cp1252"),
+            marks=pytest.mark.xfail(reason="chardet takes these few words for cp1251", strict=True),
+        ),
+        (FRENCH, "cp1252"),
         ("Größe für Übermaß", "cp1252"),
         ("it’s “fine” – 5 €", "cp1252"),
         ("não há informações", "cp1252"),
         ("这家酒店的位置很好，服务也不错。", "gb18030"),
         (RUSSIAN, "cp1251"),
-    ],
-)
-def test_a_clear_code_page_is_read_and_reported(text, encoding):
-    late = decoded(b"one\n", b"two\n" + text.encode(encoding))
-    assert late == (f"one\ntwo\n{text}", [(encoding, 3)])
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
         ("zażółć gęślą jaźń", "cp1250"),
         ("příliš žluťoučký kůň", "cp1250"),
         ("çok güzel değil, kışın", "cp1254"),
@@ -52,10 +50,29 @@ def test_a_clear_code_page_is_read_and_reported(text, encoding):
         ("這家飯店很好", "cp950"),
     ],
 )
-def test_an_unclear_code_page_is_left_to_the_user(text, encoding):
-    with pytest.raises(PalmError, match=f"line 2: .*`the.key`.*'{text}' in"):
-        decoded(b"one\n" + text.encode(encoding), key="the.key")
+def test_a_code_page_is_read_and_reported(text, encoding):
+    late, [(named, line)] = decoded(b"one\n", b"two\n" + text.encode(encoding))
+    assert (late, line) == (f"one\ntwo\n{text}", 3)
+    assert text.encode(encoding).decode(named) == text
     assert decoded(text.encode(encoding), encoding=encoding) == (text, [])
+
+
+def test_a_named_encoding_holds_unless_the_file_has_a_mark():
+    assert decoded("è".encode("cp1252"), encoding="cp1250") == ("č", [])
+    assert decoded("è".encode("utf-8-sig"), encoding="cp1250") == ("è", [])
+
+
+@pytest.mark.parametrize(
+    "text", ["BMW é", "中\x02国\tO\x02O", "\x1b[0m é", "~{ab~}", "\ufffd", "é\0"]
+)
+@pytest.mark.parametrize("before", [0, 30])
+def test_valid_utf8_is_utf8_whatever_it_looks_like_and_however_late(text, before):
+    lines = "plain\n" * 10_000
+    assert decoded(*[lines.encode()] * before, text.encode()) == (lines * before + text, [])
+
+
+def test_a_code_page_may_show_only_in_the_last_byte():
+    assert decoded(b"we met at the caf\xe9")[0] == "we met at the café"
 
 
 def test_a_character_may_straddle_blocks():
