@@ -32,6 +32,6 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             raise PalmError(
-                f"{purpose} needs {module}, which is not installed. "
-                f"Run: pip install 'palm-nlp[{extra}]'"
+                f"{purpose} needs {module}, of palm's `{extra}` extra, which is not installed. "
+                f"Run: pip install {' '.join(modules)}"
             )

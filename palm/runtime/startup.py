@@ -87,7 +87,7 @@ def _undoing_side_effects() -> Iterator[None]:
 if find_spec("paddle") is None:
     raise PalmError(
         "This needs PaddlePaddle, which is not installed. For a CPU, run: pip install "
-        "'palm-nlp[cpu]'. For a GPU, install paddlepaddle-gpu from Paddle's own index."
+        "paddlepaddle setuptools. For a GPU, install paddlepaddle-gpu from Paddle's own index."
     )
 _chose_avx2 = _choose_avx2()
 _keep_freed_memory()

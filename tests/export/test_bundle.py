@@ -96,7 +96,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     require("onnx")
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
     check_exportable("paddle", False)
-    with pytest.raises(palm.PalmError, match=r"paddle2onnx.*palm-nlp\[export\]"):
+    with pytest.raises(palm.PalmError, match=r"pip install paddle2onnx onnx onnxruntime"):
         check_exportable("onnx", False)
 
 

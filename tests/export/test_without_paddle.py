@@ -61,7 +61,7 @@ def test_predict_needs_only_the_onnx_extra(onnx_bundle, every_head, tmp_path):
     assert answers == close_to(palm.load(every_head).predict(ROWS)), printed.stderr
     refused = run("-m", "palm", "serve", onnx_bundle)
     assert refused.returncode == 2
-    assert "palm-nlp[serve]" in refused.stderr
+    assert "pip install fastapi uvicorn" in refused.stderr
 
 
 def test_the_server_finishes_what_it_accepted_on_sigterm(onnx_bundle, tmp_path):

@@ -107,7 +107,7 @@ def test_devices():
 def test_without_paddle_the_message_says_what_to_install():
     done = python("import sys; sys.modules['paddle'] = None; import palm.runtime")
     assert "PalmError" in done.stderr
-    assert "palm-nlp[cpu]" in done.stderr
+    assert "pip install paddlepaddle" in done.stderr
 
 
 def test_starting_is_quiet_and_leaves_the_users_settings():

@@ -8,20 +8,16 @@ from pathlib import Path
 from typing import IO, Any
 
 from palm.data.row import Row, Source
-from palm.errors import PalmError
+from palm.errors import PalmError, require_extra
 from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG
 
 MAGIC = b"PAR1"
 
 
 def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise PalmError(
-            f"{source.name} is Parquet, which needs pyarrow: pip install 'palm-nlp[parquet]'"
-        ) from None
+    require_extra("parquet", f"The Parquet file {source.name}", "pyarrow")
+    import pyarrow.parquet
+
     source.unit = "row"
     number = 0
     with _seekable(blocks, source.name) as file:

@@ -63,6 +63,6 @@ def test_the_job_key(tmp_path):
 
 def test_a_missing_extra_fails_before_training(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
-    with pytest.raises(palm.PalmError, match=r"palm-nlp\[tensorboard\]"):
+    with pytest.raises(palm.PalmError, match=r"pip install tensorboardX"):
         palm.train(tiny.job(tmp_path, tensorboard=True))
     assert not (tmp_path / "run").exists()
