@@ -36,12 +36,21 @@ def folder(tmp_path, monkeypatch, trained):
 def test_the_readmes_commands(folder):
     pytest.importorskip("paddle2onnx")
     lines = "".join(blocks("README.md", "sh")).splitlines()
-    commands = [shlex.split(line)[1:] for line in lines if line.startswith("palm ")]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("palm ")]
     assert len(commands) == 6
     for command in commands:
         outcome = tiny.cli(*command)
         assert outcome.status == 0, outcome.stderr
     assert palm.load("demo/bundle").predict(["hello"])[0].keys() == {"intent", "slots", "sentiment"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_palm_is_installed_from_a_clone_with_extras_that_it_has(page):
+    text = page.read_text("utf-8")
+    assert not re.search(r"pip install .?palm-nlp", text)
+    extras = re.findall(r"^(\w+) = \[", (ROOT / "pyproject.toml").read_text("utf-8"), re.MULTILINE)
+    for named in re.findall(r"pip install '\.\[(.*?)\]'", text):
+        assert set(named.split(",")) <= set(extras)
 
 
 def test_the_readmes_python(folder, capsys):
