@@ -35,7 +35,11 @@ FORMAT_KEYS = {
 
 @dataclass
 class Options:
-    """The file keys of `reader`; None leaves one to detection."""
+    """The file keys of `reader`; None leaves one to detection.
+
+    `expect` names the columns that the caller wants, its text first, to help find the header.
+    `keep_blank` makes a row of each blank line of plain text or a one-column table.
+    """
 
     format: str | None = None
     columns: Sequence[str] | None = None

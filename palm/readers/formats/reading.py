@@ -1,8 +1,9 @@
 """From a file's name to its rows."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 from palm.data.row import Row, Source
 from palm.errors import PalmError
@@ -28,28 +29,10 @@ _READERS = {
 }
 
 
-def read_rows(
-    source: Source,
-    *,
-    format: str | None = None,
-    columns: Sequence[str] | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: bool | None = None,
-    header_line: int | None = None,
-    decimal: str | None = None,
-    expect: Sequence[str] = (),
-    keep_blank: bool = False,
-) -> Iterator[Row]:
-    """Stream the rows of the file `source.name`; "-" is standard input.
-
-    `expect` names the columns that the caller wants, its text first, to help find the header.
-    `keep_blank` makes a row of each blank line of plain text or a one-column table.
-    """
-    options = Options(
-        format, columns, encoding, delimiter, quoting, header_line, decimal, expect, keep_blank
-    )
-    source.decimal = decimal or source.decimal
+def read_rows(source: Source, **keys: Any) -> Iterator[Row]:
+    """Stream the rows of the file `source.name`; "-" is standard input. `keys` are `Options`."""
+    options = Options(**keys)
+    source.decimal = options.decimal or source.decimal
     format, rows = _open(source, options)
     for key in options.unused_by(format):
         source.note(f"read as {format}, on which `reader.{key}` has no effect", 1)
