@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from palm import runtime, targets
+from palm import runtime
 from palm.attrs import IGNORE, TOKENS, Arrays
 from palm.backbones.backbone import Tensors
 from palm.backbones.transformer import Transformer
@@ -69,7 +69,7 @@ def check_head(
             *(f"unlabelled rows: {problem}" for problem in _label_problems(trainer, task)),
             *(f"saving: {problem}" for problem in _saving_problems(trainer, task, folder)),
         ]
-    if not reached >= score:
+    if not _meets(own.target, reached, score):
         problems.append(
             f"overfitting: after {steps} updates, {own.target.metric} on the training rows is "
             f"{reached:.3f}, short of {score}. Does the loss train what `forward` gives?"
@@ -79,38 +79,11 @@ def check_head(
 
 
 def _rows_for(target: Target) -> list[dict[str, Any]]:
-    names = getattr(target, "labels", None) or ["1", "2", "3"]
-    rows = []
-    for index, text in enumerate(_TEXTS):
-        row: dict[str, Any] = {"text": text}
-        words, name, label = text.split(), names[index % len(names)], target.label or ""
-        if isinstance(target, targets.Matches | targets.Preferences):
-            row["text_pair"] = words[0]
-        if isinstance(target, targets.Classes):
-            row[label] = name
-        elif isinstance(target, targets.LabelSets):
-            row[label] = sorted({name, names[index // 2 % len(names)]})
-        elif isinstance(target, targets.Values):
-            row[label] = index
-        elif isinstance(target, targets.Preferences):
-            row[label] = _TEXTS[index - 1].split()[-1]
-        elif isinstance(target, targets.Tags):
-            row[label] = _tags_for(words, target)
-        elif isinstance(target, targets.Answers):
-            answer = {"text": words[-1], "answer_start": text.rindex(words[-1])}
-            row = {"question": words[0], "context": text, label: [answer]}
-        elif not isinstance(target, targets.MaskedTokens):
-            raise PalmError(f"check_head cannot make rows for {type(target).__name__}. Give some.")
-        rows.append(row)
-    return rows
-
-
-def _tags_for(words: Sequence[str], target: targets.Tags) -> list[Any]:
-    if target.labels:
-        raise PalmError("check_head cannot make rows for a given set of tags. Give some.")
-    if target.scheme == "plain":
-        return ["short" if len(word) < 4 else "long" for word in words]
-    return [[0, len(" ".join(words[:-1])), "quality"]]
+    rows = target.sample_rows(_TEXTS)
+    if not target.paired:
+        return rows
+    pairs = ({"text": text, "text_pair": text.split()[0]} for text in _TEXTS)
+    return [pair | row for pair, row in zip(pairs, rows, strict=False)]
 
 
 def _make_task(
@@ -155,9 +128,15 @@ def _make_trainer(task: Task, steps: int, watch: Callback) -> Trainer:
 
 def _overfit(trainer: Trainer, target: Target, score: float) -> float:
     for update in trainer.updates():
-        if update.step % 10 == 0 and trainer.evaluate()[_NAME][target.metric] >= score:
+        if update.step % 10 == 0 and _meets(
+            target, trainer.evaluate()[_NAME][target.metric], score
+        ):
             break
     return trainer.evaluate()[_NAME][target.metric]
+
+
+def _meets(target: Target, reached: float, score: float) -> bool:
+    return reached <= score if target.lower_is_better(target.metric) else reached >= score
 
 
 class _GradientWatch(Callback):

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 import palm
@@ -137,3 +138,48 @@ def test_what_cannot_be_checked_is_refused():
     model = palm.Model(tiny.backbone(), {"head": Sound(palm.Classes(labels=["a", "b"]))})
     with pytest.raises(palm.PalmError, match="already part of a model"):
         check_head(model.heads["head"])
+
+
+class Links(palm.Target):
+    """Which tokens follow each other, for the rows that ask for it."""
+
+    metric = "error"
+    label_attrs = {"links": palm.Attr(("batch", "tokens", "tokens"), "int64")}
+    output_attrs = {"logits": palm.Attr(("batch", "tokens", "tokens", 2))}
+
+    def gold(self, example):
+        return np.eye(len(example.windows[0].ids), k=example.row["label"], dtype=np.int64)
+
+    def encode(self, gold, example):
+        return [{"links": gold}]
+
+    def decode(self, outputs, example):
+        return {"links": outputs[0]["logits"].argmax(axis=-1).tolist()}
+
+    def score(self, golds, predictions):
+        pairs = zip(golds, predictions, strict=True)
+        return {"error": np.mean([gold.tolist() != answer["links"] for gold, answer in pairs])}
+
+    def sample_rows(self, texts):
+        return [{"text": text, "label": 1} for text in texts]
+
+
+class Linker(palm.Head):
+    inputs = {"tokens": TOKEN_VECTORS["tokens"]}
+
+    def build(self, backbone):
+        self.ends = nn.Linear(backbone.hidden_size, 64)
+        self.output = nn.Linear(32, 2)
+
+    def forward(self, inputs):
+        first, second = self.ends(inputs["tokens"]).chunk(2, axis=-1)
+        return {"logits": self.output(first.unsqueeze(2) * second.unsqueeze(1))}
+
+    def loss(self, outputs, labels):
+        return palm.cross_entropy(outputs["logits"], labels["links"])
+
+
+def test_a_head_over_pairs_of_tokens_overfits_until_its_error_is_nil():
+    check_head(Linker(Links()), score=0)
+    with pytest.raises(AssertionError, match="overfitting: after 1 updates, error"):
+        check_head(Linker(Links()), score=0, steps=1)

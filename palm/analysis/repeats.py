@@ -16,7 +16,7 @@ class Repeats:
     def __init__(self, corpus: Corpus) -> None:
         self.files = corpus.files
         columns = {head: target.label for head, target in corpus.targets.items() if target.label}
-        if any(target.encoding == "pairwise" for target in corpus.targets.values()):
+        if corpus.reader.encoder.together > 1:
             # A pair is rightly listed once for each of its worse texts.
             columns = {}
         self.conflicts: dict[str, list[tuple[int, int]]] = {head: [] for head in corpus.targets}

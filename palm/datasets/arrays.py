@@ -30,19 +30,13 @@ class Runs:
     def lengths(self) -> np.ndarray:
         return np.diff(self._starts)
 
-    def select(self, runs: np.ndarray, width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The mask [runs, width] of real values once padded, and their places in the array."""
+    def select(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mask [runs, longest] of real values once padded, and their places in the array."""
         starts = self._starts[runs]
         lengths = self._starts[runs + 1] - starts
-        columns = np.arange(lengths.max(initial=0) if width is None else width)
+        columns = np.arange(lengths.max(initial=0))
         real = columns < lengths[:, None]
         return real, (starts[:, None] + columns)[real]
-
-
-def padded(values: np.ndarray, real: np.ndarray, dtype: str, padding: float) -> np.ndarray:
-    batch = np.full(real.shape + values.shape[1:], padding, dtype)
-    batch[real] = values
-    return batch
 
 
 def padding_of(dtype: str) -> float:

@@ -127,10 +127,11 @@ def _content(name: str, reader: Reader) -> Any:
     return [digest.hexdigest(), source.unit, source.decimal, source.notes]
 
 
-def _describe(component: Reader | Target) -> Any:
+def _describe(component: Any) -> Any:
     """A component's class, its options, and the source of whatever in it is not palm's own."""
     code = []
-    for cls in type(component).__mro__:
+    kinds = [component, component.encoder] if isinstance(component, Reader) else [component]
+    for cls in (cls for kind in kinds for cls in type(kind).__mro__):
         if cls.__module__.partition(".")[0] not in ("palm", "abc", "builtins", "typing"):
             file = source_file(cls)
             if file is None:

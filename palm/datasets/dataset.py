@@ -15,12 +15,10 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.data.row import Row, Source
 from palm.datasets import cache
-from palm.datasets.arrays import Runs, padded
+from palm.datasets.arrays import Runs
 from palm.datasets.labels import Labels
 from palm.datasets.packing import pack
 from palm.errors import PalmError, suggest
-from palm.readers.encodings.masked import HIDDEN, MaskedEncoding
-from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets.target import Target
 
@@ -140,8 +138,8 @@ class Dataset:
 
     def count_token(self, token_id: int) -> int:
         """How often a token occurs in the windows, masked or not."""
-        arrays = (self._arrays.get(f"inputs/{name}") for name in ("input_ids", HIDDEN))
-        return sum(int(np.count_nonzero(ids == token_id)) for ids in arrays if ids is not None)
+        names = ("input_ids", *self._reader.encoder.hidden)
+        return sum(int(np.count_nonzero(self._arrays[f"inputs/{n}"] == token_id)) for n in names)
 
     def lines(self, rows: Iterable[int]) -> list[int]:
         """Where these rows stand in the file."""
@@ -150,7 +148,7 @@ class Dataset:
     def batches(self, rows: np.ndarray, *, limit: int, seed: int, epoch: int) -> list[Batch]:
         """All windows of these rows, in order, in batches of up to `limit` windows or pairs."""
         _, windows = self._rows.select(np.asarray(rows, np.int64))
-        size = limit * (2 if isinstance(self._reader.encoder, PairwiseEncoding) else 1)
+        size = limit * self._reader.encoder.together
         return [
             self._batch(windows[start : start + size], seed, epoch)
             for start in range(0, len(windows), size)
@@ -159,14 +157,10 @@ class Dataset:
     def _batch(self, windows: np.ndarray, seed: int, epoch: int) -> Batch:
         reader = self._reader
         real, places = self._windows.select(windows)
-        inputs = {"attention_mask": real.astype(np.int64)}
-        for name, attr in reader.outputs.items():
-            if name not in inputs:
-                values = self._arrays[f"inputs/{name}"][places]
-                inputs[name] = padded(values, real, attr.dtype, reader.padding(name))
-        if isinstance(reader.encoder, MaskedEncoding):
-            reader.encoder.redraw(inputs, windows, seed=seed, epoch=epoch)
-        labels = {head: own.batch(windows, real.shape[1]) for head, own in self._labels.items()}
+        names = [name for name in reader.outputs if name != "attention_mask"]
+        inputs = reader.spread({n: self._arrays[f"inputs/{n}"][places] for n in names}, real)
+        reader.encoder.redraw(inputs, windows, seed=seed, epoch=epoch)
+        labels = {head: own.batch(windows, real) for head, own in self._labels.items()}
         labelled = frozenset(head for head, own in self._labels.items() if own.any_in(windows))
         return Batch(inputs, labels, len(places), windows, labelled)
 

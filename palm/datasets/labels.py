@@ -1,12 +1,15 @@
 """A head's labels for all the windows of a data set."""
 
 from collections.abc import Sequence
+from itertools import compress
+from math import prod
 
 import numpy as np
 
 from palm.attrs import BATCH, TOKENS, Arrays, Attr
 from palm.data.example import Example
-from palm.datasets.arrays import Runs, Shelf, padded, padding_of
+from palm.data.padding import padded
+from palm.datasets.arrays import Runs, Shelf, padding_of
 from palm.errors import PalmError
 from palm.targets.target import Target
 
@@ -20,7 +23,7 @@ class Labels:
         self._runs = {
             name: Runs(arrays[f"label_lengths/{head}/{name}"])
             for name, attr in self._attrs.items()
-            if _varies(attr)
+            if _varying(attr)
         }
         self._present = arrays[f"labelled_windows/{head}"]
         self.rows = int(arrays[f"labelled_rows/{head}"].sum())
@@ -28,12 +31,16 @@ class Labels:
     def any_in(self, windows: np.ndarray) -> bool:
         return bool(self._present[windows].any())
 
-    def batch(self, windows: np.ndarray, tokens: int) -> Arrays:
+    def batch(self, windows: np.ndarray, tokens: np.ndarray) -> Arrays:
+        """`tokens` is the mask of the windows' real tokens."""
         batch = {}
         for name, attr in self._attrs.items():
             if name in self._runs:
-                width = tokens if attr.shape[1] == TOKENS else None
-                real, places = self._runs[name].select(windows, width)
+                real, places = self._runs[name].select(windows)
+                if attr.shape[1] == TOKENS:
+                    real = tokens & self._present[windows, None]
+                if _varying(attr) == 2:
+                    real = real[:, :, None] & real[:, None, :]
                 values = self._values[name][places]
                 batch[name] = padded(values, real, attr.dtype, padding_of(attr.dtype))
             else:
@@ -64,18 +71,21 @@ def shelve_labels(shelf: Shelf, head: str, target: Target, examples: Sequence[Ex
     shelf.add(f"labelled_windows/{head}", has_labels)
     shelf.add(f"labelled_rows/{head}", np.array([rows]))
     for name, attr in attrs.items():
-        inner = attr.shape[1 + _varies(attr) :]
+        axes = _varying(attr)
+        inner = attr.shape[1 + axes :]
         if attr.shape[:1] != (BATCH,) or not all(isinstance(n, int) and n >= 0 for n in inner):
-            rule = "the batch axis comes first, and only the axis after it may vary in size"
+            rule = "after the batch axis, only the next one or two of tokens may vary in size"
             raise _misfit(head, f"declares {name!r} as {attr}, but {rule}")
         values = _joined(head, name, attr, given)
-        if _varies(attr):
-            lengths = np.zeros(len(present), np.int64)
-            lengths[has_labels] = [len(arrays[name]) for arrays in given]
+        if axes:
+            shapes = [np.shape(arrays[name])[:axes] for arrays in given]
             if attr.shape[1] == TOKENS:
-                tokens = np.array([len(w.ids) for example in examples for w in example.windows])
-                if (lengths != tokens)[has_labels].any():
-                    raise _misfit(head, f"must give {name!r} a value for each token of a window")
+                windows = compress((w for example in examples for w in example.windows), present)
+                if shapes != [(len(window.ids),) * axes for window in windows]:
+                    each = "pair of tokens" if axes == 2 else "token"
+                    raise _misfit(head, f"must give {name!r} a value for each {each} of a window")
+            lengths = np.zeros(len(present), np.int64)
+            lengths[has_labels] = [prod(shape) for shape in shapes]
             shelf.add(f"label_lengths/{head}/{name}", lengths)
         else:
             values = padded(values, has_labels, attr.dtype, padding_of(attr.dtype))
@@ -87,18 +97,23 @@ def note_unlabelled(example: Example, head: str, target: Target) -> None:
     example.row.note(f"rows with {lack}, which the head {head!r} skips")
 
 
-def _varies(attr: Attr) -> bool:
-    return len(attr.shape) > 1 and (isinstance(attr.shape[1], str) or attr.shape[1] < 0)
+def _varying(attr: Attr) -> int:
+    """How many axes after the batch axis vary in size. They are stored as one, with no padding."""
+    if attr.shape[1:3] == (TOKENS, TOKENS):
+        return 2
+    return int(len(attr.shape) > 1 and (isinstance(attr.shape[1], str) or attr.shape[1] < 0))
 
 
 def _joined(head: str, name: str, attr: Attr, given: Sequence[Arrays]) -> np.ndarray:
-    inner = tuple(map(int, attr.shape[1 + _varies(attr) :]))
+    axes = _varying(attr)
+    inner = tuple(map(int, attr.shape[1 + axes :]))
     if not given:
         return np.empty((0, *inner), attr.dtype)
     try:
         parts = [arrays[name] for arrays in given]
-        values = np.concatenate(parts) if _varies(attr) else np.array(parts)
-    except (KeyError, ValueError) as error:
+        runs = [np.concatenate(part) for part in parts] if axes == 2 else parts
+        values = np.concatenate(runs) if axes else np.array(runs)
+    except (KeyError, TypeError, ValueError) as error:
         raise _misfit(head, f"must give {name!r} as {attr} in every window") from error
     if values.shape[1:] != inner:
         raise _misfit(head, f"declares {name!r} as {attr}, but gave {list(np.shape(parts[0]))}")

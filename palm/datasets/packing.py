@@ -7,12 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from palm.attrs import Arrays
-from palm.data.example import Example
 from palm.data.row import Row
 from palm.datasets.arrays import Shelf
 from palm.datasets.labels import note_unlabelled, shelve_labels
 from palm.readers import cells
-from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets.target import Target
 
@@ -30,9 +28,13 @@ def pack(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Target]) -> 
 
 def _shelve(shelf: Shelf, rows: list[Row], reader: Reader, targets: Mapping[str, Target]) -> None:
     _note_unread_pairs(rows, reader)
-    examples = reader.encode(rows)
-    if isinstance(reader.encoder, PairwiseEncoding):
-        examples = _ranked(examples, targets)
+    examples = []
+    for example in reader.encode(rows):
+        if reader.encoder.can_train_on(example):
+            examples.append(example)
+        else:
+            for head, target in targets.items():
+                note_unlabelled(example, head, target)
     windows = [window for example in examples for window in example.windows]
     shelf.add("lines", np.array([example.row.line for example in examples], np.int64))
     shelf.add("row_windows", np.array([len(example.windows) for example in examples], np.int64))
@@ -81,12 +83,3 @@ def _note_unread_pairs(rows: Sequence[Row], reader: Reader) -> None:
         for row in rows:
             if row.get(unread):
                 row.note(f"rows whose {unread!r} is not read, as `reader.text_pair` is not set")
-
-
-def _ranked(examples: Sequence[Example], targets: Mapping[str, Target]) -> list[Example]:
-    """A batch is read as adjacent pairs, so a row with no worse text has no place in one."""
-    for example in examples:
-        if len(example.windows) == 1:
-            for head, target in targets.items():
-                note_unlabelled(example, head, target)
-    return [example for example in examples if len(example.windows) == 2]

@@ -15,6 +15,8 @@ from palm.inference.manifest import Manifest, describe, describe_routes, write_m
 from palm.inference.predictor import Predictor
 from palm.inference.route import Route
 from palm.model.storage import load_model
+from palm.readers.encodings import encoding_of
+from palm.readers.encodings.text import TextEncoding
 from palm.targets import TARGETS, Target
 
 
@@ -65,12 +67,12 @@ def _describe(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
     """The manifest's `tasks`, with the target of any omitted head that shaped a task's input."""
     tasks = describe_routes(routes, folder)
     for name, route in routes.items():
-        met = {("text", False), *map(_demands, route.targets.values())}
+        met = {(TextEncoding, False), *map(_demands, route.targets.values())}
         omitted = {head: t for head, t in route.reader.targets.items() if _demands(t) not in met}
         if omitted:
             tasks[name]["omitted"] = {h: describe(t, TARGETS, folder) for h, t in omitted.items()}
     return tasks
 
 
-def _demands(target: Target) -> tuple[str, bool]:
-    return target.encoding, getattr(target, "paired", False)
+def _demands(target: Target) -> tuple[type, bool]:
+    return encoding_of(target), getattr(target, "paired", False)

@@ -12,7 +12,6 @@ from palm.inference.inputs import Input, as_rows, file_rows
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
 from palm.inference.scoring import Annotated, Scored, Scores, chunks
-from palm.targets import Classes
 from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
@@ -180,14 +179,10 @@ def _whose_columns(routes: list[Route], row: Row) -> list[Route]:
 
 def _without_strangers(scored: dict[str, Scored]) -> dict[str, Scored]:
     """Leave out a head that knows none of a column's labels, if another head knows them."""
-
-    def knows(of_head: Scored) -> bool:
-        target = of_head.target
-        return not isinstance(target, Classes) or not set(target.labels).isdisjoint(of_head.golds)
-
-    known = {of_head.target.label for of_head in scored.values() if knows(of_head)}
-    for head, of_head in list(scored.items()):
-        if of_head.target.label in known and not knows(of_head):
+    strangers = [head for head, one in scored.items() if not one.target.knows_any(one.golds)]
+    known = {one.target.label for head, one in scored.items() if head not in strangers}
+    for head in strangers:
+        if scored[head].target.label in known:
             log.warning("Head %r knows none of these labels, so it is not scored.", head)
             del scored[head]
     return scored

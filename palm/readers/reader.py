@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import IGNORE, TEXT_INPUTS, Attrs
+from palm.attrs import IGNORE, TEXT_INPUTS, Arrays, Attrs
 from palm.data.example import Example, Window
+from palm.data.padding import padded
 from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.plugins import Component
 from palm.readers import cells
 from palm.readers.encodings import choose_encoding
-from palm.readers.encodings.encoding import Encoding, Texts
-from palm.readers.encodings.masked import HIDDEN
+from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats import read_rows
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets.target import Target
 
 
 class Reader(Component):
@@ -47,7 +46,7 @@ class Reader(Component):
         self.tokenizer = tokenizer
         self.text = text
         self.text_pair = text_pair
-        self.targets: Mapping[str, Target] = {}
+        self.targets: Mapping[str, Any] = {}
         self._max_length = max_length
         self._layout = _given(
             stride=stride, max_question_length=max_question_length, mask_rate=mask_rate
@@ -88,7 +87,7 @@ class Reader(Component):
         given = {key: value for key, value in super().options().items() if key != "tokenizer"}
         return given | resolved
 
-    def bind(self, targets: Mapping[str, Target]) -> None:
+    def bind(self, targets: Mapping[str, Client]) -> None:
         """Take on the targets of a task's heads, which decide how its rows are encoded."""
         kind = choose_encoding(targets)
         for key in _given(text_pair=self.text_pair, **self._layout):
@@ -143,10 +142,13 @@ class Reader(Component):
             return {"attention_mask": np.ones(batch["input_ids"].shape, np.int64), **batch}
         lengths = np.array([len(window.ids) for window in windows], np.int64)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
-        batch = {"attention_mask": real.astype(np.int64)}
-        for name, values in self.flatten(windows).items():
-            batch[name] = np.full(real.shape, self.padding(name), values.dtype)
-            batch[name][real] = values
+        return self.spread(self.flatten(windows), real)
+
+    def spread(self, flat: Arrays, real: np.ndarray) -> Arrays:
+        """The batch of what `flatten` gives, whose tokens lie where the mask `real` is true."""
+        attrs, batch = self.outputs, {"attention_mask": real.astype(np.int64)}
+        for name, values in flat.items():
+            batch[name] = padded(values, real, attrs[name].dtype, self.padding(name))
         return batch
 
     def flatten(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
@@ -168,7 +170,9 @@ class Reader(Component):
 
     def padding(self, name: str) -> int:
         """What an input holds beyond the end of a window."""
-        return {"input_ids": self.tokenizer.pad_id, HIDDEN: IGNORE}.get(name, 0)
+        if name == "input_ids":
+            return self.tokenizer.pad_id
+        return IGNORE if name in self.encoder.hidden else 0
 
     @property
     def _reads_pair(self) -> bool:

@@ -1,6 +1,6 @@
 """A stretch of a passage that answers a question."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example, Window
 from palm.data.row import Row
 from palm.errors import PalmError
+from palm.readers.encodings.question import QuestionEncoding
+from palm.readers.reader import Reader
 from palm.targets.answer_forms import locate, read_answers
 from palm.targets.answer_overlap import overlap
 from palm.targets.metrics import softmax
+from palm.targets.mistakes import Mistake, around, cell_of
 from palm.targets.options import check_count, check_flag, check_number
 from palm.targets.target import Prediction, Target
 
@@ -31,7 +34,8 @@ class Answered(NamedTuple):
 class Answers(Target):
     """Abstains only if `unanswerable`, which by default says whether any training question is."""
 
-    encoding = "question"
+    encoding = QuestionEncoding
+    mistake_size = "confidence"
     metric = "f1"
 
     def __init__(
@@ -122,6 +126,23 @@ class Answers(Target):
         rows = [overlap(g.texts, p["text"]) for g, p in zip(golds, predictions, strict=True)]
         exact, f1 = (sum(column) / len(rows) for column in zip(*rows, strict=True))
         return {"exact_match": exact, "f1": f1}
+
+    def find_mistakes(
+        self, gold: Answered, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if not overlap(gold.texts, answer["text"])[0]:
+            start = answer["start"] if answer["text"] or not gold.span else gold.span[0]
+            texts = [*cell_of(example, reader.text or "question"), around(example.text, start)]
+            given = [answer["text"]] if answer["text"] else []
+            yield Mistake(answer["score"], texts, list(dict.fromkeys(gold.texts)), given)
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        rows = []
+        for text in texts:
+            first, *_, last = text.split()
+            answer = {"text": last, "answer_start": text.rindex(last)}
+            rows.append({"question": first, "context": text, self.column: [answer]})
+        return rows
 
     def _candidates(self, outputs: Sequence[Arrays], example: Example) -> tuple[np.ndarray, ...]:
         """Start, end and logit of each distinct stretch, the best first, over all windows."""

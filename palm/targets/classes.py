@@ -1,7 +1,9 @@
 """One label for each text or pair of texts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +11,21 @@ from palm.attrs import BATCH, IGNORE, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
+from palm.readers.reader import Reader
 from palm.targets.metrics import macro_f1, softmax
+from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.spelling import is_missing
 from palm.targets.target import Prediction
+from palm.targets.teaching import ClassTeaching
 from palm.targets.vocabulary import Vocabulary
 
 
 class Classes(Vocabulary):
     """The gold is the label's name."""
+
+    teaching = ClassTeaching
+    label_unit = "rows"
+    mistake_size = "confidence"
 
     @property
     def label_attrs(self) -> Attrs:
@@ -59,6 +68,22 @@ class Classes(Vocabulary):
             "accuracy": hits.total() / len(golds),
             "f1": macro_f1(hits, Counter(golds), Counter(guesses)),
         }
+
+    def knows_any(self, golds: Sequence[str]) -> bool:
+        return not set(self.labels).isdisjoint(golds)
+
+    def pair_labels(self, gold: str, answer: Prediction) -> Iterator[LabelPair]:
+        yield gold, answer["label"]
+
+    def find_mistakes(
+        self, gold: str, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if answer["label"] != gold:
+            yield Mistake(answer["score"], texts_of(example, reader), [gold], [answer["label"]])
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        names = cycle(self.labels or "123")
+        return [{"text": text, self.column: next(names)} for text in texts]
 
 
 class Matches(Classes):

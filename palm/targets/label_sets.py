@@ -1,7 +1,7 @@
 """Any number of labels for each text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,10 +11,13 @@ from palm.attrs import BATCH, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
+from palm.readers.reader import Reader
 from palm.targets.metrics import macro_f1, share, sigmoid
+from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
 from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Prediction
+from palm.targets.teaching import LabelSetTeaching
 from palm.targets.vocabulary import Vocabulary
 
 
@@ -23,6 +26,10 @@ class LabelSets(Vocabulary):
 
     metric = "f1"
     fewest_labels = 1
+    teaching = LabelSetTeaching
+    label_unit = "rows"
+    exclusive_labels = False
+    mistake_size = "confidence"
 
     def __init__(
         self,
@@ -88,6 +95,25 @@ class LabelSets(Vocabulary):
             "macro_f1": macro_f1(hits, wanted, given),
             "exact_match": sum(gold == guess for gold, guess in pairs) / len(pairs),
         }
+
+    def pair_labels(self, gold: frozenset[str], answer: Prediction) -> Iterator[LabelPair]:
+        given = answer["labels"]
+        for name in gold.union(given):
+            yield name if name in gold else None, name if name in given else None
+
+    def find_mistakes(
+        self, gold: frozenset[str], answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if wrong := gold.symmetric_difference(answer["labels"]):
+            size = max(abs(answer["scores"].get(name, 0.0) - (name in gold)) for name in wrong)
+            yield Mistake(size, texts_of(example, reader), sorted(gold), sorted(answer["labels"]))
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        names = self.labels or ["1", "2", "3"]
+        return [
+            {"text": text, self.column: sorted({names[n % len(names)] for n in (at, at // 2)})}
+            for at, text in enumerate(texts)
+        ]
 
     def _read(self, row: Row) -> list[str] | None:
         value = unpacked(row.value(self.column))

@@ -1,12 +1,15 @@
 """The tokens that the reader hid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.errors import PalmError
+from palm.readers.encodings.masked import HIDDEN, MaskedEncoding
+from palm.readers.reader import Reader
 from palm.targets.metrics import share
+from palm.targets.mistakes import CONTEXT, Mistake, around
 from palm.targets.options import check_count
 from palm.targets.target import Prediction, Target
 
@@ -14,7 +17,8 @@ from palm.targets.target import Prediction, Target
 class MaskedTokens(Target):
     """The gold is the hidden ids, in order. A loss finds them in the reader's `hidden_ids`."""
 
-    encoding = "masked"
+    encoding = MaskedEncoding
+    mistake_size = "confidence"
 
     def __init__(self, label: str | None = None, top_k: int = 5) -> None:
         if label is not None:
@@ -38,7 +42,7 @@ class MaskedTokens(Target):
         return {"top_ids": Attr(shape, "int64"), "top_scores": Attr(shape)}
 
     def gold(self, example: Example) -> list[int] | None:
-        hidden = (window.extra["hidden_ids"] for window in example.windows)
+        hidden = (window.extra[HIDDEN] for window in example.windows)
         return [token for tokens in hidden for token in tokens if token != IGNORE] or None
 
     def encode(self, gold: list[int], example: Example) -> list[Arrays]:
@@ -69,3 +73,18 @@ class MaskedTokens(Target):
             for token, fill in zip(gold, prediction["fills"], strict=True)
         )
         return {"accuracy": share(right, sum(map(len, golds)))}
+
+    def find_mistakes(
+        self, gold: list[int], answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        for token, fill in zip(gold, answer["fills"], strict=True):
+            if (best := fill["candidates"][0])["id"] != token:
+                start, end = fill["start"], fill["end"]
+                before = around(example.text, start, after=0)
+                text = f"{before}____{example.text[end : end + 2 * CONTEXT]}"
+                yield Mistake(
+                    best["score"], [text], [reader.tokenizer.token(token)], [best["token"]]
+                )
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        return [{"text": text} for text in texts]

@@ -1,20 +1,24 @@
 """Which of two texts goes better with a third."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from palm.attrs import BATCH, Arrays, Attr, Attrs
 from palm.data.example import Example
+from palm.readers.encodings.text import PairwiseEncoding
+from palm.readers.reader import Reader
 from palm.targets.metrics import sigmoid
+from palm.targets.mistakes import Mistake, cell_of, texts_of
 from palm.targets.target import Prediction, Target
 
 
 class Preferences(Target):
     """`label` is the column of the worse text. The better pair is labelled 1, and the next 0."""
 
-    encoding = "pairwise"
+    encoding = PairwiseEncoding
+    mistake_size = "margin"
 
     def __init__(self, label: str = "text_b_neg") -> None:
         super().__init__(label)
@@ -44,3 +48,17 @@ class Preferences(Target):
     def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         right = sum(answer["score"] > answer["negative_score"] for answer in predictions)
         return {"accuracy": right / len(predictions)}
+
+    def find_mistakes(
+        self, gold: bool, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if (margin := answer["negative_score"] - answer["score"]) >= 0:
+            query, *better = texts_of(example, reader)
+            yield Mistake(margin, [query], better, cell_of(example, self.label))
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        words = [text.split() for text in texts]
+        return [
+            {"text": text, "text_pair": words[at][0], str(self.label): words[at - 1][-1]}
+            for at, text in enumerate(texts)
+        ]

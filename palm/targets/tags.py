@@ -1,8 +1,8 @@
 """One tag for each word, and the entities that the tags spell."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from operator import eq
+from collections.abc import Iterator, Mapping, Sequence
+from operator import eq, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,11 @@ from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
+from palm.readers.encodings.words import WordsEncoding
+from palm.readers.reader import Reader
 from palm.targets.character_spans import align_spans, read_spans
 from palm.targets.metrics import share
+from palm.targets.mistakes import LabelPair, Mistake, around
 from palm.targets.options import check_flag
 from palm.targets.schemes import (
     OUTSIDE,
@@ -26,6 +29,7 @@ from palm.targets.schemes import (
 )
 from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Prediction
+from palm.targets.teaching import TagTeaching
 from palm.targets.viterbi import best_path
 from palm.targets.vocabulary import Vocabulary
 
@@ -49,8 +53,11 @@ class Tags(Vocabulary):
     decoding also reads the output `transitions`.
     """
 
-    encoding = "words"
+    encoding = WordsEncoding
     metric = "f1"
+    teaching = TagTeaching
+    label_unit = "entities"
+    mistake_size = "errors"
 
     def __init__(
         self,
@@ -109,7 +116,7 @@ class Tags(Vocabulary):
         elif self.scheme != "plain":
             self._check_scheme()
         if self.scheme == "plain":
-            self.metric = "accuracy"
+            self.metric, self.label_unit = "accuracy", "words"
         else:
             self._grammar = Grammar(self.scheme, self.labels)
         self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
@@ -178,6 +185,51 @@ class Tags(Vocabulary):
             "recall": share(hits, wanted),
             "accuracy": share(right, words),
         }
+
+    def pair_labels(self, gold: Tagging, answer: Prediction) -> Iterator[LabelPair]:
+        if self.scheme == "plain":
+            yield from zip(gold.tags, answer["tags"], strict=True)
+            return
+        found = {(span["start"], span["end"]): span["label"] for span in answer["spans"]}
+        # Hits first, as two gold entities can have the same edges.
+        for label, start, end in sorted(gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)):
+            yield label, found.pop((start, end), None)
+        yield from ((None, label) for label in found.values())
+
+    def find_mistakes(
+        self, gold: Tagging, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if self.scheme == "plain":
+            wanted, given = (
+                {(tag, *at) for tag, at in zip(tags, example.word_offsets, strict=True)}
+                for tags in (gold.tags, answer["tags"])
+            )
+        else:
+            wanted, given = (
+                gold.spans,
+                {(s["label"], s["start"], s["end"]) for s in answer["spans"]},
+            )
+        if wrong := wanted ^ given:
+            missed, invented = (
+                [
+                    f"{example.text[s:e]} → {label}"
+                    for label, s, e in sorted(side, key=itemgetter(1, 2, 0))
+                ]
+                for side in (wanted - given, given - wanted)
+            )
+            text = around(example.text, min(start for _, start, _ in wrong))
+            yield Mistake(len({span[1:] for span in wrong}), [text], missed, invented)
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        if self.labels:
+            raise PalmError("check_head cannot make rows for a given set of tags. Give some.")
+
+        def tags(text: str) -> list[Any]:
+            if self.scheme == "plain":
+                return ["short" if len(word) < 4 else "long" for word in text.split()]
+            return [[0, text.rindex(" "), "quality"]]
+
+        return [{"text": text, self.column: tags(text)} for text in texts]
 
     def _items(self, row: Row) -> Sequence[Any] | None:
         value = unpacked(row.value(self.column))

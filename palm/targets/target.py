@@ -1,16 +1,20 @@
 """The contract for one kind of annotation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from palm.attrs import Arrays, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
+from palm.errors import PalmError
 from palm.plugins import Component
-
-if TYPE_CHECKING:
-    from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.readers.encodings.encoding import Encoding
+from palm.readers.encodings.text import TextEncoding
+from palm.readers.reader import Reader
+from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.targets.mistakes import LabelPair, Mistake
+from palm.targets.teaching import Teaching
 
 Prediction = dict[str, Any]
 
@@ -22,14 +26,22 @@ class Target(Component, ABC):
     several threads.
     """
 
-    encoding = "text"
-    """How the reader must encode rows: "text", "words", "question", "masked" or "pairwise"."""
+    encoding: type[Encoding] | str = TextEncoding
+    """How the reader must encode rows: a class, or the name of a built-in one."""
     metric = "accuracy"
     """The score that chooses the best model unless the job names another."""
     paired = False
     """Whether it is about two texts, so that the reader must find a second."""
-    tokenizer: "Tokenizer"
+    tokenizer: Tokenizer
     """Set when a reader takes this target on."""
+    teaching: type[Teaching] | None = None
+    """How it learns from a saved model's head, if it can."""
+    label_unit: str | None = None
+    """What `pair_labels` counts, such as "rows". With it, a report scores each label."""
+    exclusive_labels = True
+    """Whether one label is given in place of another, so that a report shows confusions."""
+    mistake_size: str | None = None
+    """What `find_mistakes` measures, such as "confidence". With it, a report lists the worst."""
 
     def __init__(self, label: str | None = "label") -> None:
         self.label = label
@@ -81,3 +93,25 @@ class Target(Component, ABC):
     def lower_is_better(self, metric: str) -> bool:
         """Which way one of this target's metrics improves."""
         return metric in ("rmse", "mae", "mse", "loss", "error", "perplexity")
+
+    def knows_any(self, golds: Sequence[Any]) -> bool:
+        """False if these annotations must be another head's, under the same column name."""
+        return True
+
+    def pair_labels(self, gold: Any, answer: Prediction) -> Iterable[LabelPair]:
+        """Each of a row's gold labels beside the predicted one."""
+        return ()
+
+    def pair_values(self, gold: Any, answer: Prediction) -> Iterable[tuple[float, float]]:
+        """Each of a row's gold numbers beside the predicted one, for a report to plot."""
+        return ()
+
+    def find_mistakes(
+        self, gold: Any, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterable[Mistake]:
+        """What is wrong in a row's answer."""
+        return ()
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        """Rows for `check_head` to learn by heart, made up from texts of two words or more."""
+        raise PalmError(f"check_head cannot make rows for {type(self).__name__}. Give some.")

@@ -1,7 +1,7 @@
 """One number for each text or pair of texts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ from palm.attrs import BATCH, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
+from palm.readers.reader import Reader
 from palm.targets.metrics import pearson, ranks
+from palm.targets.mistakes import Mistake, texts_of
 from palm.targets.options import check_number
 from palm.targets.spelling import read_number
 from palm.targets.target import Prediction, Target
+from palm.targets.teaching import ValueTeaching
 
 
 class Values(Target):
@@ -23,6 +26,8 @@ class Values(Target):
     """
 
     metric = "pearson"
+    teaching = ValueTeaching
+    mistake_size = "error"
 
     def __init__(
         self, label: str = "label", *, mean: float | None = None, scale: float | None = None
@@ -85,3 +90,17 @@ class Values(Target):
             "spearman": pearson(ranks(wanted), ranks(given)),
             "rmse": math.sqrt(np.mean((wanted - given) ** 2)),
         }
+
+    def pair_values(self, gold: float, answer: Prediction) -> Iterator[tuple[float, float]]:
+        yield gold, answer["value"]
+
+    def find_mistakes(
+        self, gold: float, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if error := abs(answer["value"] - gold):
+            yield Mistake(
+                error, texts_of(example, reader), [f"{gold:g}"], [f"{answer['value']:.4g}"]
+            )
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        return [{"text": text, self.column: index} for index, text in enumerate(texts)]

@@ -5,6 +5,7 @@ from palm.attrs import BATCH, IGNORE, TEXT_INPUTS, TOKENS, Attr
 from palm.datasets import packing
 from palm.datasets.dataset import Dataset, learn_labels
 from palm.errors import PalmError
+from palm.readers.encodings.text import TextEncoding
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from tests.readers.tiny import Number, WordNumbers, asking, pieces, row, sentences
@@ -98,7 +99,9 @@ def test_labels_may_have_an_axis_of_their_own(wordpiece):
         ((BATCH, TOKENS), [{"y": np.zeros(2)}], "a value for each token"),
         ((BATCH,), [{"z": np.zeros(())}], "must give 'y'"),
         ((BATCH,), [{"y": np.zeros(())}] * 2, "more windows"),
-        ((BATCH, TOKENS, TOKENS), [{"y": np.zeros((3, 3))}], "may vary in size"),
+        ((BATCH, 3, TOKENS), [{"y": np.zeros((3, 3))}], "may vary in size"),
+        ((BATCH, TOKENS, TOKENS), [{"y": np.zeros((1, 9))}], "each pair of tokens"),
+        ((BATCH, TOKENS, TOKENS), [{"y": np.zeros(3)}], "must give 'y'"),
     ],
 )
 def test_a_target_that_breaks_its_declaration_is_named(wordpiece, shape, given, message):
@@ -223,3 +226,51 @@ def test_an_unread_second_text_is_mentioned_once(wordpiece):
     (warning,) = dataset_of(wordpiece, rows, targets).warnings
     assert "'text_b' is not read, as `reader.text_pair` is not set" in warning
     assert not dataset_of(wordpiece, rows, targets, text_pair="text_b").warnings
+
+
+@pytest.mark.parametrize(
+    ("inner", "dtype", "blank"), [((), "int64", IGNORE), ((2,), "float32", np.nan)]
+)
+def test_labels_for_pairs_of_tokens_are_padded_on_both_axes(wordpiece, inner, dtype, blank):
+    def square(size):
+        return np.arange(size * size * np.prod(inner, dtype=int)).reshape(size, size, *inner)
+
+    target = asking(
+        "words",
+        label_attrs={"y": Attr((BATCH, TOKENS, TOKENS, *inner), dtype)},
+        gold=lambda example: example.row.get("label"),
+        encode=lambda gold, example: [{"y": square(len(w.ids))} for w in example.windows],
+    )
+    rows = [{"text": "a b", "label": 1}, {"text": "a b c"}, {"text": "a " * 20, "label": 1}]
+    batch = whole(dataset_of(wordpiece, rows, {"h": target}, max_length=14), [2, 1, 0])
+    sizes = batch.inputs["attention_mask"].sum(axis=1)
+    assert len(sizes) > 3
+    expected = np.full((len(sizes), 14, 14, *inner), blank, dtype)
+    for window, size in enumerate(sizes):
+        if window != len(sizes) - 2:
+            expected[window, :size, :size] = square(size)
+    np.testing.assert_array_equal(batch.labels["h"]["y"], expected, strict=True)
+
+
+def test_a_plugin_encoding_says_what_training_needs(wordpiece):
+    class Thrice(TextEncoding):
+        together = 3
+
+        def encode(self, texts):
+            examples = super().encode(texts)
+            for example in examples:
+                example.windows *= 3 if example.text != "b" else 1
+            return examples
+
+        def redraw(self, inputs, windows, *, seed, epoch):
+            inputs["token_type_ids"][:] = epoch
+
+    rows = [{"text": text, "label": 1} for text in "abcd"]
+    target = Number()
+    target.encoding = Thrice
+    dataset = dataset_of(wordpiece, rows, {"h": target})
+    assert dataset.lines(range(len(dataset))) == [1, 3, 4]
+    assert "skips" in dataset.warnings[0]
+    batches = dataset.batches(np.arange(3), limit=2, seed=0, epoch=7)
+    assert [len(batch.windows) for batch in batches] == [6, 3]
+    assert (batches[0].inputs["token_type_ids"] == 7).all()

@@ -2,23 +2,18 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palm.analysis.report.mistakes import Mistake, finder_for
 from palm.inference.scoring import Scored
 from palm.readers.reader import Reader
-from palm.targets import Classes, LabelSets, Tags, Values
+from palm.targets.mistakes import LabelPair, Mistake
 
 MOST_LABELS = 500
 MOST_CONFUSED_LABELS = 20
 MOST_MISTAKES = 20
 MOST_POINTS = 500
 MOST_CHARACTERS = 240
-
-Pair = tuple[str | None, str | None]
-"""A gold label and the predicted one. None stands for a miss or for a false alarm."""
 
 
 def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
@@ -28,53 +23,32 @@ def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
         "file": Path(source.name).name,
         "place": source.unit,
     }
-    if isinstance(target, Classes | LabelSets | Tags):
-        pairs = Counter(_pairs(scored))
-        details["unit"] = "rows"
-        if isinstance(target, Tags):
-            details["unit"] = "words" if target.scheme == "plain" else "entities"
+    answered = list(zip(scored.golds, scored.predictions, strict=True))
+    if target.label_unit:
+        pairs = Counter(pair for row in answered for pair in target.pair_labels(*row))
         labels = _label_scores(pairs)
+        details["unit"] = target.label_unit
         details |= {"labels": labels[:MOST_LABELS], "label_count": len(labels)}
-        if labels and not isinstance(target, LabelSets):
+        if labels and target.exclusive_labels:
             details["confusion"] = _confusion(pairs)
-    if isinstance(target, Values):
-        points = [[g, p["value"]] for g, p in zip(scored.golds, scored.predictions, strict=True)]
+    if points := [list(pair) for row in answered for pair in target.pair_values(*row)]:
         details["points"] = points[:: -(-len(points) // MOST_POINTS)]
-    if finder := finder_for(target):
-        order, find = finder
-        rows = zip(scored.examples, scored.golds, scored.predictions, strict=True)
-        mistakes = [(row[0].row.line, one) for row in rows for one in find(*row, target, reader)]
+    if target.mistake_size:
+        mistakes = [
+            (example.row.line, mistake)
+            for example, row in zip(scored.examples, answered, strict=True)
+            for mistake in target.find_mistakes(*row, example, reader)
+        ]
         worst = heapq.nlargest(MOST_MISTAKES, mistakes, key=lambda item: item[1].size)
         details["mistakes"] = {
-            "order": order,
+            "order": target.mistake_size,
             "count": len(mistakes),
             "worst": [_record(*item) for item in worst],
         }
     return details
 
 
-def _pairs(scored: Scored) -> Iterator[Pair]:
-    target = scored.target
-    for gold, prediction in zip(scored.golds, scored.predictions, strict=True):
-        if isinstance(target, LabelSets):
-            given = prediction["labels"]
-            for name in gold.union(given):
-                yield name if name in gold else None, name if name in given else None
-        elif not isinstance(target, Tags):
-            yield gold, prediction["label"]
-        elif target.scheme == "plain":
-            yield from zip(gold.tags, prediction["tags"], strict=True)
-        else:
-            found = {(span["start"], span["end"]): span["label"] for span in prediction["spans"]}
-            # Hits first, as two gold entities can have the same edges.
-            for label, start, end in sorted(
-                gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)
-            ):
-                yield label, found.pop((start, end), None)
-            yield from ((None, label) for label in found.values())
-
-
-def _label_scores(pairs: Counter[Pair]) -> list[dict[str, Any]]:
+def _label_scores(pairs: Counter[LabelPair]) -> list[dict[str, Any]]:
     """The commonest first. A precision or recall of no cases is None."""
     wanted, given = Counter[str | None](), Counter[str | None]()
     for (gold, guess), count in pairs.items():
@@ -93,7 +67,7 @@ def _label_scores(pairs: Counter[Pair]) -> list[dict[str, Any]]:
     ]
 
 
-def _confusion(pairs: Counter[Pair]) -> dict[str, Any]:
+def _confusion(pairs: Counter[LabelPair]) -> dict[str, Any]:
     """Counts by gold and prediction, for the labels with the most mistakes and the `rest`."""
     wrong, support = Counter[str | None](), Counter[str | None]()
     for (gold, guess), count in pairs.items():

@@ -58,7 +58,8 @@ def _mistake_card(mistakes: Data, place: str) -> Html:
     ]
     content = table([place, "text", "gold", "predicted", order], rows, "rtllr")
     note = f"{len(worst)} of {mistakes['count']:,}."
-    return card(_TITLES[order], tag("div", content, class_="mistakes"), note=note, wide=True)
+    title = _TITLES.get(order, "Worst mistakes")
+    return card(title, tag("div", content, class_="mistakes"), note=note, wide=True)
 
 
 def _chips(texts: Sequence[str], others: Sequence[str], colour: str) -> list[Html]:

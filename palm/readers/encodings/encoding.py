@@ -2,16 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
-from palm.attrs import Attrs
+import numpy as np
+
+from palm.attrs import Arrays, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers import cells
 from palm.readers.cells import Text
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets.target import Target
+
+
+class Client(Protocol):
+    """What a reader knows of a head's target."""
+
+    encoding: "type[Encoding] | str"
+    label: str | None
+    paired: bool
+    tokenizer: Tokenizer
 
 
 class Texts(NamedTuple):
@@ -23,6 +33,8 @@ class Texts(NamedTuple):
 class Encoding(ABC):
     """Turns the texts of rows into examples. It keeps no state, so threads may share it."""
 
+    name: ClassVar[str] = ""
+    """What a target may call a built-in encoding, in place of its class."""
     purpose: ClassVar[str]
     """Finishes the sentence "This task ..."."""
     takes: ClassVar[tuple[str, ...]] = ()
@@ -33,9 +45,13 @@ class Encoding(ABC):
     pair_columns: ClassVar[Sequence[str]] = cells.PAIR_COLUMNS
     needs_pair: ClassVar[bool] = False
     extras: ClassVar[Attrs] = {}
+    hidden: ClassVar[tuple[str, ...]] = ()
+    """Those `extras` that hold the ids of tokens taken out of the input, and IGNORE elsewhere."""
+    together: ClassVar[int] = 1
+    """How many adjacent windows a training batch counts as one, and never parts."""
 
     def __init__(
-        self, tokenizer: Tokenizer, targets: Mapping[str, Target], max_length: int
+        self, tokenizer: Tokenizer, targets: Mapping[str, Client], max_length: int
     ) -> None:
         self.tokenizer = tokenizer
         self.targets = targets
@@ -43,6 +59,18 @@ class Encoding(ABC):
 
     @abstractmethod
     def encode(self, texts: Sequence[Texts]) -> list[Example]: ...
+
+    def can_train_on(self, example: Example) -> bool:
+        """A training row for which this is false is counted as unlabelled and left out."""
+        return len(example.windows) % self.together == 0
+
+    def redraw(self, inputs: Arrays, windows: np.ndarray, *, seed: int, epoch: int) -> None:
+        """Change a padded training batch in place. `windows` are its indices in the data set."""
+        return
+
+    def asked_by(self, target: Client) -> bool:
+        """False for a sentence head that only joins this task."""
+        return target.encoding in (type(self), self.name)
 
     def text_columns(self, row: Row) -> Sequence[str]:
         """The names under which to look for the text when the reader was given none."""
@@ -59,5 +87,5 @@ class Encoding(ABC):
         """Count a row that sentence heads see only the beginning of."""
         if len(example.windows) > 1:
             for head, target in self.targets.items():
-                if target.encoding == "text":
+                if not self.asked_by(target):
                     example.row.note(f"rows cut to {self.max_length} tokens for the head {head!r}")

@@ -5,27 +5,28 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from palm.attrs import IGNORE, TOKEN_IDS
+from palm.attrs import IGNORE, TOKEN_IDS, Arrays
 from palm.data.example import Example, Window
 from palm.errors import PalmError
 from palm.readers.cells import as_string
-from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets.target import Target
 
 HIDDEN = "hidden_ids"
 
 
 class MaskedEncoding(Encoding):
+    name = "masked"
     purpose = "fills in the masked tokens of one text"
     takes = ("mask_rate",)
     alone = "masks tokens of the input"
     extras = {HIDDEN: TOKEN_IDS}
+    hidden = (HIDDEN,)
 
     def __init__(
         self,
         tokenizer: Tokenizer,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, Client],
         max_length: int,
         mask_rate: float = 0.15,
     ) -> None:
@@ -59,9 +60,7 @@ class MaskedEncoding(Encoding):
             examples.append(example)
         return examples
 
-    def redraw(
-        self, inputs: dict[str, np.ndarray], windows: np.ndarray, *, seed: int, epoch: int
-    ) -> None:
+    def redraw(self, inputs: Arrays, windows: np.ndarray, *, seed: int, epoch: int) -> None:
         """Mask a padded batch anew. Of the chosen tokens, 10% become a random one and 10% stay.
 
         The draw hangs on each window's index alone, and so not on what it is batched with.

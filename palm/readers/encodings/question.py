@@ -7,12 +7,12 @@ from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers import cells
 from palm.readers.cells import as_string
-from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.tokenizers.tokenizer import Offsets, Tokenizer
-from palm.targets.target import Target
 
 
 class QuestionEncoding(Encoding):
+    name = "question"
     purpose = "answers questions"
     takes = ("text_pair", "stride", "max_question_length")
     default_length = 384
@@ -22,7 +22,7 @@ class QuestionEncoding(Encoding):
     def __init__(
         self,
         tokenizer: Tokenizer,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, Client],
         max_length: int,
         stride: int | None = None,
         max_question_length: int | None = None,

@@ -10,6 +10,7 @@ from palm.readers.encodings.encoding import Encoding, Texts
 
 
 class TextEncoding(Encoding):
+    name = "text"
     purpose = "reads each row in one window"
     takes = ("text_pair",)
 
@@ -41,9 +42,11 @@ class TextEncoding(Encoding):
 
 
 class PairwiseEncoding(TextEncoding):
+    name = "pairwise"
     purpose = "ranks pairs of texts"
     alone = "reads each row twice, with a better and a worse text"
     needs_pair = True
+    together = 2
 
     def encode(self, texts: Sequence[Texts]) -> list[Example]:
         examples = super().encode(texts)

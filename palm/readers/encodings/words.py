@@ -7,20 +7,20 @@ from itertools import accumulate, chain
 from palm.data.example import Example, Window
 from palm.data.row import Row
 from palm.readers import cells
-from palm.readers.encodings.encoding import Encoding, Texts
+from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.splitting import count_tags, is_unspaced, joined_offsets, split_words
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets.target import Target
 
 
 class WordsEncoding(Encoding):
+    name = "words"
     purpose = "tags the words of one text"
     takes = ("stride",)
 
     def __init__(
         self,
         tokenizer: Tokenizer,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, Client],
         max_length: int,
         stride: int | None = None,
     ) -> None:
@@ -28,7 +28,7 @@ class WordsEncoding(Encoding):
         self.room = max_length - tokenizer.single.size
         self.check_stride(stride, self.room)
         self.stride = stride or max(1, self.room // 2)
-        self.tag_columns = [t.label for t in targets.values() if t.encoding == "words" and t.label]
+        self.tag_columns = [t.label for t in targets.values() if self.asked_by(t) and t.label]
         self._first_position = tokenizer.single.start()
         self._space = tokenizer.backend.token_to_id("\u2581")
 

@@ -12,7 +12,8 @@ from palm.attrs import IGNORE
 from palm.backbones.backbone import Tensors
 from palm.config.schema import TeacherSpec
 from palm.config.section import validate
-from palm.datasets.arrays import Runs, padded
+from palm.data.padding import padded
+from palm.datasets.arrays import Runs
 from palm.datasets.dataset import Batch
 from palm.errors import PalmError, suggest
 from palm.heads.head import Loss, Losses
@@ -72,7 +73,7 @@ class Distillation(Callback):
         if self.student not in task.heads:
             return
         self._prepare(trainer)
-        if self._kind == "tag":
+        if self._teaching.by_word:
             real, places = self._windows.select(batch.windows)
             lessons = padded(self._lessons[places], real, "float32", np.nan)
         else:
@@ -82,7 +83,7 @@ class Distillation(Callback):
         labelled = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
         progress = min(trainer.step / max(trainer.plan.steps - 1, 1), 1)
         weight = self.spec.weight + (self.spec.final_weight - self.spec.weight) * progress
-        taught = known if self._kind in ("regress", "multilabel") else known.any(axis=-1)
+        taught = known.any(axis=-1) if self._teaching.form == "softmax" else known
         labels["teacher"] = np.nan_to_num(lessons)
         labels["teacher_share"] = (taught * np.where(labelled, weight, 1)).astype(np.float32)
         labels["label_share"] = np.array([1 - weight], np.float32)
@@ -116,7 +117,7 @@ class Distillation(Callback):
             parts += teacher.lessons(examples, predictor.runtime, size)
         for warning in teacher.warnings():
             log.warning(warning)
-        self._task, self._kind = task, teacher.kind
+        self._task, self._teaching = task, teacher.teaching
         self._lessons = np.concatenate(parts)
         self._windows = Runs(task.corpus.train.window_lengths)
         task.losses[self.student] = partial(self._loss, task.heads[self.student].loss)
@@ -128,18 +129,18 @@ class Distillation(Callback):
         if not isinstance(own, tuple):
             raise PalmError(f"Head {self.student!r} has several losses, so it can have no teacher.")
         shares, rest = labels["teacher_share"], labels["label_share"].sum()
-        gaps = _gaps(self._kind, outputs, labels["teacher"], self.spec.temperature)
+        gaps = _gaps(self._teaching.form, outputs, labels["teacher"], self.spec.temperature)
         # As in the head's own loss, a row counts once however many labels it could have.
-        counts = shares.max(axis=-1) if self._kind == "multilabel" else shares
+        counts = shares.max(axis=-1) if self._teaching.form == "sigmoid" else shares
         return Loss(own[0] * rest + (gaps * shares).sum(), own[1] * rest + counts.sum())
 
 
-def _gaps(kind: str | None, outputs: Tensors, lessons: Tensor, temperature: float) -> Tensor:
+def _gaps(form: str, outputs: Tensors, lessons: Tensor, temperature: float) -> Tensor:
     """Squared errors, or KL divergences times T², which keeps their gradients' size."""
-    if kind == "regress":
+    if form == "value":
         return (outputs["values"].astype("float32") - lessons).square()
     logits = outputs["logits"].astype("float32") / temperature
-    if kind == "multilabel":
+    if form == "sigmoid":
         crossed = F.binary_cross_entropy_with_logits(logits, lessons, reduction="none")
         return (crossed + _p_log_p(lessons) + _p_log_p(1 - lessons)) * temperature**2
     return (_p_log_p(lessons) - lessons * F.log_softmax(logits)).sum(axis=-1) * temperature**2

@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax, rel_entr, softmax
 
 import palm
 from palm.model.model import Model
-from palm.training.methods.teacher import _marginal_logits
+from palm.targets.teaching import _marginal_logits
 from tests import tiny
 from tests.training import rig
 
