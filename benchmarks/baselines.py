@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from palm.attrs import IGNORE
-from palm.config.reading import read_job
 from palm.data.example import Example
 from palm.inference.route import Route
 from palm.inference.scoring import Annotated
 from palm.job.data import read_data
+from palm.job.reading import read_job
 from palm.targets import Answers, Classes, LabelSets, MaskedTokens, Tags, Target, Values
 from palm.targets.schemes import read_entities
 

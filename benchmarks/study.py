@@ -16,9 +16,9 @@ from pathlib import Path
 from palm.analysis.comparing.comparison import compare
 from palm.cli.compare import print_comparison
 from palm.cli.terminal import showing_logs
-from palm.config.reading import read_job
 from palm.job.building import build_trainer
 from palm.job.data import read_data
+from palm.job.reading import read_job
 from palm.training.learner import Update
 from palm.training.methods.affinity import Affinity
 from palm.training.trainer import MultiHeadTrainer

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from palm.config.reading import JobSource, read_job
+from palm.job.reading import JobSource, read_job
 
 if TYPE_CHECKING:
     from palm.inference.predictor import Predictor

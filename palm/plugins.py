@@ -76,16 +76,21 @@ def construct(cls: type, /, *args: Any, **options: Any) -> Any:
     return cls(*args, **options)
 
 
-def keywords_of(cls: type) -> dict[str, Any]:
-    """A constructor's keywords and defaults, with those that it passes on to its ancestors."""
-    defaults: dict[str, Any] = {}
+def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
+    """A constructor's keywords, with those that it passes on to its ancestors."""
+    found: dict[str, inspect.Parameter] = {}
     for ancestor in [ancestor for ancestor in cls.__mro__[:-1] if "__init__" in vars(ancestor)]:
         parameters = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[1:]
         for p in [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]:
-            defaults.setdefault(p.name, None if p.default is p.empty else p.default)
+            found.setdefault(p.name, p)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
-    return defaults
+    return found
+
+
+def keywords_of(cls: type) -> dict[str, Any]:
+    """Each keyword's default, or None."""
+    return {n: None if p.default is p.empty else p.default for n, p in parameters_of(cls).items()}
 
 
 def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None]:

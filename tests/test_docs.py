@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 import palm
-from palm.config.reading import read_job
 from palm.config.schema import Job, TaskSpec
 from palm.config.settings import Settings
 from palm.drafting.example import write_example
+from palm.job.reading import read_job
 from tests import tiny
 
 ROOT = Path(__file__).parent.parent

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.training.cases import CLIP_NORM, LEARNING_RATE, WEIGHT_DECAY, Case
-from palm.config.reading import read_job
 from palm.job.building import build_trainer
 from palm.job.data import read_data
+from palm.job.reading import read_job
 from palm.runtime import paddle
 
 

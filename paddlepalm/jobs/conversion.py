@@ -12,11 +12,12 @@ from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.scope import Scope
 from paddlepalm.jobs import parts
 from paddlepalm.jobs.config import OldJob
-from palm.config.reading import read_job
 from palm.errors import PalmError
 from palm.heads.shared import Shared
 from palm.inference.route import Route
-from palm.job.data import head_class, read_data
+from palm.job.data import read_data
+from palm.job.head_keys import head_class
+from palm.job.reading import read_job
 from palm.model.model import Model
 from palm.model.state import load_state
 from palm.model.storage import save_model
@@ -68,7 +69,7 @@ def convert_model(job: OldJob, new: Mapping[str, Any], stored: Stored, folder: P
         if spec.share:
             heads[name] = Shared(heads[spec.share], target)
         else:
-            heads[name] = head_class(spec)(target, **spec.head_options())
+            heads[name] = head_class(spec.type)(target, **spec.head_options())
     model = Model(backbone.encoder, heads)
     for name, head in heads.items():
         if not isinstance(head, Shared):

@@ -9,7 +9,7 @@ from palm.analysis.repeats import Repeats
 from palm.config.schema import Job
 from palm.datasets.dataset import Dataset
 from palm.inference.scoring import chunks
-from palm.job.data import plan_updates, read_data
+from palm.job.running import prepare
 from palm.training.corpus import Corpus
 
 _MOST_UNKNOWN = 0.05
@@ -18,10 +18,12 @@ _MOST_FOR_ONE_LABEL = 0.9
 
 def audit(job: Job) -> dict[str, Any]:
     """The JSON of `palm check`."""
-    corpora = read_data(job)
-    plan = plan_updates(job, corpora)
-    tasks, warnings = {}, plan.warnings()
-    for name, corpus in corpora.items():
+    trainer = prepare(job).trainer
+    trainer.rehearse()
+    plan, tasks = trainer.plan, {}
+    warnings = plan.warnings()
+    for name, task in trainer.tasks.items():
+        corpus = task.corpus
         rows = {split: len(annotated.examples) for split, annotated in corpus.held_out.items()}
         tasks[name] = facts = {
             "rows": rows if corpus.train is None else {"train": len(corpus.train), **rows},

@@ -7,8 +7,8 @@ from palm.cli.terminal import print_json, print_table, say
 
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Validate a job and audit its data, loading no weights."""
-    from palm.config.reading import read_job
+    """Audit a job's data, and refuse whatever `train` would."""
+    from palm.job.reading import read_job
 
     valid = read_job(job, overrides or [])
     from palm.analysis.audit import audit

@@ -20,7 +20,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Tell whether joint training helped each head, against that head trained alone."""
-    from palm.config.reading import read_job
+    from palm.job.reading import read_job
 
     valid = read_job(job, overrides or [])
     from palm.analysis.comparing.comparison import run_comparison

@@ -24,7 +24,7 @@ def train(
     """Train a job, evaluate it and save the model."""
     from palm import api
     from palm.cli.progress import Progress
-    from palm.config.reading import read_job
+    from palm.job.reading import read_job
     from palm.training.run.signals import Interrupted
 
     if is_old_job(job):

@@ -18,6 +18,9 @@ from palm.config.section import (
 )
 from palm.config.settings import Settings
 
+FORMAT_VERSION = 2
+"""A job of an earlier version keeps that version's defaults."""
+
 Labels = Annotated[list[str | bool | int | float], Field(min_length=1)]
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
 
@@ -82,14 +85,15 @@ Teacher = Annotated[
 
 
 class HeadSpec(Section):
-    """What every head takes. `target_keys` go to its target, the others to the head."""
+    """What every head takes. Its type adds the keywords of its constructor and of its target's."""
 
     target_keys: ClassVar[tuple[str, ...]] = ("label", "labels")
+
     type: Name
     label: Name | None = None
     share: Name | None = None
     weight: Amount | dict[Name, Amount] = 1.0
-    dropout: Share | None = None
+    teacher: Teacher = None
 
     def target_options(self) -> dict[str, Any]:
         return {key: value for key, value in self.given().items() if key in self.target_keys}
@@ -98,58 +102,11 @@ class HeadSpec(Section):
         return self.given(leaving=("type", "share", "teacher", "target", *self.target_keys))
 
 
-class ClassifySpec(HeadSpec):
-    labels: Labels | None = None
-    class_weights: Literal["balanced"] | dict[str, Amount] | None = None
-    label_smoothing: Share | None = None
-    init_from: Name | None = None
-    teacher: Teacher = None
-
-
-class MultiLabelSpec(HeadSpec):
-    target_keys = ("label", "labels", "separator", "threshold")
-    labels: Labels | None = None
-    separator: Name | None = None
-    threshold: Fraction | None = None
-    teacher: Teacher = None
-
-
-class RegressSpec(HeadSpec):
-    teacher: Teacher = None
-
-
-class MatchSpec(HeadSpec):
-    labels: Labels | None = None
-    pairwise: bool = False
-    margin: Positive | None = None
-
-
-class TagSpec(HeadSpec):
-    target_keys = ("label", "labels", "scheme")
-    labels: Labels | None = None
-    scheme: Literal["auto", "bio", "iob1", "bioes", "plain"] | None = None
-    crf: bool = False
-    init_from: Name | None = None
-    teacher: Teacher = None
-
-
-class SpanSpec(HeadSpec):
-    target_keys = ("label", "max_answer_length", "n_best", "null_threshold", "unanswerable")
-    max_answer_length: Count | None = None
-    n_best: Count | None = None
-    null_threshold: Number | None = None
-    unanswerable: bool | None = None
-    init_from: Name | None = None
-
-
-class MaskedSpec(HeadSpec):
-    target_keys = ("label", "top_k")
-    top_k: Count | None = None
-    init_from: Name | None = None
-
-
 class PluginHeadSpec(HeadSpec):
+    """Its code is not run as the job is read, so its keys are checked when it is made."""
+
     model_config = ConfigDict(extra="allow")
+
     labels: Labels | None = None
     target: dict[str, Any] = {}
 
@@ -157,16 +114,6 @@ class PluginHeadSpec(HeadSpec):
         return {**self.target, **super().target_options()}
 
 
-HEAD_SPECS: dict[str, type[HeadSpec]] = {
-    "classify": ClassifySpec,
-    "multilabel": MultiLabelSpec,
-    "regress": RegressSpec,
-    "match": MatchSpec,
-    "tag": TagSpec,
-    "span": SpanSpec,
-    "mlm": MaskedSpec,
-}
-AnyHead = Annotated[SerializeAsAny[HeadSpec], by_type(HEAD_SPECS, PluginHeadSpec)]
 AnyReader = Annotated[
     SerializeAsAny[ReaderSpec], by_type({"text": TextReaderSpec}, ReaderSpec, "text")
 ]
@@ -192,7 +139,7 @@ class TaskSpec(TaskOptions):
     test: Name | None = None
     unlabelled: Name | None = None
     reader: AnyReader = Field({}, validate_default=True)  # type: ignore[assignment]
-    heads: dict[Name, AnyHead] = Field(
+    heads: dict[Name, SerializeAsAny[HeadSpec]] = Field(
         min_length=1, description="`heads: {topic: {type: classify, label: topic}}`, say."
     )
 
@@ -217,7 +164,7 @@ class ExportSpec(Section):
 
 
 class Job(Section):
-    format_version: Annotated[Whole, Field(le=1)] = 1
+    format_version: Annotated[Whole, Field(le=FORMAT_VERSION)] = FORMAT_VERSION
     backbone: AnyBackbone = Field(description="`backbone: {pretrained: <hub id or folder>}`.")
     output: Name = Field(description="the folder to write the run to.")
     tasks: dict[Name, TaskSpec] = Field(

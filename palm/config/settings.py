@@ -138,7 +138,7 @@ class Settings(Section):
         if self.schedule == "noam" and not self.warmup:
             raise invalid([(("warmup",), "should be above 0, as the Noam schedule scales by it.")])
         if self.epochs is None and self.steps is None:
-            self.epochs = 3
+            vars(self)["epochs"] = 3  # Not as a key that the user has set.
         return self
 
     def warnings(self, updates: int) -> list[str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from palm.backbones.backbone import Backbone, Tensors
+from palm.config.section import Amount, Share
 from palm.errors import PalmError, suggest
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
@@ -33,8 +34,8 @@ class Classify(Head):
         self,
         target: Target | str = "label",
         *,
-        class_weights: str | Mapping[Any, float] | None = None,
-        label_smoothing: float = 0.0,
+        class_weights: Literal["balanced"] | Mapping[Any, Amount] | None = None,
+        label_smoothing: Share = 0.0,
         init_from: str | Path | None = None,
         activation: str | None = None,
         **options: Any,

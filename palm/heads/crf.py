@@ -11,8 +11,13 @@ def crf_loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
     The chain links the positions of `labels` [B, T] that are not IGNORE. `transitions` is
     [from, to]. There are no start and end scores, as a window need not start or end its row.
     """
-    scores, tags = _words_alone(logits.astype("float32"), labels)
-    transitions = transitions.astype("float32")
+    # Near convergence the gradient is a small difference of sums, which half precision loses.
+    with paddle.amp.auto_cast(enable=False):
+        return _loss(logits.astype("float32"), transitions.astype("float32"), labels)
+
+
+def _loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
+    scores, tags = _words_alone(logits, labels)
     present = (tags != IGNORE).astype("float32")
     tags = tags.clip(min=0)
 

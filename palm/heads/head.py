@@ -1,10 +1,11 @@
 """The contract for what turns a backbone's vectors into one task's outputs."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from palm.attrs import BATCH, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
+from palm.config.section import Share
 from palm.heads.dropout import Dropout
 from palm.plugins import Component
 from palm.runtime import Tensor, nn
@@ -48,7 +49,7 @@ class Head(Component, nn.Layer):
         self,
         target: Target | str = "label",
         *,
-        dropout: float = 0.1,
+        dropout: Share = 0.1,
         weight: float | Mapping[str, float] = 1.0,
     ) -> None:
         super().__init__()
@@ -59,6 +60,11 @@ class Head(Component, nn.Layer):
         for amount in weight.values() if isinstance(weight, Mapping) else [weight]:
             check_amount("weight", amount)
         self.loss_weight = weight
+
+    @classmethod
+    def target_type_for(cls, options: Mapping[str, Any]) -> str:
+        """`target_type`, unless the head's own keys call for another."""
+        return cls.target_type
 
     def build(self, backbone: Backbone) -> None:
         """Make the layers. It is called once, when the target's labels are known."""

@@ -1,5 +1,6 @@
 """How well two texts go together."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from palm.backbones.backbone import Backbone, Tensors
@@ -43,6 +44,10 @@ class Match(Head):
         )
         if margin != MARGIN and not pairwise:
             raise PalmError("`margin` is for pairwise heads. Remove it, or set `pairwise: true`.")
+
+    @classmethod
+    def target_type_for(cls, options: Mapping[str, Any]) -> str:
+        return "pairwise" if options.get("pairwise") else cls.target_type
 
     def build(self, backbone: Backbone) -> None:
         outputs = len(self.target.labels) if isinstance(self.target, Classes) else 1

@@ -46,6 +46,15 @@ class Annotated:
                         )
         return cls(examples, golds)
 
+    def sample(self, size: int) -> "Annotated":
+        """The first rows that have each head's gold."""
+        firsts = (
+            [i for i, g in enumerate(of) if g is not None][:size] for of in self.golds.values()
+        )
+        rows = sorted({row for of_head in firsts for row in of_head})
+        golds = {head: [of_head[row] for row in rows] for head, of_head in self.golds.items()}
+        return Annotated([self.examples[row] for row in rows], golds)
+
     def warnings(self) -> list[str]:
         sources = {id(example.row.source): example.row.source for example in self.examples}
         return [warning for source in sources.values() for warning in source.warnings()]

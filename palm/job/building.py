@@ -12,7 +12,8 @@ from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.inference.manifest import Manifest
-from palm.job.data import head_class, kept_heads, kept_names, same_type
+from palm.job.data import kept_heads, kept_names, same_type
+from palm.job.head_keys import head_class
 from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class, is_plugin
 from palm.training.callbacks import Callback
@@ -37,14 +38,16 @@ def build_trainer(
         task = Task(name, corpora[name].reader, {h: heads[h] for h in spec.heads}, **options)
         task.corpus = corpora[name]
         tasks.append(task)
+    # In version 1 every default was the setting's own; since then some follow from the data.
+    written = job.trainer.model_fields_set
     settings = {
-        **dict(job.trainer),
-        "callbacks": [*make_teachers(job), *job.trainer.callbacks, *callbacks],
+        key: value for key, value in job.trainer if key in written or job.format_version == 1
     }
+    settings["callbacks"] = [*make_teachers(job), *job.trainer.callbacks, *callbacks]
     trainer = MultiHeadTrainer(backbone, tasks, **settings)
     if job.start_from:
         with about("start_from"):
-            trainer.start_from(job.start_from.model, kept_names(job), job.start_from.rename)
+            trainer.load_parts(job.start_from.model, kept_names(job), job.start_from.rename)
     return trainer
 
 
@@ -55,12 +58,12 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
         return load_backbone(spec.pretrained, **options)
     if job.start_from:
         earlier = Manifest.open(job.start_from.model, allow_plugins=True)
-        saved = earlier.data.get("backbone")
-        if saved and (spec.type == "transformer" or same_type(saved["type"], spec.type)):
+        saved = earlier.backbone
+        if spec.type == "transformer" or same_type(saved["type"], spec.type):
             # The rate for attention is a backbone's own only until `dropout` sets both.
             reset = "dropout" in options and saved["type"] == "transformer"
             options = saved["options"] | ({"attention_dropout": None} if reset else {}) | options
-        if saved and spec.type == "transformer":
+        if spec.type == "transformer":
             if is_plugin(saved["type"]) and not job.start_from.allow_plugins:
                 raise PalmError(
                     f"{earlier.folder} names plug-in code: {saved['type']}. If you trust it, set "
@@ -82,7 +85,7 @@ def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
                 heads[name] = Shared(heads[spec.share], target, weight=spec.weight)
             else:
                 options = _inherited(kept.get(name), spec) | spec.head_options()
-                heads[name] = construct(head_class(spec), target, **options)
+                heads[name] = construct(head_class(spec.type), target, **options)
     return heads
 
 

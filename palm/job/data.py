@@ -1,24 +1,21 @@
-"""A job's readers, targets and data. No weights are loaded, and Paddle only for a plug-in head."""
+"""A job's readers, targets and data. No encoder is loaded."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from palm import hub
-from palm.config.schema import HeadSpec, Job, TagSpec, TaskSpec
-from palm.config.section import Made
-from palm.datasets.mixing import Plan
-from palm.errors import PalmError, about, suggest
+from palm.config.schema import HeadSpec, Job, TaskSpec
+from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
+from palm.job.head_keys import head_class
 from palm.job.teachers import add_unlabelled, taught_by
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets import Classes, Target, make_target
-from palm.targets.spelling import spell_label
-from palm.training.callbacks import Callback
+from palm.targets import TARGETS, Target, make_target
 from palm.training.corpus import Corpus, read_corpora
-from palm.training.run.selection import Selection
+from palm.training.inheriting import inherit_reader
 
 _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []` keeps none."
 
@@ -48,6 +45,11 @@ def read_data(job: Job) -> dict[str, Corpus]:
             split: file for split in ("train", "dev", "test") if (file := getattr(task, split))
         }
         corpora[name] = Corpus(reader, targets, files, task.group_by)
+        if job.start_from and job.format_version > 1:
+            with about(f"tasks.{name}.reader"):
+                earlier_model = Manifest.open(job.start_from.model, allow_plugins=True)
+                written = task.reader.model_fields_set
+                inherit_reader(corpora[name], earlier_model, kept_names(job), written)
     shares = {head: spec.share for head, spec in specs.items() if spec.share}
     try:
         read_corpora(corpora.values(), shares)
@@ -57,21 +59,6 @@ def read_data(job: Job) -> dict[str, Corpus]:
         raise
     add_unlabelled(job, corpora)
     return corpora
-
-
-def plan_updates(job: Job, corpora: Mapping[str, Corpus]) -> Plan:
-    """The order of updates, once all that the data alone can tell about the job is checked."""
-    Selection([corpora[name] for name, t in job.tasks.items() if not t.auxiliary], job.trainer)
-    for spec in job.trainer.callbacks:
-        with about("trainer.callbacks"):
-            if not isinstance(spec, Made):
-                find_class(spec.model_dump()["type"], {}, Callback)
-    for name, task in job.tasks.items():
-        for head, of_head in task.heads.items():
-            with about(f"tasks.{name}.heads.{head}"):
-                _check_head(of_head, corpora[name].targets[head])
-    rows = {name: len(corpus.train or ()) for name, corpus in corpora.items()}
-    return Plan(rows, job.tasks, job.trainer)
 
 
 def kept_names(job: Job) -> dict[str, str]:
@@ -108,38 +95,17 @@ def same_type(saved: str, named: str) -> bool:
     return saved.rpartition("/")[2] == named.rpartition("/")[2]
 
 
-def head_class(spec: HeadSpec) -> Any:
-    from palm.heads import HEADS, Head
-
-    return find_class(spec.type, HEADS, Head)
-
-
-def _check_head(spec: HeadSpec, target: Target) -> None:
-    if is_plugin(spec.type) and not spec.share:
-        construct(head_class(spec), target, **spec.head_options())
-    weights = getattr(spec, "class_weights", None)
-    if isinstance(weights, dict) and isinstance(target, Classes):
-        for label in [label for label in weights if spell_label(label) not in target.labels]:
-            hint = suggest(label, target.labels, noun="labels")
-            raise PalmError(f"`class_weights` names {label!r}, which is no label. {hint}")
-
-
 def _make_target(spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | None) -> Target:
-    options = spec.target_options() | ({"label": label} if label else {})
-    if is_plugin(spec.type):
-        beside = head_class(spec)
-        kind = beside.target_type
-    else:
-        kind, beside = "pairwise" if getattr(spec, "pairwise", False) else spec.type, None
-    if isinstance(spec, TagSpec) and "crf" in spec.model_fields_set:
-        options["crf"] = spec.crf
-    source = getattr(spec, "init_from", None)
-    if source and spec.type in ("classify", "tag") and "labels" not in options:
-        options["labels"] = hub.read_labels(source)
+    options, own = spec.target_options() | ({"label": label} if label else {}), spec.head_options()
+    head = head_class(spec.type) if own or spec.type not in TARGETS else None
+    kind = head.target_type_for(own) if head else spec.type
     if kept and same_type(kept["target"]["type"], kind):
-        inherited = {k: v for k, v in kept["target"]["options"].items() if k != "label"}
-        options = inherited | options
-    return make_target(kind, options, beside=beside)
+        options = {k: v for k, v in kept["target"]["options"].items() if k != "label"} | options
+    target = make_target(kind, options, beside=head)
+    if own.get("init_from"):
+        # Such a head brings its labels, which the data must then fit.
+        construct(head_class(spec.type), target, **own)
+    return target
 
 
 def _make_reader(

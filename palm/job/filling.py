@@ -5,16 +5,16 @@ from typing import Any
 from palm.config.loading import dump_yaml
 from palm.config.schema import HeadSpec, Job
 from palm.heads import Head
+from palm.job.head_keys import head_section
 from palm.plugins import keywords_of
+from palm.training.defaults import CHOSEN
 from palm.training.trainer import MultiHeadTrainer
 
 
 def fill_job(job: Job, trainer: MultiHeadTrainer) -> str:
     """YAML that repeats the run. A key that is null is off, or settled by the files themselves."""
     filled = job.model_dump()
-    filled["trainer"] |= trainer.settings.model_dump(
-        include={"learning_rate", "head_learning_rate"}
-    )
+    filled["trainer"] |= trainer.settings.model_dump(include=set(CHOSEN))
     options = trainer.model.backbone.options()
     settable = ["pooling"] + ["dropout"] * (
         options.get("attention_dropout") in (None, options.get("dropout"))
@@ -36,4 +36,5 @@ def _fill_head(spec: HeadSpec, head: Head) -> dict[str, Any]:
         return {**spec.given(), "label": head.target.label, "weight": spec.weight}
     used = keywords_of(type(head)) | keywords_of(type(head.target)) | head.options()
     used |= {"label": head.target.label, "labels": None, "target": {}}
-    return {key: used.get(key, value) for key, value in spec.model_dump().items()} | spec.given()
+    keys = head_section(spec.type)(**spec.given()).model_dump()
+    return {key: used.get(key, value) for key, value in keys.items()} | spec.given()

@@ -3,15 +3,19 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from palm.config.schema import Job
 from palm.errors import about, require_extra
 from palm.export.bundle import check_exportable, export_model
-from palm.job.data import plan_updates, read_data
+from palm.job.data import read_data
 from palm.training.callbacks import Callback
 from palm.training.run.folder import RunFolder
+
+if TYPE_CHECKING:
+    from palm.training.run.fitting import Fit
 
 log = logging.getLogger(__name__)
 
@@ -24,28 +28,39 @@ def run_job(
 
         # Before the data is read, so that the others notice if this one fails on its files.
         join_workers(job.trainer.device)
-    RunFolder(job.output).check_free(resume=resume, overwrite=overwrite)
+    folder = RunFolder(job.output)
+    folder.check_free(resume=resume, overwrite=overwrite)
+    job = with_defaults_of(folder, job) if resume else job
+    results = prepare(job, callbacks).run(resume=resume, overwrite=overwrite)
+    if job.export and is_leader():
+        bundle = Path(job.output) / "bundle"
+        export_model(job.output, bundle, allow_plugins=True, **job.export.model_dump())
+        log.info(f"Exported {bundle}")
+    return results
+
+
+def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":
+    """All that comes before the first update, and so every refusal. Nothing is written."""
     if job.trainer.tensorboard:
         require_extra("tensorboard", "trainer.tensorboard", "tensorboardX")
     if job.export:
         with about("export"):
             check_exportable(job.export.format, job.export.int8)
     corpora = read_data(job)
-    plan_updates(job, corpora)
-    # Only now, so that a mistake in the job or its data never waits for Paddle to load.
+
+    # Only now, so that a mistake in the data never waits for Paddle to load.
     from palm.job.building import build_trainer
     from palm.job.filling import fill_job
     from palm.training.run.fitting import Fit
 
     trainer = build_trainer(job, corpora, callbacks)
-    results = Fit(trainer, job.output, fill_job(job, trainer)).run(
-        resume=resume, overwrite=overwrite
-    )
-    if job.export and is_leader():
-        bundle = Path(job.output) / "bundle"
-        export_model(job.output, bundle, allow_plugins=True, **job.export.model_dump())
-        log.info(f"Exported {bundle}")
-    return results
+    return Fit(trainer, job.output, partial(fill_job, job, trainer))
+
+
+def with_defaults_of(run: RunFolder, job: Job) -> Job:
+    """The job as the palm that began this run would have read it."""
+    version = (run.began_with() or {}).get("format_version", job.format_version)
+    return job.model_copy(update={"format_version": min(version, job.format_version)})
 
 
 def is_leader() -> bool:

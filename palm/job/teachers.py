@@ -15,12 +15,12 @@ from palm.training.methods.unlabelled import add_rows
 
 
 def teachers_of(heads: Mapping[str, HeadSpec]) -> dict[str, TeacherSpec]:
-    return {name: t for name, head in heads.items() if (t := getattr(head, "teacher", None))}
+    return {name: t for name, head in heads.items() if (t := head.teacher)}
 
 
 def taught_by(head: str, spec: HeadSpec) -> dict[str, Any] | None:
     """What the manifest of a head's teacher says of the head that teaches, labels included."""
-    teacher = getattr(spec, "teacher", None)
+    teacher = spec.teacher
     if teacher is None:
         return None
     heads = _manifest(teacher).heads()

@@ -4,6 +4,7 @@ The state is parameters, persistent buffers and what `get_extra_state` gives. An
 define the hooks `before_save`, `after_save`, `before_load` and `after_load`.
 """
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -57,6 +58,20 @@ def load_state(
     for name in [name for name in holders if name in state]:
         holders[name].set_extra_state(state[name])
     _call_hooks(layer, "after_load")
+
+
+@contextmanager
+def leaving_no_trace(layer: nn.Layer, *others: Any) -> Iterator[None]:
+    """Undo what a training pass does to buffers and extra state, such as running statistics."""
+    stateful = [part for part in (*layer.sublayers(), *others) if hasattr(part, "set_extra_state")]
+    states = [copy.deepcopy(part.get_extra_state()) for part in stateful]
+    buffers = {name: buffer.clone() for name, buffer in layer.named_buffers()}
+    yield
+    for name, buffer in layer.named_buffers():
+        if name in buffers:
+            paddle.assign(buffers[name], buffer)
+    for part, state in zip(stateful, states, strict=True):
+        part.set_extra_state(state)
 
 
 def assign(tensor: Tensor, value: Any) -> None:

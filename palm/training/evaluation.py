@@ -7,7 +7,9 @@ from palm.training.learner import Learner
 from palm.training.task import Task
 
 
-def score_task(learner: Learner, task: Task, split: str) -> dict[str, Scored]:
+def score_task(
+    learner: Learner, task: Task, split: str, most: int | None = None
+) -> dict[str, Scored]:
     """Each worker answers its share of the rows, and all get every answer once."""
     program, route, workers = learner.program(task, "predict"), task.route, learner.workers
 
@@ -17,6 +19,7 @@ def score_task(learner: Learner, task: Task, split: str) -> dict[str, Scored]:
     batch_size = task.options.batch_size or learner.settings.batch_size
     predictor = Predictor({task.name: route}, run, batch_size=batch_size)
     annotated = task.corpus.held_out[split]
+    annotated = annotated.sample(most) if most else annotated
     own = annotated.examples[workers.rank :: workers.count]
     with learner.model.mode(training=False):
         shares = workers.gather(predictor.answer([[(route, example)] for example in own]))

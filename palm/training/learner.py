@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from palm import runtime
 from palm.config.settings import Settings
@@ -65,6 +66,7 @@ class Learner:
         )
         self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
         self.precision = Precision(settings.precision)
+        self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
         self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
 
     def program(self, task: Task, mode: Mode, heads: Collection[str] | None = None) -> Program:
@@ -176,11 +178,11 @@ class Learner:
     def _take_gradients(self, update: Update) -> dict[str, Tensor]:
         # A static program gives zeros, not nothing, to a head whose loss was left out.
         heads = {name.partition(".")[0] for name in update.losses if self.weights.of(name)}
-        scopes = ("backbone.", *(f"heads.{self.model.owner_of(head)}." for head in heads))
+        reached = self._names_of(frozenset(heads))
         gradients = {}
         for name, parameter in self.parameters.items():
             if (gradient := parameter.grad) is not None:
-                if name.startswith(scopes):
+                if name in reached:
                     # A handle of its own, as clearing empties the parameter's.
                     gradients[name] = gradient.detach().view(gradient.shape)
                 parameter.clear_gradient(False)

@@ -11,6 +11,7 @@ from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads import Loss
 from palm.model.model import Model, to_tensors
+from palm.model.state import leaving_no_trace
 from palm.runtime import Tensor, nn, paddle
 from palm.training.task import Task
 
@@ -64,8 +65,7 @@ class Program:
 
     @property
     def parameters(self) -> dict[str, Tensor]:
-        scopes = ("backbone.", *(f"heads.{self.model.owner_of(head)}." for head in self.heads))
-        return {name: p for name, p in self.model.named_parameters() if name.startswith(scopes)}
+        return self.model.parameters_of(self.heads)
 
     def __call__(self, inputs: Arrays, labels: Mapping[str, Arrays] | None = None) -> Result:
         arguments = to_tensors(inputs), {h: to_tensors((labels or {})[h]) for h in self.labels}
@@ -95,7 +95,9 @@ class Program:
             if any(name in self.model.heads[head].inputs for head in self.heads)
         }
         features = {**given, **blank, "mask": given["attention_mask"]}
-        with self.model.mode(training=False), paddle.no_grad():
+        # In the program's own mode, as a head may have a loss for training alone.
+        mode = self.model.mode(training=self.mode == "train")
+        with mode, paddle.no_grad(), leaving_no_trace(self.model.heads):
             outputs = self.model.run_heads(features, self.heads)
             tensors = {head: to_tensors(labels[head]) for head in self.heads}
             _, counts, _ = self._graph.measure(outputs, given, tensors, self.heads)

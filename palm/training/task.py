@@ -68,6 +68,11 @@ def read_tasks(tasks: Sequence[Task]) -> dict[str, Head]:
                 raise PalmError(f"{both} each need a name and a reader of their own.")
             if same := sorted(earlier.heads.keys() & task.heads.keys()):
                 raise PalmError(f"{both} both have a head {same[0]!r}. Rename one.")
+            if len({one.corpus.reader.tokenizer.fingerprint for one in (earlier, task)}) > 1:
+                raise PalmError(
+                    f"{both} have different tokenizers, but one backbone has one vocabulary. "
+                    "Give both readers the same."
+                )
         heads |= task.heads
     shares = {
         name: owner

@@ -105,6 +105,9 @@ def test_a_runs_own_job_resumes_it(trained):
         ),
         (["tasks.reviews.heads.mood.class_weights={positiv: 2}"], "Did you mean 'positive'"),
         (["trainer.callbacks=[{type: 'nowhere:Stop'}]"], "cannot be imported"),
+        (["trainer.best_metric=slots.f2"], "has no 'f2'"),
+        (["trainer.groups=[{match: backbone.nothing}]"], "matches no parameter"),
+        (["tasks.reviews.heads.mood.weight={size: 2}"], "no such loss"),
         (["backbone.attention_heads=5"], "multiple of attention_heads"),
         (
             [
@@ -119,9 +122,10 @@ def test_a_runs_own_job_resumes_it(trained):
 )
 def test_check_refuses_what_train_would(tmp_path, overrides, message):
     job = tiny.write_job(tmp_path, tiny.job(tmp_path))
-    for command in ("check", "train"):
-        assert message in tiny.cli(command, job, *overrides).stderr
+    assert message in tiny.cli("check", job, *overrides).stderr
     assert not (tmp_path / "run").exists()
+    assert message in tiny.cli("train", job, *overrides).stderr
+    assert not (tmp_path / "run" / "model").exists()
 
 
 def test_a_run_that_could_learn_nothing_is_told(tmp_path, caplog):

@@ -87,3 +87,10 @@ def test_an_earlier_backbones_code_runs_only_if_allowed(tmp_path):
     with pytest.raises(palm.PalmError, match="start_from.allow_plugins"):
         palm.train(job)
     assert palm.train(job, "start_from.allow_plugins=true")["steps"] == 0
+
+
+def test_check_refuses_labels_that_differ_from_a_kept_heads(trained, tmp_path):
+    job = tiny.write_job(tmp_path, continued(tmp_path, trained))
+    outcome = tiny.cli("check", job, "tasks.reviews.heads.mood.labels=[positive, negative]")
+    assert outcome.status == 2
+    assert "has the labels" in outcome.stderr

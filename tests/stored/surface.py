@@ -61,6 +61,8 @@ def routes():
 
 def job_keys():
     from palm.config import schema, settings
+    from palm.heads import HEADS
+    from palm.job.head_keys import head_section
 
     sections = {
         "job": schema.Job,
@@ -75,7 +77,7 @@ def job_keys():
         "ema": settings.EMASpec,
         "window": settings.WindowSpec,
         **settings._OPTIMIZERS,
-        **schema.HEAD_SPECS,
+        **{kind: head_section(kind) for kind in HEADS},
     }
     return {name: list(section.model_fields) for name, section in sections.items()}
 

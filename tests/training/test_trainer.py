@@ -153,3 +153,38 @@ def test_threads_and_device_are_set(tmp_path):
         runtime.set_threads()
     with pytest.raises(palm.PalmError, match="gpu:99"):
         record(tiny.task(tmp_path), device="gpu:99")
+
+
+def test_two_tokenizers_on_one_backbone_are_refused(tmp_path):
+    first = tiny.task(tmp_path)
+    (tmp_path / "other.txt").write_text("\n".join([*tiny.VOCABULARY[:7], *tiny.VOCABULARY[:6:-1]]))
+    reader = palm.Reader(palm.Tokenizer.load(tmp_path / "other.txt"))
+    second = palm.Task("b", reader, {"mood": palm.Classify("mood")}, train=tmp_path / "moods.jsonl")
+    with pytest.raises(palm.PalmError, match="different tokenizers"):
+        palm.MultiHeadTrainer(tiny.backbone(), [first, second])
+
+
+def test_trained_heads_on_a_fresh_backbone_bring_a_warning(tmp_path, caplog):
+    task, backbone = tiny.task(tmp_path), tiny.backbone()
+    palm.Trainer(tiny.backbone(), task)
+    record(task, backbone)
+    record(task, backbone)
+    assert "another backbone" not in caplog.text
+    palm.Trainer(tiny.backbone(), task)
+    assert "'intent' has been trained on another backbone" in caplog.text
+
+
+def test_a_loss_for_training_alone_accumulates(tmp_path):
+    class Penalised(palm.Classify):
+        def loss(self, outputs, labels):
+            losses = {"fit": super().loss(outputs, labels)}
+            if self.training:
+                size = outputs["logits"].square().mean(axis=1)
+                losses["size"] = palm.sum_where(size, labels["labels"] != palm.IGNORE)
+            return losses
+
+    def gradients(**settings):
+        task = tiny.task(tmp_path, heads={"intent": Penalised("intent", dropout=0.0)})
+        return record(task, **settings).gradients[0]
+
+    assert_close(gradients(batch_size=4, accumulate=2), gradients(batch_size=8))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,11 +14,10 @@ from palm.analysis.comparing.costs import estimate_seconds, measure_costs
 from palm.analysis.comparing.design import Design
 from palm.analysis.comparing.intervals import difference
 from palm.analysis.comparing.trials import Trial
-from palm.analysis.comparing.variants import prune_groups
-from palm.config.reading import JobSource, read_job
 from palm.config.schema import Job
 from palm.errors import PalmError
 from palm.files.folders import remove, unwritable, write_json
+from palm.job.reading import JobSource, read_job
 from palm.training.callbacks import Callback
 
 log = logging.getLogger(__name__)
@@ -48,10 +47,11 @@ def run_comparison(
         raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
         raise PalmError("A comparison runs in one process. Start it without a launcher.")
-    design = Design(job, seeds=seeds, ablate=ablate)
-    if seeds == 1:
-        log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
-    with _claim(design.folder), _warning_once():
+    with _warning_once(), ExitStack() as held:
+        design = Design(job, seeds=seeds, ablate=ablate)
+        if seeds == 1:
+            log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
+        held.enter_context(_claim(design.folder))
         _train(design, callbacks)
         comparison = _summarise(design)
         write_json(design.folder / "comparison.json", comparison)
@@ -77,29 +77,15 @@ def _train(design: Design, callbacks: Sequence[Callback]) -> None:
         )
     if not pending:
         return
-    _rehearse(design, pending)
+    minutes = estimate_seconds(design.trainer, pending) / 60
+    spell = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} minutes"
+    log.info(f"Estimated time: {spell if minutes >= 1.5 else 'a minute or so'}.")
     # They describe runs that are about to change.
     for name in ("comparison.json", "report.html") if stale else ():
         remove(design.folder / name)
     for number, trial in enumerate(pending, 1):
         log.info(f"Run {number} of {len(pending)}: {trial.name}")
         trial.train(callbacks)
-
-
-def _rehearse(design: Design, pending: Sequence[Trial]) -> None:
-    """Build the joint model once, which tells its pace and its parameters' names."""
-    from palm.job.building import build_trainer
-    from palm.training.methods.distillation import Distillation
-
-    job = design.job.model_copy(deep=True)
-    trainer = build_trainer(job, design.corpora)
-    trainer.callbacks = [one for one in trainer.callbacks if not isinstance(one, Distillation)]
-    minutes = estimate_seconds(trainer, design.corpora, pending) / 60
-    spell = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} minutes"
-    log.info(f"Estimated time: {spell if minutes >= 1.5 else 'a minute or so'}.")
-    names = [name for name, _ in trainer.model.named_parameters()]
-    for trial in pending:
-        trial.job.trainer.groups = prune_groups(trial.job, job, names)
 
 
 def _summarise(design: Design) -> dict[str, Any]:
@@ -123,8 +109,6 @@ def _summarise(design: Design) -> dict[str, Any]:
 
 
 def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dict[str, Any]:
-    from palm.training.run.selection import LOWER_IS_BETTER
-
     metric = design.metric(head)
     joint, other = ([t.scores(head, metric) for t in trials] for trials in (design.joint, others))
     found = difference(joint, other)
@@ -133,7 +117,9 @@ def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dic
         side: fmean(scores[0] for scores in other),
         "difference": found.mean,
         "interval": [found.low, found.high],
-        "verdict": found.verdict(lower_is_better=metric in LOWER_IS_BETTER),
+        "verdict": found.verdict(
+            lower_is_better=design.trainer.model.heads[head].target.lower_is_better(metric)
+        ),
     }
 
 
@@ -179,7 +165,7 @@ def _warning_once() -> Iterator[None]:
     def is_news(record: logging.LogRecord) -> bool:
         return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO
 
-    filters = {"palm.training.trainer": is_new, "palm.training.run.checkpoints": is_news}
+    filters = {"palm.training.loop": is_new, "palm.training.run.checkpoints": is_news}
     for name, keep in filters.items():
         logging.getLogger(name).addFilter(keep)
     try:

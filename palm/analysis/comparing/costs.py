@@ -5,17 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from palm.analysis.comparing.trials import FORMAT_VERSION, Trial
 from palm.data.row import Row, Source
+from palm.datasets.mixing import Plan
 from palm.files.folders import DamagedError, read_sealed, write_json
-from palm.job.data import plan_updates
 from palm.model.opening import open_predictor
 from palm.training.corpus import Corpus
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
+from palm.training.loop import Loop
 
 _SAMPLE_ROWS = 32
 _TIMED_UPDATES = 2
@@ -32,7 +30,7 @@ def measure_costs(
 ) -> dict[str, dict[str, Any]]:
     """The joint model against all the baselines together. Each is given as its seeds' trials."""
     sides = {"joint": [joint], "alone": alone}
-    timed = [trials[0].fingerprint for trials in (joint, *alone)]
+    timed = [trials[0].record["train_seconds"] for trials in (joint, *alone)]
     saved: dict[str, Any] = {}
     with suppress(DamagedError):
         saved = read_sealed(cache, version=FORMAT_VERSION)
@@ -51,15 +49,16 @@ def measure_costs(
     }
 
 
-def estimate_seconds(
-    trainer: "MultiHeadTrainer", corpora: Mapping[str, Corpus], trials: Sequence[Trial]
-) -> float:
+def estimate_seconds(trainer: Loop, trials: Sequence[Trial]) -> float:
     """From a few updates of each task of the joint model's `trainer`, which is spent afterwards."""
+    corpora = {name: task.corpus for name, task in trainer.tasks.items()}
     pace = {name: _update_seconds(trainer, name) for name in trainer.tasks}
     total = 0.0
     for trial in trials:
         settings = trial.job.trainer
-        plan = plan_updates(trial.job, {name: corpora[name] for name in trial.job.tasks})
+        plan = Plan(
+            {name: trainer.plan.rows[name] for name in trial.job.tasks}, trial.job.tasks, settings
+        )
         evaluations = -(-plan.steps // settings.eval_every) if settings.eval_every else None
         passes = {"dev": evaluations or len(plan.round_ends), "test": 1}
         for name, quota in plan.quotas.items():
@@ -71,13 +70,13 @@ def estimate_seconds(
     return total + _SECONDS_AROUND_A_RUN * len(trials)
 
 
-def _update_seconds(trainer: "MultiHeadTrainer", name: str) -> float:
+def _update_seconds(trainer: Loop, name: str) -> float:
     """The quickest of a few, as the first also warms up."""
     task, times = trainer.tasks[name], []
     rows, epoch = trainer.plan.rows_at(name, 0)
     for _ in range(_TIMED_UPDATES):
         started = time.perf_counter()
-        trainer.learner.update(task, trainer.batches(task, rows, epoch), 1)
+        trainer.learner.update(task, trainer.batches(task, rows, epoch, ()), 1)
         times.append(time.perf_counter() - started)
     return min(times)
 

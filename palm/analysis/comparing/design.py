@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
-from palm.analysis.comparing.trials import Trial, content_of
-from palm.analysis.comparing.variants import restrict, without_teacher
+from palm.analysis.comparing.trials import Trial
+from palm.analysis.comparing.variants import prune_groups, restrict, without_teacher
 from palm.config.schema import Job
 from palm.errors import PalmError
-from palm.job.data import plan_updates, read_data
+from palm.job.running import prepare, with_defaults_of
 from palm.job.teachers import teachers_of
+from palm.training.run.folder import RunFolder
+from palm.training.run.identity import content_of
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,14 @@ class Design:
         if ablate and not auxiliary:
             raise PalmError("--ablate leaves out auxiliary tasks, and the job has none. Remove it.")
         self.folder = Path(job.output) / "compare"
-        self.corpora = read_data(job)
-        self.plan = plan_updates(job, self.corpora)
+        job = with_defaults_of(RunFolder(self.folder / "joint" / f"seed-{job.trainer.seed}"), job)
+        self.trainer = prepare(job).trainer
+        """Of the joint model. It shows what the job leaves to palm, and is never trained."""
+        self.corpora = {name: task.corpus for name, task in self.trainer.tasks.items()}
+        self.plan = self.trainer.plan
         if idle := [name for name, quota in self.plan.quotas.items() if not quota]:
             raise PalmError(f"Task {idle[0]!r} gets no updates to compare. Train for longer.")
         self._seeds = range(job.trainer.seed, job.trainer.seed + seeds)
-        self._checksum = cache(content_of)
         self.splits = dict(self._judges(job))
         if not self.splits:
             raise PalmError("No head can be judged. Give a task a labelled `test` or `dev` file.")
@@ -60,7 +63,7 @@ class Design:
     def metric(self, head: str) -> str:
         """The head's main metric, unless the job's `best_metric` names another."""
         named = (name.partition(".") for name in self.job.trainer.best_metric or ())
-        target = next(c.targets[head] for c in self.corpora.values() if head in c.targets)
+        target = self.trainer.model.heads[head].target
         return next(
             (metric for whose, _, metric in named if whose == head and metric), target.metric
         )
@@ -76,8 +79,8 @@ class Design:
 
     def _tests_are_apart(self, job: Job) -> bool:
         """Whether dev may choose the checkpoints without touching any rows that judge."""
-        devs = {self._checksum(task.dev) for task in job.tasks.values() if task.dev}
-        tests = {self._checksum(task.test) for task in job.tasks.values() if task.test}
+        devs = {tuple(content_of(task.dev)) for task in job.tasks.values() if task.dev}
+        tests = {tuple(content_of(task.test)) for task in job.tasks.values() if task.test}
         return "dev" not in self.splits.values() and not devs & tests
 
     def _baseline(self, head: str) -> list[Trial]:
@@ -97,10 +100,10 @@ class Design:
         return restrict(self.job, self.corpora, self.plan, heads)
 
     def _trials(self, name: str, job: Job) -> list[Trial]:
-        return [
-            Trial(job, self.folder / name / f"seed-{seed}", seed, self.splits, self._checksum)
-            for seed in self._seeds
-        ]
+        job = job.model_copy(deep=True)
+        names = [name for name, _ in self.trainer.model.named_parameters()]
+        job.trainer.groups = prune_groups(job, self.job, names)
+        return [Trial(job, self.folder / name / f"seed-{n}", n, self.splits) for n in self._seeds]
 
     def _protect_teachers(self) -> None:
         for head, teacher in teachers_of(self.job.heads()).items():

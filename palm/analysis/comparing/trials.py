@@ -1,24 +1,23 @@
 """One run of a comparison: what decides it, whether it is done, and what it scored."""
 
-import hashlib
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from palm.analysis.comparing.intervals import jackknife
-from palm.config.paths import DATA_FILES, HUB_IDS_OR_FOLDERS, PLUGIN_TYPES, SAVED_MODELS, find_keys
+from palm.config.paths import PLUGIN_TYPES, find_keys
 from palm.config.schema import Job
 from palm.errors import PalmError
-from palm.files.folders import DamagedError, file_checksum, read_sealed, remove, write_json
-from palm.inference.manifest import Manifest
+from palm.files.folders import DamagedError, read_sealed, remove, write_json
+from palm.job.running import prepare, run_job
 from palm.training.callbacks import Callback
+from palm.training.loop import Loop
 from palm.training.run.folder import RunFolder
+from palm.training.run.identity import content_of, identify, list_changes
+from palm.training.run.keeping import KeptModel
 
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "compared.json"
 
 
@@ -27,23 +26,14 @@ class Trial:
 
     Args:
         splits: The split that judges each head.
-        checksum: Gives `content_of` a path, and may remember it.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        folder: Path,
-        seed: int,
-        splits: Mapping[str, str],
-        checksum: Callable[[str], str],
-    ) -> None:
+    def __init__(self, job: Job, folder: Path, seed: int, splits: Mapping[str, str]) -> None:
         self.job = job.model_copy(deep=True, update={"output": str(folder)})
         self.job.trainer.seed = seed
         self.run = RunFolder(folder)
         self.name = f"{folder.parent.name}/{folder.name}"
         self.splits = {head: split for head, split in splits.items() if head in job.heads()}
-        self.fingerprint = _fingerprint(self.job, checksum)
         self.record: dict[str, Any] = {}
         try:
             self.record = read_sealed(folder / RECORD, version=FORMAT_VERSION)
@@ -51,11 +41,31 @@ class Trial:
             if self.run.identity.exists() and not (folder / RECORD).exists():
                 raise PalmError(f"{folder} holds a run that is no comparison's. Move it.") from None
 
-    @property
+    @cached_property
+    def besides(self) -> dict[str, Any]:
+        """What a resumed run may change, but a comparison may not: test files and plug-ins."""
+        job = self.job.model_dump()
+        files = [name for _, name in find_keys(job, ("tasks.*.test",))]
+        files += [n.rpartition(":")[0] for _, n in find_keys(job, PLUGIN_TYPES) if ".py:" in n]
+        callbacks = [c | {"type": Path(c["type"]).name} for c in job["trainer"]["callbacks"]]
+        return {"files": [content_of(file) for file in files], "callbacks": callbacks}
+
+    @cached_property
     def is_stale(self) -> bool:
         """Whether the folder holds a run of another job."""
-        ours = self.record.get("fingerprint") == self.fingerprint
-        return not ours and (self.run.path / RECORD).exists()
+        began = self.run.began_with()
+        if began is None or self.record.get("besides", self.besides) != self.besides:
+            return began is not None
+        trainer = prepare(self.job).trainer
+        if list_changes(began, identify(trainer, began)):
+            return True
+        if "scores" in self.record and "besides" not in self.record:
+            # A record of version 1 does not say which test file its scores are from.
+            KeptModel(trainer, self.run.model).load()
+            for split in set(self.splits.values()):
+                trainer.evaluate(split)
+            self.record["scores"] = _scores(trainer, self.splits)
+        return False
 
     @property
     def is_done(self) -> bool:
@@ -63,10 +73,9 @@ class Trial:
 
     def train(self, callbacks: Sequence[Callback]) -> None:
         """From the last checkpoint, if there is one."""
-        from palm.job.running import run_job
-
         if self.is_stale:
             remove(self.run.path)
+            self.is_stale = False
         remove(self.run.results)
         self.run.path.mkdir(parents=True, exist_ok=True)
         self.write()
@@ -74,7 +83,7 @@ class Trial:
         remove(self.run.checkpoints)
 
     def write(self, **found: Any) -> None:
-        self.record = {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, **found}
+        self.record = {"format_version": FORMAT_VERSION, "besides": self.besides, **found}
         write_json(self.run.path / RECORD, self.record)
 
     def scores(self, head: str, metric: str) -> list[float]:
@@ -85,40 +94,15 @@ class _Recording(Callback):
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
-    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
-        splits, model = self.trial.splits, trainer.model
-        scopes = ("backbone.", *(f"heads.{model.owner_of(head)}." for head in splits))
+    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+        splits = self.trial.splits
         self.trial.write(
-            parameters=sum(
-                int(p.size) for n, p in model.named_parameters() if n.startswith(scopes)
-            ),
+            parameters=sum(int(p.size) for p in trainer.model.parameters_of(splits).values()),
             train_seconds=results["train_seconds"],
             affinity=results.get("affinity"),
-            scores={head: jackknife(trainer.scored[split][head]) for head, split in splits.items()},
+            scores=_scores(trainer, splits),
         )
 
 
-def content_of(name: str) -> str:
-    """A checksum of a file or folder. A hub id stands for itself."""
-    path = Path(name)
-    if not path.is_absolute():
-        return name
-    if (path / "palm.json").is_file() or (path / "model" / "palm.json").is_file():
-        return Manifest.open(path, allow_plugins=True).data["checksum"]
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return " ".join(file_checksum(file) for file in files if file.is_file())
-
-
-def _fingerprint(job: Job, checksum: Callable[[str], str]) -> str:
-    """Files count by their content and defaults not at all, so a job may move or be spelled out."""
-    data = job.model_dump(exclude={"output"}, exclude_defaults=True)
-    deciding = {*job.trainer.deciding(), "callbacks"}
-    data["trainer"] = {key: value for key, value in data["trainer"].items() if key in deciding}
-    found = list(find_keys(data, DATA_FILES + SAVED_MODELS + HUB_IDS_OR_FOLDERS + PLUGIN_TYPES))
-    for (*parents, key), name in found:
-        node = data
-        for parent in parents:
-            node = node[parent]  # type: ignore[index]
-        file, is_plugin, class_name = name.rpartition(".py:")
-        node[key] = checksum(f"{file}.py") + class_name if is_plugin else checksum(name)  # type: ignore[index]
-    return hashlib.sha256(json.dumps(data, default=str).encode()).hexdigest()
+def _scores(trainer: Loop, splits: Mapping[str, str]) -> dict[str, Any]:
+    return {head: jackknife(trainer.scored[split][head]) for head, split in splits.items()}

@@ -37,7 +37,7 @@ def restrict(job: Job, corpora: Mapping[str, Corpus], plan: Plan, heads: Collect
 
 def without_teacher(job: Job, head: str) -> Job:
     job = job.model_copy(deep=True)
-    job.heads()[head].teacher = None  # type: ignore[attr-defined]
+    job.heads()[head].teacher = None
     return job
 
 

@@ -2,7 +2,7 @@
 
 import math
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +10,9 @@ from palm.model.trees import Tree
 from palm.runtime import Tensor
 from palm.training.callbacks import Callback
 from palm.training.learner import Update
+from palm.training.loop import Loop
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.encoder_gradients import dot, head_gradients
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
 
 _BUDGET = 0.06
 """The tokens that probes may take, as a share of those that are trained on."""
@@ -29,7 +27,7 @@ class Affinity(Callback):
         self._probes = 0
         self._schedule: tuple[set[int], float] | None = None
 
-    def after_update(self, trainer: "MultiHeadTrainer", update: Update) -> None:
+    def after_update(self, trainer: Loop, update: Update) -> None:
         self._schedule = self._schedule or _schedule(trainer)
         steps, share = self._schedule
         if update.step not in steps:
@@ -43,7 +41,7 @@ class Affinity(Callback):
             cosine = max(-1.0, min(1.0, product / math.sqrt(squares[one] * squares[other])))
             self._cosines.setdefault(one, {}).setdefault(other, []).append(cosine)
 
-    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
         heads = [head for task in trainer.tasks.values() for head in task.heads]
         matrix = [[self._mean(one, other) for other in heads] for one in heads]
         results["affinity"] = {"heads": heads, "matrix": matrix, "probes": self._probes}
@@ -59,7 +57,7 @@ class Affinity(Callback):
         return sum(seen) / len(seen) if seen else None
 
 
-def _schedule(trainer: "MultiHeadTrainer") -> tuple[set[int], float]:
+def _schedule(trainer: Loop) -> tuple[set[int], float]:
     """The steps to probe after, evenly spread, and the share of an update's rows to probe with."""
     plan, run, probe = trainer.plan, 0.0, 0.0
     for name, task in trainer.tasks.items():
@@ -73,7 +71,7 @@ def _schedule(trainer: "MultiHeadTrainer") -> tuple[set[int], float]:
     return steps, min(affordable, 1.0)
 
 
-def _probe(trainer: "MultiHeadTrainer", share: float) -> dict[str, Tensor]:
+def _probe(trainer: Loop, share: float) -> dict[str, Tensor]:
     # A teacher is part of its head's loss. Other callbacks must see only what is trained on.
     teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
     draw = np.random.default_rng([trainer.settings.seed, trainer.step])

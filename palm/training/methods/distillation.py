@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,12 +22,10 @@ from palm.model.opening import open_predictor
 from palm.model.trees import Tree
 from palm.runtime import Tensor, nn
 from palm.training.callbacks import Callback
+from palm.training.loop import Loop
 from palm.training.methods.teacher import Teacher
 from palm.training.methods.unlabelled import training_rows
 from palm.training.task import Task
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 F = nn.functional
@@ -65,11 +62,11 @@ class Distillation(Callback):
         self._identity = {**self.spec.model_dump(include={"head", *keys}), "model": checksum}
         self._task: Task | None = None
 
-    def on_start(self, trainer: "MultiHeadTrainer") -> None:
+    def on_start(self, trainer: Loop) -> None:
         if trainer.step < trainer.plan.steps:
             self._prepare(trainer)
 
-    def on_batch(self, trainer: "MultiHeadTrainer", task: Task, batch: Batch) -> None:
+    def on_batch(self, trainer: Loop, task: Task, batch: Batch) -> None:
         if self.student not in task.heads:
             return
         self._prepare(trainer)
@@ -100,7 +97,7 @@ class Distillation(Callback):
                 f"{self.student!r} has changed. Undo the change, or start anew with --overwrite."
             )
 
-    def _prepare(self, trainer: "MultiHeadTrainer") -> None:
+    def _prepare(self, trainer: Loop) -> None:
         task = next((task for task in trainer.tasks.values() if self.student in task.heads), None)
         if task is None:
             hint = suggest(self.student, list(trainer.model.heads), noun="heads")

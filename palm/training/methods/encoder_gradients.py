@@ -1,10 +1,9 @@
 """One head's gradient on the shared encoder, as one long vector."""
 
-import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from palm.datasets.dataset import Batch
+from palm.model.state import leaving_no_trace
 from palm.runtime import Tensor, paddle
 from palm.training.learner import Learner
 from palm.training.task import Task
@@ -32,7 +31,7 @@ def head_gradients(
     """A vector for each head that has labels in the batches, at the cost of a pass each."""
     vectors = {}
     for head in task.heads:
-        with _leaving_no_trace(learner):
+        with leaving_no_trace(learner.model, learner.precision):
             vector = flatten(learner, learner.gradients(task, batches, step, [head])[1])
         if vector is not None:
             vectors[head] = vector
@@ -41,18 +40,3 @@ def head_gradients(
 
 def dot(first: Tensor, second: Tensor) -> float:
     return paddle.matmul(first, second).item()
-
-
-@contextmanager
-def _leaving_no_trace(learner: Learner) -> Iterator[None]:
-    """A training pass may move a plug-in's running statistics, or the scale of a loss in fp16."""
-    parts = [*learner.model.sublayers(), learner.precision]
-    stateful = [part for part in parts if hasattr(part, "set_extra_state")]
-    states = [copy.deepcopy(part.get_extra_state()) for part in stateful]
-    buffers = {name: buffer.clone() for name, buffer in learner.model.named_buffers()}
-    yield
-    for name, buffer in learner.model.named_buffers():
-        if name in buffers:
-            paddle.assign(buffers[name], buffer)
-    for part, state in zip(stateful, states, strict=True):
-        part.set_extra_state(state)

@@ -3,18 +3,15 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from palm.model.trees import Tree
 from palm.runtime import Tensor
 from palm.training.callbacks import Callback
+from palm.training.loop import Loop
 from palm.training.methods.encoder_gradients import dot, encoder_parameters, flatten, head_gradients
 from palm.training.task import Task
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +25,13 @@ class PCGrad(Callback):
     def __init__(self) -> None:
         self._latest: dict[str, Tensor] = {}
 
-    def on_start(self, trainer: "MultiHeadTrainer") -> None:
+    def on_start(self, trainer: Loop) -> None:
         if len(trainer.model.heads) < 2 or not encoder_parameters(trainer.learner):
             log.warning(
                 "trainer.pcgrad does nothing unless two heads train the encoder. Remove it."
             )
 
-    def before_update(
-        self, trainer: "MultiHeadTrainer", task: Task, gradients: dict[str, Tensor]
-    ) -> None:
+    def before_update(self, trainer: Loop, task: Task, gradients: dict[str, Tensor]) -> None:
         learner, step = trainer.learner, trainer.step + 1
         if len(task.heads) > 1:
             own = head_gradients(learner, task, trainer.current_batches, step)

@@ -22,13 +22,3 @@ def make_schedule(kind: str, warmup: float, steps: int) -> Schedule:
         return 1 - progress if kind == "linear" else 1.0
 
     return share
-
-
-def default_rate(width: int, layers: int) -> float:
-    """Wider and deeper encoders want lower rates: 2e-4 for MiniLM-L6 and 5e-5 for BERT-base."""
-    return float(f"{min(2e-4 * (384 / width) * (6 / max(layers, 1)), 5e-4):.1e}")
-
-
-def default_head_rate(rate: float) -> float:
-    """Heads start from random weights, so they go faster: ten times, but not past 2e-3."""
-    return max(rate, min(float(f"{10 * rate:.6e}"), 2e-3))

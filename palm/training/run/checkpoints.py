@@ -20,11 +20,11 @@ from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
 from palm.training.parallel.workers import Workers
-from palm.training.run.folder import check_same
+from palm.training.run.folder import FORMAT_VERSION
+from palm.training.run.identity import check_same
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, STATE = "checkpoint.json", "model.safetensors", "state.safetensors"
 CALLBACK = "callback "
 """Begins the names of the parts whose state may differ from worker to worker."""
@@ -97,7 +97,9 @@ class Checkpoints:
             with writing_folder(self.folder / f"step-{step}") as draft:
                 write_tree(draft / WEIGHTS, weights)
                 write_tree(draft / STATE, states)
-                seal(draft, MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+                seal(
+                    draft, MANIFEST, {"format_version": self.identity["format_version"], **manifest}
+                )
         except PalmError as error:
             then = f"goes on from step {earlier[0]}" if earlier else "starts afresh"
             raise PalmError(f"{error} With --resume, the run {then}.") from error
@@ -114,7 +116,7 @@ class Checkpoints:
                 log.warning(f"{error.fact} Falling back to an earlier checkpoint.")
                 broken.append(folder)
                 continue
-            check_same(manifest["identity"], self.identity, self.folder.parent)
+            check_same(manifest["identity"], dict(self.identity), self.folder.parent)
             # They must not crowd out good ones later.
             for path in broken:
                 remove(path)

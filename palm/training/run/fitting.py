@@ -1,25 +1,24 @@
 """A whole run around the loop: logging, evaluating, keeping the best model, and resuming."""
 
-import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from palm.config.settings import Settings
 from palm.errors import PalmError
 from palm.files.folders import write_json
+from palm.training.evaluation import score_task
 from palm.training.learner import Update
+from palm.training.loop import Loop
 from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
-from palm.training.run.folder import RunFolder, list_changes
-from palm.training.run.identity import conditions_of, identify
+from palm.training.run.folder import RunFolder
+from palm.training.run.identity import Identity, check_same, conditions_of, identify, list_changes
 from palm.training.run.keeping import KeptModel
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
 from palm.training.run.tensorboard import TensorBoard
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 
@@ -30,37 +29,35 @@ class Fit:
     """Every worker runs all of this, but only the leader reads and writes the folder."""
 
     def __init__(
-        self, trainer: "MultiHeadTrainer", output: str | Path, job: str | None = None
+        self, trainer: Loop, output: str | Path, job: Callable[[], str] | None = None
     ) -> None:
-        self.trainer, self.settings, self.workers = trainer, trainer.settings, trainer.workers
+        self.trainer, self.workers = trainer, trainer.workers
         self.folder = RunFolder(output)
         self.job = job
         if self.settings.tensorboard:
             # An earlier `fit` may have left one for another folder.
             others = [one for one in trainer.callbacks if not isinstance(one, TensorBoard)]
             trainer.callbacks = [*others, TensorBoard(output)]
-        judged = [task.corpus for task in trainer.tasks.values() if not task.options.auxiliary]
-        self.selection = Selection(judged, self.settings)
-        self.keeps_best = self.settings.keep_model == "best" and bool(self.selection.metrics)
+        self.selection = _selection(trainer)
         self.kept = KeptModel(trainer, self.folder.model)
-        self.identity = identify(trainer)
-        self.checkpoints = Checkpoints(
-            self.folder.checkpoints,
-            trainer.model,
-            _stateful_parts(trainer, self.selection),
-            self.workers,
-            identity=self.identity,
-            conditions=conditions_of(trainer),
-            keep=self.settings.keep_checkpoints,
-        )
         self._scored_kept_model = False
 
+    @property
+    def settings(self) -> Settings:
+        return self.trainer.settings
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.settings.keep_model == "best" and bool(self.selection.metrics)
+
     def run(self, *, resume: bool, overwrite: bool) -> Results:
-        self._check_workers_agree()
         with ExitStack() as held:
+            self._check_workers_agree()
             claim = self.folder.claim(resume=resume, overwrite=overwrite)
             self.workers.lead(held.enter_context, claim)
-            results = resume and self.workers.lead(self.folder.finished, self.identity)
+            began = self.workers.lead(self.folder.began_with) if resume else None
+            self._identify(began)
+            results = self.workers.lead(self.folder.finished) if began else None
             if results and self.kept.is_intact():
                 log.info(f"The run in {self.folder.path} has already finished.")
                 self.kept.load()
@@ -74,8 +71,26 @@ class Fit:
                     raise Interrupted(f"the run has finished in {self.folder.path}.", stop)
             return results
 
+    def _identify(self, began: Identity | None) -> None:
+        """A run that has begun keeps the defaults that it began with, and must be this run."""
+        trainer = self.trainer
+        if began:
+            trainer.configure(began)
+        self.identity = identify(trainer, began)
+        if began:
+            check_same(began, self.identity, self.folder.path)
+        self.checkpoints = Checkpoints(
+            self.folder.checkpoints,
+            trainer.model,
+            _stateful_parts(trainer, self.selection),
+            self.workers,
+            identity=self.identity,
+            conditions=conditions_of(trainer),
+            keep=self.settings.keep_checkpoints,
+        )
+
     def _check_workers_agree(self) -> None:
-        first, *others = self.workers.gather(json.loads(json.dumps(self.identity)))
+        first, *others = self.workers.gather(identify(self.trainer))
         for rank, theirs in enumerate(others, 1):
             if changes := list_changes(first, theirs):
                 raise PalmError(
@@ -92,10 +107,7 @@ class Fit:
                 log.warning("The best model will be chosen from the evaluations still to come.")
                 selection.best = selection.best_step = None
             return
-        if any("." in name for name in self.settings.best_metric or ()):
-            # A mistyped metric must fail now, and only an evaluation tells the metrics' names.
-            selection.value(trainer.evaluate())
-        self.workers.lead(self.folder.begin, self.identity, self.job)
+        self.workers.lead(self.folder.begin, self.identity, self.job and self.job())
 
     def _train(self, signals: Sequence[int]) -> None:
         trainer, settings = self.trainer, self.settings
@@ -156,7 +168,18 @@ class Fit:
         return results
 
 
-def _stateful_parts(trainer: "MultiHeadTrainer", selection: Selection) -> dict[str, Stateful]:
+def _selection(trainer: Loop) -> Selection:
+    judged = [task for task in trainer.tasks.values() if not task.options.auxiliary]
+    selection = Selection([task.corpus for task in judged], trainer.settings)
+    if any("." in name for name in trainer.settings.best_metric or ()):
+        # A mistyped metric must fail now, and only scoring some rows tells the metrics' names.
+        tasks = [task for task in judged if "dev" in task.corpus.held_out]
+        scored = [score_task(trainer.learner, task, "dev", most=2) for task in tasks]
+        selection.value({head: one.metrics() for of in scored for head, one in of.items()})
+    return selection
+
+
+def _stateful_parts(trainer: Loop, selection: Selection) -> dict[str, Stateful]:
     learner = trainer.learner
     parts: dict[str, Any] = {
         "trainer": trainer,
@@ -182,7 +205,7 @@ def _record(update: Update) -> dict[str, Any]:
     return {key: value for key, value in vars(update).items() if value != {} and key != "tokens"}
 
 
-def _results(trainer: "MultiHeadTrainer", model_step: int) -> Results:
+def _results(trainer: Loop, model_step: int) -> Results:
     done = trainer.plan.updates_until(trainer.step)
     results: Results = {
         "steps": trainer.step,

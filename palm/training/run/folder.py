@@ -20,14 +20,13 @@ from palm.files.folders import (
     write_text,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # In the order of removal: whatever is left of a run still reads as an unfinished one.
 _PRODUCTS = (
     *("results.json", "checkpoints", "model", "bundle"),
     *("tensorboard", "report.html", "details.json"),
 )
 _WRITTEN = (*_PRODUCTS, "job.yaml", "metrics.jsonl", "run.json")
-_MOST_CHANGES = 20
 
 
 class RunFolder:
@@ -84,18 +83,25 @@ class RunFolder:
         """Clear away any earlier run, and note what a resumed one must have in common with this."""
         for name in _PRODUCTS:
             remove(self.path / name)
-        write_json(self.identity, {"format_version": FORMAT_VERSION, **identity})
+        write_json(self.identity, identity)
         write_text(self.metrics, "")
         write_text(self.job, job) if job else remove(self.job)
 
-    def finished(self, identity: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The results, if this same run has already ended."""
+    def began_with(self) -> dict[str, Any] | None:
+        """The identity of the run that is here, if it has come far enough to be resumed."""
+        files = [self.identity, *self.checkpoints.glob("step-*/checkpoint.json")]
+        for file in files if self.results.exists() or len(files) > 1 else ():
+            with suppress(DamagedError):
+                saved = read_sealed(file, version=FORMAT_VERSION)
+                return {"format_version": saved["format_version"], **saved.get("identity", saved)}
+        return None
+
+    def finished(self) -> dict[str, Any] | None:
+        """The results, if the run has ended."""
         try:
             results = json.loads(self.results.read_text(encoding="utf-8"))
-            saved = read_sealed(self.identity, version=FORMAT_VERSION)
-        except (OSError, ValueError, DamagedError):
+        except (OSError, ValueError):
             return None
-        check_same(saved, identity, self.path)
         return results if isinstance(results, dict) else None
 
     def log(self, record: Mapping[str, Any]) -> None:
@@ -123,7 +129,7 @@ class RunFolder:
         remove(self.results)
         kept = [json.dumps(record) + "\n" for record in self.records() if record["step"] <= step]
         write_text(self.metrics, "".join(kept))
-        write_json(self.identity, {"format_version": FORMAT_VERSION, **identity})
+        write_json(self.identity, identity)
 
     def _is_run(self) -> bool:
         """Other tools also write a `checkpoints` folder or a `run.json`."""
@@ -131,39 +137,3 @@ class RunFolder:
             if json.loads(self.identity.read_bytes()).keys() >= {"format_version", "tasks"}:
                 return True
         return any(self.checkpoints.glob("step-*/checkpoint.json"))
-
-
-def check_same(saved: Mapping[str, Any], now: Mapping[str, Any], run: Path) -> None:
-    """Refuse to resume a run whose data, labels, model or settings have changed."""
-    if changes := list_changes(saved, now):
-        raise PalmError(
-            f"{run} cannot be resumed, as the job has changed:\n{changes}\n"
-            "Undo the change, or start anew with --overwrite or another `output`."
-        )
-
-
-def list_changes(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """A line for each difference between two identities."""
-    now = json.loads(json.dumps(now))
-    encoded = now.pop("encoded")
-    changes = [change for key in now for change in _changes(saved.get(key), now[key], key)]
-    # Most changes show here too, so this is told only if nothing else explains it.
-    changes = changes or [
-        f"  tasks.{task}.train: its reader now makes other rows of the same file"
-        for task, fingerprint in encoded.items()
-        if fingerprint != saved.get("encoded", {}).get(task)
-    ]
-    return "\n".join(changes[:_MOST_CHANGES])
-
-
-def _changes(saved: Any, now: Any, at: str) -> Iterator[str]:
-    if saved == now:
-        return
-    if not (isinstance(saved, dict) and isinstance(now, dict)):
-        yield f"  {at}: was {str(saved)[:200]}, is {str(now)[:200]}"
-    elif list(now) == ["content"]:
-        yield f"  {at}: the file's content differs"
-    else:
-        # Settings that a later palm adds are unknown to an older run, and are no change.
-        for key in saved if at == "trainer" else {**saved, **now}:
-            yield from _changes(saved.get(key), now.get(key), f"{at}.{key}")

@@ -1,33 +1,60 @@
-"""What a resumed run must have in common with the run that it continues."""
+"""What makes a run the run that it is: its data, starting weights, teachers and settings."""
 
+import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from palm import runtime
+from palm.config.section import Section
+from palm.errors import PalmError
 from palm.files.folders import file_checksum
 from palm.plugins import Component, keywords_of
 from palm.runtime import paddle
+from palm.training.loop import Loop
+from palm.training.methods.distillation import Distillation
+from palm.training.run.folder import FORMAT_VERSION
 from palm.training.task import Task
 
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
+Identity = dict[str, Any]
+
+_MOST_CHANGES = 20
 
 
-def identify(trainer: "MultiHeadTrainer") -> dict[str, Any]:
-    """All that decides the run. Files count by their content, so a run can move."""
-    tasks = trainer.tasks
-    return {
-        "backbone": trainer.model.backbone.options(),
-        "order": [[name, *task.heads] for name, task in tasks.items()],
-        "tasks": {name: _identify_task(task) for name, task in tasks.items()},
-        "trainer": trainer.settings.deciding(),
+def identify(trainer: Loop, began: Identity | None = None) -> Identity:
+    """Files count by their content, so a run can move.
+
+    Given the identity that a run `began` with, whatever was added since and is still at its default
+    is left out: a later palm, or a later version of a plug-in, changes no older run.
+    """
+    began = began or {}
+    tasks = {
+        name: _identify_task(task, began.get("tasks", {}).get(name))
+        for name, task in trainer.tasks.items()
+    }
+    teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
+    identity = {
+        "format_version": began.get("format_version", FORMAT_VERSION),
+        "backbone": _known(
+            trainer.model.backbone.options(), began.get("backbone"), trainer.model.backbone
+        ),
+        "order": [[name, *task.heads] for name, task in trainer.tasks.items()],
+        "tasks": tasks,
+        "trainer": _known(trainer.settings.deciding(), began.get("trainer"), trainer.settings),
+        "starting weights": {part: {"content": [crc]} for part, crc in trainer.origins.items()},
+        "teachers": {teacher.student: teacher.get_extra_state() for teacher in teachers},
         "encoded": {
-            name: task.corpus.train.fingerprint for name, task in tasks.items() if task.corpus.train
+            name: _encoded(trainer.tasks[name], tasks[name])
+            for name in tasks
+            if trainer.tasks[name].corpus.train
         },
+    }
+    return {
+        key: json.loads(json.dumps(identity[key])) for key in identity if key in (began or identity)
     }
 
 
-def conditions_of(trainer: "MultiHeadTrainer") -> dict[str, Any]:
+def conditions_of(trainer: Loop) -> dict[str, Any]:
     """What may change between two sittings, at the price of other rounding or other dropout."""
     return {
         "workers": trainer.workers.count,
@@ -38,19 +65,57 @@ def conditions_of(trainer: "MultiHeadTrainer") -> dict[str, Any]:
     }
 
 
-def _identify_task(task: Task) -> dict[str, Any]:
-    corpus = task.corpus
+def check_same(saved: Identity, now: Identity, run: Path) -> None:
+    if changes := list_changes(saved, now):
+        raise PalmError(
+            f"{run} cannot be resumed, as the job has changed:\n{changes}\n"
+            "Undo the change, or start anew with --overwrite or another `output`."
+        )
+
+
+def list_changes(saved: Identity, now: Identity) -> str:
+    """A line for each difference between two identities."""
+    keys = [key for key in now if key not in ("encoded", "format_version")]
+    changes = [change for key in keys for change in _changes(saved.get(key), now[key], key)]
+    # Most changes show here too, so this is told only if nothing else explains it.
+    changes = changes or [
+        f"  tasks.{task}.train: its reader now makes other rows of the same file"
+        for task, fingerprint in now["encoded"].items()
+        if fingerprint != saved.get("encoded", {}).get(task)
+    ]
+    return "\n".join(changes[:_MOST_CHANGES])
+
+
+def content_of(name: str | Path) -> list[str]:
+    path = Path(name)
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file_checksum(file) for file in files if file.is_file()]
+
+
+def _identify_task(task: Task, began: Identity | None) -> Identity:
+    corpus, reader, of_heads = task.corpus, task.corpus.reader, (began or {}).get("heads", {})
+    heads = {}
+    for name, head in task.heads.items():
+        options = {**_in_full(head), "target": None, **_in_full(head.target)}
+        heads[name] = _known(options, of_heads.get(name), head, head.target)
     splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
-        **task.options.model_dump(exclude={"group_by"}),
-        **{split: {"content": _content(Path(corpus.files[split]))} for split in splits},
-        "tokenizer": {"content": corpus.reader.tokenizer.fingerprint},
-        "reader": corpus.reader.options(),
-        "heads": {
-            name: {**_in_full(head), "target": None, **_in_full(head.target)}
-            for name, head in task.heads.items()
-        },
+        **_known(task.options.model_dump(exclude={"group_by"}), began, task.options),
+        **{split: {"content": content_of(Path(corpus.files[split]))} for split in splits},
+        "tokenizer": {"content": reader.tokenizer.fingerprint},
+        "reader": _known(reader.options(), began and began["reader"], reader),
+        "heads": heads,
     }
+
+
+def _encoded(task: Task, identity: Identity) -> str | None:
+    targets = {
+        head: {
+            key: value for key, value in target.options().items() if key in identity["heads"][head]
+        }
+        for head, target in task.corpus.targets.items()
+    }
+    return task.corpus.train and task.corpus.train.fingerprint_of(identity["reader"], targets)  # type: ignore[return-value]
 
 
 def _in_full(component: Component) -> dict[str, Any]:
@@ -59,6 +124,28 @@ def _in_full(component: Component) -> dict[str, Any]:
     return {k: v for k, v in defaults if isinstance(v, str | int | float)} | component.options()
 
 
-def _content(path: Path) -> list[str]:
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file_checksum(file) for file in files if file.is_file()]
+def _known(options: Mapping[str, Any], saved: Identity | None, *owners: Any) -> dict[str, Any]:
+    """The options, less those that `saved` lacks and that are at their owners' defaults."""
+    defaults: dict[str, Any] = {}
+    for cls in map(type, owners):
+        if issubclass(cls, Section):
+            defaults |= {key: field.default for key, field in cls.model_fields.items()}
+        else:
+            defaults |= keywords_of(cls)
+    return {
+        key: value
+        for key, value in options.items()
+        if saved is None or key in saved or value != defaults.get(key)
+    }
+
+
+def _changes(saved: Any, now: Any, at: str) -> Iterator[str]:
+    if saved == now:
+        return
+    if not (isinstance(saved, dict) and isinstance(now, dict)):
+        yield f"  {at}: was {str(saved)[:200]}, is {str(now)[:200]}"
+    elif list(now) == ["content"]:
+        yield f"  {at}: the file's content differs"
+    else:
+        for key in {**saved, **now}:
+            yield from _changes(saved.get(key), now.get(key), f"{at}.{key}")

@@ -3,16 +3,13 @@
 import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from palm.files.folders import DamagedError, writing_folder
 from palm.inference.manifest import MANIFEST, Manifest
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
 from palm.model.trees import Tree
-
-if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
+from palm.training.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +17,7 @@ log = logging.getLogger(__name__)
 class KeptModel:
     """A run's `model` folder. All workers call it, but only the leader needs the folder."""
 
-    def __init__(self, trainer: "MultiHeadTrainer", folder: Path) -> None:
+    def __init__(self, trainer: Loop, folder: Path) -> None:
         self.trainer, self.workers, self.folder = trainer, trainer.workers, folder
         routes = {name: task.route for name, task in trainer.tasks.items()}
         # A model that cannot be saved must fail now, not after it is trained.
@@ -46,7 +43,7 @@ class KeptModel:
 
     def _read(self) -> tuple[int, Tree]:
         manifest = Manifest.open(self.folder, allow_plugins=True)
-        return manifest.data["step"], read_state(manifest)
+        return manifest.step, read_state(manifest)
 
     def _check(self) -> bool:
         if not (self.folder / MANIFEST).is_file():

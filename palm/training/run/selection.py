@@ -9,8 +9,6 @@ from palm.errors import PalmError, suggest
 from palm.inference.scoring import Scores
 from palm.training.corpus import Corpus
 
-LOWER_IS_BETTER = ("rmse", "mae", "mse", "loss", "error", "perplexity")
-
 
 class Selection:
     """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
@@ -18,7 +16,7 @@ class Selection:
     def __init__(self, corpora: Iterable[Corpus], settings: Settings) -> None:
         """`corpora` are those of the tasks that are not auxiliary."""
         judged = {
-            head: target.metric
+            head: target
             for corpus in corpora
             if "dev" in corpus.held_out
             for head, target in corpus.targets.items()
@@ -32,7 +30,8 @@ class Selection:
                     f"trainer.best_metric: {head!r} is no head of a non-auxiliary task with dev "
                     f"labels. {suggest(head, judged)}"
                 )
-            self.metrics.append((head, metric or judged[head]))
+            self.metrics.append((head, metric or judged[head].metric))
+        self._targets = judged
         if settings.patience and not self.metrics:
             raise PalmError("trainer.patience needs a `dev` file in a task that is not auxiliary.")
         self.patience = settings.patience
@@ -57,7 +56,7 @@ class Selection:
                 hint = suggest(metric, scores[head], noun="metrics")
                 raise PalmError(f"trainer.best_metric: head {head!r} has no {metric!r}. {hint}")
         return fmean(
-            scores[head][metric] * (-1 if metric in LOWER_IS_BETTER else 1)
+            scores[head][metric] * (-1 if self._targets[head].lower_is_better(metric) else 1)
             for head, metric in self.metrics
         )
 

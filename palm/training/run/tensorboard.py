@@ -5,17 +5,15 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from palm.errors import PalmError, require_extra
 from palm.files.folders import remove, unwritable
+from palm.inference.scoring import Scores
 from palm.training.callbacks import Callback
+from palm.training.learner import Update
+from palm.training.loop import Loop
 from palm.training.run.folder import RunFolder
-
-if TYPE_CHECKING:
-    from palm.inference.scoring import Scores
-    from palm.training.learner import Update
-    from palm.training.trainer import MultiHeadTrainer
 
 
 class TensorBoard(Callback):
@@ -31,16 +29,16 @@ class TensorBoard(Callback):
         self._copied = 0
         self._writer: Any = None
 
-    def on_start(self, trainer: "MultiHeadTrainer") -> None:
+    def on_start(self, trainer: Loop) -> None:
         trainer.workers.lead(self._open)
 
-    def after_update(self, trainer: "MultiHeadTrainer", update: "Update") -> None:
+    def after_update(self, trainer: Loop, update: Update) -> None:
         self._catch_up()
 
-    def after_evaluation(self, trainer: "MultiHeadTrainer", scores: "Scores") -> None:
+    def after_evaluation(self, trainer: Loop, scores: Scores) -> None:
         self._catch_up()
 
-    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
         if self._writer:
             self._catch_up()
             self._write({"step": results["model_step"], "test": results["test"]})

@@ -7,7 +7,7 @@ import pytest
 
 import palm
 from palm.analysis.comparing.comparison import compare, run_comparison
-from palm.config.reading import read_job
+from palm.job.reading import read_job
 from tests import tiny
 
 

@@ -3,9 +3,9 @@ import pytest
 import palm
 from palm.analysis.comparing.design import Design
 from palm.analysis.comparing.variants import prune_groups
-from palm.config.reading import read_job
 from palm.job.building import build_trainer
 from palm.job.data import read_data
+from palm.job.reading import read_job
 from tests import tiny
 
 

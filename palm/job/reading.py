@@ -11,6 +11,7 @@ from palm.config.paths import anchor_paths
 from palm.config.schema import Job
 from palm.config.section import KeyPath, Problem, dotted, find_problems
 from palm.errors import PalmError
+from palm.job.head_keys import read_heads
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job
 
@@ -43,8 +44,10 @@ def read_job(source: JobSource, overrides: Sequence[str] = ()) -> Job:
         return "command line: " if from_command_line(at) else f"line {lines[at]}: " if at else ""
 
     anchor_paths(data, lambda at: Path.cwd() if from_command_line(at) else folder)
+    across = list(cross_check(data))
+    of_heads = read_heads(data)
     job, problems = find_problems(Job, data)
-    problems += cross_check(data)
+    problems += of_heads + across
     if job is None or problems:
         raise PalmError(_report(name, problems, place))
     return job

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from palm import PalmError
-from palm.config.reading import read_job
+from palm.job.reading import read_job
 from tests import tiny
 
 MINIMAL = """\

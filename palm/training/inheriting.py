@@ -1,0 +1,45 @@
+"""A head that is kept from an earlier model goes on reading its rows and labels as it did."""
+
+from collections.abc import Collection, Mapping
+
+from palm.inference.manifest import Manifest
+from palm.training.corpus import Corpus
+
+
+def inherit_reader(
+    corpus: Corpus, earlier: Manifest, kept: Mapping[str, str], written: Collection[str]
+) -> bool:
+    """Take the keys that shape the text, but for those `written`. True if that changes any.
+
+    How a file is written is its own matter, so those keys are left.
+    """
+    old = [kept[head] for head in corpus.targets if head in kept]
+    task = next((t for t in earlier.tasks.values() if t["heads"].keys() & old), None)
+    if task is None:
+        return False
+    reader, saved = corpus.reader, task["reader"]["options"]
+    keys = {"max_length", *reader.encoder.takes}
+    first = next((row for split in corpus.files for row in corpus.rows(split)), None)
+    if first and saved.get("text") and first.column(saved["text"]):
+        keys.add("text")
+    taken = {key: saved[key] for key in keys - set(written) if saved.get(key) is not None}
+    if all(reader.options().get(key) == value for key, value in taken.items()):
+        return False
+    own = {key: value for key, value in reader.options().items() if key in reader._keywords}
+    corpus.reader = type(reader)(reader.tokenizer, **own | taken)
+    corpus.reader.bind(corpus.targets)
+    return True
+
+
+def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> bool:
+    """Take what a target had learned, such as a mean and a scale. True if that changes any."""
+    changed = False
+    for head in corpus.targets.keys() & kept.keys():
+        target = corpus.targets[head]
+        options, saved = target.options(), earlier.heads()[kept[head]]["target"]["options"]
+        # The head has been built for these.
+        fixed = {"label", "labels", "crf", *target._keywords}
+        taken = {key: saved[key] for key in (saved.keys() & options.keys()) - fixed}
+        if any(options[key] != value for key, value in taken.items()):
+            corpus.targets[head], changed = type(target)(**options | taken), True
+    return changed

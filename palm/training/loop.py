@@ -1,0 +1,222 @@
+"""The one training loop."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+
+from palm import runtime
+from palm.backbones.backbone import Backbone
+from palm.config.section import validate
+from palm.config.settings import Settings
+from palm.datasets.dataset import Batch
+from palm.datasets.mixing import Plan
+from palm.errors import PalmError, suggest
+from palm.heads import Head
+from palm.inference.manifest import Manifest
+from palm.inference.scoring import Scored, Scores
+from palm.model.model import Model
+from palm.model.origins import checksum, pretrained_origins
+from palm.model.state import named_tensors
+from palm.model.storage import save_model
+from palm.model.transfer import Transfer, start_from
+from palm.model.trees import Tree
+from palm.training.callbacks import Callback
+from palm.training.components import make_component
+from palm.training.defaults import complete
+from palm.training.evaluation import score_task
+from palm.training.inheriting import inherit_reader, inherit_targets
+from palm.training.learner import Learner, NotFiniteError, Update
+from palm.training.optim.averaging import Average
+from palm.training.optim.schedules import make_schedule
+from palm.training.parallel.workers import Workers
+from palm.training.programs import Mode, Program
+from palm.training.task import Task, read_tasks
+
+log = logging.getLogger(__name__)
+
+
+_trained_with: WeakKeyDictionary[Head, ref[Backbone]] = WeakKeyDictionary()
+
+
+class Loop:
+    """A model, its tasks, and the generator that updates the one from the others."""
+
+    def __init__(self, backbone: Backbone, tasks: Sequence[Task], **settings: Any) -> None:
+        given = validate(Settings, settings)
+        self.given = {key: value for key, value in given if key in given.model_fields_set}
+        """The settings that the user has set. `settings` has them all."""
+        device = runtime.set_device(given.device)
+        self.workers = Workers()
+        if given.threads:
+            runtime.set_threads(given.threads)
+        heads = read_tasks(tasks)
+        for name, head in heads.items():
+            if head in _trained_with and _trained_with[head]() is not backbone:
+                log.warning(
+                    f"Head {name!r} has been trained on another backbone, and keeps those weights. "
+                    "For a fresh start, make its task and heads anew."
+                )
+        self.model = Model(backbone, heads, seed=given.seed)
+        self.model.to(device)
+        self.workers.align(self.model)
+        self.tasks = {task.name: task for task in tasks}
+        self.callbacks: list[Callback] = [make_component(c, {}, Callback) for c in given.callbacks]
+        self.origins = pretrained_origins(self.model)
+        """A checksum of each part of the starting weights that is not random."""
+        self.step = 0
+        self.stopping = False
+        self.seconds = 0.0
+        self.tokens = 0
+        self.current_batches: list[Batch] = []
+        self.scored: dict[str, dict[str, Scored]] = {}
+        """For each split, each head's rows and predictions at the latest evaluation."""
+        self.configure()
+        for warning in [w for task in tasks for w in task.corpus.warnings()] + self.plan.warnings():
+            log.warning(warning)
+
+    def configure(self, began: Mapping[str, Any] | None = None) -> None:
+        """Plan the run; given the identity that it `began` with, by the defaults of that time."""
+        for task in self.tasks.values():
+            self.model.check(task.name, task.route)
+        self.settings = complete(self.given, self.model.backbone, began and began["trainer"])
+        self.plan = plan_of(self.tasks, self.settings)
+        schedule = make_schedule(self.settings.schedule, self.settings.warmup, self.plan.steps)
+        self.learner = Learner(self.model, self.settings, schedule, self.workers)
+        self._done = self.plan.updates_until(self.step)
+
+    def updates(self) -> Iterator[Update]:
+        """Train from the current step to the last, yielding after each update. Writes nothing."""
+        _trained_with.update(dict.fromkeys(self.model.heads.values(), ref(self.model.backbone)))
+        while self.step < self.plan.steps and not self.stopping:
+            started = time.perf_counter()
+            task = self.tasks[self.plan.task_at(self.step)]
+            rows, epoch = self.plan.rows_at(task.name, self._done[task.name])
+            hook = partial(self.call, "before_update", task)
+            runtime.seed(self.settings.seed, self.step + 1, self.workers.rank)
+            try:
+                self.current_batches = self.batches(task, rows, epoch)
+                update = self.learner.update(task, self.current_batches, self.step + 1, hook)
+            except NotFiniteError as error:
+                raise NotFiniteError(f"{error} {self._describe(task, rows)}") from None
+            self.step += 1
+            self._done[task.name] += 1
+            self.seconds += time.perf_counter() - started
+            self.tokens += update.tokens
+            self.call("after_update", update)
+            yield update
+
+    def rehearse(self) -> None:
+        """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
+        for task in self.tasks.values():
+            if self.plan.quotas[task.name]:
+                self.learner.gradients(task, self.batches(task, np.arange(1), 0, ()), 1)
+
+    def evaluate(self, split: str = "dev") -> Scores:
+        """Metrics by head on "dev" or "test", with the averaged weights if there are any."""
+        if split not in ("dev", "test"):
+            raise PalmError(f"There is no split {split!r} to evaluate; there are dev and test.")
+        with self.averaged():
+            self.scored[split] = {
+                head: scored
+                for task in self.tasks.values()
+                if split in task.corpus.held_out
+                for head, scored in score_task(self.learner, task, split).items()
+            }
+        return {head: scored.metrics() for head, scored in self.scored[split].items()}
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model as it is now, with the averaged weights if there are any."""
+        routes = {name: task.route for name, task in self.tasks.items()}
+        with self.averaged():
+            save_model(Path(folder), self.model, routes, step=self.step)
+
+    def start_from(
+        self,
+        model: str | Path,
+        heads: Mapping[str, str] | Sequence[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+    ) -> Transfer:
+        """Load an earlier model's backbone and chosen heads, and say what was left out."""
+        # Only its weights and settings are read, so none of the code that it names is run.
+        earlier = Manifest.open(model, allow_plugins=True)
+        kept = earlier.match_heads(list(self.model.heads), heads)
+        for task in self.tasks.values():
+            corpus = task.corpus
+            reads_otherwise = inherit_reader(corpus, earlier, kept, corpus.reader._keywords)
+            corpus.is_read = not (inherit_targets(corpus, earlier, kept) or reads_otherwise)
+        if not all(task.corpus.is_read for task in self.tasks.values()):
+            read_tasks(list(self.tasks.values()))
+            self.configure()
+        return self.load_parts(model, kept, rename)
+
+    def load_parts(
+        self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None
+    ) -> Transfer:
+        """The weights of `start_from` alone, for tasks that already read as the kept heads did."""
+        transfer = start_from(self.model, Manifest.open(model, allow_plugins=True), heads, rename)
+        tensors = named_tensors(self.model)
+        self.origins["start_from"] = checksum(
+            {n: tensors[n] for n in transfer.loaded if n in tensors}
+        )
+        return transfer
+
+    def program(self, task: str, mode: Mode) -> Program:
+        if task not in self.tasks:
+            raise PalmError(f"There is no task {task!r}. {suggest(task, self.tasks, noun='tasks')}")
+        return self.learner.program(self.tasks[task], mode)
+
+    @property
+    def average(self) -> Average | None:
+        return self.learner.average
+
+    def averaged(self) -> AbstractContextManager[None]:
+        return self.average.apply() if self.average else nullcontext()
+
+    def batches(
+        self, task: Task, rows: np.ndarray, epoch: int, callbacks: Sequence[Callback] | None = None
+    ) -> list[Batch]:
+        """This worker's share of some training rows, as the (or these) callbacks leave it."""
+        own = rows[self.workers.rank :: self.workers.count]
+        if task.corpus.train is None or not len(own):
+            return []
+        limit = -(-(task.options.batch_size or self.settings.batch_size) // self.workers.count)
+        batches = task.corpus.train.batches(own, limit=limit, seed=self.settings.seed, epoch=epoch)
+        for batch in batches:
+            for callback in self.callbacks if callbacks is None else callbacks:
+                callback.on_batch(self, task, batch)  # type: ignore[arg-type]
+        return batches
+
+    def call(self, moment: str, *args: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, moment)(self, *args)
+
+    def get_extra_state(self) -> Tree:
+        return {key: getattr(self, key) for key in ("step", "stopping", "seconds", "tokens")}
+
+    def set_extra_state(self, state: Tree) -> None:
+        vars(self).update(state)
+        self._done = self.plan.updates_until(self.step)
+
+    def _describe(self, task: Task, rows: np.ndarray) -> str:
+        train = task.corpus.train
+        lines = ", ".join(map(str, sorted(train.lines(rows))[:64])) if train else ""
+        return (
+            f"at step {self.step + 1}, in task {task.name!r}, on the rows at lines {lines} of "
+            f"{task.corpus.files['train']}. The update was not made. Check those rows, or lower "
+            "the learning rate."
+        )
+
+
+def plan_of(tasks: Mapping[str, Task], settings: Settings) -> Plan:
+    for task in tasks.values():
+        if task.corpus.train is None and settings.steps != 0:
+            raise PalmError(f"Task {task.name!r} has no `train` file. Name one, or set steps=0.")
+    rows = {name: len(task.corpus.train or ()) for name, task in tasks.items()}
+    return Plan(rows, {name: task.options for name, task in tasks.items()}, settings)

@@ -1,0 +1,57 @@
+import pytest
+
+import palm
+from tests import tiny
+
+PAIRS = [{"text": "fly to rome " * 60, "second": mood} for mood in ("good", "awful")]
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
+    for name, shift in (("old", 0), ("new", 40)):
+        rows = [
+            {"text": r["text"], "second": r["tokens"][-1], "stars": r["stars"] + shift}
+            for r in tiny.rows(24)
+        ]
+        tiny.write_rows(folder / f"{name}.jsonl", rows)
+    job = tiny.job(folder, steps=4)
+    reader, heads = (
+        {"text_pair": "second", "max_length": 300},
+        {"stars": {"type": "regress", "label": "stars"}},
+    )
+    job["tasks"] = {"pairs": {"train": folder / "old.jsonl", "reader": reader, "heads": heads}}
+    palm.train(job)
+    return folder
+
+
+def again(earlier, output, **reader):
+    heads = {"stars": {"type": "regress", "label": "stars"}}
+    task = {"train": earlier / "new.jsonl", "reader": reader, "heads": heads}
+    palm.train(
+        {
+            "start_from": earlier / "run",
+            "output": output,
+            "tasks": {"t": task},
+            "trainer": {"steps": 0},
+        }
+    )
+    return palm.load(output)
+
+
+def test_a_kept_head_answers_as_before_in_a_job(earlier, tmp_path):
+    assert again(earlier, tmp_path).predict(PAIRS) == palm.load(earlier / "run").predict(PAIRS)
+
+
+def test_a_kept_head_answers_as_before_in_python(earlier, tmp_path):
+    reader = palm.Reader(palm.Tokenizer.load(earlier / "run"))
+    task = palm.Task("t", reader, {"stars": palm.Regress("stars")}, train=earlier / "new.jsonl")
+    trainer = palm.Trainer(tiny.backbone(), task, steps=0)
+    trainer.start_from(earlier / "run")
+    trainer.fit(tmp_path)
+    assert palm.load(tmp_path).predict(PAIRS) == palm.load(earlier / "run").predict(PAIRS)
+
+
+def test_a_key_that_the_job_writes_wins(earlier, tmp_path):
+    reader = again(earlier, tmp_path, text_pair=None, max_length=20).routes["t"].reader
+    assert (reader.text_pair, reader.max_length) == (None, 20)
