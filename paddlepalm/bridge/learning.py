@@ -18,7 +18,7 @@ from palm.config.settings import Settings
 from palm.datasets.dataset import Batch
 from palm.errors import PalmError
 from palm.heads import Head, Loss
-from palm.kernels import Kernels
+from palm.kernels import TrainingKernels
 from palm.model.model import Model
 from palm.runtime import Tensor, paddle
 from palm.training.learner import Learner, NotFiniteError
@@ -131,7 +131,7 @@ class _OldAdam(AdamW):
 
     def update_with(
         self,
-        kernels: Kernels,
+        kernels: TrainingKernels,
         parameter: Tensor,
         gradient: Tensor,
         slots: Mapping[str, Tensor],

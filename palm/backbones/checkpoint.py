@@ -1,4 +1,4 @@
-"""A pretrained model's folder, seen as the Transformer's options and parameters. No Paddle."""
+"""A pretrained model's folder, seen as the Transformer's options and parameters."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,8 @@ import numpy as np
 
 from palm import hub
 from palm.backbones import naming
-from palm.backbones.families import translate
+from palm.backbones.families import FAMILIES, find_family
+from palm.backbones.families.family import translate
 from palm.backbones.formats.stored import shape_of
 from palm.backbones.formats.weights import find_weights, read_weights
 from palm.errors import PalmError
@@ -35,7 +36,10 @@ class Checkpoint:
         self.family: str = self.config["model_type"]
         where = hub.config_path(self.folder)
         self.saved = Manifest.find(self.folder) if where.name == hub.MANIFEST else None
-        self.options = _saved_options(self.saved) if self.saved else translate(self.config, where)
+        if self.saved:
+            self.options = _saved_options(self.saved)
+        else:
+            self.options = translate(find_family(self.family, where), self.config, where)
         self.folder = hub.locate(source)
         self.weights = read_weights(self.folder)
         self._stored = {_modern(name): name for name in self.weights}
@@ -99,7 +103,7 @@ class Checkpoint:
         """Whose names the weights have (None: palm's), and what stands before the encoder's."""
         if self.saved:
             return None, "backbone."
-        names = naming.DISTILBERT if self.family == "distilbert" else naming.TRANSFORMERS
+        names = FAMILIES[self.family].naming
         if weights.is_dir():
             names = naming.PADDLEPALM
         elif any(".self_attn." in name for name in self._stored):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -60,42 +60,15 @@ class Naming:
         return dict(zip(names, map(np.ascontiguousarray, flipped), strict=True))
 
 
-_EMBEDDINGS = (
+EMBEDDINGS = (
     "embeddings.word_embeddings.weight",
     "embeddings.position_embeddings.weight",
     "embeddings.token_type_embeddings.weight",
     "embeddings.task_type_embeddings.weight",
 )
 
-TRANSFORMERS = Naming(
-    tables=_EMBEDDINGS,
-    embedding_norm="embeddings.LayerNorm",
-    pooler="pooler.dense",
-    layer="encoder.layer.{}.",
-    qkv="attention.self.{}",
-    qkv_parts=("query", "key", "value"),
-    attention_output="attention.output.dense",
-    attention_norm="attention.output.LayerNorm",
-    expand="intermediate.dense",
-    contract="output.dense",
-    output_norm="output.LayerNorm",
-    transposed=True,
-)
-
-DISTILBERT = replace(
-    TRANSFORMERS,
-    layer="transformer.layer.{}.",
-    qkv="attention.{}_lin",
-    qkv_parts=("q", "k", "v"),
-    attention_output="attention.out_lin",
-    attention_norm="sa_layer_norm",
-    expand="ffn.lin1",
-    contract="ffn.lin2",
-    output_norm="output_layer_norm",
-)
-
 PADDLENLP = Naming(
-    tables=_EMBEDDINGS,
+    tables=EMBEDDINGS,
     embedding_norm="embeddings.layer_norm",
     pooler="pooler.dense",
     layer="encoder.layers.{}.",

@@ -10,7 +10,7 @@ import numpy as np
 from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.naming import PADDLENLP, PADDLEPALM
 from palm.errors import PalmError, suggest
-from palm.files.folders import damaged
+from palm.inference.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
@@ -89,8 +89,8 @@ def read_head(source: str | Path, kind: str) -> PretrainedHead | None:
 
 
 def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
-    if checkpoint.naming is None:
-        return _saved_mlm_heads(checkpoint) if kind == "mlm" else ()
+    if checkpoint.saved:
+        return _saved_mlm_heads(checkpoint.saved) if kind == "mlm" else ()
     named = str(checkpoint.config.get("architectures"))
     trained = next((head for name, head in _ARCHITECTURES.items() if name in named), None)
     if kind != "mlm" and trained not in (None, kind):
@@ -100,21 +100,15 @@ def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
     return _LAYOUTS[kind]
 
 
-def _saved_mlm_heads(checkpoint: Checkpoint) -> tuple[_Layout, ...]:
+def _saved_mlm_heads(saved: Manifest) -> tuple[_Layout, ...]:
     """In a model of palm's own, so that pretraining can go on from an earlier run."""
-    try:
-        layers = {
-            f"heads.{name}.": head.get("layer", {})
-            for task in (checkpoint.saved.tasks if checkpoint.saved else {}).values()
-            for name, head in task["heads"].items()
-        }
+    with saved.reading():
+        layers = {f"heads.{name}.": head.get("layer", {}) for name, head in saved.heads().items()}
         return tuple(
             _Layout(f"{at}bias", f"{at}dense", layer["options"]["activation"], f"{at}norm")
             for at, layer in layers.items()
             if layer.get("type") == "mlm"
         )
-    except (AttributeError, KeyError, TypeError) as error:
-        raise damaged(checkpoint.folder, f"its heads are malformed ({error!r})") from error
 
 
 def _read(checkpoint: Checkpoint, layout: _Layout, *, tied: bool) -> PretrainedHead | None:

@@ -1,11 +1,13 @@
 """The one transformer encoder that every supported family loads into."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from palm.backbones.backbone import Backbone, Tensors
+from palm.backbones.families.bert import Block, BlockOptions, dense
 from palm.errors import PalmError, suggest
 from palm.kernels import ACTIVATIONS, Kernels, Layout, choose_kernels
 from palm.runtime import Tensor, nn, paddle
@@ -23,6 +25,14 @@ def blank_weights() -> Iterator[None]:
         yield
     finally:
         _blank.reset(token)
+
+
+class State(NamedTuple):
+    """A batch between two layers. Any number of further steps may start from it."""
+
+    tokens: Tensor
+    layout: Layout
+    mask: Tensor
 
 
 class Transformer(Backbone):
@@ -98,9 +108,9 @@ class Transformer(Backbone):
             token_types=token_types,
             tasks=task_types,
         )
-        self.layers = nn.LayerList([_Block(hidden_size, inner, start) for _ in range(layers)])
+        self.layers = nn.LayerList([Block(hidden_size, inner, start) for _ in range(layers)])
         if pooling == "pooler":
-            self.pooler = _dense(hidden_size, hidden_size, start)
+            self.pooler = dense(hidden_size, hidden_size, start)
 
     @property
     def kernels(self) -> Kernels:
@@ -114,71 +124,60 @@ class Transformer(Backbone):
         self._kernels = kernels
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        layout = self.kernels.layout(inputs["attention_mask"])
-        hidden = self._embed(inputs, layout)
-        for layer in self.layers:
-            hidden = self._transform(hidden, layer, layout)
-        tokens = layout.unpack(hidden)
-        pooled = layout.mean(hidden) if self.pooling == "mean" else tokens[:, 0]
+        return self.pool(self.run(self.start(inputs), self.layers))
+
+    def start(self, inputs: Tensors) -> State:
+        """Embed a batch, for `run` or `pool`."""
+        ids, mask, tables = inputs["input_ids"], inputs["attention_mask"], self.embeddings
+        # A value in a graph has no length yet.
+        if paddle.in_dynamic_mode() and isinstance(ids, Tensor) and ids.shape[1] > self.max_length:
+            raise PalmError(
+                f"A batch is {ids.shape[1]} tokens long, but the backbone has positions for "
+                f"{self.max_length}. Set the reader's max_length to {self.max_length} or less."
+            )
+        layout = self.kernels.layout(mask)
+        words, positions = layout.pack(ids), layout.positions(ids, self.position_offset)
+        lookups = [(tables.words, words), (tables.positions, positions)]
+        if tables.token_types is not None:
+            several = tables.token_types.shape[0] > 1
+            types = layout.pack(inputs["token_type_ids"]) if several else layout.zeros(words)
+            lookups.append((tables.token_types, types))
+        if tables.tasks is not None:
+            lookups.append((tables.tasks, layout.zeros(words)))
+        dropout = self.dropout if self.training else 0.0
+        tokens = self.kernels.embed(lookups, tables.norm, epsilon=self.epsilon, dropout=dropout)
+        return State(tokens, layout, mask)
+
+    def run(self, state: State, layers: Iterable[nn.Layer]) -> State:
+        """Pass a batch through blocks: some of `self.layers`, or copies of them."""
+        rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
+        options = BlockOptions(self.attention_heads, self.activation, self.epsilon, *rates)
+        tokens = state.tokens
+        for layer in layers:
+            tokens = layer(tokens, state.layout, self.kernels, options)
+        return State(tokens, state.layout, state.mask)
+
+    def pool(self, state: State, pooler: nn.Linear | None = None) -> dict[str, Tensor]:
+        """The backbone's outputs. Under the pooling "pooler", a `pooler` stands in for its own."""
+        layout, kernels = state.layout, self.kernels
+        tokens = layout.unpack(state.tokens)
+        pooled = layout.mean(state.tokens) if self.pooling == "mean" else layout.first(tokens)
         if self.pooling == "pooler":
-            pooled = paddle.tanh(self.pooler(pooled))
-        return {
-            "tokens": tokens,
-            "mask": inputs["attention_mask"],
-            "pooled": pooled,
-            "embedding_table": self.embeddings.words,
-        }
+            pooled = kernels.dense(pooled, self.pooler if pooler is None else pooler)
+            pooled = kernels.activate(pooled, "tanh")
+        table = self.embeddings.words
+        return {"tokens": tokens, "mask": state.mask, "pooled": pooled, "embedding_table": table}
 
     def embed(self, inputs: Tensors) -> Tensor:
         """What the first layer reads, as [B, T, H]."""
-        layout = self.kernels.layout(inputs["attention_mask"])
-        return layout.unpack(self._embed(inputs, layout))
+        state = self.start(inputs)
+        return state.layout.unpack(state.tokens)
 
     def depth_of(self, parameter: str) -> int:
         part, _, rest = parameter.partition(".")
         if part == "layers":
             return len(self.layers) - 1 - int(rest.partition(".")[0])
         return len(self.layers) if part == "embeddings" else 0
-
-    def _embed(self, inputs: Tensors, layout: Layout) -> Tensor:
-        ids, tables = inputs["input_ids"], self.embeddings
-        if paddle.in_dynamic_mode() and ids.shape[1] > self.max_length:
-            raise PalmError(
-                f"A batch is {ids.shape[1]} tokens long, but the backbone has positions for "
-                f"{self.max_length}. Set the reader's max_length to {self.max_length} or less."
-            )
-        words = layout.pack(ids)
-        lookups = [(tables.words, words), (tables.positions, layout.pack(self._positions(ids)))]
-        if tables.token_types is not None:
-            types = words * 0
-            if tables.token_types.shape[0] > 1:
-                types = layout.pack(inputs["token_type_ids"])
-            lookups.append((tables.token_types, types))
-        if tables.tasks is not None:
-            lookups.append((tables.tasks, words * 0))
-        dropout = self.dropout if self.training else 0.0
-        return self.kernels.embed(lookups, tables.norm, epsilon=self.epsilon, dropout=dropout)
-
-    def _positions(self, ids: Tensor) -> Tensor:
-        padding_id = self.position_offset - 1
-        counted = (ids != padding_id).astype(ids.dtype)
-        return counted.cumsum(1) * counted + padding_id
-
-    def _transform(self, hidden: Tensor, layer: "_Block", layout: Layout) -> Tensor:
-        kernels, epsilon = self.kernels, self.epsilon
-        dropout = self.dropout if self.training else 0.0
-        attention_dropout = self.attention_dropout if self.training else 0.0
-        context = kernels.attend(
-            hidden, layer.qkv, layout, heads=self.attention_heads, dropout=attention_dropout
-        )
-        hidden = kernels.dense_add_norm(
-            context, layer.attention_output, hidden, layer.attention_norm,
-            epsilon=epsilon, dropout=dropout,
-        )  # fmt: skip
-        expanded = kernels.dense_activation(hidden, layer.expand, self.activation)
-        return kernels.dense_add_norm(
-            expanded, layer.contract, hidden, layer.output_norm, epsilon=epsilon, dropout=dropout
-        )
 
 
 class _Embeddings(nn.Layer):
@@ -190,21 +189,6 @@ class _Embeddings(nn.Layer):
                 table = self.create_parameter([count, width], default_initializer=start)
             setattr(self, name, table)
         self.norm = nn.LayerNorm(width)
-
-
-class _Block(nn.Layer):
-    def __init__(self, width: int, inner: int, start: nn.initializer.Initializer) -> None:
-        super().__init__()
-        self.qkv = _dense(width, 3 * width, start)
-        self.attention_output = _dense(width, width, start)
-        self.attention_norm = nn.LayerNorm(width)
-        self.expand = _dense(width, inner, start)
-        self.contract = _dense(inner, width, start)
-        self.output_norm = nn.LayerNorm(width)
-
-
-def _dense(inputs: int, outputs: int, start: nn.initializer.Initializer) -> nn.Linear:
-    return nn.Linear(inputs, outputs, weight_attr=paddle.ParamAttr(initializer=start))
 
 
 def _check_sizes(least: int, **sizes: object) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from palm.attrs import TEXT_INPUTS, Attrs
+from palm.attrs import BATCH, TEXT_INPUTS, TOKENS, Attrs
 from palm.inference.route import Route
 from palm.model.model import Model
+from palm.runtime import paddle
 
 _COSTLY_WEIGHTS = 1_000_000
+_TRIAL_TOKENS = 16
 
 
 @dataclass
@@ -17,11 +19,32 @@ class Contents:
     routes: Mapping[str, Route]
 
     @cached_property
+    def heads(self) -> list[str]:
+        return [head for route in self.routes.values() for head in route.targets]
+
+    @cached_property
     def owners(self) -> dict[str, str]:
-        """For each head, the one under whose name the graph computes it: the first that shares."""
-        first: dict[str, str] = {}
-        heads = [head for route in self.routes.values() for head in route.targets]
-        return {head: first.setdefault(self.model.owner_of(head), head) for head in heads}
+        """For each head, the one under whose name the graph computes it.
+
+        That is the first with the same parameters to which the model gives the very same vectors.
+        """
+        model, first = self.model, dict[tuple[object, ...], str]()
+        if len(set(map(model.owner_of, self.heads))) == len(self.heads):
+            return {head: head for head in self.heads}
+        length = min(route.reader.max_length for route in self.routes.values())
+        sizes = {BATCH: 1, TOKENS: min(length, _TRIAL_TOKENS)}
+        trial = {
+            name: paddle.ones(
+                [abs(sizes.get(a, 1) if isinstance(a, str) else a) for a in attr.shape], attr.dtype
+            )
+            for name, attr in self.inputs.items()
+        }
+        with paddle.no_grad():
+            features = model.features(trial, self.heads)
+        return {
+            head: first.setdefault((model.owner_of(head), *map(id, features[head].values())), head)
+            for head in self.heads
+        }
 
     @cached_property
     def outputs(self) -> dict[str, Attrs]:
@@ -32,7 +55,7 @@ class Contents:
     def inputs(self) -> Attrs:
         """The usual three, and whatever else of the readers' the backbone or a head reads."""
         backbone, heads = self.model.backbone, self.model.heads
-        read = {name for head in self.outputs for name in heads[head].inputs}
+        read = {name for head in self.heads for name in heads[head].inputs}
         read = {*TEXT_INPUTS, *backbone.inputs, *(read - backbone.outputs.keys())}
         given = [route.reader.outputs for route in self.routes.values()]
         return {name: attr for attrs in given for name, attr in attrs.items() if name in read}

@@ -12,11 +12,12 @@ from palm.backbones.transformer import Transformer
 from palm.export.contents import Contents
 from palm.export.converter import convert
 from palm.export.int8 import quantize
-from palm.export.onnx_encoder import write_encoder
 from palm.export.onnx_graph import OPSET, OnnxGraph
-from palm.export.tracing import SWITCH, trace_backbone, trace_head
+from palm.export.onnx_kernels import OnnxKernels
+from palm.export.tracing import SWITCH, trace_features, trace_head
 from palm.inference.engines.graph import GRAPH_FILES
 from palm.inference.signature import Signature
+from palm.kernels import choose_kernels
 
 _BACKBONE = "The backbone"
 # A protocol buffer ends at 2 GB.
@@ -28,14 +29,12 @@ class OnnxWriter:
 
     def __init__(self, contents: Contents) -> None:
         self.contents, self.model = contents, contents.model
-        read = {name for head in contents.outputs for name in self._inputs_of(head)}
-        self._features = [name for name in self.model.backbone.outputs if name in read]
         with TemporaryDirectory(prefix="palm-export-") as scratch:
             programs = {}
             # A subclass may compute anything, so it is traced like any other plug-in.
             if type(self.model.backbone) is not Transformer:
                 programs[_BACKBONE] = Path(scratch, "backbone")
-                trace_backbone(self.model, self._features, programs[_BACKBONE])
+                trace_features(contents, programs[_BACKBONE])
             for index, head in enumerate(contents.outputs):
                 programs[f"Head {head!r}"] = prefix = Path(scratch, f"head{index}")
                 trace_head(self.model, head, self._inputs_of(head), prefix)
@@ -45,17 +44,16 @@ class OnnxWriter:
     def write(self, folder: Path, *, int8: bool) -> Signature:
         contents, graph = self.contents, OnnxGraph()
         values = {name: graph.input(name, attr) for name, attr in contents.inputs.items()}
-        features = self._write_backbone(graph, values)
+        features = self._write_features(graph, values)
         # Heads stay in float32: they are small, and no later layer could absorb their error.
         restored = quantize(graph) if int8 else {}
-        values |= {name: restored.get(value, value) for name, value in features.items()}
         names = contents.output_names()
         for head, attrs in contents.outputs.items():
             guard = nullcontext(dict[str, str]())
             if switch := contents.switches.get(head):
                 guard = graph.only_if(graph.input(switch, SWITCH, np.array([True])), attrs)  # type: ignore[assignment]
             with guard as results:
-                own = {name: values[name] for name in self._inputs_of(head)}
+                own = {key: restored.get(value, value) for key, value in features[head].items()}
                 outputs = graph.include(self._parts[f"Head {head!r}"], own)
                 results.update(zip(attrs, outputs, strict=True))
             for key, attr in attrs.items():
@@ -63,11 +61,24 @@ class OnnxWriter:
         _save(graph, folder / GRAPH_FILES["onnx"])
         return Signature("onnx", int8, contents.inputs, names, contents.switches)
 
-    def _write_backbone(self, graph: OnnxGraph, inputs: dict[str, str]) -> dict[str, str]:
-        if type(self.model.backbone) is Transformer:
-            return write_encoder(graph, self.model.backbone)
-        outputs = graph.include(self._parts[_BACKBONE], inputs)
-        return dict(zip(self._features, outputs, strict=True))
+    def _write_features(
+        self, graph: OnnxGraph, inputs: dict[str, str]
+    ) -> dict[str, dict[str, str]]:
+        """The names of what each head reads."""
+        model, heads = self.model, list(self.contents.outputs)
+        if _BACKBONE in self._parts:
+            outputs = iter(graph.include(self._parts[_BACKBONE], inputs))
+            return {head: {key: next(outputs) for key in self._inputs_of(head)} for head in heads}
+        model.backbone.use_kernels(OnnxKernels(graph))
+        try:
+            features = model.features(inputs, heads)
+        finally:
+            model.backbone.use_kernels(choose_kernels("auto"))
+        # The word table comes as the parameter itself.
+        return {
+            head: {k: v if isinstance(v, str) else graph.name(v.numpy()) for k, v in own.items()}
+            for head, own in features.items()
+        }
 
     def _inputs_of(self, head: str) -> Attrs:
         given = {**self.contents.inputs, **self.model.backbone.outputs}

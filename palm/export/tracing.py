@@ -17,9 +17,9 @@ from palm.runtime import Tensor, nn, paddle
 SWITCH = Attr((1,), "bool")
 
 
-def trace_backbone(model: Model, outputs: Sequence[str], prefix: Path) -> None:
-    inputs = model.backbone.inputs
-    _save(_Part(model.backbone, outputs), inputs, prefix, model, "The backbone")
+def trace_features(contents: Contents, prefix: Path) -> None:
+    """The program's outputs are the inputs of each head in turn."""
+    _save(_Features(contents), contents.inputs, prefix, contents.model, "The backbone")
 
 
 def trace_head(model: Model, name: str, inputs: Attrs, prefix: Path) -> None:
@@ -43,24 +43,34 @@ class _Part(nn.Layer):
         return [paddle.assign(outputs[key]) for key in self.keys]
 
 
+class _Features(nn.Layer):
+    def __init__(self, contents: Contents) -> None:
+        super().__init__()
+        self.model, self.heads = contents.model, list(contents.outputs)
+        self.reads = [(head, key) for head in self.heads for key in self.model.heads[head].inputs]
+
+    def forward(self, inputs: Tensors) -> list[Tensor]:
+        features = self.model.features(inputs, self.heads)
+        return [paddle.assign(features[head][key]) for head, key in self.reads]
+
+
 class _Whole(nn.Layer):
     def __init__(self, contents: Contents) -> None:
         super().__init__()
-        model = contents.model
-        self.backbone = model.backbone
+        self.model, self.heads = contents.model, list(contents.outputs)
         self.parts = nn.LayerList(
-            _Part(model.heads[model.owner_of(head)], list(attrs))
+            _Part(self.model.heads[self.model.owner_of(head)], list(attrs))
             for head, attrs in contents.outputs.items()
         )
         self.switches = [contents.switches.get(head) for head in contents.outputs]
         self.attrs = list(contents.outputs.values())
 
     def forward(self, inputs: Tensors) -> list[Tensor]:
-        features = {**inputs, **self.backbone({n: inputs[n] for n in self.backbone.inputs})}
+        features = self.model.features(inputs, self.heads)
         outputs: list[Tensor] = []
         for index in range(len(self.switches)):
             part, switch = self.parts[index], self.switches[index]
-            own = {name: features[name] for name in part.layer.inputs}
+            own = features[self.heads[index]]
             if switch is None:
                 outputs.extend(part(own))
             else:

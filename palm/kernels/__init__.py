@@ -4,18 +4,18 @@ import logging
 from functools import cache
 
 from palm.errors import PalmError, suggest
-from palm.kernels.interface import ACTIVATIONS, Kernels, Layout
+from palm.kernels.interface import ACTIVATIONS, AdamStep, Kernels, Layout, TrainingKernels
 from palm.kernels.plain import PaddedKernels, PlainKernels
 from palm.runtime import on_cpu, paddle
 
-__all__ = ["ACTIVATIONS", "Kernels", "Layout", "choose_kernels"]
+__all__ = ["ACTIVATIONS", "AdamStep", "Kernels", "Layout", "TrainingKernels", "choose_kernels"]
 
 log = logging.getLogger(__name__)
 
 _NAMES = ("auto", "fused", "plain", "padded")
 
 
-def choose_kernels(name: str = "auto") -> Kernels:
+def choose_kernels(name: str = "auto") -> TrainingKernels:
     """Kernels by name. Only "padded" can be traced; "auto" is "fused" wherever that can run."""
     if name not in _NAMES:
         raise PalmError(f"There are no kernels named {name!r}. {suggest(name, _NAMES)}")
@@ -29,7 +29,7 @@ def choose_kernels(name: str = "auto") -> Kernels:
 
 
 @cache
-def _fused() -> Kernels:
+def _fused() -> TrainingKernels:
     try:
         from palm.kernels.fused import FusedKernels
 

@@ -9,9 +9,10 @@ import numpy as np
 from palm.errors import PalmError
 from palm.kernels import operations
 from palm.kernels.autograd import as_tensor, check_recording
-from palm.kernels.interface import ACTIVATIONS, Affine, Kernels, Layout
+from palm.kernels.interface import ACTIVATIONS, AdamStep, Affine, Layout
 from palm.kernels.native.library import launch, library
-from palm.kernels.native.sizes import FLOATS_PER_PART, parts
+from palm.kernels.plain import PlainKernels
+from palm.kernels.sizes import FLOATS_PER_PART, parts
 from palm.runtime import Tensor, paddle
 
 
@@ -42,7 +43,9 @@ class FusedLayout(Layout):
         return sums / as_tensor(self.lengths.clip(1)[:, None].astype(np.float32))
 
 
-class FusedKernels(Kernels):
+class FusedKernels(PlainKernels):
+    """An operation that has no fused form is the plain one."""
+
     name = "fused"
 
     def __init__(self) -> None:
@@ -53,6 +56,8 @@ class FusedKernels(Kernels):
         return FusedLayout(mask)
 
     def dropout(self, vectors: Tensor, rate: float) -> Tensor:
+        if not rate:
+            return vectors
         rows = vectors.contiguous().reshape([-1, vectors.shape[-1]])
         return operations.dropout(rows, rate).reshape(vectors.shape)
 
@@ -66,8 +71,8 @@ class FusedKernels(Kernels):
     ) -> Tensor:
         ids = [_indices(ids) for _, ids in lookups]
         summed = operations.gather([table for table, _ in lookups], ids)
-        nothing_added = paddle.zeros_like(norm.bias), paddle.zeros_like(summed)
-        normed = operations.add_norm(summed, *nothing_added, norm.weight, norm.bias, epsilon, 0.0)
+        nothing_added = paddle.zeros_like(norm.weight), paddle.zeros_like(summed)
+        normed = operations.add_norm(summed, *nothing_added, norm.weight, _bias(norm), epsilon, 0.0)
         return operations.dropout(normed, dropout) if dropout else normed
 
     def attend(
@@ -81,11 +86,11 @@ class FusedKernels(Kernels):
                 f"Attention with {heads} heads over a batch of {starts[-1]} tokens cannot read "
                 f"queries, keys and values of the shape {product.shape}."
             )
-        return operations.attend(product, qkv.bias, starts, heads, dropout)
+        return operations.attend(product, _bias(qkv), starts, heads, dropout)
 
     def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
         kind = ACTIVATIONS.index(activation)
-        return operations.activate(_multiply(tokens, dense), dense.bias, kind)
+        return operations.activate(_multiply(tokens, dense), _bias(dense), kind)
 
     def dense_add_norm(
         self,
@@ -97,8 +102,8 @@ class FusedKernels(Kernels):
         epsilon: float,
         dropout: float,
     ) -> Tensor:
-        inputs = _multiply(tokens, dense), dense.bias, residual.contiguous()
-        return operations.add_norm(*inputs, norm.weight, norm.bias, epsilon, dropout)
+        inputs = _multiply(tokens, dense), _bias(dense), residual.contiguous()
+        return operations.add_norm(*inputs, norm.weight, _bias(norm), epsilon, dropout)
 
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
         total = 0.0
@@ -109,22 +114,9 @@ class FusedKernels(Kernels):
         return total
 
     def adamw(
-        self,
-        param: Tensor,
-        grad: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        *,
-        rate: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        step: int,
-        grad_scale: float = 1.0,
-        average: Tensor | None = None,
-        average_rate: float = 0.0,
+        self, param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamStep
     ) -> None:
+        rate, beta1, beta2, epsilon, weight_decay, step, grad_scale, average, average_rate = by
         if average is None:
             average, average_rate = param, 0.0
         tensors = param, grad.contiguous(), mean, variance, average
@@ -137,6 +129,10 @@ def _multiply(tokens: Tensor, dense: Affine) -> Tensor:
     if tokens.ndim != 2:
         raise PalmError(f"The fused kernels take packed tokens [N, H], not {tokens.shape}.")
     return paddle.matmul(tokens, dense.weight)
+
+
+def _bias(layer: Affine) -> Tensor:
+    return paddle.zeros(layer.weight.shape[-1:]) if layer.bias is None else layer.bias
 
 
 def _indices(ids: Tensor) -> np.ndarray:

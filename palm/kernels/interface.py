@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from palm.runtime import Tensor
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
+# Finite in float16 too, so that a row of padding alone gives no NaN.
+MASKED_SCORE = -3e4
 
 
 class Affine(Protocol):
     """A dense layer, whose weight is [in, out], or a layer norm."""
 
     weight: Tensor
-    bias: Tensor
+    bias: Tensor | None
 
 
 class Layout(ABC):
@@ -31,9 +33,25 @@ class Layout(ABC):
     def mean(self, tokens: Tensor) -> Tensor:
         """The mean [B, H] of each row's vectors; zeros for a row that is all padding."""
 
+    def first(self, unpacked: Tensor) -> Tensor:
+        """The first vector [B, H] of each row of what `unpack` gave."""
+        return unpacked[:, 0]
+
+    def positions(self, ids: Tensor, offset: int) -> Tensor:
+        """Packed positions from `offset` on, counted over the ids other than `offset - 1`."""
+        counted = (ids != offset - 1).astype(ids.dtype)
+        return self.pack(counted.cumsum(1) * counted + (offset - 1))
+
+    def zeros(self, packed: Tensor) -> Tensor:
+        """The id 0 for each of the packed ids."""
+        return packed * 0
+
 
 class Kernels(ABC):
-    """One way to compute. Token vectors are in the `layout` of the same kernels.
+    """One way to compute an encoder. Token vectors are in the `layout` of the same kernels.
+
+    A block touches them through these operations alone, as they may be names in a graph. One that
+    is made of others is there for a back end to fuse.
 
     A `dropout` is the rate to apply now, so it is 0 in evaluation. Masks follow from the state of
     Paddle's generator alone.
@@ -47,7 +65,7 @@ class Kernels(ABC):
 
     @abstractmethod
     def dropout(self, vectors: Tensor, rate: float) -> Tensor:
-        """Dropout by itself, on a tensor of any shape: for heads."""
+        """Dropout on a tensor of any shape."""
 
     @abstractmethod
     def embed(
@@ -67,10 +85,27 @@ class Kernels(ABC):
         """Self-attention within each row. `qkv` gives queries, keys and values side by side."""
 
     @abstractmethod
-    def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
-        """activation(dense(tokens)), for one of `ACTIVATIONS`."""
+    def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
+        """tokens @ weight + bias."""
 
     @abstractmethod
+    def activate(self, tokens: Tensor, activation: str) -> Tensor:
+        """One of `ACTIVATIONS`, or "tanh"."""
+
+    @abstractmethod
+    def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
+        """The layer norm of each vector."""
+
+    def add(self, tokens: Tensor, others: Tensor) -> Tensor:
+        return tokens + others
+
+    def multiply(self, tokens: Tensor, gates: Tensor) -> Tensor:
+        return tokens * gates
+
+    def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        """For one of `ACTIVATIONS`."""
+        return self.activate(self.dense(tokens, dense), activation)
+
     def dense_add_norm(
         self,
         tokens: Tensor,
@@ -81,7 +116,29 @@ class Kernels(ABC):
         epsilon: float,
         dropout: float,
     ) -> Tensor:
-        """norm(dropout(dense(tokens)) + residual)."""
+        summed = self.add(residual, self.dropout(self.dense(tokens, dense), dropout))
+        return self.norm(summed, norm, epsilon=epsilon)
+
+
+class AdamStep(NamedTuple):
+    """One update of AdamW. `step` counts from 1, and the gradient is multiplied by `grad_scale`.
+
+    Afterwards `average` moves towards the new parameter by the share `average_rate`.
+    """
+
+    rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+    step: int
+    grad_scale: float = 1.0
+    average: Tensor | None = None
+    average_rate: float = 0.0
+
+
+class TrainingKernels(Kernels):
+    """Kernels that can also update parameters."""
 
     @abstractmethod
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
@@ -89,23 +146,6 @@ class Kernels(ABC):
 
     @abstractmethod
     def adamw(
-        self,
-        param: Tensor,
-        grad: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        *,
-        rate: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        step: int,
-        grad_scale: float = 1.0,
-        average: Tensor | None = None,
-        average_rate: float = 0.0,
+        self, param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamStep
     ) -> None:
-        """Update `param` and its moments in place from `grad * grad_scale`; `step` counts from 1.
-
-        Then `average` moves towards the new `param` by the share `average_rate`.
-        """
+        """Update `param` and its moments in place."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from palm.kernels.autograd import as_tensor, record
 from palm.kernels.native.library import launch
-from palm.kernels.native.sizes import (
+from palm.kernels.sizes import (
     COLUMNS_PER_PART,
     FLOATS_PER_PART,
     LANES,

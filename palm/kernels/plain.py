@@ -4,17 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-from palm.kernels.interface import Affine, Kernels, Layout
+from palm.kernels.interface import MASKED_SCORE, AdamStep, Affine, Layout, TrainingKernels
 from palm.kernels.layouts import Packed, Padded
 from palm.runtime import Tensor, nn, on_cpu, paddle
 
 F = nn.functional
 
-# Finite in float16 too, so that a row of padding alone gives no NaN.
-_MASKED_SCORE = -3e4
 
-
-class PlainKernels(Kernels):
+class PlainKernels(TrainingKernels):
     """Dense layers skip the padding; attention puts it back for its batched products."""
 
     name = "plain"
@@ -23,7 +20,7 @@ class PlainKernels(Kernels):
         return Packed(mask)
 
     def dropout(self, vectors: Tensor, rate: float) -> Tensor:
-        return _drop(vectors, rate)
+        return F.dropout(vectors, rate) if rate else vectors
 
     def embed(
         self,
@@ -34,7 +31,7 @@ class PlainKernels(Kernels):
         dropout: float,
     ) -> Tensor:
         vectors = [F.embedding(ids, table) for table, ids in lookups]
-        return _drop(_normalize(sum(vectors[1:], vectors[0]), norm, epsilon), dropout)
+        return self.dropout(self.norm(sum(vectors[1:], vectors[0]), norm, epsilon=epsilon), dropout)
 
     def attend(
         self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
@@ -43,35 +40,32 @@ class PlainKernels(Kernels):
         width = qkv.weight.shape[1] // 3
         query, key, value = [
             part.reshape([0, 0, heads, width // heads]).transpose([0, 2, 1, 3])
-            for part in paddle.split(rows.spread(_dense(tokens, qkv)), 3, axis=-1)
+            for part in paddle.split(rows.spread(self.dense(tokens, qkv)), 3, axis=-1)
         ]
         scores = paddle.matmul(query * (width // heads) ** -0.5, key, transpose_y=True)
         padding = 1.0 - rows.real.astype(scores.dtype).unsqueeze([1, 2])
-        weights = _drop(F.softmax(scores + padding * _MASKED_SCORE), dropout)
+        weights = self.dropout(F.softmax(scores + padding * MASKED_SCORE), dropout)
         context = paddle.matmul(weights, value).transpose([0, 2, 1, 3])
         return rows.collect(context.reshape([0, 0, width]))
 
-    def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
-        hidden = _dense(tokens, dense)
-        if activation == "relu":
-            return F.relu(hidden)
-        if activation == "gelu":
-            return F.gelu(hidden)
-        # Written out, because exporters turn Paddle's approximate GELU into the exact one.
-        inner = math.sqrt(2 / math.pi) * (hidden + 0.044715 * hidden * hidden * hidden)
-        return 0.5 * hidden * (1.0 + paddle.tanh(inner))
+    def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
+        return F.linear(tokens, dense.weight, dense.bias)
 
-    def dense_add_norm(
-        self,
-        tokens: Tensor,
-        dense: Affine,
-        residual: Tensor,
-        norm: Affine,
-        *,
-        epsilon: float,
-        dropout: float,
-    ) -> Tensor:
-        return _normalize(residual + _drop(_dense(tokens, dense), dropout), norm, epsilon)
+    def activate(self, tokens: Tensor, activation: str) -> Tensor:
+        if activation != "gelu_tanh":
+            return getattr(F, activation)(tokens)
+        # Written out, because exporters turn Paddle's approximate GELU into the exact one.
+        inner = math.sqrt(2 / math.pi) * (tokens + 0.044715 * tokens * tokens * tokens)
+        return 0.5 * tokens * (1.0 + paddle.tanh(inner))
+
+    def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
+        # Paddle's CPU kernel gives the input a wrong gradient whenever the gain's is not asked for,
+        # as when the gain is frozen, or in `paddle.grad`.
+        at_risk = norm.weight.stop_gradient or paddle.in_dynamic_mode()
+        if at_risk and paddle.is_grad_enabled() and on_cpu():
+            scaled = F.layer_norm(tokens, norm.weight.shape, epsilon=epsilon) * norm.weight
+            return scaled if norm.bias is None else scaled + norm.bias
+        return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)
 
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
         with paddle.no_grad():
@@ -79,22 +73,9 @@ class PlainKernels(Kernels):
             return float(paddle.add_n(squares).item()) if squares else 0.0
 
     def adamw(
-        self,
-        param: Tensor,
-        grad: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        *,
-        rate: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        step: int,
-        grad_scale: float = 1.0,
-        average: Tensor | None = None,
-        average_rate: float = 0.0,
+        self, param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamStep
     ) -> None:
+        rate, beta1, beta2, epsilon, weight_decay, step, grad_scale, average, average_rate = by
         with paddle.no_grad():
             mean.scale_(beta1).add_(grad * (grad_scale * (1 - beta1)))
             variance.scale_(beta2).add_((grad * grad_scale).square().scale_(1 - beta2))
@@ -112,20 +93,3 @@ class PaddedKernels(PlainKernels):
 
     def layout(self, mask: Tensor) -> Layout:
         return Padded(mask)
-
-
-def _dense(tokens: Tensor, dense: Affine) -> Tensor:
-    return F.linear(tokens, dense.weight, dense.bias)
-
-
-def _drop(tokens: Tensor, rate: float) -> Tensor:
-    return F.dropout(tokens, rate) if rate else tokens
-
-
-def _normalize(tokens: Tensor, norm: Affine, epsilon: float) -> Tensor:
-    # Paddle's CPU kernel gives the input a wrong gradient whenever the gain's is not asked for,
-    # as when the gain is frozen, or in `paddle.grad`.
-    at_risk = norm.weight.stop_gradient or paddle.in_dynamic_mode()
-    if at_risk and paddle.is_grad_enabled() and on_cpu():
-        return F.layer_norm(tokens, norm.weight.shape, epsilon=epsilon) * norm.weight + norm.bias
-    return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)

@@ -80,16 +80,20 @@ class Model(nn.Layer):
 
     @contextmanager
     def mode(self, *, training: bool) -> Iterator[None]:
-        """Dropout on or off for a while."""
-        before = self.training
+        """Dropout on or off in every layer, for a while."""
+        before = [(layer, layer.training) for layer in self.sublayers(include_self=True)]
+        if all(was == training for _, was in before):
+            yield
+            return
         switch = {True: self.train, False: self.eval}
-        if training != before:
-            switch[training]()
+        undo = switch[self.training]
+        switch[training]()
         try:
             yield
         finally:
-            if training != before:
-                switch[before]()
+            undo()
+            for layer, was in before:
+                layer.training = was
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> "Model":
         """Parameters and all buffers follow, and integers stay integers."""

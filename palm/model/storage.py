@@ -1,6 +1,7 @@
 """A model's folder: weights, tokenizer and manifest, complete by itself."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from palm.kernels import choose_kernels
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
+from palm.runtime import paddle
 
 WEIGHTS = "model.safetensors"
 
@@ -50,6 +52,18 @@ def read_state(manifest: Manifest) -> Tree:
     return read_tree(manifest.file(WEIGHTS))
 
 
+@contextmanager
+def _keeping_generators() -> Iterator[None]:
+    """Making layers seeds Paddle's generators and draws from them, but they are the caller's."""
+    states = {device: paddle.get_rng_state(device) for device in ("cpu", paddle.get_device())}
+    try:
+        yield
+    finally:
+        for device, state in states.items():
+            paddle.set_rng_state(state, device)
+
+
+@_keeping_generators()
 def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
     """The saved model, ready to predict, and its routes."""
     state, routes = read_state(manifest), manifest.routes()

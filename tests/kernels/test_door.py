@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from palm.errors import PalmError
-from palm.kernels import operations
+from palm.kernels import AdamStep, operations
 from palm.kernels.native.library import launch
 from palm.runtime import paddle
 from tests.kernels.encoders import batch, encoder
@@ -52,7 +52,9 @@ def emptied():
 def test_a_tensor_that_does_not_fit(fused, mean, message):
     param = paddle.ones([4, 6])
     with pytest.raises(PalmError, match=message):
-        fused.adamw(param, paddle.ones([4, 6]), mean(), paddle.zeros([4, 6]), step=1, **ADAM)
+        fused.adamw(
+            param, paddle.ones([4, 6]), mean(), paddle.zeros([4, 6]), AdamStep(step=1, **ADAM)
+        )
     assert (param == 1).all()
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from palm.kernels import choose_kernels
+from palm.kernels import AdamStep, choose_kernels
 from palm.runtime import paddle
 from tests.kernels.encoders import assert_close, batch, encoder, loss_of
 
@@ -27,7 +27,7 @@ def test_adamw_follows_the_formula(name, size, scale, averaged):
         grad = paddle.to_tensor(g, "float32")
         extras = {"grad_scale": scale, "average": average if averaged else None}
         choose_kernels(name).adamw(
-            param, grad, mean, variance, step=step, average_rate=0.25, **ADAM, **extras
+            param, grad, mean, variance, AdamStep(step=step, average_rate=0.25, **ADAM, **extras)
         )
         assert np.array_equal(grad.numpy(), g.astype("float32"))
         m, v = 0.9 * m + 0.1 * g * scale, 0.99 * v + 0.01 * (g * scale) ** 2
@@ -40,7 +40,7 @@ def test_adamw_follows_the_formula(name, size, scale, averaged):
 def test_moments_stop_short_of_subnormals(fused):
     param, grad, mean, variance = (paddle.full([3], x) for x in (1.0, 0.0, 1e-30, 1e-33))
     for step in range(1, 300):
-        fused.adamw(param, grad, mean, variance, step=step, **ADAM)
+        fused.adamw(param, grad, mean, variance, AdamStep(step=step, **ADAM))
     assert mean.tolist() == variance.tolist() == [0, 0, 0]
 
 
@@ -65,7 +65,9 @@ def test_twenty_updates_track_the_twin():
             loss.backward()
             norm = model.kernels.squared_norm([p.grad for p in model.parameters()]) ** 0.5
             for p, state in zip(model.parameters(), moments, strict=True):
-                model.kernels.adamw(p, p.grad, *state, step=step, grad_scale=0.1 / norm, **ADAM)
+                model.kernels.adamw(
+                    p, p.grad, *state, AdamStep(step=step, grad_scale=0.1 / norm, **ADAM)
+                )
             model.clear_gradients(False)
             losses.append(loss.item())
         assert losses[-1] < losses[0] - 0.3

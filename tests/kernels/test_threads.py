@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from palm import runtime
-from palm.kernels import operations
+from palm.kernels import AdamStep, operations
 from palm.kernels.native import workers
 from palm.runtime import paddle
 from tests.kernels.encoders import batch, encoder, gradients_of
@@ -24,7 +24,7 @@ def every_kernel(fused):
     hidden.backward(hidden.detach())
     norm, moments = fused.squared_norm([table.grad]), [paddle.zeros_like(table) for _ in "mv"]
     adam = {"rate": 0.1, "beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8, "weight_decay": 0.1}
-    fused.adamw(table, table.grad, *moments, step=1, **adam)
+    fused.adamw(table, table.grad, *moments, AdamStep(step=1, **adam))
     return [norm, *(t.numpy().tobytes() for t in (hidden, bias.grad, gain.grad, table))]
 
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import palm
+from palm.runtime import paddle
 
 
 @pytest.fixture
@@ -46,3 +47,12 @@ def test_cut_weights_are_refused(copy):
     weights.write_bytes(weights.read_bytes()[:-4])
     with pytest.raises(palm.PalmError, match=r"model\.safetensors is damaged"):
         palm.load(copy)
+
+
+def test_loading_leaves_the_generator_where_it_was(trained):
+    paddle.seed(5)
+    first, second = paddle.rand([3]).tolist(), paddle.rand([3]).tolist()
+    paddle.seed(5)
+    assert paddle.rand([3]).tolist() == first
+    palm.load(trained)
+    assert paddle.rand([3]).tolist() == second

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from palm.backbones.pretrained import load_backbone
-from palm.kernels import choose_kernels
+from palm.kernels import AdamStep, choose_kernels
 from palm.runtime import paddle, threads
 
 pytestmark = pytest.mark.parity
@@ -70,7 +70,7 @@ def test_twenty_updates_track_transformers(expected, name):
         norm = kernels.squared_norm([p.grad for p in parameters]) ** 0.5
         for p, state in zip(parameters, moments, strict=True):
             kernels.adamw(
-                p, p.grad, *state, step=number + 1, grad_scale=min(1, CLIP / norm), **adam
+                p, p.grad, *state, AdamStep(step=number + 1, grad_scale=min(1, CLIP / norm), **adam)
             )
         model.clear_gradients(False)
         history.append([loss.item(), norm])

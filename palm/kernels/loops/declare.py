@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from palm.kernels.native.sizes import ROWS_PER_PART
+from palm.kernels.sizes import ROWS_PER_PART
 
 Floats: TypeAlias = NDArray[np.float32]
 Integers: TypeAlias = NDArray[np.int64]

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from palm.kernels.native.sizes import LANES
+from palm.kernels.sizes import LANES
 
 Lanes: TypeAlias = Any
 

@@ -4,7 +4,7 @@ from typing import Annotated, TypeAlias
 
 from palm.kernels.loops.declare import Flat, Floats, Integers, Rows, kernel, rows_of
 from palm.kernels.loops.lanes import LANES, lanes, load, store
-from palm.kernels.native.sizes import COLUMNS_PER_PART, FLOATS_PER_PART
+from palm.kernels.sizes import COLUMNS_PER_PART, FLOATS_PER_PART
 
 Table: TypeAlias = Annotated[Floats, "float32[entries, width]"]
 Ids: TypeAlias = Annotated[Integers, "int64[rows] < entries"]

@@ -14,7 +14,7 @@ from palm.kernels.loops.lanes import (
     store,
     total,
 )
-from palm.kernels.native.sizes import FLOATS_PER_PART
+from palm.kernels.sizes import FLOATS_PER_PART
 
 # A rare word's moments decay for ever. They stop short of the subnormals, which are slow.
 _NEGLIGIBLE = 1e-34

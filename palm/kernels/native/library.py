@@ -86,6 +86,10 @@ def _compile() -> bytes:
 def _fingerprint() -> str:
     """Changes with the processor, the compiler, the source and so the cache's own format."""
     digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
-    for source in [_PACKAGE / "interface.py", *sorted(_PACKAGE.glob("*/*.py"))]:
+    for source in [
+        _PACKAGE / "interface.py",
+        _PACKAGE / "sizes.py",
+        *sorted(_PACKAGE.glob("*/*.py")),
+    ]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]

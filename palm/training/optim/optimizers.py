@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from palm.kernels import Kernels
+from palm.kernels import AdamStep, TrainingKernels
 from palm.plugins import Component
 from palm.runtime import Tensor, paddle
 
@@ -46,7 +46,7 @@ class AdamW(Optimizer):
 
     def update_with(
         self,
-        kernels: Kernels,
+        kernels: TrainingKernels,
         parameter: Tensor,
         gradient: Tensor,
         slots: Mapping[str, Tensor],
@@ -59,13 +59,15 @@ class AdamW(Optimizer):
             gradient,
             slots["mean"],
             slots["variance"],
-            rate=step.rate,
-            beta1=self.beta1,
-            beta2=self.beta2,
-            epsilon=self.epsilon,
-            weight_decay=step.weight_decay,
-            step=step.number,
-            **clip_and_average,
+            AdamStep(
+                rate=step.rate,
+                beta1=self.beta1,
+                beta2=self.beta2,
+                epsilon=self.epsilon,
+                weight_decay=step.weight_decay,
+                step=step.number,
+                **clip_and_average,
+            ),
         )
 
 
@@ -74,7 +76,7 @@ class Adam(AdamW):
 
     def update_with(
         self,
-        kernels: Kernels,
+        kernels: TrainingKernels,
         parameter: Tensor,
         gradient: Tensor,
         slots: Mapping[str, Tensor],

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from palm.kernels import Kernels
+from palm.kernels import TrainingKernels
 from palm.model.trees import Tree
 from palm.runtime import Tensor, paddle
 from palm.training.optim.averaging import Average
@@ -17,7 +17,7 @@ class Updater:
     def __init__(
         self,
         treatments: Mapping[str, Treatment],
-        kernels: Kernels,
+        kernels: TrainingKernels,
         *,
         clip_norm: float | None,
         average: Average | None,

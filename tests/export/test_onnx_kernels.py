@@ -6,11 +6,12 @@ import pytest
 from palm.attrs import TEXT_INPUTS
 from palm.export import onnx_format
 from palm.export.int8 import quantize
-from palm.export.onnx_encoder import write_encoder
 from palm.export.onnx_graph import OnnxGraph
+from palm.export.onnx_kernels import OnnxKernels
 from palm.inference.engines.onnx_runtime import OnnxEngine
 from palm.kernels import choose_kernels
 from palm.model.model import to_tensors
+from palm.runtime import nn, paddle
 from tests import tiny
 from tests.export.bundles import scramble
 
@@ -25,14 +26,18 @@ INPUTS = {
 def graph_of(int8=False, **options):
     backbone = tiny.backbone(**options)
     scramble(backbone)
-    backbone.use_kernels(choose_kernels("plain"))
+    return written(backbone, int8)
+
+
+def written(backbone, int8=False, kernels="plain"):
     graph = OnnxGraph()
-    for name, attr in TEXT_INPUTS.items():
-        graph.input(name, attr)
-    values = write_encoder(graph, backbone)
+    backbone.use_kernels(OnnxKernels(graph))
+    values = backbone({name: graph.input(name, attr) for name, attr in TEXT_INPUTS.items()})
+    values["embedding_table"] = graph.name(values["embedding_table"].numpy())
     restored = quantize(graph) if int8 else {}
     for name in ("tokens", "pooled", "embedding_table"):
         graph.output(name, backbone.outputs[name], restored.get(values[name], values[name]))
+    backbone.use_kernels(choose_kernels(kernels))
     expected = backbone(to_tensors(INPUTS))
     return graph, [expected[output.name].numpy() for output in graph.outputs]
 
@@ -83,3 +88,38 @@ def test_weights_beyond_a_protocol_buffer_go_into_a_file_of_their_own(tmp_path, 
     assert (tmp_path / "model.onnx.data").stat().st_size > (tmp_path / "model.onnx").stat().st_size
     [tokens] = OnnxEngine(tmp_path / "model.onnx").run(["tokens"], INPUTS)
     np.testing.assert_allclose(tokens, expected[0], atol=2e-5)
+
+
+class PreNormBlock(nn.Layer):
+    """A norm before each part, a gated feed-forward layer, and no bias anywhere."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(32, bias_attr=False)
+        self.qkv = nn.Linear(32, 96, bias_attr=False)
+        self.out, self.up, self.gate = (nn.Linear(32, 32, bias_attr=False) for _ in range(3))
+
+    def forward(self, tokens, layout, kernels, options):
+        normed = kernels.norm(tokens, self.norm, epsilon=1e-5)
+        context = kernels.attend(normed, self.qkv, layout, heads=1, dropout=0.0)
+        tokens = kernels.add(tokens, kernels.dense(context, self.out))
+        normed = kernels.norm(tokens, self.norm, epsilon=1e-5)
+        gates = kernels.dense_activation(normed, self.gate, "gelu")
+        return kernels.add(tokens, kernels.multiply(kernels.dense(normed, self.up), gates))
+
+    def on_one_row(self, row):
+        query, key, value = self.qkv(self.norm(row)).split(3, axis=-1)
+        row = row + self.out(nn.functional.softmax(query @ key.T / 32**0.5) @ value)
+        return row + self.up(self.norm(row)) * nn.functional.gelu(self.gate(self.norm(row)))
+
+
+def test_a_pre_norm_block_without_biases_runs_on_every_back_end():
+    backbone, block = tiny.backbone(layers=0), PreNormBlock()
+    backbone.layers.append(block)
+    scramble(backbone)
+    embedded = backbone.embed(to_tensors(INPUTS)).numpy()
+    rows = [paddle.to_tensor(embedded[row, MASK[row] > 0]) for row in range(3)]
+    wanted = paddle.concat([block.on_one_row(row) for row in rows]).numpy()
+    graph, plain = written(backbone)
+    for tokens, *_ in (plain, written(backbone, kernels="fused")[1], run(graph)):
+        np.testing.assert_allclose(tokens[MASK > 0], wanted, atol=2e-4)

@@ -1,0 +1,159 @@
+"""The encoder's operations as nodes of an ONNX graph. Token vectors are names in that graph.
+
+A traced encoder computes on the padding and spends as many nodes on shapes as on sums. This one
+holds the real tokens alone as [N, H], and works out its index tables once for all layers.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+from typing import cast
+
+import numpy as np
+from onnx import TensorProto
+
+from palm.export.onnx_graph import OnnxGraph, Value, integers
+from palm.kernels.interface import MASKED_SCORE, Affine, Kernels, Layout
+from palm.runtime import Tensor
+
+_ZERO, _ONE = np.int64(0), np.int64(1)
+
+
+class OnnxLayout(Layout):
+    def __init__(self, graph: OnnxGraph, mask: str) -> None:
+        self.op = op = graph.op
+        shape, real = op("Shape", mask), op("Cast", mask, to=TensorProto.BOOL)
+        self.real = op("Cast", real, to=TensorProto.FLOAT)
+        flat = op("Reshape", real, integers(-1))
+        # Each packed token's place in the flat batch, and each place's packed token. Padding points
+        # at some real token, whose values the mask then hides.
+        self.places = op("Reshape", op("NonZero", flat), integers(-1))
+        seen = op("CumSum", op("Cast", flat, to=TensorProto.INT64), _ZERO)
+        self.tokens = op("Reshape", op("Sub", seen, _ONE), shape)
+        self.length = op("Gather", shape, _ONE)
+        self.columns = op("Mod", self.places, self.length)
+        hidden = op("Mul", op("Sub", np.float32(1), self.real), np.float32(MASKED_SCORE))
+        self.padding = op("Unsqueeze", hidden, integers(1, 2))
+        self.head_rows = cache(self._head_rows)
+        self._spread = cache(lambda tokens: op("Gather", tokens, self.tokens))
+
+    def pack(self, ids: str) -> str:
+        return self.op("Gather", self.op("Reshape", ids, integers(-1)), self.places)
+
+    def unpack(self, tokens: str) -> str:
+        return self.op("Mul", self._spread(tokens), self.op("Unsqueeze", self.real, integers(2)))
+
+    def mean(self, tokens: str) -> str:
+        op = self.op
+        counts = op("Max", op("ReduceSum", self.real, integers(1)), np.float32(1))
+        weights = op("Unsqueeze", op("Div", self.real, counts), integers(1))
+        return op("Squeeze", op("MatMul", weights, self._spread(tokens)), integers(1))
+
+    def first(self, unpacked: str) -> str:
+        return self.op("Gather", unpacked, _ZERO, axis=1)
+
+    def positions(self, ids: str, offset: int) -> str:
+        if not offset:
+            return self.columns
+        op, padding_id = self.op, np.int64(offset - 1)
+        counted = op("Cast", op("Not", op("Equal", ids, padding_id)), to=TensorProto.INT64)
+        return self.pack(op("Add", op("Mul", op("CumSum", counted, _ONE), counted), padding_id))
+
+    def zeros(self, packed: str) -> Value:
+        return _ZERO
+
+    def _head_rows(self, count: int) -> list[str]:
+        """Where the queries, keys, values and context lie, if each head's vector is a row.
+
+        One Gather then both pads and transposes.
+        """
+        op, heads, each = self.op, np.int64(count), np.arange(count, dtype=np.int64)
+        first = op("Unsqueeze", op("Mul", self.tokens, 3 * heads), integers(1))
+        qkv = [op("Add", first, each[:, None] + part * heads) for part in range(3)]
+        row_start = op("Mul", op("Sub", self.places, self.columns), heads)
+        first = op("Unsqueeze", op("Add", row_start, self.columns), integers(1))
+        return [*qkv, op("Add", first, op("Mul", self.length, each))]
+
+
+class OnnxKernels(Kernels):
+    """A graph only answers, so it has no dropout."""
+
+    name = "onnx"
+
+    def __init__(self, graph: OnnxGraph) -> None:
+        self.graph, self.op = graph, graph.op
+        self._before_bias: dict[str, tuple[str, np.ndarray]] = {}
+
+    def layout(self, mask: str) -> Layout:
+        return OnnxLayout(self.graph, mask)
+
+    def dropout(self, vectors: str, rate: float) -> str:
+        return vectors
+
+    def embed(
+        self, lookups: Sequence[tuple[Tensor, str]], norm: Affine, *, epsilon: float, dropout: float
+    ) -> str:
+        vectors = [self.op("Gather", table.numpy(), ids) for table, ids in lookups]
+        return self.norm(reduce(self.add, vectors), norm, epsilon=epsilon)
+
+    def attend(
+        self, tokens: str, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+    ) -> str:
+        """Of the three biases only the queries' takes a node.
+
+        The keys' shifts all of a row's scores alike, and the values' passes through weights that
+        sum to 1, into the next dense layer's.
+        """
+        op, batch, width = self.op, cast(OnnxLayout, layout), qkv.weight.shape[1] // 3
+        size, (*qkv_rows, context_rows) = width // heads, batch.head_rows(heads)
+        # The scores' scale goes into the queries' weights.
+        scale = np.where(np.arange(3 * width) < width, size**-0.5, 1).astype(np.float32)
+        query_bias, _, value_bias = np.split(_bias(qkv) * scale, 3)
+        rows = op("Reshape", op("MatMul", tokens, qkv.weight.numpy() * scale), integers(-1, size))
+        query, key, value = (op("Gather", rows, indices) for indices in qkv_rows)
+        query = self._shift(query, query_bias.reshape(-1, 1, size))
+        scores = op("MatMul", query, op("Transpose", key, perm=[0, 1, 3, 2]))
+        weights = op("Softmax", op("Add", scores, batch.padding), axis=-1)
+        context = op("Reshape", op("MatMul", weights, value), integers(-1, size))
+        context = op("Reshape", op("Gather", context, context_rows), integers(-1, width))
+        shifted = self._shift(context, value_bias)
+        self._before_bias[shifted] = context, value_bias
+        return shifted
+
+    def dense(self, tokens: str, dense: Affine) -> str:
+        weight, bias = dense.weight.numpy(), _bias(dense)
+        if tokens in self._before_bias:
+            tokens, earlier = self._before_bias[tokens]
+            bias = bias + earlier @ weight
+        return self._shift(self.op("MatMul", tokens, weight), bias)
+
+    def activate(self, tokens: str, activation: str) -> str:
+        """Both GELUs are spelt the way that ONNX Runtime knows, and fuses into one node."""
+        op, number = self.op, np.float32
+        if activation in ("relu", "tanh"):
+            return op(activation.title(), tokens)
+        if activation == "gelu":
+            curve = op("Erf", op("Div", tokens, number(math.sqrt(2))))
+        else:
+            cubic = op("Mul", op("Pow", tokens, number(3)), number(0.044715))
+            curve = op("Tanh", op("Mul", op("Add", tokens, cubic), number(math.sqrt(2 / math.pi))))
+        return op("Mul", op("Mul", tokens, number(0.5)), op("Add", curve, number(1)))
+
+    def norm(self, tokens: str, norm: Affine, *, epsilon: float) -> str:
+        weight, bias = norm.weight.numpy(), _bias(norm)
+        return self.op("LayerNormalization", tokens, weight, bias, epsilon=float(epsilon))
+
+    def add(self, tokens: str, others: str) -> str:
+        return self.op("Add", tokens, others)
+
+    def multiply(self, tokens: str, gates: str) -> str:
+        return self.op("Mul", tokens, gates)
+
+    def _shift(self, tokens: str, bias: np.ndarray) -> str:
+        return self.op("Add", tokens, bias) if bias.any() else tokens
+
+
+def _bias(layer: Affine) -> np.ndarray:
+    if layer.bias is None:
+        return np.zeros(layer.weight.shape[-1], np.float32)
+    return np.asarray(layer.bias.numpy())
