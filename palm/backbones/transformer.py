@@ -130,7 +130,7 @@ class Transformer(Backbone):
         """Embed a batch, for `run` or `pool`."""
         ids, mask, tables = inputs["input_ids"], inputs["attention_mask"], self.embeddings
         # A value in a graph has no length yet.
-        if paddle.in_dynamic_mode() and isinstance(ids, Tensor) and ids.shape[1] > self.max_length:
+        if paddle.in_dynamic_mode() and paddle.is_tensor(ids) and ids.shape[1] > self.max_length:
             raise PalmError(
                 f"A batch is {ids.shape[1]} tokens long, but the backbone has positions for "
                 f"{self.max_length}. Set the reader's max_length to {self.max_length} or less."

@@ -46,27 +46,30 @@ class _Part(nn.Layer):
 class _Features(nn.Layer):
     def __init__(self, contents: Contents) -> None:
         super().__init__()
-        self.model, self.heads = contents.model, list(contents.outputs)
-        self.reads = [(head, key) for head in self.heads for key in self.model.heads[head].inputs]
+        model, self.heads = contents.model, list(contents.outputs)
+        # Paddle saves every weight that a layer holds, so this one must not hold the whole model.
+        self.features, self.backbone = model.features, model.backbone
+        self.weights = nn.ParameterList(list(model.parameters_of(self.heads).values()))
+        self.reads = [(head, key) for head in self.heads for key in model.heads[head].inputs]
 
     def forward(self, inputs: Tensors) -> list[Tensor]:
-        features = self.model.features(inputs, self.heads)
+        features = self.features(inputs, self.heads)
         return [paddle.assign(features[head][key]) for head, key in self.reads]
 
 
-class _Whole(nn.Layer):
+class _Whole(_Features):
     def __init__(self, contents: Contents) -> None:
-        super().__init__()
-        self.model, self.heads = contents.model, list(contents.outputs)
+        super().__init__(contents)
+        model = contents.model
         self.parts = nn.LayerList(
-            _Part(self.model.heads[self.model.owner_of(head)], list(attrs))
+            _Part(model.heads[model.owner_of(head)], list(attrs))
             for head, attrs in contents.outputs.items()
         )
         self.switches = [contents.switches.get(head) for head in contents.outputs]
         self.attrs = list(contents.outputs.values())
 
     def forward(self, inputs: Tensors) -> list[Tensor]:
-        features = self.model.features(inputs, self.heads)
+        features = self.features(inputs, self.heads)
         outputs: list[Tensor] = []
         for index in range(len(self.switches)):
             part, switch = self.parts[index], self.switches[index]
@@ -96,6 +99,7 @@ def _save(layer: nn.Layer, inputs: Attrs, prefix: Path, model: Model, what: str)
         for name, attr in inputs.items()
     }
     model.backbone.use_kernels(choose_kernels("padded"))
+    model.eval()
     layer.eval()
     try:
         with _quietly():

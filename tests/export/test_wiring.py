@@ -26,6 +26,9 @@ class Branching(Model):
         given = {"intent": usual, "alike": usual, "twin": own}
         return {head: {key: given[head][key] for key in self.heads[head].inputs} for head in heads}
 
+    def parameters_of(self, heads):
+        return dict(self.named_parameters())
+
 
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_heads_that_share_parameters_may_read_different_vectors(tmp_path, format):
@@ -38,7 +41,7 @@ def test_heads_that_share_parameters_may_read_different_vectors(tmp_path, format
     model.top, model.pooler = copy.deepcopy(backbone.layers[1:]), copy.deepcopy(backbone.pooler)
     scramble(model)
     model.eval()
-    route = Route(task.reader, {name: head.target for name, head in heads.items()})
+    route = Route(tiny.reader(tmp_path), {name: head.target for name, head in heads.items()})
     contents = Contents(model, {"travel": route})
     assert contents.owners == {"intent": "intent", "alike": "intent", "twin": "twin"}
 
