@@ -21,6 +21,8 @@ class Component:
     """Remembers the keyword arguments it was made with, so that plug-ins need no saving code."""
 
     _keywords: dict[str, Any]
+    _unsaved: tuple[str, ...] = ()
+    """Keywords that a loaded component does without, or is given anew."""
 
     def __new__(cls, *args: Any, **keywords: Any) -> Any:
         component = super().__new__(cls)
@@ -30,7 +32,7 @@ class Component:
 
     def options(self) -> dict[str, Any]:
         """The keyword arguments, as JSON values, that make this component as it is now."""
-        return dict(self._keywords)
+        return {key: value for key, value in self._keywords.items() if key not in self._unsaved}
 
 
 def is_plugin(name: str) -> bool:

@@ -29,6 +29,7 @@ class Classify(Head):
     """
 
     target: Classes
+    _unsaved = ("init_from",)
 
     def __init__(
         self,
@@ -54,8 +55,7 @@ class Classify(Head):
             self.inputs = TOKEN_VECTORS
 
     def options(self) -> dict[str, Any]:
-        options = {key: value for key, value in super().options().items() if key != "init_from"}
-        return options | ({"activation": self.activation} if self.activation else {})
+        return super().options() | ({"activation": self.activation} if self.activation else {})
 
     def build(self, backbone: Backbone) -> None:
         width, start = backbone.hidden_size, self._start

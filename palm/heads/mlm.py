@@ -38,6 +38,7 @@ class MaskedLM(Head):
     target_type = "mlm"
     target: MaskedTokens
     inputs = {**TOKEN_VECTORS, "input_ids": TOKEN_IDS, "embedding_table": Attr((-1, -1))}
+    _unsaved = ("init_from",)
 
     def __init__(
         self,
@@ -56,8 +57,7 @@ class MaskedLM(Head):
         self._start = fetch_head(init_from, "mlm") if init_from else None
 
     def options(self) -> dict[str, Any]:
-        options = {key: value for key, value in super().options().items() if key != "init_from"}
-        return options | {"activation": self.activation}
+        return super().options() | {"activation": self.activation}
 
     def build(self, backbone: Backbone) -> None:
         words = backbone.options()["vocab_size"]

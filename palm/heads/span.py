@@ -25,6 +25,7 @@ class Span(Head):
 
     target_type = "span"
     inputs = {**TOKEN_VECTORS, "mask": TOKEN_IDS}
+    _unsaved = ("init_from",)
 
     def __init__(
         self,
@@ -36,9 +37,6 @@ class Span(Head):
         super().__init__(target, **options)
         check_target(self, Answers)
         self._start = fetch_head(init_from, "span") if init_from else None
-
-    def options(self) -> dict[str, Any]:
-        return {key: value for key, value in super().options().items() if key != "init_from"}
 
     def build(self, backbone: Backbone) -> None:
         self.output = dense(backbone.hidden_size, 2, self._start.output if self._start else None)

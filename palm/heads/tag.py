@@ -25,6 +25,7 @@ class Tag(Head):
     target_type = "tag"
     target: Tags
     inputs = TOKEN_VECTORS
+    _unsaved = ("init_from",)
 
     def __init__(
         self,
@@ -41,8 +42,7 @@ class Tag(Head):
         self._start = fetch_labelled_head(init_from, "tag", self.target) if init_from else None
 
     def options(self) -> dict[str, Any]:
-        options = {key: value for key, value in super().options().items() if key != "init_from"}
-        return options | {"crf": self.crf}
+        return super().options() | {"crf": self.crf}
 
     def build(self, backbone: Backbone) -> None:
         count = len(self.target.labels)

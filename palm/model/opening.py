@@ -10,7 +10,7 @@ def open_predictor(
     model: str | os.PathLike[str], *, allow_plugins: bool = False, batch_size: int = 32
 ) -> Predictor:
     manifest = Manifest.open(os.fspath(model), allow_plugins=allow_plugins)
-    if manifest.data.get("kind") == "bundle":
+    if manifest.kind == "bundle":
         from palm.inference.engines.graph import open_bundle
 
         return Predictor(manifest.routes(), open_bundle(manifest), batch_size=batch_size)
