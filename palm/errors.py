@@ -1,6 +1,8 @@
-"""The one error that palm raises for a user's mistake, and help in wording it."""
+"""The one error that palm raises for a user's mistake, and help with messages."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -35,3 +37,23 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
                 f"{purpose} needs {module}, of palm's `{extra}` extra, which is not installed. "
                 f"Run: pip install {' '.join(modules)}"
             )
+
+
+@contextmanager
+def filtered(logger: str, keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    logging.getLogger(logger).addFilter(keep)
+    try:
+        yield
+    finally:
+        logging.getLogger(logger).removeFilter(keep)
+
+
+def each_once() -> Callable[[logging.LogRecord], bool]:
+    """A filter that lets no message through twice."""
+    seen = Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        seen[record.getMessage()] += 1
+        return seen[record.getMessage()] == 1
+
+    return is_new

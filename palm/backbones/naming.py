@@ -101,25 +101,10 @@ PADDLEPALM_STATE = re.compile(r"_(moment[12]|beta[12]_pow_acc|ema)_\d+$")
 """The endings of what Adam and the moving average keep beside each parameter."""
 
 
-def state_from_old(
-    weights: Mapping[str, np.ndarray], parameters: Iterable[str], *, ending: str = ""
-) -> dict[str, np.ndarray]:
-    """Those of the Transformer's `parameters` that PaddlePALM's `weights` hold.
-
-    An `ending` such as "_moment1_0" or "_ema_0" gives that state of each parameter instead.
-    """
-    state = {}
-    for parameter in parameters:
-        names = [name + ending for name in PADDLEPALM.names(parameter)]
-        if all(name in weights for name in names):
-            state[parameter] = PADDLEPALM.join(parameter, (weights[name] for name in names))
-    return state
-
-
-def state_to_old(state: Mapping[str, np.ndarray], *, ending: str = "") -> dict[str, np.ndarray]:
-    """The Transformer's state under PaddlePALM's names: the reverse of `state_from_old`."""
+def state_to_old(state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The Transformer's state under PaddlePALM's names."""
     return {
-        name + ending: part
+        name: part
         for parameter, array in state.items()
         for name, part in PADDLEPALM.split(parameter, np.asarray(array)).items()
     }

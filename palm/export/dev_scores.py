@@ -2,15 +2,13 @@
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from palm.errors import PalmError, suggest
+from palm.errors import PalmError, each_once, filtered, suggest
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
 
@@ -49,7 +47,8 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[s
     """For each head and metric: the model's score, the bundle's, and the change."""
     compared: dict[str, Any] = {}
     for task, file in dev.items():
-        with _each_warning_once():
+        # Both predictors read the same file, and find the same faults in it.
+        with filtered(Predictor.__module__, each_once()):
             before, after = model.evaluate(file, task), bundle.evaluate(file, task)
         for head, scores in after.items():
             compared[head] = {
@@ -67,19 +66,3 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[s
             ", ".join(unscored),
         )
     return compared
-
-
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    """Both predictors read the same file, and find the same faults in it."""
-    logger, seen = logging.getLogger(Predictor.__module__), Counter[str]()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        seen[record.getMessage()] += 1
-        return seen[record.getMessage()] == 1
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)

@@ -25,6 +25,8 @@ class Reader(Component):
     A plug-in for another kind of file overrides `rows`.
     """
 
+    _unsaved = ("tokenizer",)
+
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -84,8 +86,7 @@ class Reader(Component):
 
     def options(self) -> dict[str, Any]:
         resolved = _given(text=self.text, text_pair=self.text_pair, max_length=self.max_length)
-        given = {key: value for key, value in super().options().items() if key != "tokenizer"}
-        return given | resolved
+        return super().options() | resolved
 
     def bind(self, targets: Mapping[str, Client]) -> None:
         """Take on the targets of a task's heads, which decide how its rows are encoded."""

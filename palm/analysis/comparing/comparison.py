@@ -2,21 +2,19 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from palm.analysis.comparing.costs import estimate_seconds, measure_costs
 from palm.analysis.comparing.design import Design
 from palm.analysis.comparing.intervals import difference
 from palm.analysis.comparing.trials import Trial
 from palm.config.schema import Job
-from palm.errors import PalmError
-from palm.files.folders import remove, unwritable, write_json
+from palm.errors import PalmError, each_once, filtered
+from palm.files.folders import remove, write_json
+from palm.files.locking import sole_writer
 from palm.job.reading import JobSource, read_job
 from palm.training.callbacks import Callback
 
@@ -47,11 +45,15 @@ def run_comparison(
         raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
         raise PalmError("A comparison runs in one process. Start it without a launcher.")
-    with _warning_once(), ExitStack() as held:
+    with ExitStack() as held:
+        # Every run reads the same files, and would say the same of them.
+        held.enter_context(filtered("palm.training.loop", each_once()))
+        held.enter_context(filtered("palm.training.run.checkpoints", _is_news))
         design = Design(job, seeds=seeds, ablate=ablate)
         if seeds == 1:
             log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
-        held.enter_context(_claim(design.folder))
+        busy = f"Another comparison is writing {design.folder}. Let it end."
+        held.enter_context(sole_writer(design.folder, busy))
         _train(design, callbacks)
         comparison = _summarise(design)
         write_json(design.folder / "comparison.json", comparison)
@@ -136,40 +138,5 @@ def _mean_affinity(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def _claim(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise PalmError(f"Another comparison is writing {folder}. Let it end.") from None
-    except OSError as error:
-        raise unwritable(folder, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def _warning_once() -> Iterator[None]:
-    """Every run reads the same files, and would say the same of them."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        before = len(seen)
-        seen.add(record.getMessage())
-        return len(seen) > before
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO
-
-    filters = {"palm.training.loop": is_new, "palm.training.run.checkpoints": is_news}
-    for name, keep in filters.items():
-        logging.getLogger(name).addFilter(keep)
-    try:
-        yield
-    finally:
-        for name, keep in filters.items():
-            logging.getLogger(name).removeFilter(keep)
+def _is_news(record: logging.LogRecord) -> bool:
+    return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO

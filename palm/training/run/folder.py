@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from palm.errors import PalmError
 from palm.files.folders import (
     DamagedError,
@@ -19,6 +17,7 @@ from palm.files.folders import (
     write_json,
     write_text,
 )
+from palm.files.locking import sole_writer
 
 FORMAT_VERSION = 2
 # In the order of removal: whatever is left of a run still reads as an unfinished one.
@@ -59,25 +58,14 @@ class RunFolder:
 
     @contextmanager
     def claim(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Be the folder's only writer. The system lifts the lock when a process dies."""
+        """Be the folder's only writer."""
         self.check_free(resume=resume, overwrite=overwrite)
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise PalmError(
-                f"Another run is writing {self.path}. Let it end, or choose another `output`."
-            ) from None
-        except OSError as error:
-            raise PalmError(f"{self.path} cannot be written: {error.strerror}.") from error
-        try:
+        busy = f"Another run is writing {self.path}. Let it end, or choose another `output`."
+        with sole_writer(self.path, busy):
             self.check_free(resume=resume, overwrite=overwrite)
             tidy(self.path)
             tidy(self.checkpoints)
             yield
-        finally:
-            lock.release()
 
     def begin(self, identity: Mapping[str, Any], job: str | None) -> None:
         """Clear away any earlier run, and note what a resumed one must have in common with this."""

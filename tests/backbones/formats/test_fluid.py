@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_equal
 
 from palm.backbones.formats.fluid import read_fluid
-from palm.backbones.naming import state_from_old, state_to_old
+from palm.backbones.naming import state_to_old
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
 from palm.errors import PalmError
@@ -189,18 +189,15 @@ def test_yaml_names_lose_their_prefix_and_keep_their_folders(golden):
     assert weights["slot/slot/fc_0.w_0"].shape == (32, 5)
 
 
-@pytest.mark.parametrize("ending", ["", "_moment1_0", "_moment2_0"])
-def test_a_checkpoint_converts_to_the_transformers_names_and_back(tmp_path, golden, ending):
+def test_a_checkpoint_converts_to_the_transformers_names_and_back(tmp_path, golden):
     folder = old_folder(tmp_path, golden, "cls/ckpt.step8", "ernie")
     loaded, old = state_of(load_backbone(folder, pooling="pooler")), read_fluid(folder)
     assert old["@LR_DECAY_COUNTER@"].tolist() == [7]
     assert_allclose(old["word_embedding_beta1_pow_acc_0"], 0.9**9, rtol=1e-5)
-    state = state_from_old(old, loaded, ending=ending)
-    assert {n: a.shape for n, a in state.items()} == {n: a.shape for n, a in loaded.items()}
-    key = old[f"encoder_layer_1_multi_head_att_key_fc.w_0{ending}"]
-    assert_equal(state["layers.1.qkv.weight"][:, 32:64], key)
-    back = state_to_old(state, ending=ending)
-    assert set(back) == {name + ending for name in read_fluid(golden / "pretrain/ernie")}
+    key = old["encoder_layer_1_multi_head_att_key_fc.w_0"]
+    assert_equal(loaded["layers.1.qkv.weight"][:, 32:64], key)
+    back = state_to_old(loaded)
+    assert set(back) == set(read_fluid(golden / "pretrain/ernie"))
     assert_equal(back, {name: old[name] for name in back})
 
 
