@@ -1,14 +1,13 @@
 """Exporting a model: what is checked before Paddle loads, and the order of the steps."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from palm.errors import PalmError, require_extra, suggest
+from palm.errors import PalmError, suggest
+from palm.export.exportable import check_exportable
 from palm.files.folders import writing_folder
 
 if TYPE_CHECKING:
@@ -16,27 +15,6 @@ if TYPE_CHECKING:
     from palm.inference.manifest import Manifest
 
 log = logging.getLogger(__name__)
-
-FORMATS = ("paddle", "onnx")
-
-
-def check_exportable(format: str, int8: bool) -> None:
-    """Refuse an export that could only fail. It is quick, and imports no Paddle."""
-    if format not in FORMATS:
-        raise PalmError(
-            f"There is no format {format!r}. {suggest(format, FORMATS, noun='formats')}"
-        )
-    if int8 and format != "onnx":
-        raise PalmError(
-            "int8 needs the ONNX format: pass --format onnx, or write `format: onnx` in the job."
-        )
-    if format == "onnx":
-        if sys.version_info >= (3, 13) and find_spec("paddle2onnx") is None:
-            raise PalmError(
-                "An export to ONNX needs paddle2onnx, which has no build for this Python. Export "
-                "under Python 3.10 to 3.12; the bundle then runs under this one too."
-            )
-        require_extra("export", "An export to ONNX", "paddle2onnx", "onnx", "onnxruntime")
 
 
 def export_model(

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from palm.config.schema import Job
 from palm.errors import about, require_extra
-from palm.export.bundle import check_exportable, export_model
+from palm.export.bundle import export_model
+from palm.export.exportable import check_exportable
 from palm.job.data import read_data
 from palm.training.callbacks import Callback
 from palm.training.run.folder import RunFolder

@@ -6,8 +6,9 @@ import pytest
 
 import palm
 from palm import errors
-from palm.export.bundle import check_exportable, export_model
+from palm.export.bundle import export_model
 from palm.export.contents import Contents
+from palm.export.exportable import check_exportable
 from palm.export.verification import check_runs, verify
 from palm.inference.manifest import Manifest
 from palm.model.storage import load_model
