@@ -61,6 +61,9 @@ class Classes(Vocabulary):
         best = int(probabilities.argmax())
         return {"label": self.labels[best], "score": float(probabilities[best])}
 
+    def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
+        return self._ranked(softmax(outputs[0]["logits"]))
+
     def score(self, golds: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, float]:
         guesses = [prediction["label"] for prediction in predictions]
         hits = Counter(gold for gold, guess in zip(golds, guesses, strict=True) if gold == guess)

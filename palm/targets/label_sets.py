@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from itertools import chain
 from typing import Any
 
@@ -19,6 +20,9 @@ from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Prediction
 from palm.targets.teaching import LabelSetTeaching
 from palm.targets.vocabulary import Vocabulary
+
+KEPT_SCORES = 32
+"""How many of a row's best scores are kept for scoring. The rest count as 0."""
 
 
 class LabelSets(Vocabulary):
@@ -82,6 +86,14 @@ class LabelSets(Vocabulary):
         scores = dict(zip(self.labels, sigmoid(outputs[0]["logits"]).tolist(), strict=True))
         chosen = [name for name, score in scores.items() if score >= self.threshold]
         return {"labels": sorted(chosen, key=lambda name: -scores[name]), "scores": scores}
+
+    def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
+        return self._ranked(sigmoid(outputs[0]["logits"]))
+
+    def for_scoring(self, prediction: Prediction) -> Prediction:
+        scores = prediction["scores"]
+        kept = [*prediction["labels"], *nlargest(KEPT_SCORES, scores, key=scores.get)]
+        return {**prediction, "scores": {name: scores[name] for name in kept}}
 
     def score(
         self, golds: Sequence[frozenset[str]], predictions: Sequence[Prediction]

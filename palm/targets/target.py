@@ -90,6 +90,14 @@ class Target(Component, ABC):
     def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         """Metrics over at least one annotated row."""
 
+    def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction] | None:
+        """Every `label` with its `score`, the best first; None if answers are not of that kind."""
+        return None
+
+    def for_scoring(self, prediction: Prediction) -> Prediction:
+        """The part of an answer that `score` and a report need, which is kept for every row."""
+        return prediction
+
     def lower_is_better(self, metric: str) -> bool:
         """Which way one of this target's metrics improves."""
         return metric in ("rmse", "mae", "mse", "loss", "error", "perplexity")

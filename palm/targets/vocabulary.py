@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
 from palm.targets.spelling import loosely, natural_order, shown, spell_label
-from palm.targets.target import Target
+from palm.targets.target import Prediction, Target
 
 MAX_LEARNED_LABELS = 10_000
 MAX_NAMED_LABELS = 10
@@ -69,6 +71,10 @@ class Vocabulary(Target):
                 "there is nothing to tell apart. Add other rows, or name another column as `label`."
             )
         self.use_labels(sorted(self.counts, key=natural_order))
+
+    def _ranked(self, scores: np.ndarray) -> list[Prediction]:
+        order = np.argsort(-scores, kind="stable").tolist()
+        return [{"label": self.labels[at], "score": float(scores[at])} for at in order]
 
     def _spell(self, value: Any, row: Row) -> str:
         if type(value) is str and value in self.ids:
