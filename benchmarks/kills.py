@@ -19,7 +19,7 @@ from typing import Any
 
 import palm
 from benchmarks.tiny_job import tiny_job
-from palm.files.folders import file_checksum, read_sealed, verify
+from palm.files.sealing import file_checksum, read_sealed, verify
 from palm.training.callbacks import Callback
 
 # Each attempt is forked from a process that has imported Paddle, which saves seconds a kill.

@@ -9,7 +9,7 @@ from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
 from palm.export.paddle_format import write_paddle
 from palm.export.verification import check_runs, verify
-from palm.files.folders import DamagedError
+from palm.files.sealing import DamagedError
 from palm.inference.engines.graph import GraphRuntime, open_bundle
 from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
 from palm.inference.predictor import Predictor

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from palm.errors import PalmError, suggest
-from palm.files.folders import damaged, inside, read_sealed, seal, verify
+from palm.files.sealing import damaged, inside, read_sealed, seal, verify
 from palm.hub import MANIFEST as MANIFEST
 from palm.inference.route import Route
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save, save_file
 
 from palm.errors import PalmError
-from palm.files.folders import damaged
+from palm.files.sealing import damaged
 from palm.runtime import Tensor, paddle
 
 Tree = dict[str, Any]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import palm
-from palm.files.folders import seal
+from palm.files.sealing import seal
 from tests import tiny
 
 ROWS = [

@@ -5,15 +5,8 @@ import pytest
 
 from palm.errors import PalmError
 from palm.files import folders
-from palm.files.folders import (
-    DamagedError,
-    read_sealed,
-    seal,
-    tidy,
-    verify,
-    write_text,
-    writing_folder,
-)
+from palm.files.folders import tidy, write_text, writing_folder
+from palm.files.sealing import DamagedError, read_sealed, seal, verify
 
 
 def write(folder, text, name="weights"):

@@ -10,7 +10,8 @@ from typing import Any
 from palm.analysis.comparing.trials import FORMAT_VERSION, Trial
 from palm.data.row import Row, Source
 from palm.datasets.mixing import Plan
-from palm.files.folders import DamagedError, read_sealed, write_json
+from palm.files.folders import write_json
+from palm.files.sealing import DamagedError, read_sealed
 from palm.model.opening import open_predictor
 from palm.training.corpus import Corpus
 from palm.training.loop import Loop

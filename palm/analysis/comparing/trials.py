@@ -9,7 +9,8 @@ from palm.analysis.comparing.intervals import jackknife
 from palm.config.paths import PLUGIN_TYPES, find_keys
 from palm.config.schema import Job
 from palm.errors import PalmError
-from palm.files.folders import DamagedError, read_sealed, remove, write_json
+from palm.files.folders import remove, write_json
+from palm.files.sealing import DamagedError, read_sealed
 from palm.job.running import prepare, run_job
 from palm.training.callbacks import Callback
 from palm.training.loop import Loop

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from palm.errors import PalmError
-from palm.files.folders import damaged, read_sealed
+from palm.files.sealing import damaged, read_sealed
 from palm.training.run.folder import RunFolder
 
 FORMAT_VERSION = 1

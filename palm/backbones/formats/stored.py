@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from palm.files.folders import damaged
+from palm.files.sealing import damaged
 
 BFLOAT16 = "bfloat16"
 _ALIGNMENT = 64

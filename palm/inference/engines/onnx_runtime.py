@@ -8,7 +8,7 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.config.machine import thread_count
 from palm.errors import require_extra
-from palm.files.folders import damaged
+from palm.files.sealing import damaged
 
 _FATAL_ONLY = 4
 

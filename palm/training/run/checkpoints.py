@@ -7,15 +7,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from palm.errors import PalmError
-from palm.files.folders import (
-    DamagedError,
-    damaged,
-    read_sealed,
-    remove,
-    seal,
-    verify,
-    writing_folder,
-)
+from palm.files.folders import remove, writing_folder
+from palm.files.sealing import DamagedError, damaged, read_sealed, seal, verify
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree

@@ -7,17 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from palm.errors import PalmError
-from palm.files.folders import (
-    DamagedError,
-    read_sealed,
-    remove,
-    sync,
-    tidy,
-    unwritable,
-    write_json,
-    write_text,
-)
+from palm.files.folders import remove, sync, tidy, unwritable, write_json, write_text
 from palm.files.locking import sole_writer
+from palm.files.sealing import DamagedError, read_sealed
 
 FORMAT_VERSION = 2
 # In the order of removal: whatever is left of a run still reads as an unfinished one.

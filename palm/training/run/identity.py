@@ -8,7 +8,7 @@ from typing import Any
 from palm import runtime
 from palm.config.section import Section
 from palm.errors import PalmError
-from palm.files.folders import file_checksum
+from palm.files.sealing import file_checksum
 from palm.plugins import Component, keywords_of
 from palm.runtime import paddle
 from palm.training.loop import Loop

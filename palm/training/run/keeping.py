@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from palm.files.folders import DamagedError, writing_folder
+from palm.files.folders import writing_folder
+from palm.files.sealing import DamagedError
 from palm.inference.manifest import MANIFEST, Manifest
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
