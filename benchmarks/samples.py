@@ -1,0 +1,89 @@
+"""Seeded samples of the public data sets, each as a task of one head on the column `label`."""
+
+import json
+import os
+import random
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from palm.data.row import Source
+from palm.files.folders import write_text
+from palm.readers.formats import read_rows
+
+ROOT = Path(__file__).resolve().parent.parent
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class PublicSet:
+    """`train` gives the samples. `scored` is cut to `scored_rows`, and chooses nothing."""
+
+    head: str
+    train: str
+    scored: str
+    text: str
+    label: str = "label"
+    text_pair: str | None = None
+    scored_rows: int = 1000
+    by_class: bool = False
+    """Whether a sample has equally many rows of each class."""
+
+    def sample(self, size: int, draw: int) -> Rows:
+        rows = self._shuffled(self.train, draw)
+        if not self.by_class:
+            return rows[:size]
+        each, seen, kept = size // len({row["label"] for row in rows}), Counter[str](), []
+        for row in rows:
+            seen[row["label"]] += 1
+            kept += [row] * (seen[row["label"]] <= each)
+        return kept
+
+    def held_out(self) -> Rows:
+        return self._shuffled(self.scored, 0)[: self.scored_rows]
+
+    def task(self, name: str, rows: Rows, folder: Path) -> dict[str, Any]:
+        """A job's task that trains on these rows, which are written into the folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(folder / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        # With one row of each class, palm would otherwise take the labels for ids.
+        labels = {"labels": sorted({row["label"] for row in rows})} if self.by_class else {}
+        return {
+            "train": folder / f"{name}.jsonl",
+            "reader": {"text": "text", **({"text_pair": "text_pair"} if self.text_pair else {})},
+            "heads": {name: {"type": self.head, **labels}},
+        }
+
+    def _shuffled(self, file: str, seed: int) -> Rows:
+        columns = {"text": self.text, "text_pair": self.text_pair, "label": self.label}
+        source = Source(str(Path(os.environ.get("PALM_DATA", ROOT / "data"), file)))
+        rows = [{k: row[c] for k, c in columns.items() if c} for row in read_rows(source)]
+        random.Random(seed).shuffle(rows)
+        return rows
+
+
+_ATIS = "atis/joint/train.jsonl", "atis/joint/dev.jsonl", "tokens"
+SETS = {
+    "clinc150": PublicSet(
+        "classify",
+        "clinc150/train.tsv",
+        "clinc150/dev.tsv",
+        "text",
+        scored_rows=1500,
+        by_class=True,
+    ),
+    "atis_slots": PublicSet("tag", *_ATIS, "slots"),
+    "atis_intents": PublicSet("classify", *_ATIS, "intent"),
+    "goemotions": PublicSet("multilabel", "goemotions/train.tsv", "goemotions/dev.tsv", "text_a"),
+    "sst2": PublicSet("classify", "sst2/train.tsv", "sst2/dev.tsv", "text_a"),
+    "conll04": PublicSet("tag", "conll04/train.jsonl", "conll04/test.jsonl", "text", "entities"),
+    "wnut17": PublicSet(
+        "tag", "wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "tokens", "tags"
+    ),
+    "stsb": PublicSet(
+        "regress", "stsb/train.tsv", "stsb/dev.tsv", "text_a", text_pair="text_b", scored_rows=750
+    ),
+}
