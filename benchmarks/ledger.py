@@ -1,4 +1,4 @@
-"""The results of a long benchmark, a file each, so that it can be stopped or shared by processes."""
+"""The results of a long benchmark, a file each, so that processes can stop or share it."""
 
 import json
 import time

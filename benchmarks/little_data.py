@@ -26,9 +26,17 @@ def trained(public: PublicSet, rows: Rows, draw: int, folder: Path, **keys: Any)
     """With no dev rows, so that every labelled row is counted."""
     job = {"backbone": ENCODER, "output": folder / "run", "trainer": {"seed": draw}, **keys}
     _, seconds = timed(palm.train, {**job, "tasks": {"head": public.task("head", rows, folder)}})
-    model = palm.load(folder / "run")
-    metric = model.routes["head"].targets["head"].metric
-    return {"score": model.evaluate(public.held_out())["head"][metric], "seconds": seconds}
+    return {**judge(palm.load(folder / "run"), "head", public), "seconds": seconds}
+
+
+def judge(model: palm.Predictor, name: str, public: PublicSet) -> Result:
+    """The score of a task's one head and, of a tagger, its share of other sets' words."""
+    metric = model.routes[name].targets[name].metric
+    found = {"score": model.evaluate(public.held_out(), name)[name][metric]}
+    for other in ("clinc150", "sst2") if public.head == "tag" else ():
+        answers = model.predict([row["text"] for row in SETS[other].held_out()[:300]], name)
+        found[f"tagged in {other}"] = fmean(t != "O" for a in answers for t in a[name]["tags"])
+    return found
 
 
 SIDES: dict[str, Any] = {

@@ -74,7 +74,7 @@ def _fit(head: str, x: np.ndarray, y: np.ndarray, strength: float, target: Any) 
 
 
 def setfit(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
-    """With a cap on its updates, as all of its pairs would take hours. Its head is as `frozen`'s."""
+    """With a cap on its updates, as all its pairs would take hours. Its head is as `frozen`'s."""
     import torch
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments

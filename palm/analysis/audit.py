@@ -1,7 +1,7 @@
 """What a job's data holds and what training would do with it, before any compute is spent."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from palm.datasets.dataset import Dataset
 from palm.inference.scoring import chunks
 from palm.job.running import prepare
 from palm.training.corpus import Corpus
+
+if TYPE_CHECKING:
+    from palm.training.loop import Loop
+    from palm.training.task import Task
 
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
@@ -29,6 +33,7 @@ def audit(job: Job) -> dict[str, Any]:
             "rows": rows if corpus.train is None else {"train": len(corpus.train), **rows},
             "updates": plan.quotas[name],
             "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
+            "training": _training(trainer, task),
         }
         warnings += corpus.warnings()
         if corpus.train is not None and "train" in corpus.files:
@@ -43,6 +48,21 @@ def audit(job: Job) -> dict[str, Any]:
             }
             warnings += [*_doubts(name, facts), *repeats.warnings()]
     return {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+
+
+def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
+    """What the job has set or palm has chosen."""
+    settings, options = trainer.settings, task.options
+    rates = (settings.learning_rate, settings.head_learning_rate)
+    encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
+    fitted = trainer.heads_to_fit(task)
+    return {
+        "batch_size": options.batch_size or settings.batch_size,
+        "learning_rate": encoder,
+        "head_learning_rate": heads,
+        "private_layers": options.private_layers,
+        "fitted_heads": fitted,
+    }
 
 
 def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:

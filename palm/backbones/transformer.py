@@ -126,9 +126,10 @@ class Transformer(Backbone):
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return self.pool(self.run(self.start(inputs), self.layers))
 
-    def start(self, inputs: Tensors) -> State:
-        """Embed a batch, for `run` or `pool`."""
-        ids, mask, tables = inputs["input_ids"], inputs["attention_mask"], self.embeddings
+    def start(self, inputs: Tensors, embeddings: nn.Layer | None = None) -> State:
+        """Embed a batch, for `run` or `pool`. `embeddings` stand in for its own."""
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        tables = self.embeddings if embeddings is None else embeddings
         # A value in a graph has no length yet.
         if paddle.in_dynamic_mode() and paddle.is_tensor(ids) and ids.shape[1] > self.max_length:
             raise PalmError(

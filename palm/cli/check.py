@@ -34,6 +34,15 @@ def _print_tables(tasks: dict[str, Any]) -> None:
         "Rows",
         decimals=2,
     )
+    print_table(
+        ["task", "batch", "encoder's rate", "heads' rate", "private layers", "fitted start"],
+        (
+            [name, *map(_setting, task["training"].values())]
+            for name, task in tasks.items()
+            if task["updates"]
+        ),
+        "Training",
+    )
     trained = {name: task for name, task in tasks.items() if "lengths" in task}
     print_table(
         ["task", "median", "95%", "longest", "max_length", "rows over", "unknown %"],
@@ -49,6 +58,16 @@ def _print_tables(tasks: dict[str, Any]) -> None:
             for name, head in task["heads"].items()
         ),
         "Labels",
+    )
+
+
+def _setting(value: Any) -> Any:
+    return (
+        ", ".join(value)
+        if isinstance(value, list)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else value
     )
 
 

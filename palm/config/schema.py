@@ -130,6 +130,9 @@ class TaskOptions(Section):
     mix_ratio: Annotated[Positive, Field(le=1e6)] | None = None
     auxiliary: bool = False
     batch_size: Count | None = None
+    epochs: Annotated[Count | Positive, Field(le=1e8)] | None = None
+    rate_scale: Positive | None = None
+    private_layers: Whole | None = None
     group_by: Name | None = None
 
 

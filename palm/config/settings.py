@@ -86,6 +86,8 @@ class GroupSpec(Section):
 
 
 class Settings(Section):
+    """The defaults here are version 1's for good. `training.defaults` chooses better ones."""
+
     epochs: Annotated[Count | Positive, Field(le=1e8)] | None = None
     steps: Whole | None = None
     batch_size: Count = 32
@@ -96,6 +98,8 @@ class Settings(Section):
     optimizer: OptimizerSpec = Field("adamw", validate_default=True)  # type: ignore[assignment]
     learning_rate: Amount | None = None
     head_learning_rate: Amount | None = None
+    head_start: Literal["random", "fitted", "auto"] = "random"
+    shared_rate: Annotated[Amount, Field(le=1)] = 1.0
     layer_decay: Annotated[Positive, Field(le=1)] = 1.0
     weight_decay: Amount = 0.01
     clip_norm: Positive | None = 1.0
@@ -108,6 +112,7 @@ class Settings(Section):
 
     eval_every: Count | None = None
     best_metric: Names | None = None
+    calibrate: bool = False
     keep_model: Literal["best", "last"] = "best"
     patience: Count | None = None
 

@@ -69,20 +69,30 @@ class Plan:
         return self._settings.warnings(self.steps) + [
             f"Task {task!r} gets no updates. Train for longer, or raise its mix_ratio."
             for task, quota in self.quotas.items()
-            if self.steps and not quota
+            if self.steps and self.rows[task] and not quota
         ]
+
+
+def counts_epochs(options: Mapping[str, TaskOptions], settings: Settings) -> bool:
+    """Whether each task's share of the updates is simply a number of passes over its rows."""
+    ratios = any(task.mix_ratio for task in options.values())
+    return settings.steps is None and settings.temperature == 1 and not ratios
 
 
 def _per_epoch(
     sizes: Mapping[str, int], options: Mapping[str, TaskOptions], temperature: float
 ) -> dict[str, float]:
-    main = next((task for task in sizes if not options[task].auxiliary), None)
+    judged = [task for task in sizes if not options[task].auxiliary]
+    main = next((task for task in judged if sizes[task]), next(iter(judged), None))
     if main is None:
         raise PalmError("All tasks are auxiliary. At least one must not be.")
     if any(task.mix_ratio for task in options.values()):
         if temperature != 1:
             raise PalmError("temperature has no effect once a task has a mix_ratio. Remove one.")
-        return {task: (options[task].mix_ratio or 1) * sizes[main] for task in sizes}
+        return {
+            task: (options[task].mix_ratio or 1) * sizes[main] * bool(n)
+            for task, n in sizes.items()
+        }
     largest = max(sizes.values()) or 1
     weights = {task: (size / largest) ** (1 / temperature) for task, size in sizes.items()}
     scale = sum(sizes.values()) / (sum(weights.values()) or 1)
@@ -92,9 +102,17 @@ def _per_epoch(
 def _quotas(
     per_epoch: Mapping[str, float], options: Mapping[str, TaskOptions], settings: Settings
 ) -> dict[str, int]:
+    own = {task: options[task].epochs for task in per_epoch if options[task].epochs}
+    if own and not counts_epochs(options, settings):
+        raise PalmError(
+            f"The `epochs` of task {min(own)!r} have no effect beside `steps`, `temperature` or a "
+            "`mix_ratio`. Remove one."
+        )
     if settings.steps is not None:
         return _divide(settings.steps, per_epoch)
-    exact = {task: updates * (settings.epochs or 1) for task, updates in per_epoch.items()}
+    exact = {task: n * (own.get(task) or settings.epochs or 1) for task, n in per_epoch.items()}
+    if own:
+        return {task: math.ceil(round(updates, 6)) for task, updates in exact.items()}
     if any(task.mix_ratio for task in options.values()):
         # Rounded first, as 0.29 * 100 is a little under 29.
         return {task: int(round(updates, 6)) for task, updates in exact.items()}

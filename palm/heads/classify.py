@@ -57,6 +57,10 @@ class Classify(Head):
     def options(self) -> dict[str, Any]:
         return super().options() | ({"activation": self.activation} if self.activation else {})
 
+    @property
+    def has_linear_start(self) -> bool:
+        return type(self).forward is Classify.forward and not self.activation and not self._start
+
     def build(self, backbone: Backbone) -> None:
         width, start = backbone.hidden_size, self._start
         if self.activation:

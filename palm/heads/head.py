@@ -66,6 +66,11 @@ class Head(Component, nn.Layer):
         """`target_type`, unless the head's own keys call for another."""
         return cls.target_type
 
+    @property
+    def has_linear_start(self) -> bool:
+        """Whether its logits are `self.output` of the pooled vector, with one label for a row."""
+        return False
+
     def build(self, backbone: Backbone) -> None:
         """Make the layers. It is called once, when the target's labels are known."""
         raise NotImplementedError(f"{type(self).__name__} must define build(backbone)")

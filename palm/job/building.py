@@ -35,6 +35,8 @@ def build_trainer(
     tasks = []
     for name, spec in job.tasks.items():
         options = {key: getattr(spec, key) for key in TaskOptions.model_fields}
+        if job.format_version == 1:
+            options["private_layers"] = spec.private_layers or 0
         task = Task(name, corpora[name].reader, {h: heads[h] for h in spec.heads}, **options)
         task.corpus = corpora[name]
         tasks.append(task)

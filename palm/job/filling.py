@@ -7,14 +7,25 @@ from palm.config.schema import HeadSpec, Job
 from palm.heads import Head
 from palm.job.head_keys import head_section
 from palm.plugins import keywords_of
-from palm.training.defaults import CHOSEN
-from palm.training.trainer import MultiHeadTrainer
+from palm.training.defaults import CHOSEN, CHOSEN_BY_TASK
+from palm.training.loop import Loop
 
 
-def fill_job(job: Job, trainer: MultiHeadTrainer) -> str:
+def as_chosen(job: Job, trainer: Loop) -> Job:
+    """The job with what the trainer has chosen for it, as if the user had written that."""
+    settings = job.trainer.model_copy(update=trainer.settings.model_dump(include=set(CHOSEN)))
+    tasks = {
+        name: spec.model_copy(
+            update=trainer.tasks[name].options.model_dump(include=set(CHOSEN_BY_TASK))
+        )
+        for name, spec in job.tasks.items()
+    }
+    return job.model_copy(update={"trainer": settings, "tasks": tasks})
+
+
+def fill_job(job: Job, trainer: Loop) -> str:
     """YAML that repeats the run. A key that is null is off, or settled by the files themselves."""
-    filled = job.model_dump()
-    filled["trainer"] |= trainer.settings.model_dump(include=set(CHOSEN))
+    filled = as_chosen(job, trainer).model_dump()
     options = trainer.model.backbone.options()
     settable = ["pooling"] + ["dropout"] * (
         options.get("attention_dropout") in (None, options.get("dropout"))

@@ -12,6 +12,7 @@ from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.inference.route import Route
+from palm.model.private import PrivateLayers
 from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
 
@@ -20,7 +21,7 @@ _PREDICTING = threading.RLock()
 
 
 class Model(nn.Layer):
-    """Its parameters are named `backbone.*` and `heads.<name>.*`.
+    """Its parameters are named `backbone.*`, `heads.<name>.*` and `private.<task>.*`.
 
     Heads that have no layers yet are built, each from `seed` and its own name, so that a head
     starts from the same weights whichever others stand beside it.
@@ -30,6 +31,9 @@ class Model(nn.Layer):
         super().__init__()
         self.backbone = backbone
         self.heads = nn.LayerDict(dict(heads))
+        self.private = nn.LayerDict()
+        self.task_of: dict[str, str] = {}
+        """For each head that reads through private layers, the task that they belong to."""
         for name, head in heads.items():
             if not name or "." in name:
                 raise PalmError(f"{name!r} cannot name a head: a name is not empty and has no dot.")
@@ -45,13 +49,62 @@ class Model(nn.Layer):
 
     def features(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, Tensors]:
         """What each of the named heads reads. This alone wires the encoder to the heads."""
-        given = {**inputs, **self.backbone({name: inputs[name] for name in self.backbone.inputs})}
-        return {name: {key: given[key] for key in self.heads[name].inputs} for name in heads}
+        read = {name: inputs[name] for name in self.backbone.inputs}
+        tops = [self.task_of.get(name) for name in heads]
+        outputs = self._encode(read, list(dict.fromkeys(tops)))
+        features = {}
+        for index in range(len(heads)):
+            given = {**inputs, **outputs[tops[index]]}
+            features[heads[index]] = {key: given[key] for key in self.heads[heads[index]].inputs}
+        return features
+
+    def _encode(self, inputs: Tensors, tasks: Sequence[str | None]) -> dict[str | None, Tensors]:
+        """The encoder's outputs through each task's private layers, or for None through its own."""
+        if list(tasks) == [None]:
+            return {None: self.backbone(inputs)}
+        encoder, depth = self.backbone, len(self.backbone.layers)
+        forks = {task: depth if task is None else self.private[task].first for task in tasks}
+        states = [encoder.start(inputs)] if max(forks.values()) else []
+        for layer in list(encoder.layers)[: max(forks.values())]:
+            states.append(encoder.run(states[-1], [layer]))
+        outputs: dict[str | None, Tensors] = {}
+        for task in tasks:
+            if task is None:
+                outputs[task] = encoder.pool(states[depth])
+            else:
+                below = states[forks[task]] if forks[task] else None
+                outputs[task] = self.private[task].finish(encoder, inputs, below)
+        return outputs
+
+    def branch(self, task: str, heads: Iterable[str], count: int) -> None:
+        """Give a task's heads copies of the encoder's top `count` layers, unless they have them."""
+        if count != self.private_count(task):
+            if task in self.private:
+                del self.private[task]
+            if count:
+                self.private[task] = PrivateLayers(self.backbone, count)
+        others = {head: owner for head, owner in self.task_of.items() if owner != task}
+        self.task_of = others | dict.fromkeys(heads if count else (), task)
+
+    def private_count(self, task: str) -> int:
+        return self.private[task].count if task in self.private else 0
+
+    def path_of(self, head: str) -> dict[str, str]:
+        """For each of the backbone's parameters, the name of the one that this head reads."""
+        names = {
+            name: name for name in (f"backbone.{n}" for n, _ in self.backbone.named_parameters())
+        }
+        if task := self.task_of.get(head):
+            own = self.private[task].named_parameters()
+            names |= {f"backbone.{name}": f"private.{task}.{name}" for name, _ in own}
+        return names
 
     def parameters_of(self, heads: Iterable[str]) -> dict[str, Tensor]:
         """The parameters on which the named heads' outputs depend."""
-        scopes = ("backbone.", *(f"heads.{self.owner_of(head)}." for head in heads))
-        return {name: p for name, p in self.named_parameters() if name.startswith(scopes)}
+        heads = list(heads)
+        scopes = tuple(f"heads.{self.owner_of(head)}." for head in heads)
+        encoder = {name for head in heads for name in self.path_of(head).values()}
+        return {n: p for n, p in self.named_parameters() if n in encoder or n.startswith(scopes)}
 
     def run_heads(self, features: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         """The heads alone, on vectors that stand in for the encoder's."""

@@ -16,6 +16,7 @@ from palm.inference.manifest import Manifest, describe, describe_routes, write_m
 from palm.inference.route import Route
 from palm.kernels import choose_kernels
 from palm.model.model import Model
+from palm.model.private import check_private
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
 from palm.runtime import paddle
@@ -35,7 +36,9 @@ def save_model(folder: Path, model: Model, routes: Mapping[str, Route], **notes:
 def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
     """All of the manifest but the weights; tokenizer and plug-ins are written into `folder`."""
     tasks = describe_routes(routes, folder)
-    for task in tasks.values():
+    for task_name, task in tasks.items():
+        if count := model.private_count(task_name):
+            task["private_layers"] = count
         for name, head in task["heads"].items():
             if (owner := model.owner_of(name)) != name:
                 head["share"] = owner
@@ -82,6 +85,10 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
             for name, head in described.items()
         }
     model = Model(backbone, heads)
+    with manifest.reading():
+        for name, task in manifest.tasks.items():
+            check_private(backbone, count := task.get("private_layers", 0))
+            model.branch(name, task["heads"], count)
     load_state(model, state, manifest.folder)
     backbone.use_kernels(choose_kernels("auto"))
     model.eval()

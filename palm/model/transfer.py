@@ -9,6 +9,7 @@ from palm.inference.manifest import Manifest
 from palm.model.model import Model
 from palm.model.state import load_state, named_tensors
 from palm.model.storage import read_state
+from palm.model.trees import Tree
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,9 @@ def start_from(
     sources = _move(
         (name for name in state if name not in renamed.values()), "backbone", "backbone"
     )
-    for new, old in earlier.match_heads(list(model.heads), heads).items():
+    kept = earlier.match_heads(list(model.heads), heads)
+    sources |= _encoder_sources(model, earlier, kept, sources | renamed, state)
+    for new, old in kept.items():
         _check_labels(model, new, earlier, old)
         owner = earlier.heads()[old].get("share", old)
         sources |= _move(state, f"heads.{owner}", f"heads.{model.owner_of(new)}")
@@ -73,6 +76,32 @@ def start_from(
     return transfer
 
 
+def private_counts(earlier: Manifest) -> dict[str, int]:
+    """How many private layers each of a saved model's heads reads through."""
+    tasks = earlier.tasks.values()
+    return {head: task.get("private_layers", 0) for task in tasks for head in task["heads"]}
+
+
+def _encoder_sources(
+    model: Model, earlier: Manifest, kept: Mapping[str, str], usual: Mapping[str, str], state: Tree
+) -> dict[str, str]:
+    """A kept head goes on through the layers that it went through, wherever they now stand."""
+    task_of = {head: name for name, task in earlier.tasks.items() for head in task["heads"]}
+    sources: dict[str, str] = {}
+    for head in [*kept, *(head for head in model.heads if head not in kept)]:
+        lost = False
+        for original, name in model.path_of(head).items():
+            own = original.replace("backbone", f"private.{task_of.get(kept.get(head, ''))}", 1)
+            if source := own if own in state else usual.get(original):
+                lost |= sources.setdefault(name, source) != source
+        if lost and head in kept:
+            log.warning(
+                f"Head {head!r} no longer has the private layers that it was trained with, so it "
+                "must learn again. To keep them, give it a task with as many `private_layers`."
+            )
+    return sources
+
+
 def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
     """The names under the prefix `old`, keyed by what they are under `new`."""
     old, new = old.rstrip(".*"), new.rstrip(".*")
@@ -92,6 +121,6 @@ def _check_labels(model: Model, new: str, earlier: Manifest, old: str) -> None:
 def _brief(names: list[str]) -> str:
     parts: dict[str, int] = {}
     for name in names:
-        part = ".".join(name.split(".")[: 2 if name.startswith("heads.") else 1])
+        part = ".".join(name.split(".")[: 1 if name.startswith("backbone.") else 2])
         parts[part] = parts.get(part, 0) + 1
     return ", ".join(f"{part} ({count} tensors)" for part, count in parts.items()) or "nothing"

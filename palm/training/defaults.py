@@ -1,29 +1,99 @@
-"""The settings that palm chooses where the user has not."""
+"""The settings that follow from the data and the encoder, where the user has not set them.
 
+The numbers come from `benchmarks.little_data` and `benchmarks.study`; docs/defaults.md has why.
+"""
+
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from palm.backbones.backbone import Backbone
+from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.config.settings import Settings
+from palm.datasets.mixing import Plan, counts_epochs
+from palm.heads import Head
+from palm.model.private import can_branch
+from palm.training.task import Task
 
-CHOSEN = ("learning_rate", "head_learning_rate")
+CHOSEN = (
+    *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "shared_rate"),
+    *("eval_every", "calibrate"),
+)
+CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
+
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
+_MOST_EVALUATIONS = 5
+_LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+
+Choice = tuple[Settings, dict[str, TaskOptions]]
 
 
-def complete(
-    given: Mapping[str, Any], backbone: Backbone, chosen: Mapping[str, Any] | None
-) -> Settings:
-    """All settings. `chosen` are those of a run that has begun, which keeps them."""
-    earlier = {key: value for key, value in (chosen or {}).items() if key in CHOSEN}
-    settings = validate(
-        Settings, earlier | {k: v for k, v in given.items() if v is not None or k not in CHOSEN}
-    )
-    if settings.learning_rate is None:
-        layers = max((backbone.depth_of(n) for n, _ in backbone.named_parameters()), default=0)
-        settings.learning_rate = default_rate(backbone.hidden_size, layers)
-    if settings.head_learning_rate is None:
-        settings.head_learning_rate = default_head_rate(settings.learning_rate)
-    return settings
+def choose(
+    given: Mapping[str, Any],
+    tasks: Mapping[str, Task],
+    backbone: Backbone,
+    *,
+    pretrained: bool,
+    kept: Mapping[str, int],
+) -> Choice:
+    """The trainer's settings and each task's. `kept` heads come with their private layers."""
+    settings = validate(Settings, {"calibrate": True, **given})
+    options = {name: task.given.model_copy() for name, task in tasks.items()}
+    trained = {name: task for name, task in tasks.items() if task.corpus.train}
+    trains = bool(trained) and settings.steps != 0
+    _choose_rates(settings, backbone)
+    if "head_start" not in given and pretrained and trains:
+        new = [(t, h) for t in trained.values() for name, h in t.heads.items() if name not in kept]
+        able = [head for task, head in new if starts_fitted(task, head, "fitted")]
+        few = set(map(_has_few_rows, able))
+        settings.head_start = "auto" if len(few) == 2 else "fitted" if True in few else "random"
+    if trains and settings.steps is None:
+        _choose_length(settings, options, trained, given)
+    several = pretrained and trains and sum(not t.given.auxiliary for t in trained.values()) > 1
+    for name, own in options.items():
+        heads = tasks[name].heads
+        fitted = [
+            head not in kept and starts_fitted(tasks[name], one, settings.head_start)
+            for head, one in heads.items()
+        ]
+        # Such a task starts near its goal, and the full rate would only carry it away.
+        if own.rate_scale is None and "learning_rate" not in given and all(fitted):
+            own.rate_scale = 0.5
+        if own.private_layers is None:
+            usual = _depth(backbone) // 3 if several and can_branch(backbone) else 0
+            own.private_layers = max(usual, *(kept.get(head, 0) for head in tasks[name].heads))
+    return settings, options
+
+
+def as_begun(
+    given: Mapping[str, Any],
+    tasks: Mapping[str, Task],
+    backbone: Backbone,
+    began: Mapping[str, Any],
+) -> Choice:
+    """What was chosen for a run that has begun, whatever would be chosen today."""
+    earlier = {key: began["trainer"][key] for key in CHOSEN if key in began["trainer"]}
+    options = {}
+    for name, task in tasks.items():
+        saved = began["tasks"].get(name, {})
+        chosen = {key: saved.get(key) for key in CHOSEN_BY_TASK}
+        options[name] = TaskOptions(**chosen | task.given.given())
+    settings = validate(Settings, {**earlier, **given})
+    _choose_rates(settings, backbone)
+    return settings, options
+
+
+def starts_fitted(task: Task, head: Head, head_start: str) -> bool:
+    """Vectors of a pair or of single words say too little until the encoder has been trained."""
+    able = head.has_linear_start and task.corpus.train and not task.corpus.reader.text_pair
+    return bool(able) and (head_start == "fitted" or (head_start == "auto" and _has_few_rows(head)))
+
+
+def _has_few_rows(head: Head) -> bool:
+    """So few that a head at random would scramble what the encoder knew."""
+    counts = getattr(head.target, "counts", {})
+    return 0 < sum(counts.values()) < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
 def default_rate(width: int, layers: int) -> float:
@@ -34,3 +104,54 @@ def default_rate(width: int, layers: int) -> float:
 def default_head_rate(rate: float) -> float:
     """Heads start from random weights, so they go faster: ten times, but not past 2e-3."""
     return max(rate, min(float(f"{10 * rate:.6e}"), 2e-3))
+
+
+def _choose_rates(settings: Settings, backbone: Backbone) -> None:
+    if settings.learning_rate is None:
+        settings.learning_rate = default_rate(backbone.hidden_size, _depth(backbone))
+    if settings.head_learning_rate is None:
+        settings.head_learning_rate = default_head_rate(settings.learning_rate)
+
+
+def _choose_length(
+    settings: Settings,
+    options: Mapping[str, TaskOptions],
+    tasks: Mapping[str, Task],
+    given: Mapping[str, Any],
+) -> None:
+    """Each task gets what it would get alone. The trainer has the first one's."""
+    rows = {name: len(task.corpus.train or ()) for name, task in tasks.items()}
+    first = next((name for name in tasks if not options[name].auxiliary), next(iter(tasks)))
+    by_task = counts_epochs(options, settings)
+    wanted: dict[str, dict[str, Any]] = {
+        "batch_size": {name: _batch_size(count) for name, count in rows.items()},
+        "epochs": {name: _epochs(task, rows[name]) for name, task in tasks.items()},
+    }
+    for key in [key for key in wanted if key not in given]:
+        setattr(settings, key, wanted[key][first])
+        for name, value in wanted[key].items() if by_task else ():
+            if getattr(options[name], key) is None and value != wanted[key][first]:
+                setattr(options[name], key, value)
+    # Scoring dev after each of many short epochs would take longer than training.
+    if (
+        not {"epochs", "eval_every", "patience"} & given.keys()
+        and (settings.epochs or 0) > _MOST_EVALUATIONS
+    ):
+        settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
+
+
+def _batch_size(rows: int) -> int:
+    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32
+
+
+def _epochs(task: Task, rows: int) -> int:
+    """More passes over fewer rows, and twice as many for anything but a text's one class."""
+    quick = not task.corpus.reader.text_pair and all(
+        h.has_linear_start for h in task.heads.values()
+    )
+    passes = round((100 if quick else 200) / math.sqrt(rows))
+    return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def _depth(backbone: Backbone) -> int:
+    return max((backbone.depth_of(name) for name, _ in backbone.named_parameters()), default=0)

@@ -48,15 +48,21 @@ class Learner:
     """Owns all that changes a model's weights. Which batches come next is the trainer's matter."""
 
     def __init__(
-        self, model: Model, settings: Settings, schedule: Schedule, workers: Workers
+        self,
+        model: Model,
+        settings: Settings,
+        schedule: Schedule,
+        workers: Workers,
+        tasks: Sequence[Sequence[str]] = (),
     ) -> None:
+        """`tasks` are the heads of each task that trains, which tell what is shared."""
         self.model, self.settings, self.schedule, self.workers = model, settings, schedule, workers
         self.kernels = choose_kernels("plain" if settings.static else settings.kernels)
         model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
         for layer in model.heads.sublayers():
             if isinstance(layer, Dropout):
                 layer.kernels = self.kernels
-        treatments = treat_parameters(model, settings)
+        treatments = treat_parameters(model, settings, tasks)
         self.parameters = {name: treatment.parameter for name, treatment in treatments.items()}
         self.average: Average | None = None
         if settings.average:
@@ -83,8 +89,12 @@ class Learner:
         batches: Sequence[Batch],
         step: int,
         hook: Callable[[dict[str, Tensor]], None] | None = None,
+        share: float | None = None,
     ) -> Update:
-        """Make update number `step`, counted from 1, from this worker's share of its batches."""
+        """Make update number `step`, counted from 1, from this worker's part of its batches.
+
+        `share` is of the peak rate; by default, the schedule's.
+        """
         if self.average and self.average.applied:
             raise PalmError("The averaged weights are in the model. Call restore() to train on.")
         update, gradients = self.gradients(task, batches, step)
@@ -98,7 +108,7 @@ class Learner:
         update.gradient_norm = self.updater.norm(gradients)
         if not math.isfinite(update.gradient_norm):
             raise NotFiniteError("A gradient is not finite")
-        share = self.schedule(step)
+        share = self.schedule(step) if share is None else share
         self.updater.apply(gradients, update.gradient_norm, share)
         self.weights.learn(update.losses, (self.settings.head_learning_rate or 0) * share)
         self.precision.advance()

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import json
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,19 +18,19 @@ from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.datasets.dataset import Batch
 from palm.datasets.mixing import Plan
-from palm.errors import PalmError, suggest
+from palm.errors import PalmError, about, suggest
 from palm.heads import Head
 from palm.inference.manifest import Manifest
 from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
-from palm.model.origins import checksum, pretrained_origins
-from palm.model.state import named_tensors
+from palm.model.origins import pretrained_origins
+from palm.model.private import check_private
 from palm.model.storage import save_model
-from palm.model.transfer import Transfer, start_from
+from palm.model.transfer import Transfer, private_counts, start_from
 from palm.model.trees import Tree
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
-from palm.training.defaults import complete
+from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
 from palm.training.inheriting import inherit_reader, inherit_targets
 from palm.training.learner import Learner, NotFiniteError, Update
@@ -50,7 +51,8 @@ class Loop:
 
     def __init__(self, backbone: Backbone, tasks: Sequence[Task], **settings: Any) -> None:
         given = validate(Settings, settings)
-        self.given = {key: value for key, value in given if key in given.model_fields_set}
+        unset = {key for key in CHOSEN if getattr(given, key) is None}
+        self.given = {k: value for k, value in given if k in given.model_fields_set - unset}
         """The settings that the user has set. `settings` has them all."""
         device = runtime.set_device(given.device)
         self.workers = Workers()
@@ -70,6 +72,8 @@ class Loop:
         self.callbacks: list[Callback] = [make_component(c, {}, Callback) for c in given.callbacks]
         self.origins = pretrained_origins(self.model)
         """A checksum of each part of the starting weights that is not random."""
+        self.kept: dict[str, int] = {}
+        """The heads that come from an earlier model, and how many private layers each had."""
         self.step = 0
         self.stopping = False
         self.seconds = 0.0
@@ -85,11 +89,42 @@ class Loop:
         """Plan the run; given the identity that it `began` with, by the defaults of that time."""
         for task in self.tasks.values():
             self.model.check(task.name, task.route)
-        self.settings = complete(self.given, self.model.backbone, began and began["trainer"])
+        backbone = self.model.backbone
+        if began:
+            self.settings, options = as_begun(self.given, self.tasks, backbone, began)
+        else:
+            pretrained = not self.origins.keys().isdisjoint(("backbone", "start_from"))
+            self.settings, options = choose(
+                self.given,
+                self.tasks,
+                backbone,
+                pretrained=pretrained,
+                kept=self.kept,
+            )
+        for name, task in self.tasks.items():
+            task.options = options[name]
+        self._branch()
         self.plan = plan_of(self.tasks, self.settings)
         schedule = make_schedule(self.settings.schedule, self.settings.warmup, self.plan.steps)
-        self.learner = Learner(self.model, self.settings, schedule, self.workers)
+        trained = [list(task.heads) for name, task in self.tasks.items() if self.plan.quotas[name]]
+        self.learner = Learner(self.model, self.settings, schedule, self.workers, trained)
         self._done = self.plan.updates_until(self.step)
+
+    def _branch(self) -> None:
+        counts = {name: task.options.private_layers or 0 for name, task in self.tasks.items()}
+        # If all have private layers, the encoder's own would lie idle, so one task takes those.
+        keeper = min(counts, key=counts.__getitem__)
+        for name, task in self.tasks.items():
+            with about(f"Task {name!r}"):
+                check_private(self.model.backbone, counts[name])
+            self.model.branch(name, task.heads, 0 if name == keeper else counts[name])
+
+    def heads_to_fit(self, task: Task) -> list[str]:
+        """Those that start from a linear fit. Kept or trained ones already know better."""
+        new = [
+            n for n, head in task.heads.items() if n not in self.kept and head not in _trained_with
+        ]
+        return [n for n in new if starts_fitted(task, task.heads[n], self.settings.head_start)]
 
     def updates(self) -> Iterator[Update]:
         """Train from the current step to the last, yielding after each update. Writes nothing."""
@@ -99,18 +134,33 @@ class Loop:
             task = self.tasks[self.plan.task_at(self.step)]
             rows, epoch = self.plan.rows_at(task.name, self._done[task.name])
             hook = partial(self.call, "before_update", task)
-            runtime.seed(self.settings.seed, self.step + 1, self.workers.rank)
+            clock, share = self._clock(task.name)
+            share *= task.options.rate_scale or 1
+            runtime.seed(self.settings.seed, clock, self.workers.rank)
             try:
                 self.current_batches = self.batches(task, rows, epoch)
-                update = self.learner.update(task, self.current_batches, self.step + 1, hook)
+                update = self.learner.update(task, self.current_batches, clock, hook, share)
             except NotFiniteError as error:
                 raise NotFiniteError(f"{error} {self._describe(task, rows)}") from None
-            self.step += 1
+            update.step = self.step = self.step + 1
             self._done[task.name] += 1
             self.seconds += time.perf_counter() - started
             self.tokens += update.tokens
             self.call("after_update", update)
             yield update
+
+    def _clock(self, task: str) -> tuple[int, float]:
+        """The number that seeds the next update, and its share of the peak rate.
+
+        With private layers each task counts its own updates, as it would alone. So a task with a
+        whole private encoder trains exactly as its lone model does.
+        """
+        if not self.model.private:
+            return self.step + 1, self.learner.schedule(self.step + 1)
+        own, quota, warmup = self._done[task] + 1, self.plan.quotas[task], self.settings.warmup
+        if warmup >= 1:
+            warmup = max(round(warmup * quota / self.plan.steps), 1)
+        return own, make_schedule(self.settings.schedule, warmup, quota)(own)
 
     def rehearse(self) -> None:
         """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
@@ -153,19 +203,19 @@ class Loop:
             corpus.is_read = not (inherit_targets(corpus, earlier, kept) or reads_otherwise)
         if not all(task.corpus.is_read for task in self.tasks.values()):
             read_tasks(list(self.tasks.values()))
-            self.configure()
         return self.load_parts(model, kept, rename)
 
     def load_parts(
         self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None
     ) -> Transfer:
         """The weights of `start_from` alone, for tasks that already read as the kept heads did."""
-        transfer = start_from(self.model, Manifest.open(model, allow_plugins=True), heads, rename)
-        tensors = named_tensors(self.model)
-        self.origins["start_from"] = checksum(
-            {n: tensors[n] for n in transfer.loaded if n in tensors}
+        earlier = Manifest.open(model, allow_plugins=True)
+        self.kept = {new: private_counts(earlier)[old] for new, old in heads.items()}
+        self.origins["start_from"] = json.dumps(
+            [earlier.checksum, heads, rename or {}], sort_keys=True
         )
-        return transfer
+        self.configure()
+        return start_from(self.model, earlier, heads, rename)
 
     def program(self, task: str, mode: Mode) -> Program:
         if task not in self.tasks:

@@ -19,7 +19,7 @@ class Task:
     """The backbone runs once for each of its batches, however many heads it has.
 
     Args:
-        options: `mix_ratio`, `auxiliary`, `batch_size` and `group_by`, as in a job.
+        options: The other keys of a task in a job, such as `mix_ratio` and `private_layers`.
     """
 
     def __init__(
@@ -37,7 +37,8 @@ class Task:
             raise PalmError(f"Task {name!r} has no heads. Give it at least one.")
         self.name = name
         self.heads = dict(heads)
-        self.options = validate(TaskOptions, options)
+        self.given = self.options = validate(TaskOptions, options)
+        """As the user has set them, and once a trainer has chosen the rest."""
         files = {"train": train, "dev": dev, "test": test}
         for split, file in files.items():
             if not isinstance(file, str | os.PathLike | None):

@@ -24,12 +24,12 @@ def imported(*arguments):
     return done.returncode, done.stdout.rpartition("imported: ")[2].strip()
 
 
-def test_help_mistakes_and_checks_do_not_wait_for_paddle(tmp_path):
+def test_help_and_mistakes_do_not_wait_for_paddle(tmp_path):
     job = tiny.write_job(tmp_path, tiny.job(tmp_path))
     assert imported("--help") == (0, "[]")
-    assert imported("train", job, "trainer.epoch=1") == (2, "[]")
+    assert imported("train", job, "trainer.epoch=1") == (2, "['numpy']")
     assert imported("train", job, "tasks.travel.reader.text=tokns") == (2, "['numpy']")
-    assert imported("check", job) == (0, "['numpy']")
+    assert imported("check", job, "tasks.travel.reader.text=tokns") == (2, "['numpy']")
 
 
 def test_train_prints_a_table_and_never_overwrites_unasked(tmp_path):

@@ -9,6 +9,7 @@ from palm.analysis.comparing.trials import Trial
 from palm.analysis.comparing.variants import prune_groups, restrict, without_teacher
 from palm.config.schema import Job
 from palm.errors import PalmError
+from palm.job.filling import as_chosen
 from palm.job.running import prepare, with_defaults_of
 from palm.job.teachers import teachers_of
 from palm.training.run.folder import RunFolder
@@ -30,6 +31,7 @@ class Design:
         job = with_defaults_of(RunFolder(self.folder / "joint" / f"seed-{job.trainer.seed}"), job)
         self.trainer = prepare(job).trainer
         """Of the joint model. It shows what the job leaves to palm, and is never trained."""
+        job = as_chosen(job, self.trainer)
         self.corpora = {name: task.corpus for name, task in self.trainer.tasks.items()}
         self.plan = self.trainer.plan
         if idle := [name for name, quota in self.plan.quotas.items() if not quota]:

@@ -20,7 +20,9 @@ def restrict(job: Job, corpora: Mapping[str, Corpus], plan: Plan, heads: Collect
     tasks = {}
     for name, quota in quotas.items():
         # With `steps`, ratios that equal the quotas give exactly those.
-        ratio = {"mix_ratio": float(quota) if len(quotas) > 1 else None}
+        ratio = {"mix_ratio": float(quota), "epochs": None}
+        if len(quotas) == 1:
+            ratio |= {"mix_ratio": None, "private_layers": 0}
         tasks[name] = _task(job.tasks[name], corpora[name], specs).model_copy(update=ratio)
     changes: dict[str, Any] = {
         "tasks": tasks,

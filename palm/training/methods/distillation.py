@@ -58,7 +58,7 @@ class Distillation(Callback):
         keys = {"weight": weight, "final_weight": final_weight, "temperature": temperature}
         self.spec = validate(TeacherSpec, {"model": os.fspath(model), "head": head, **keys})
         self._allow_plugins = allow_plugins
-        checksum = Manifest.open(self.spec.model, allow_plugins=allow_plugins).data["checksum"]
+        checksum = Manifest.open(self.spec.model, allow_plugins=allow_plugins).checksum
         self._identity = {**self.spec.model_dump(include={"head", *keys}), "model": checksum}
         self._task: Task | None = None
 

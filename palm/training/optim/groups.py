@@ -1,5 +1,7 @@
 """Which optimizer, rate, decay and regularisers each parameter gets."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -26,10 +28,14 @@ class Treatment:
     max_norm: float | None
 
 
-def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
+def treat_parameters(
+    model: Model, settings: Settings, tasks: Sequence[Sequence[str]] = ()
+) -> dict[str, Treatment]:
     """Freeze what the groups freeze, and give the rest by name. The first group to match holds."""
     parameters = dict(model.named_parameters())
-    groups = _match_groups(model, list(parameters), settings.groups)
+    originals = {n: original for head in model.heads for original, n in model.path_of(head).items()}
+    groups = _match_groups(model, list(parameters), settings.groups, originals)
+    users = Counter(name for heads in tasks for name in model.parameters_of(heads))
     optimizers = {
         id(group): make_component(group.optimizer or settings.optimizer, OPTIMIZERS, Optimizer)
         for group in [*settings.groups, _UNGROUPED]
@@ -42,11 +48,12 @@ def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
             parameter.stop_gradient = parameter.frozen_by_group = group.frozen
         if parameter.stop_gradient:
             continue
-        part, _, within = name.partition(".")
+        part, _, within = originals.get(name, name).partition(".")
         rate = settings.learning_rate if part == "backbone" else settings.head_learning_rate
         rate = (rate or 0.0) if group.learning_rate is None else group.learning_rate
         if part == "backbone":
             rate *= settings.layer_decay ** model.backbone.depth_of(within)
+            rate *= settings.shared_rate if users[name] > 1 else 1
         # Biases and norms decay only where a group asks for it.
         decay = settings.weight_decay if parameter.ndim > 1 else 0.0
         decay = decay if group.weight_decay is None else group.weight_decay
@@ -63,7 +70,17 @@ def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
     return treatments
 
 
-def _match_groups(model: Model, names: list[str], groups: list[GroupSpec]) -> dict[str, GroupSpec]:
+def _match_groups(
+    model: Model, names: list[str], groups: list[GroupSpec], originals: Mapping[str, str]
+) -> dict[str, GroupSpec]:
+    def matches(name: str, pattern: str) -> bool:
+        """A private copy also answers to the name of its original."""
+        return any(
+            fnmatchcase(n, p)
+            for n in {name, originals.get(name, name)}
+            for p in (pattern, f"{pattern}.*")
+        )
+
     aliases = {
         f"heads.{head}{name.removeprefix(f'heads.{owner}')}": name
         for head in model.heads
@@ -72,12 +89,12 @@ def _match_groups(model: Model, names: list[str], groups: list[GroupSpec]) -> di
         if name.startswith(f"heads.{owner}.")
     }
     matched = {
-        name: next((g for g in groups if any(_matches(name, p) for p in g.match)), _UNGROUPED)
+        name: next((g for g in groups if any(matches(name, p) for p in g.match)), _UNGROUPED)
         for name in [*names, *aliases]
     }
     for index, group in enumerate(groups):
         for pattern in group.match:
-            found = [name for name in matched if _matches(name, pattern)]
+            found = [name for name in matched if matches(name, pattern)]
             if not found:
                 parts = dict.fromkeys(".".join(name.split(".")[:2]) + ".*" for name in matched)
                 hint = suggest(pattern, [*parts, *matched], noun="names")
@@ -96,7 +113,3 @@ def _match_groups(model: Model, names: list[str], groups: list[GroupSpec]) -> di
                 "Match both in one group."
             )
     return matched
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -100,7 +100,12 @@ def _identify_task(task: Task, began: Identity | None) -> Identity:
         heads[name] = _known(options, of_heads.get(name), head, head.target)
     splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
-        **_known(task.options.model_dump(exclude={"group_by"}), began, task.options),
+        **_known(
+            task.options.model_dump(exclude={"group_by"})
+            | {"private_layers": task.options.private_layers or None},
+            began,
+            task.options,
+        ),
         **{split: {"content": content_of(Path(corpus.files[split]))} for split in splits},
         "tokenizer": {"content": reader.tokenizer.fingerprint},
         "reader": _known(reader.options(), began and began["reader"], reader),

@@ -177,7 +177,7 @@ def test_resuming_is_exact_and_refuses_a_changed_teacher(tmp_path, trained):
     with pytest.raises(KeyboardInterrupt):
         palm.train(job, callbacks=[Crash()])
     changed = f"tasks.travel.heads.slots.teacher={{model: {trained}, weight: 0.5}}"
-    with pytest.raises(palm.PalmError, match="`weight` of the teacher of head 'slots'"):
+    with pytest.raises(palm.PalmError, match="teachers.slots.weight: was 1.0"):
         palm.train(job, changed, resume=True)
     assert palm.train(job, resume=True)["affinity"] == unbroken["affinity"]
     models = [tmp_path / run / "model" / "model.safetensors" for run in ("run", "unbroken")]

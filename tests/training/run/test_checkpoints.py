@@ -84,7 +84,7 @@ def test_with_none_intact_nothing_is_thrown_away(unfinished):
 
 def test_a_checkpoint_of_a_later_palm_is_not_taken_for_damage(unfinished):
     path = unfinished / "checkpoints/step-8/checkpoint.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(palm.PalmError, match="Upgrade palm"):
         palm.train(small_job(unfinished.parent), resume=True)
 

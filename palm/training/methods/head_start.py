@@ -1,0 +1,83 @@
+"""Starting a classifier from a linear fit on the encoder as it is, before any update."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from palm.attrs import IGNORE, Arrays
+from palm.data.row import Row, Source
+from palm.model.model import Model, to_tensors
+from palm.model.state import assign
+from palm.runtime import paddle
+from palm.training.loop import Loop
+from palm.training.methods.linear_fit import fit_linear
+from palm.training.task import Task
+
+log = logging.getLogger(__name__)
+
+_MOST_FREEDOM, _FREEDOM_A_LABEL = 2.0, 50.0
+_MOST_ROWS, _ROWS_A_LABEL = 4096, 10
+_BATCH = 32
+
+
+def start_heads(trainer: Loop) -> None:
+    chosen = [
+        (task, name) for task in trainer.tasks.values() for name in trainer.heads_to_fit(task)
+    ]
+    if not chosen and trainer.settings.head_start == "fitted":
+        log.warning(
+            "trainer.head_start has no effect: only a new classify head on one text is fitted."
+        )
+    for task, name in chosen:
+        log.info(f"Head {name!r} starts from a linear fit on the encoder's vectors.")
+        _start(trainer, task, name)
+    trainer.workers.align(trainer.model)
+
+
+def _start(trainer: Loop, task: Task, name: str) -> None:
+    head = task.heads[name]
+    labels = head.target.labels
+    most = max(_MOST_ROWS, _ROWS_A_LABEL * len(labels))
+    vectors, ids = labelled_vectors(trainer, task, name, most)
+    wanted = (ids[:, None] == np.arange(len(labels))).astype(np.float32)
+    # A loose fit would leave no loss for the encoder to learn from.
+    freedom = min(_MOST_FREEDOM, _FREEDOM_A_LABEL * len(labels) / len(ids))
+    names = _name_vectors(trainer.model, task, name, labels)
+    weight, bias = fit_linear(vectors, wanted, "softmax", freedom=freedom, names=names)
+    assign(head.output.weight, weight)
+    assign(head.output.bias, bias)
+
+
+def labelled_vectors(
+    trainer: Loop, task: Task, head: str, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """What a head reads for each label of up to `most` training rows, and those labels."""
+    train = task.corpus.train
+    assert train is not None
+    rows = np.random.default_rng(trainer.settings.seed).permutation(len(train))[:most]
+    vectors, labels = [], []
+    for batch in train.batches(rows, limit=_BATCH, seed=0, epoch=0):
+        read, given = vectors_of(trainer.model, batch.inputs, head), batch.labels[head]["labels"]
+        known = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
+        known = known.reshape(*read.shape[:-1], -1).all(axis=-1)
+        vectors.append(read[known])
+        labels.append(given[known])
+    return np.concatenate(vectors), np.concatenate(labels)
+
+
+def vectors_of(model: Model, inputs: Arrays, head: str) -> np.ndarray:
+    """The one input of a head that is a dense layer."""
+    with model.mode(training=False), paddle.no_grad():
+        (vectors,) = model.features(to_tensors(inputs), [head])[head].values()
+    return vectors.numpy()
+
+
+def _name_vectors(model: Model, task: Task, head: str, labels: Sequence[str]) -> np.ndarray:
+    reader, source = task.corpus.reader, Source("labels")
+    texts = [re.sub(r"[_./-]+|(?<=[a-z])(?=[A-Z])", " ", label) for label in labels]
+    rows = [Row({reader.text or "text": text}, source, 0) for text in texts]
+    windows = [example.windows[0] for example in reader.encode(rows)]
+    batches = (reader.pad(windows[at : at + _BATCH]) for at in range(0, len(windows), _BATCH))
+    return np.concatenate([vectors_of(model, batch, head) for batch in batches])

@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import pytest
+import yaml
+from sklearn.linear_model import LogisticRegression
+
+import palm
+from palm.training.methods.linear_fit import fit_linear
+from tests import tiny
+from tests.training.durable import crash
+
+
+def bare_job(folder, trained):
+    job = tiny.job(folder) | {"backbone": str(trained)}
+    del job["trainer"]
+    return job
+
+
+def chosen(folder, job, *overrides):
+    outcome = tiny.cli("check", tiny.write_job(folder, job), *overrides, "--json")
+    assert outcome.status == 0, outcome.stderr
+    return {
+        name: t["training"] | {"passes": t["passes"]}
+        for name, t in json.loads(outcome.stdout)["tasks"].items()
+    }
+
+
+def test_each_task_gets_what_it_would_get_alone(trained, tmp_path):
+    job = bare_job(tmp_path, trained)
+    both = chosen(tmp_path, job)
+    # 200 / sqrt(60) with a tagger, and 100 / sqrt(28) for classes alone.
+    assert (both["travel"]["passes"], both["reviews"]["passes"]) == (26, 19)
+    assert (both["travel"]["fitted_heads"], both["reviews"]["fitted_heads"]) == (
+        ["intent"],
+        ["mood"],
+    )
+    assert both["reviews"]["learning_rate"] == both["travel"]["learning_rate"] / 2
+    del job["tasks"]["travel"]
+    assert chosen(tmp_path, job)["reviews"] == both["reviews"]
+
+
+def test_much_data_trains_as_in_version_1(trained, tmp_path):
+    tiny.write_rows(tmp_path / "train.jsonl", tiny.rows(4000))
+    job = bare_job(tmp_path, trained)
+    del job["tasks"]["reviews"]
+    assert chosen(tmp_path, job) == chosen(tmp_path, job, "format_version=1")
+
+
+def test_a_key_that_the_user_sets_wins(trained, tmp_path):
+    keys = ["epochs=2", "batch_size=5", "learning_rate=0.01", "head_start=random"]
+    found = chosen(
+        tmp_path,
+        bare_job(tmp_path, trained),
+        *(f"trainer.{key}" for key in keys),
+        "tasks.reviews.epochs=7",
+    )
+    for task, passes in {"travel": 2, "reviews": 7}.items():
+        wanted = {"passes": passes, "batch_size": 5, "learning_rate": 0.01, "fitted_heads": []}
+        assert wanted.items() <= found[task].items()
+
+
+def test_a_tasks_epochs_are_never_ignored(tmp_path):
+    with pytest.raises(palm.PalmError, match="`epochs` of task 'reviews' have no effect"):
+        palm.train(tiny.job(tmp_path, steps=3), "tasks.reviews.epochs=2")
+
+
+def test_the_runs_job_shows_the_choices_and_a_resumed_run_keeps_them(
+    trained, tmp_path, monkeypatch
+):
+    job = bare_job(tmp_path, trained) | {"trainer": {"save_every": 20}}
+    del job["tasks"]["travel"]
+    crash(job, 30)
+    shown = yaml.safe_load((tmp_path / "run/job.yaml").read_text())
+    assert {"epochs": 19, "batch_size": 8, "head_start": "fitted"}.items() <= shown[
+        "trainer"
+    ].items()
+    monkeypatch.setattr("palm.training.defaults._epochs", lambda *_: 1)
+    assert palm.train(job, resume=True)["steps"] == 19 * 4
+    palm.train(tmp_path / "run/job.yaml", f"output={tmp_path / 'again'}")
+    weights = [
+        (tmp_path / run / "model/model.safetensors").read_bytes() for run in ("run", "again")
+    ]
+    assert weights[0] == weights[1]
+
+
+def test_a_fitted_head_is_right_before_it_has_learned(trained, tmp_path):
+    job = bare_job(tmp_path, trained)
+    still = ["trainer.steps=1", "trainer.learning_rate=0", "trainer.head_learning_rate=0"]
+    assert palm.train(job, *still)["dev"]["intent"]["accuracy"] == 1
+    at_random = palm.train(
+        job, *still, "trainer.head_start=random", "trainer.seed=5", overwrite=True
+    )
+    assert at_random["dev"]["intent"]["accuracy"] < 0.8
+
+
+@pytest.fixture
+def classes():
+    draw = np.random.default_rng(0)
+    centres, ids = draw.normal(size=(12, 32)), np.arange(36) % 12
+    vectors = (centres[ids] + draw.normal(size=(36, 32)) + 3).astype(np.float32)
+    return centres, vectors, ids, np.eye(12, dtype=np.float32)[ids]
+
+
+def test_the_fit_is_a_logistic_regression(classes):
+    _, vectors, ids, wanted = classes
+    weight, _ = fit_linear(vectors, wanted, "softmax", freedom=2)
+    scale = np.sqrt(vectors.var(axis=0).sum())
+    theirs = LogisticRegression(C=2, tol=1e-8).fit(vectors / scale, ids)
+    np.testing.assert_allclose(weight * scale, theirs.coef_.T, atol=5e-3)
+
+
+def test_names_count_only_as_far_as_they_predict(classes):
+    centres, vectors, _, wanted = classes
+    plain, _ = fit_linear(vectors, wanted, "softmax", freedom=2)
+
+    def change(names):
+        weight, _ = fit_linear(vectors, wanted, "softmax", freedom=2, names=names)
+        return np.linalg.norm(weight - plain) / np.linalg.norm(plain)
+
+    assert change(centres) > 0.5
+    assert change(np.random.default_rng(1).normal(size=centres.shape)) < 0.1
