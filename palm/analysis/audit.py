@@ -8,6 +8,7 @@ import numpy as np
 from palm.analysis.repeats import Repeats
 from palm.config.schema import Job
 from palm.datasets.dataset import Dataset
+from palm.errors import filtered
 from palm.inference.scoring import chunks
 from palm.job.running import prepare
 from palm.training.corpus import Corpus
@@ -22,10 +23,12 @@ _MOST_FOR_ONE_LABEL = 0.9
 
 def audit(job: Job) -> dict[str, Any]:
     """The JSON of `palm check`."""
-    trainer = prepare(job).trainer
+    # Its warnings are given at the end, with the others.
+    with filtered("palm.training.loop", lambda _: False):
+        trainer = prepare(job).trainer
     trainer.rehearse()
     plan, tasks = trainer.plan, {}
-    warnings = plan.warnings()
+    warnings = list(trainer.warnings)
     for name, task in trainer.tasks.items():
         corpus = task.corpus
         rows = {split: len(annotated.examples) for split, annotated in corpus.held_out.items()}
@@ -35,7 +38,6 @@ def audit(job: Job) -> dict[str, Any]:
             "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
             "training": _training(trainer, task),
         }
-        warnings += corpus.warnings()
         if corpus.train is not None and "train" in corpus.files:
             repeats = Repeats(corpus)
             facts |= {

@@ -17,6 +17,9 @@ def compare(
     ablate: Annotated[
         bool, typer.Option("--ablate", help="Also leave out each auxiliary task in turn.")
     ] = False,
+    mend: Annotated[
+        bool, typer.Option("--mend", help="Give hurt tasks private layers until none is hurt.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Tell whether joint training helped each head, against that head trained alone."""
@@ -29,7 +32,9 @@ def compare(
 
     try:
         with Progress() as progress:
-            found = run_comparison(valid, seeds=seeds, ablate=ablate, callbacks=[progress])
+            found = run_comparison(
+                valid, seeds=seeds, ablate=ablate, mend=mend, callbacks=[progress]
+            )
     except Interrupted as interruption:
         say("Stopped. The same command goes on from here.", "yellow")
         raise typer.Exit(128 + interruption.number) from None
@@ -37,6 +42,8 @@ def compare(
         print_json(found)
     else:
         print_comparison(found)
+    if mend:
+        say(f"Wrote the mended job and its model in {Path(valid.output, 'compare', 'mended')}")
     say(f"Wrote {Path(valid.output, 'compare', 'report.html')}")
 
 
@@ -60,6 +67,22 @@ def print_comparison(found: Mapping[str, Any]) -> None:
     names, matrix = found["affinity"]["heads"], found["affinity"]["matrix"]
     rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
     print_table(["", *names], rows, "Affinity (only a hint)", decimals=2)
+    if "mended" in found:
+        _print_mended(found["mended"])
+
+
+def _print_mended(mended: Mapping[str, Any]) -> None:
+    rows = [
+        [head, one["alone"], one["mended"], "hurt" * one["hurt"]]
+        for head, one in mended["heads"].items()
+    ]
+    print_table(["head", "alone", "mended", ""], rows, "Mended, on dev", decimals=3)
+    print_table(["task", "private layers"], mended["private_layers"].items())
+    costs = {"parameters": "parameters", "predict_seconds": "seconds for all heads"}
+    rows = [
+        [name, *(side[key] for side in mended["costs"].values())] for key, name in costs.items()
+    ]
+    print_table(["", *mended["costs"]], rows, "What mending costs", decimals=2)
 
 
 def _print_verdicts(

@@ -60,9 +60,11 @@ def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
     written = job.get("backbone")
     backbone = {"pretrained": written} if isinstance(written, str) else _keys(written)
     plugin = ":" in str(backbone.get("type"))
-    if job.get("start_from"):
+    if job.get("start_from") and job.get("extend"):
+        yield ("extend",), "cannot stand beside `start_from`. Remove one."
+    if job.get("start_from") or job.get("extend"):
         for key in {"pretrained", "tokenizer", "lowercase"} & backbone.keys():
-            yield ("backbone", key), "comes from the model of `start_from`. Remove it."
+            yield ("backbone", key), "comes from the earlier model. Remove it."
     elif "pretrained" in backbone:
         if plugin:
             yield ("backbone", "pretrained"), "is for the built-in encoder. Use `tokenizer`."
@@ -86,7 +88,7 @@ def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
 
 def _start(job: dict[str, Any]) -> Iterator[Problem]:
     output = job.get("output")
-    for at, model in find_keys(job, ("start_from", "start_from.model")):
+    for at, model in find_keys(job, ("start_from", "start_from.model", "extend", "extend.model")):
         if isinstance(output, str) and Path(model).resolve().is_relative_to(Path(output).resolve()):
             yield at, "lies in `output`, where this run would replace it. Choose another `output`."
 
@@ -139,6 +141,8 @@ def _named_heads(job: dict[str, Any], tasks: dict[str, dict[str, Any]]) -> Itera
     known = [str(name) for task in tasks.values() for name in _keys(task.get("heads"))]
     for section, key in (("export", "heads"), ("start_from", "heads"), ("trainer", "best_metric")):
         names = _keys(job.get(section)).get(key, [])
+        if section == "export" and job.get("extend"):
+            continue  # The earlier model has heads too.
         for name in names if isinstance(names, list | dict) else [names]:
             head = str(name).partition(".")[0]
             if head not in known:

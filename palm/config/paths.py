@@ -12,6 +12,8 @@ DATA_FILES = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelle
 SAVED_MODELS = (
     "start_from",
     "start_from.model",
+    "extend",
+    "extend.model",
     "tasks.*.heads.*.teacher",
     "tasks.*.heads.*.teacher.model",
 )

@@ -154,6 +154,11 @@ class StartSpec(Section):
     allow_plugins: bool = False
 
 
+class ExtendSpec(Section):
+    model: Name = Field(description="the run folder or model folder to add tasks to.")
+    allow_plugins: bool = False
+
+
 class ExportSpec(Section):
     format: Literal["paddle", "onnx"] = "paddle"
     int8: bool = False
@@ -175,6 +180,7 @@ class Job(Section):
     )
     trainer: Settings = Field({}, validate_default=True)  # type: ignore[assignment]
     start_from: StartSpec | None = None
+    extend: ExtendSpec | None = None
     export: ExportSpec | None = None
 
     @model_validator(mode="before")
@@ -183,11 +189,16 @@ class Job(Section):
         if not isinstance(data, dict):
             return data
         data = {key: value for key, value in data.items() if value is not None}
-        if isinstance(data.get("start_from"), str):
-            data["start_from"] = {"model": data["start_from"]}
+        earlier = data.keys() & {"start_from", "extend"}
+        data |= {key: {"model": data[key]} for key in earlier if isinstance(data[key], str)}
         if isinstance(data.get("export"), bool):
             data["export"] = {} if data["export"] else None
-        return {"backbone": {}, **data} if "start_from" in data else data
+        return {"backbone": {}, **data} if earlier else data
+
+    @property
+    def earlier(self) -> StartSpec | ExtendSpec | None:
+        """The model that gives the encoder and the tokenizer, if one does."""
+        return self.start_from or self.extend
 
     def heads(self) -> dict[str, HeadSpec]:
         return {name: head for task in self.tasks.values() for name, head in task.heads.items()}

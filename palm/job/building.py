@@ -50,6 +50,9 @@ def build_trainer(
     if job.start_from:
         with about("start_from"):
             trainer.load_parts(job.start_from.model, kept_names(job), job.start_from.rename)
+    if job.extend:
+        with about("extend"):
+            trainer.extend(job.extend.model, allow_plugins=job.extend.allow_plugins)
     return trainer
 
 
@@ -58,15 +61,15 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
     if spec.pretrained:
         return load_backbone(spec.pretrained, **options)
-    if job.start_from:
-        earlier = Manifest.open(job.start_from.model, allow_plugins=True)
+    if job.earlier:
+        earlier = Manifest.open(job.earlier.model, allow_plugins=True)
         saved = earlier.backbone
         if spec.type == "transformer" or same_type(saved["type"], spec.type):
             # The rate for attention is a backbone's own only until `dropout` sets both.
             reset = "dropout" in options and saved["type"] == "transformer"
             options = saved["options"] | ({"attention_dropout": None} if reset else {}) | options
         if spec.type == "transformer":
-            if is_plugin(saved["type"]) and not job.start_from.allow_plugins:
+            if is_plugin(saved["type"]) and not job.earlier.allow_plugins:
                 raise PalmError(
                     f"{earlier.folder} names plug-in code: {saved['type']}. If you trust it, set "
                     "`start_from.allow_plugins: true`."

@@ -23,8 +23,8 @@ _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []`
 def read_data(job: Job) -> dict[str, Corpus]:
     """Each task's files, read and encoded."""
     source = job.backbone.tokenizer or job.backbone.pretrained
-    if source is None and job.start_from:
-        source = job.start_from.model
+    if source is None and job.earlier:
+        source = job.earlier.model
     with about("backbone"):
         tokenizer = Tokenizer.load(source or "", lowercase=job.backbone.lowercase)
         limit = _most_tokens(job)
@@ -123,7 +123,7 @@ def _make_reader(
 
 
 def _most_tokens(job: Job) -> int | None:
-    if source := job.backbone.pretrained or (job.start_from and job.start_from.model):
+    if source := job.backbone.pretrained or (job.earlier and job.earlier.model):
         saved = Manifest.find(hub.locate(source, weights=False))
         return saved.max_length if saved else hub.max_length(source)
     return None if is_plugin(job.backbone.type) else job.backbone.given().get("max_positions", 512)

@@ -33,8 +33,8 @@ def fill_job(job: Job, trainer: Loop) -> str:
     filled["backbone"] = job.backbone.given() | {
         key: options[key] for key in settable if key in options
     }
-    for name, task in trainer.tasks.items():
-        written = filled["tasks"][name]
+    for name, written in filled["tasks"].items():
+        task = trainer.tasks[name]
         resolved = task.corpus.reader.options()
         written["reader"] |= {key: resolved[key] for key in written["reader"] if key in resolved}
         for head, spec in job.tasks[name].heads.items():

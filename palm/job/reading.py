@@ -76,7 +76,7 @@ def _long_form(at: list[str | int], value: Any) -> dict[str, Any] | None:
     """The section that a lone value is short for, so that an override can add to it."""
     if at == ["export"]:
         return {}
-    keys = {"backbone": "pretrained", "start_from": "model", "teacher": "model"}
+    keys = {"backbone": "pretrained", "start_from": "model", "extend": "model", "teacher": "model"}
     typed = at[-1] in ("optimizer", "average", "reader") or at[-2:-1] in (["heads"], ["callbacks"])
     key = "type" if typed else keys.get(str(at[-1]))
     return {key: value} if key else None

@@ -50,19 +50,18 @@ def choose(
         settings.head_start = "auto" if len(few) == 2 else "fitted" if True in few else "random"
     if trains and settings.steps is None:
         _choose_length(settings, options, trained, given)
-    several = pretrained and trains and sum(not t.given.auxiliary for t in trained.values()) > 1
     for name, own in options.items():
         heads = tasks[name].heads
         fitted = [
-            head not in kept and starts_fitted(tasks[name], one, settings.head_start)
-            for head, one in heads.items()
+            h not in kept and starts_fitted(tasks[name], heads[h], settings.head_start)
+            for h in heads
         ]
         # Such a task starts near its goal, and the full rate would only carry it away.
         if own.rate_scale is None and "learning_rate" not in given and all(fitted):
             own.rate_scale = 0.5
         if own.private_layers is None:
-            usual = _depth(backbone) // 3 if several and can_branch(backbone) else 0
-            own.private_layers = max(usual, *(kept.get(head, 0) for head in tasks[name].heads))
+            usual = _private_layers(tasks, backbone) if pretrained and trains else 0
+            own.private_layers = max(usual, *(kept.get(head, 0) for head in heads))
     return settings, options
 
 
@@ -138,6 +137,14 @@ def _choose_length(
         and (settings.epochs or 0) > _MOST_EVALUATIONS
     ):
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
+
+
+def _private_layers(tasks: Mapping[str, Task], backbone: Backbone) -> int:
+    """An auxiliary task is there to be shared with, so it alone is no reason for any."""
+    if any(task.is_carried for task in tasks.values()):
+        return math.ceil(2 * _depth(backbone) / 3)
+    several = sum(not task.given.auxiliary for task in tasks.values()) > 1
+    return _depth(backbone) // 3 if several and can_branch(backbone) else 0
 
 
 def _batch_size(rows: int) -> int:

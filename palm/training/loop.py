@@ -32,6 +32,7 @@ from palm.training.callbacks import Callback
 from palm.training.components import make_component
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
+from palm.training.extending import carry_tasks
 from palm.training.inheriting import inherit_reader, inherit_targets
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
@@ -81,8 +82,13 @@ class Loop:
         self.current_batches: list[Batch] = []
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
+        self.warnings: list[str] = []
         self.configure()
-        for warning in [w for task in tasks for w in task.corpus.warnings()] + self.plan.warnings():
+        self._warn(*(w for task in tasks for w in task.corpus.warnings()), *self.plan.warnings())
+
+    def _warn(self, *warnings: str) -> None:
+        self.warnings += warnings
+        for warning in warnings:
             log.warning(warning)
 
     def configure(self, began: Mapping[str, Any] | None = None) -> None:
@@ -118,6 +124,9 @@ class Loop:
             with about(f"Task {name!r}"):
                 check_private(self.model.backbone, counts[name])
             self.model.branch(name, task.heads, 0 if name == keeper else counts[name])
+        carried = [head for task in self.tasks.values() if task.is_carried for head in task.heads]
+        for parameter in self.model.parameters_of(carried).values():
+            parameter.stop_gradient = True
 
     def heads_to_fit(self, task: Task) -> list[str]:
         """Those that start from a linear fit. Kept or trained ones already know better."""
@@ -205,6 +214,12 @@ class Loop:
             read_tasks(list(self.tasks.values()))
         return self.load_parts(model, kept, rename)
 
+    def extend(self, model: str | Path, *, allow_plugins: bool = False) -> None:
+        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it."""
+        earlier = Manifest.open(model, allow_plugins=allow_plugins)
+        self.tasks = carry_tasks(earlier, self.model, self.tasks) | self.tasks
+        self.load_parts(model, {head: head for head in earlier.heads()}, None)
+
     def load_parts(
         self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None
     ) -> Transfer:
@@ -214,6 +229,11 @@ class Loop:
         self.origins["start_from"] = json.dumps(
             [earlier.checksum, heads, rename or {}], sort_keys=True
         )
+        if dropped := [head for head in earlier.heads() if head not in heads.values()]:
+            self._warn(
+                f"The new model will not have {earlier.folder}'s heads {', '.join(dropped)}. "
+                "To add tasks to a model and keep all that it has, use `extend`."
+            )
         self.configure()
         return start_from(self.model, earlier, heads, rename)
 
@@ -266,7 +286,7 @@ class Loop:
 
 def plan_of(tasks: Mapping[str, Task], settings: Settings) -> Plan:
     for task in tasks.values():
-        if task.corpus.train is None and settings.steps != 0:
+        if task.corpus.train is None and settings.steps != 0 and not task.is_carried:
             raise PalmError(f"Task {task.name!r} has no `train` file. Name one, or set steps=0.")
     rows = {name: len(task.corpus.train or ()) for name, task in tasks.items()}
     return Plan(rows, {name: task.options for name, task in tasks.items()}, settings)

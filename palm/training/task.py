@@ -51,6 +51,8 @@ class Task:
             {split: file for split, file in files.items() if file is not None},
             self.options.group_by,
         )
+        self.is_carried = False
+        """Whether it comes from a model that is being extended, and must not change."""
         self.losses: dict[str, Callable[..., Losses]] = {n: head.loss for n, head in heads.items()}
         """What trains each head: its own loss, unless something such as a teacher wraps it."""
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
+from palm.analysis.comparing import mending
 from palm.analysis.comparing.costs import estimate_seconds, measure_costs
 from palm.analysis.comparing.design import Design
 from palm.analysis.comparing.intervals import difference
@@ -25,7 +26,7 @@ MAX_SEEDS = 100
 
 
 def compare(
-    job: JobSource, *overrides: str, seeds: int = 3, ablate: bool = False
+    job: JobSource, *overrides: str, seeds: int = 3, ablate: bool = False, mend: bool = False
 ) -> dict[str, Any]:
     """Train a job and a matched baseline for each head, and give `compare/comparison.json`.
 
@@ -34,12 +35,13 @@ def compare(
     Args:
         seeds: How many times to train each model, with seeds from `trainer.seed` up.
         ablate: Also train the job without each auxiliary task in turn.
+        mend: Then give hurt tasks more private layers, and write `compare/mended`.
     """
-    return run_comparison(read_job(job, overrides), seeds=seeds, ablate=ablate)
+    return run_comparison(read_job(job, overrides), seeds=seeds, ablate=ablate, mend=mend)
 
 
 def run_comparison(
-    job: Job, *, seeds: int, ablate: bool, callbacks: Sequence[Callback] = ()
+    job: Job, *, seeds: int, ablate: bool, mend: bool = False, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
     if type(seeds) is not int or not 1 <= seeds <= MAX_SEEDS:
         raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
@@ -50,12 +52,16 @@ def run_comparison(
         held.enter_context(filtered("palm.training.loop", each_once()))
         held.enter_context(filtered("palm.training.run.checkpoints", _is_news))
         design = Design(job, seeds=seeds, ablate=ablate)
+        if mend:
+            mending.check_mendable(design)
         if seeds == 1:
             log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
         busy = f"Another comparison is writing {design.folder}. Let it end."
         held.enter_context(sole_writer(design.folder, busy))
         _train(design, callbacks)
         comparison = _summarise(design)
+        if mend:
+            comparison["mended"] = mending.mend(design, callbacks)
         write_json(design.folder / "comparison.json", comparison)
         from palm.analysis.report import write_report
 

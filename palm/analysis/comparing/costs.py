@@ -50,6 +50,10 @@ def measure_costs(
     }
 
 
+def time_answers(trial: Trial, corpora: Mapping[str, Corpus]) -> float:
+    return _predicting(trial, _sample(corpora, trial.splits))
+
+
 def estimate_seconds(trainer: Loop, trials: Sequence[Trial]) -> float:
     """From a few updates of each task of the joint model's `trainer`, which is spent afterwards."""
     corpora = {name: task.corpus for name, task in trainer.tasks.items()}

@@ -25,6 +25,10 @@ class Design:
         auxiliary = [name for name, task in job.tasks.items() if task.auxiliary]
         if len(job.heads()) < 2:
             raise PalmError("The job has one head, so there is nothing to compare. Add another.")
+        if job.extend:
+            raise PalmError(
+                "Tasks added by `extend` train nothing together, so none can hurt another."
+            )
         if ablate and not auxiliary:
             raise PalmError("--ablate leaves out auxiliary tasks, and the job has none. Remove it.")
         self.folder = Path(job.output) / "compare"
@@ -47,7 +51,7 @@ class Design:
             settings |= {"keep_model": "last"}  # type: ignore[dict-item]
         trainer = job.trainer.model_copy(update=settings)
         self.job = job.model_copy(update={"trainer": trainer, "export": None})
-        self.joint = self._trials("joint", self.job)
+        self.joint = self.trials_of("joint", self.job)
         self.alone = {head: self._baseline(head) for head in self.splits}
         self.without = {task: self._ablation(task) for task in auxiliary if ablate}
         self._protect_teachers()
@@ -90,18 +94,18 @@ class Design:
         teacher = teachers_of(job.heads()).get(head)
         if teacher and _is_within(teacher.model, self.folder / name):
             job = without_teacher(job, head)
-        return self._trials(name, job)
+        return self.trials_of(name, job)
 
     def _ablation(self, task: str) -> list[Trial]:
         heads = [head for head in self.job.heads() if head not in self.job.tasks[task].heads]
         if len(heads) == 1:
             return self.alone[heads[0]]
-        return self._trials(_folder_name("without", task), self._restricted(heads))
+        return self.trials_of(_folder_name("without", task), self._restricted(heads))
 
     def _restricted(self, heads: Collection[str]) -> Job:
         return restrict(self.job, self.corpora, self.plan, heads)
 
-    def _trials(self, name: str, job: Job) -> list[Trial]:
+    def trials_of(self, name: str, job: Job) -> list[Trial]:
         job = job.model_copy(deep=True)
         names = [name for name, _ in self.trainer.model.named_parameters()]
         job.trainer.groups = prune_groups(job, self.job, names)

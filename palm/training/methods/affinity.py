@@ -77,7 +77,8 @@ def _probe(trainer: Loop, share: float) -> dict[str, Tensor]:
     draw = np.random.default_rng([trainer.settings.seed, trainer.step])
     vectors: dict[str, Tensor] = {}
     for name, task in trainer.tasks.items():
-        size = trainer.plan.rows[name]
+        if not (size := trainer.plan.rows[name]):
+            continue
         count = math.ceil(share * size / trainer.plan.epoch_updates[name])
         batches = trainer.batches(task, draw.choice(size, count, replace=False), 0, teachers)
         vectors |= head_gradients(trainer.learner, task, batches, trainer.step)
