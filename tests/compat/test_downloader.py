@@ -9,7 +9,7 @@ import paddlepalm as palm
 import palm as new
 from paddlepalm import downloader
 from paddlepalm.distribute import cpu_dev_count, gpu_dev_count
-from palm.backbones import naming
+from palm.backbones import families
 from palm.model.model import to_tensors
 from tests.compat import old
 
@@ -36,7 +36,7 @@ def hub_model(folder, family):
     model = new.Transformer(
         vocab_size=words, hidden_size=16, layers=1, attention_heads=2, **options
     )
-    names = naming.DISTILBERT if family == "distilbert" else naming.TRANSFORMERS
+    names = families.FAMILIES[family].naming
     state = {
         k: v for n, p in model.named_parameters() for k, v in names.split(n, p.numpy()).items()
     }
