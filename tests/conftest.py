@@ -16,6 +16,8 @@ settings.load_profile("palm")
 
 # Tiny models gain nothing from threads, and the tests run in several processes.
 os.environ.setdefault("PALM_THREADS", "1")
+# Some tests import ONNX Runtime themselves.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """ONNX Runtime, on the processor."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ class OnnxEngine:
 
     def __init__(self, file: Path) -> None:
         require_extra("onnx", "An ONNX bundle", "onnxruntime")
+        # It reports home unless told not to before it loads.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
