@@ -34,7 +34,6 @@ def folder(tmp_path, monkeypatch, trained):
 
 
 def test_the_readmes_commands(folder):
-    pytest.importorskip("paddle2onnx")
     lines = "".join(blocks("README.md", "sh")).splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("palm ")]
     assert len(commands) == 6

@@ -14,7 +14,9 @@ from palm.export.converter import convert
 from palm.export.int8 import quantize
 from palm.export.onnx_graph import OPSET, OnnxGraph
 from palm.export.onnx_kernels import OnnxKernels
+from palm.export.onnx_operations import UntranslatableError
 from palm.export.tracing import SWITCH, trace_features, trace_head
+from palm.export.translation import translate
 from palm.inference.engines.graph import GRAPH_FILES
 from palm.inference.signature import Signature
 from palm.kernels import choose_kernels
@@ -38,8 +40,7 @@ class OnnxWriter:
             for index, head in enumerate(contents.outputs):
                 programs[f"Head {head!r}"] = prefix = Path(scratch, f"head{index}")
                 trace_head(self.model, head, self._inputs_of(head), prefix)
-            convert(programs, OPSET)
-            self._parts = {what: onnx.load(f"{prefix}.onnx") for what, prefix in programs.items()}
+            self._parts = {what: _read(what, prefix) for what, prefix in programs.items()}
 
     def write(self, folder: Path, *, int8: bool) -> Signature:
         contents, graph = self.contents, OnnxGraph()
@@ -83,6 +84,13 @@ class OnnxWriter:
     def _inputs_of(self, head: str) -> Attrs:
         given = {**self.contents.inputs, **self.model.backbone.outputs}
         return {name: given[name] for name in self.model.heads[head].inputs}
+
+
+def _read(what: str, prefix: Path) -> onnx.ModelProto:
+    try:
+        return translate(prefix)
+    except UntranslatableError as lacking:
+        return onnx.load(convert(what, prefix, OPSET, str(lacking)))
 
 
 def _save(graph: OnnxGraph, file: Path) -> None:

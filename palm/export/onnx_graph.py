@@ -53,7 +53,7 @@ class OnnxGraph:
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
         """Add a node with one output, and give that output's name."""
-        return self._node(kind, inputs, 1, attributes)[0]
+        return self.node(kind, inputs, 1, attributes)[0]
 
     @contextmanager
     def only_if(self, switch: str, attrs: Mapping[str, Attr]) -> Iterator[dict[str, str]]:
@@ -72,7 +72,7 @@ class OnnxGraph:
             ]
             branches[branch] = helper.make_graph(self.nodes[start:], branch, [], ends)
             del self.nodes[start:]
-        results.update(zip(attrs, self._node("If", [switch], len(attrs), branches), strict=True))
+        results.update(zip(attrs, self.node("If", [switch], len(attrs), branches), strict=True))
 
     def include(self, part: onnx.ModelProto, inputs: Mapping[str, str]) -> list[str]:
         """Add another model's nodes, fed by `inputs`, and give the names of its outputs."""
@@ -105,7 +105,7 @@ class OnnxGraph:
             model.graph.initializer.append(numpy_helper.from_array(self.weights[name], name))
         return model
 
-    def _node(
+    def node(
         self, kind: str, inputs: Sequence[Value], outputs: int, attributes: Mapping[str, Any]
     ) -> list[str]:
         names = [f"{kind}_{next(self._numbers)}" for _ in range(outputs)]

@@ -11,7 +11,9 @@ from palm.config.schema import Job
 from palm.errors import about, require_extra
 from palm.export.bundle import export_model
 from palm.export.exportable import check_exportable
+from palm.inference.route import Route
 from palm.job.data import read_data
+from palm.plugins import is_plugin
 from palm.training.callbacks import Callback
 from palm.training.run.folder import RunFolder
 
@@ -55,7 +57,17 @@ def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":
     from palm.training.run.fitting import Fit
 
     trainer = build_trainer(job, corpora, callbacks)
+    if job.export and _has_plugin_layers(job):
+        from palm.export.rehearsal import rehearse_export
+
+        routes = {name: Route(corpus.reader, corpus.targets) for name, corpus in corpora.items()}
+        with about("export"):
+            rehearse_export(trainer.model, routes, job.export.format)
     return Fit(trainer, job.output, partial(fill_job, job, trainer))
+
+
+def _has_plugin_layers(job: Job) -> bool:
+    return any(is_plugin(spec.type) for spec in (job.backbone, *job.heads().values()))
 
 
 def with_defaults_of(run: RunFolder, job: Job) -> Job:

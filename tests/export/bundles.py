@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +19,6 @@ ROWS = [
     {"text": "eat in paris", "other": "a great trip"},
     {"question": "sleep in", "context": "i want to sleep in san jose now " * 20},
 ]
-
-
-def require(format):
-    if format == "onnx" and not find_spec("paddle2onnx"):
-        pytest.skip("paddle2onnx has no build for Python 3.13")
 
 
 def close_to(answers, tolerance=1e-4):

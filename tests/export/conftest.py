@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from palm.export.bundle import export_model
@@ -12,13 +14,15 @@ def every_head(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bundle_of_every_head(every_head):
+    """Made without paddle2onnx, which nothing built in may need."""
     made = {}
 
     def bundle(format):
-        bundles.require(format)
         if format not in made:
             made[format] = every_head.with_name(format)
-            export_model(every_head, made[format], format=format)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setitem(sys.modules, "paddle2onnx", None)
+                export_model(every_head, made[format], format=format)
         return made[format]
 
     return bundle

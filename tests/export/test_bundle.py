@@ -13,11 +13,10 @@ from palm.export.verification import check_runs, verify
 from palm.inference.manifest import Manifest
 from palm.model.storage import load_model
 from tests import tiny
-from tests.export.bundles import close_to, manifest_of, require
+from tests.export.bundles import close_to, manifest_of
 
 
 def test_int8_reports_each_heads_change_on_the_runs_dev_files(trained, tmp_path, capfd):
-    require("onnx")
     outcome = tiny.cli("export", trained, tmp_path / "out", "--int8", "--json")
     assert capfd.readouterr() == ("", "")
     assert outcome.status == 0, outcome.stderr
@@ -94,10 +93,9 @@ def test_only_a_bundle_is_ever_replaced(trained, onnx_bundle, tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    require("onnx")
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
     check_exportable("paddle", False)
-    with pytest.raises(palm.PalmError, match=r"pip install paddle2onnx onnx onnxruntime"):
+    with pytest.raises(palm.PalmError, match=r"pip install onnx onnxruntime"):
         check_exportable("onnx", False)
 
 

@@ -1,11 +1,13 @@
 import shutil
+import sys
+from importlib.util import find_spec
 
 import pytest
 
 import palm
 from palm.export.bundle import export_model
 from tests import tiny
-from tests.export.bundles import close_to, require, save_scrambled
+from tests.export.bundles import close_to, save_scrambled
 
 LAYERS = """
 import palm
@@ -42,10 +44,16 @@ class Eager(palm.Classify):
         return {"logits": self.output(inputs["pooled"]) * len(inputs["pooled"].numpy().tobytes())}
 
 
+class Rare(palm.Classify):
+    def forward(self, inputs):
+        return {"logits": self.output(paddle.sin(inputs["pooled"]))}
+
+
 class Exotic(palm.Classify):
     def forward(self, inputs):
         return {"logits": self.output(paddle.i0(inputs["pooled"]))}
 """
+needs_paddle2onnx = pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs paddle2onnx")
 TEXTS = ["fly in new york good", "eat", "sleep in [MASK] now please"]
 
 
@@ -57,15 +65,15 @@ def model(tmp_path_factory):
     job["backbone"] = {"type": f"{file}:Bag", "tokenizer": job["backbone"]["tokenizer"]}
     job["tasks"]["reviews"]["heads"] = {
         name: {"type": f"{file}:{name}", "label": "mood"}
-        for name in ("Squared", "Noisy", "Eager", "Exotic")
+        for name in ("Squared", "Noisy", "Eager", "Rare", "Exotic")
     }
     job["tasks"]["masks"] = {**job["tasks"]["reviews"], "heads": {"fill": {"type": "mlm"}}}
     return save_scrambled(job, folder / "scrambled")
 
 
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
-def test_a_bundle_needs_no_code_of_a_plugin_head_or_backbone(model, tmp_path, format):
-    require(format)
+def test_a_bundle_needs_no_code_of_a_plugin_head_or_backbone(model, tmp_path, format, monkeypatch):
+    monkeypatch.setitem(sys.modules, "paddle2onnx", None)
     heads = ["slots", "Squared", "fill"]
     with pytest.raises(palm.PalmError, match="--allow-plugins"):
         export_model(model, tmp_path / "out", format=format, heads=heads)
@@ -81,7 +89,12 @@ def test_a_bundle_needs_no_code_of_a_plugin_head_or_backbone(model, tmp_path, fo
     [
         ("Noisy", "paddle", "'logits' of head 'Noisy' is off by"),
         ("Eager", "onnx", "Head 'Eager' cannot be traced"),
-        ("Exotic", "onnx", "Head 'Exotic' cannot be converted to ONNX.*unsupported.*i0"),
+        pytest.param(
+            "Exotic",
+            "onnx",
+            "Head 'Exotic' cannot be converted to ONNX.*unsupported.*i0",
+            marks=needs_paddle2onnx,
+        ),
     ],
 )
 def test_a_failed_export_leaves_the_earlier_bundle(
@@ -93,3 +106,37 @@ def test_a_failed_export_leaves_the_earlier_bundle(
     assert capfd.readouterr() == ("", "")
     assert list(tmp_path.iterdir()) == [out]
     assert "stars" in palm.load(out).predict(["eat"])[0]
+
+
+@needs_paddle2onnx
+def test_paddle2onnx_converts_what_palm_does_not(model, tmp_path):
+    export_model(model, tmp_path / "out", format="onnx", heads=["Rare"], allow_plugins=True)
+    wanted = [{"Rare": one["Rare"]} for one in palm.load(model, allow_plugins=True).predict(TEXTS)]
+    assert palm.load(tmp_path / "out").predict(TEXTS) == close_to(wanted)
+
+
+def job_with(head, folder, **keys):
+    job, file = tiny.job(folder, steps=2), folder / "layers.py"
+    file.write_text(LAYERS)
+    job["tasks"]["reviews"]["heads"]["mood"]["type"] = f"{file}:{head}"
+    return job | keys
+
+
+@pytest.mark.parametrize(
+    ("head", "format", "message"),
+    [("Rare", "onnx", "'sin' .* only paddle2onnx"), ("Eager", "paddle", "cannot be traced")],
+)
+def test_a_job_that_cannot_export_does_not_train(tmp_path, monkeypatch, head, format, message):
+    monkeypatch.setitem(sys.modules, "paddle2onnx", None)
+    with pytest.raises(palm.PalmError, match=message):
+        palm.train(job_with(head, tmp_path, export={"format": format}))
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_rehearsal_changes_no_weight_and_int8_needs_no_paddle2onnx(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "paddle2onnx", None)
+    palm.train(job_with("Squared", tmp_path / "a"))
+    palm.train(job_with("Squared", tmp_path / "b", export={"format": "onnx", "int8": True}))
+    plain, rehearsed = (tmp_path / name / "run/model/model.safetensors" for name in "ab")
+    assert plain.read_bytes() == rehearsed.read_bytes()
+    assert "mood" in palm.load(tmp_path / "b/run/bundle").predict(["eat"])[0]

@@ -12,7 +12,7 @@ from palm.inference.engines.graph import GraphRuntime
 from palm.inference.route import Route
 from palm.model.model import Model
 from tests import tiny
-from tests.export.bundles import require, scramble
+from tests.export.bundles import scramble
 
 
 class Branching(Model):
@@ -32,7 +32,6 @@ class Branching(Model):
 
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_heads_that_share_parameters_may_read_different_vectors(tmp_path, format):
-    require(format)
     first = palm.Classify("intent")
     heads = {"intent": first, "alike": palm.Shared(first), "twin": palm.Shared(first)}
     task = tiny.task(tmp_path, heads=heads)

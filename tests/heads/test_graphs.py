@@ -1,8 +1,10 @@
 """Every head as a static graph, at other sizes than the first."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
+from palm.export.translation import translate
 from palm.runtime import nn, paddle
 from tests.heads.built import MAKERS, WIDTH, batch, build, gradients, loss_of, tensors
 
@@ -48,16 +50,13 @@ def test_static_training_equals_eager(name):
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_onnx_equals_eager(name, tmp_path):
-    paddle2onnx, onnxruntime = map(pytest.importorskip, ("paddle2onnx", "onnxruntime"))
     head = build(MAKERS[name]())
     graph = paddle.jit.to_static(
         Graph(head), [specs(batch(head)[0]), {}], full_graph=True, backend=None
     )
     graph.eval()
     paddle.jit.save(graph, str(tmp_path / "head"))
-    files = [str(tmp_path / f"head.{ending}") for ending in ("json", "pdiparams", "onnx")]
-    paddle2onnx.export(*files, opset_version=17, optimize_tool=None)
-    session = onnxruntime.InferenceSession(files[2])
+    session = onnxruntime.InferenceSession(translate(tmp_path / "head").SerializeToString())
     batches = [batch(head, *size)[0] for size in SIZES]
     if name == "mlm":
         batches.append({**batches[0], "input_ids": np.ones(SIZES[0], np.int64)})
