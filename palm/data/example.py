@@ -1,5 +1,6 @@
 """A row once it is tokenised: what readers make and targets read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from palm.data.row import Row
@@ -39,3 +40,19 @@ class Example:
     """For masked text: the characters that each masked token stands on, in order."""
     length: int = 0
     """How many tokens, special ones included, the row would take if it were not cut or windowed."""
+
+
+@dataclass
+class CutExample(Example):
+    """A row of which only the beginning was tokenised. Its `length` is found when it is read."""
+
+    measure: Callable[[], int] = field(kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        del self.length
+
+    def __getattr__(self, name: str) -> int:
+        if name != "length":
+            raise AttributeError(name)
+        self.length = self.measure()
+        return self.length

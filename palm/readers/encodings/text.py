@@ -1,12 +1,17 @@
 """One text or a pair in a single window, and two such pairs to be ranked."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 
-from palm.data.example import Example, Window
+from palm.data.example import CutExample, Example, Window
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.cells import as_string, read_text
 from palm.readers.encodings.encoding import Encoding, Texts
+
+Reading = tuple[str, ...]
+"""The text or the two texts of one window."""
 
 
 class TextEncoding(Encoding):
@@ -15,18 +20,30 @@ class TextEncoding(Encoding):
     takes = ("text_pair",)
 
     def encode(self, texts: Sequence[Texts]) -> list[Example]:
-        strings = [as_string(one.first) for one in texts]
-        pairs = (as_string(one.second) for one in texts if one.second is not None)
-        seconds = iter(self.tokenizer.ids(pairs))
+        of_rows = [self.readings(one) for one in texts]
+        strings = chain.from_iterable(chain.from_iterable(of_rows))
+        # One more than can fit tells that a text is cut.
+        known = self.tokenizer.first_ids(strings, self.max_length + 1)
         examples = []
-        for one, text, first in zip(texts, strings, self.tokenizer.ids(strings), strict=True):
-            window, length = self.window(first, None if one.second is None else next(seconds))
-            examples.append(Example(one.row, [window], text, length=length))
-            if length > self.max_length:
+        for one, readings in zip(texts, of_rows, strict=True):
+            windows, length = [], 0
+            for reading in readings:
+                window, least = self.window(*self._ids(reading, known))
+                windows.append(window)
+                length = max(length, least)
+            if length <= self.max_length:
+                examples.append(Example(one.row, windows, readings[0][0], length=length))
+            else:
                 self.note_cut(one.row)
+                measure = partial(self._uncut_length, readings)
+                examples.append(CutExample(one.row, windows, readings[0][0], measure=measure))
         return examples
 
-    def window(self, first: list[int], second: list[int] | None) -> tuple[Window, int]:
+    def readings(self, texts: Texts) -> list[Reading]:
+        first = as_string(texts.first)
+        return [(first,) if texts.second is None else (first, as_string(texts.second))]
+
+    def window(self, first: list[int], second: list[int] | None = None) -> tuple[Window, int]:
         """The window, and the length that it would have had uncut."""
         template = self.tokenizer.single if second is None else self.tokenizer.pair
         specials = template.size
@@ -40,6 +57,16 @@ class TextEncoding(Encoding):
     def note_cut(self, row: Row) -> None:
         row.note(f"rows cut to {self.max_length} tokens")
 
+    def _ids(self, reading: Reading, known: dict[str, list[int]]) -> list[list[int]]:
+        ids = [known[text] for text in reading]
+        # An odd token goes to the longer of two texts, which their beginnings may not tell.
+        if len(ids) == 2 and min(map(len, ids)) > self.max_length:
+            return [self.tokenizer.ids([text])[0] for text in reading]
+        return ids
+
+    def _uncut_length(self, readings: list[Reading]) -> int:
+        return max(self.window(*self.tokenizer.ids(reading))[1] for reading in readings)
+
 
 class PairwiseEncoding(TextEncoding):
     name = "pairwise"
@@ -48,21 +75,11 @@ class PairwiseEncoding(TextEncoding):
     needs_pair = True
     together = 2
 
-    def encode(self, texts: Sequence[Texts]) -> list[Example]:
-        examples = super().encode(texts)
-        column = self._negative_column()
-        ranked = [
-            example for example in examples if example.row.value(column) not in (None, "", [])
-        ]
-        negatives = (as_string(read_text(e.row, e.row.column(column) or column)) for e in ranked)
-        firsts = self.tokenizer.ids(example.text for example in ranked)
-        for example, *pair in zip(ranked, firsts, self.tokenizer.ids(negatives), strict=True):
-            window, length = self.window(*pair)  # type: ignore[arg-type]
-            example.windows.append(window)
-            if length > self.max_length >= example.length:
-                self.note_cut(example.row)
-            example.length = max(example.length, length)
-        return examples
+    def readings(self, texts: Texts) -> list[Reading]:
+        [better], row, column = super().readings(texts), texts.row, self._negative_column()
+        if row.value(column) in (None, "", []):
+            return [better]
+        return [better, (better[0], as_string(read_text(row, row.column(column) or column)))]
 
     def _negative_column(self) -> str:
         columns = {target.label for target in self.targets.values()}

@@ -19,6 +19,9 @@ from palm.readers.tokenizers.files import SPECIAL_TOKENS, TOKENIZER_FILE, read_t
 Offsets = list[tuple[int, int]]
 
 _MEMO_BYTES = 32 << 20
+_CHARACTERS_A_TOKEN = 8
+"""More than most text has, so that the first try at a beginning is nearly always enough."""
+_WORTH_CUTTING = 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -70,6 +73,7 @@ class Tokenizer:
             and isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
             and not any(re.search(r"\s", token.content) for token in added.values())
         )
+        self._longest_added = max((len(token.content) for token in added.values()), default=0)
         self.single = self._template(1)
         self.pair = self._template(2)
         self.special_ids = frozenset(
@@ -110,6 +114,31 @@ class Tokenizer:
         split = [text.split(" ") for text in texts]
         known = self._recall(set(chain.from_iterable(split)))
         return [[token for word in words for token in known[word]] for words in split]
+
+    def first_ids(self, texts: Iterable[str], count: int) -> dict[str, list[int]]:
+        """The first `count` tokens of each distinct text, without tokenising all of a long one."""
+        distinct = set(texts)
+        size = count * _CHARACTERS_A_TOKEN
+        short = [text for text in distinct if len(text) <= _WORTH_CUTTING * size]
+        found = {text: ids[:count] for text, ids in zip(short, self.ids(short), strict=True)}
+        for text in distinct.difference(short):
+            end = size
+            while end < len(text) and len(ids := self._settled_ids(text[:end])) < count:
+                end *= 4
+            found[text] = (ids if end < len(text) else self.ids([text])[0])[:count]
+        return found
+
+    def _settled_ids(self, beginning: str) -> list[int]:
+        """The tokens that nothing after this beginning of a text can change.
+
+        No token reaches across words. The last word may go on, and a special token may be cut
+        in two, which can take the spaces before it.
+        """
+        encoded = self.backend.encode(*_encodable([beginning]), add_special_tokens=False)
+        safe = len(beginning[: -1 - self._longest_added].rstrip())
+        words = encoded.word_ids
+        unsafe = (w for w, (_, end) in zip(words, encoded.offsets, strict=True) if end >= safe)
+        return encoded.ids[: words.index(next(unsafe, words[-1]))] if words else []
 
     def ids_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], Offsets]]:
         """Each text's tokens and the characters they stand on, without the spaces around them."""

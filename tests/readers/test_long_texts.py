@@ -1,0 +1,43 @@
+"""Only the beginning of a long text is tokenised, and nothing shows it."""
+
+import random
+
+import pytest
+
+from tests.readers import tiny
+
+PARTS = [*tiny.WORDS, "playing", "é", "\u0301", "\0" * 30, "'ll", "x" * 120, "\ud83d", "!?", "\n"]
+PARTS += [" "] * 12 + [" " * 40, "[MASK]", "<mask>", "</s>", "\u200b" * 9]
+
+
+def test_the_first_ids_are_those_of_the_whole_text(any_tokenizer):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices(draw.sample(PARTS, 5), k=200)) for _ in range(150)]
+    whole = dict(zip(texts, any_tokenizer.ids(texts), strict=True))
+    for count in (1, 2, 3, 5, 9):
+        assert any_tokenizer.first_ids(texts, count) == {t: ids[:count] for t, ids in whole.items()}
+
+
+def test_a_cut_row_is_counted_and_measured_only_if_asked(any_tokenizer, monkeypatch):
+    text = " ".join(tiny.sentences(500))
+    [ids], tokenise, sizes = any_tokenizer.ids([text]), any_tokenizer.ids, []
+
+    def spy(texts):
+        sizes.extend(map(len, texts))
+        return tokenise(texts)
+
+    monkeypatch.setattr(any_tokenizer, "ids", spy)
+    example = tiny.encode(tiny.bound(any_tokenizer, max_length=16), text=text)
+    assert example.windows[0].ids[1:-1] == ids[:14]
+    assert list(example.row.source.notes) == ["rows cut to 16 tokens"]
+    assert len(text) not in sizes
+    assert example.length == len(ids) + 2
+
+
+@pytest.mark.parametrize("counts", [(900, 800), (800, 900), (900, 14), (3, 900), (17, 18)])
+def test_a_long_pair_is_cut_as_its_whole_texts_would_be(wordpiece, counts):
+    first, second = "cat " * counts[0], "dog " * counts[1]
+    reader = tiny.bound(wordpiece, text="a", text_pair="b", max_length=16)
+    example = tiny.encode(reader, a=first, b=second)
+    whole = reader.encoder.window(*wordpiece.ids([first, second]))
+    assert (example.windows[0], example.length) == whole
