@@ -1,12 +1,12 @@
 """The `palm` command. Each subcommand imports what it needs only when it runs."""
 
-import os
 import sys
 from collections.abc import Sequence
 
 import typer
 
 from palm.cli import check, compare, evaluate, export, init, migrate, predict, report, serve, train
+from palm.cli.output import checking_stdout
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
 
@@ -35,12 +35,8 @@ for command in (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Results go to stdout and all else to stderr. A user's mistake exits with status 2."""
     try:
-        with showing_logs():
+        with showing_logs(), checking_stdout():
             app(arguments, prog_name="palm")
     except PalmError as error:
         complain(str(error))
         sys.exit(getattr(error, "status", 2))
-    except BrokenPipeError:
-        # The reader has seen enough, as `head` does; Python must not flush into the closed pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
