@@ -34,9 +34,16 @@ def train(
 
 
 def load(
-    model: str | os.PathLike[str], *, allow_plugins: bool = False, batch_size: int = 32
+    model: str | os.PathLike[str],
+    *,
+    allow_plugins: bool = False,
+    batch_size: int = 32,
+    device: str | None = None,
 ) -> "Predictor":
-    """Open a run folder, its model folder or a bundle. Code that it names runs only if allowed."""
+    """Open a run folder, its model folder or a bundle. Code that it names runs only if allowed.
+
+    `device` is "auto", "cpu", "gpu" or "gpu:N"; by default, Paddle's current one.
+    """
     from palm.model.opening import open_predictor
 
-    return open_predictor(model, allow_plugins=allow_plugins, batch_size=batch_size)
+    return open_predictor(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)

@@ -8,9 +8,10 @@ from palm.cli.options import (
     AllowPlugins,
     AsJson,
     BatchSize,
+    Device,
     ModelFolder,
     ReaderKeys,
-    TaskName,
+    TaskNames,
     file_options,
 )
 from palm.cli.terminal import print_groups, print_json, print_scores, stderr
@@ -19,13 +20,14 @@ from palm.cli.terminal import print_groups, print_json, print_scores, stderr
 def evaluate(
     model: ModelFolder,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Labelled rows; - is stdin.")],
-    task: TaskName = None,
+    task: TaskNames = None,
     as_json: AsJson = False,
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Score each value apart.")
     ] = None,
     reader: ReaderKeys = None,
     batch_size: BatchSize = 32,
+    device: Device = None,
     allow_plugins: AllowPlugins = False,
 ) -> None:
     """Score a model on a labelled file, by head."""
@@ -33,8 +35,8 @@ def evaluate(
 
     options = file_options(reader)
     with stderr.status("Evaluating"):
-        predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size)
-        scored = predictor.score(file, task, **options)
+        predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
+        scored = predictor.score(file, task, keep=[by] if by else [], **options)
     if by:
         groups = {head: of_head.by(by, "--by") for head, of_head in scored.items()}
         print_json(groups) if as_json else print_groups(groups, by)

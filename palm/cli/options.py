@@ -15,7 +15,12 @@ Overrides = Annotated[
 ModelFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A run folder, its model folder, or a bundle.")
 ]
-TaskName = Annotated[str | None, typer.Option("--task", help="Use this task's heads only.")]
+TaskNames = Annotated[
+    list[str] | None, typer.Option("--task", help="Use this task's heads only; repeatable.")
+]
+Device = Annotated[
+    str | None, typer.Option(help="auto, cpu, gpu or gpu:N. By default a GPU, if it can be used.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 AllowPlugins = Annotated[
     bool, typer.Option("--allow-plugins", help="Run the plug-in code that the model names.")

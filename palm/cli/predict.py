@@ -7,12 +7,13 @@ import typer
 from palm.cli.options import (
     AllowPlugins,
     BatchSize,
+    Device,
     ModelFolder,
     ReaderKeys,
-    TaskName,
+    TaskNames,
     file_options,
 )
-from palm.cli.terminal import print_json
+from palm.cli.terminal import print_answer
 from palm.errors import PalmError
 
 
@@ -21,10 +22,14 @@ def predict(
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="Rows to answer; stdin by default.")
     ] = None,
-    task: TaskName = None,
+    task: TaskNames = None,
     text: Annotated[list[str] | None, typer.Option(help="A text to answer; repeatable.")] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Add each head's N best labels.")
+    ] = None,
     reader: ReaderKeys = None,
     batch_size: BatchSize = 32,
+    device: Device = None,
     allow_plugins: AllowPlugins = False,
 ) -> None:
     """Print one line of JSON for each row, in order."""
@@ -33,10 +38,10 @@ def predict(
     if text and (file or reader):
         raise PalmError("Give either --text or a FILE, not both.")
     options = file_options(reader)
-    predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size)
+    predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
     if text:
-        answers = iter(predictor.predict(text, task))
+        answers = iter(predictor.predict(text, task, top_k=top_k))
     else:
-        answers = predictor.predict_file(file or "-", task, **options)
+        answers = predictor.predict_file(file or "-", task, top_k=top_k, **options)
     for answer in answers:
-        print_json(answer)
+        print_answer(answer)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from palm.cli.options import AllowPlugins, BatchSize, ModelFolder
+from palm.cli.options import AllowPlugins, BatchSize, Device, ModelFolder
 from palm.errors import require_extra
 from palm.serving.limits import Limits
 
@@ -26,6 +26,7 @@ def serve(
     max_queue: Annotated[
         int, typer.Option(min=1, help="With this many unanswered, further requests get 503.")
     ] = Limits.queue,
+    device: Device = None,
     allow_plugins: AllowPlugins = False,
 ) -> None:
     """Answer POST /predict over HTTP, batching concurrent requests."""
@@ -36,5 +37,5 @@ def serve(
     limits = Limits(body_bytes=max_body_bytes, rows=max_rows, windows=max_windows, queue=max_queue)
     # The port first, so that a taken one is reported before the model loads.
     with claim_port(host, port) as claimed:
-        predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size)
+        predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
         Server(predictor, claimed, limits).run()

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from palm.errors import PalmError
+
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
@@ -32,9 +34,22 @@ def complain(message: str) -> None:
 
 
 def print_json(data: Any) -> None:
-    """One line of JSON, which is UTF-8 where the terminal takes it and escaped elsewhere."""
+    """A report as one line of JSON. A figure that is not finite, which JSON lacks, is null."""
+    _print_line(json.loads(json.dumps(data), parse_constant=lambda _: None))
+
+
+def print_answer(answer: Mapping[str, Any]) -> None:
+    try:
+        _print_line(answer)
+    except ValueError as error:
+        heads = ", ".join(answer)
+        raise PalmError(f"The answer of {heads} has a number that is not finite.") from error
+
+
+def _print_line(data: Any) -> None:
+    """Strict JSON, which is UTF-8 where the terminal takes it and escaped elsewhere."""
     utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
-    sys.stdout.write(harmless(json.dumps(data, ensure_ascii=not utf8)) + "\n")
+    sys.stdout.write(harmless(json.dumps(data, ensure_ascii=not utf8, allow_nan=False)) + "\n")
 
 
 def print_table(

@@ -39,12 +39,14 @@ def fold(column: object) -> str:
 class Row(dict[str, Any]):
     """Values by column name. A value is a string, a number, a list, a mapping or None."""
 
-    __slots__ = ("line", "source")
+    __slots__ = ("_expected", "_noted", "line", "source")
 
     def __init__(self, values: Mapping[str, Any] | Any, source: Source, line: int) -> None:
         super().__init__(values)
         self.source = source
         self.line = line
+        self._noted: tuple[str, ...] = ()
+        self._expected: tuple[str, ...] = ()
 
     def column(self, name: str) -> str | None:
         """This row's spelling of a column's name, or None if it has no such column."""
@@ -60,7 +62,17 @@ class Row(dict[str, Any]):
 
     def note(self, what: str) -> None:
         """Count something that the user should hear of, such as "rows cut to 128 tokens"."""
-        self.source.note(what, self.line)
+        if what in self._expected:
+            at = self._expected.index(what)
+            self._expected = self._expected[:at] + self._expected[at + 1 :]
+        else:
+            self._noted += (what,)
+            self.source.note(what, self.line)
+
+    def reread(self) -> "Row":
+        """This row, for a further task or head: what another noted is not counted again."""
+        self._expected = self._noted
+        return self
 
     def error(self, message: str) -> PalmError:
         return self.source.error(message, self.line)

@@ -11,11 +11,15 @@ from typing import Any
 from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
 from palm.inference.route import Route
+from palm.inference.scoring import CHUNK_ROWS
+from palm.readers.encodings.words import WordsEncoding
 from palm.readers.formats import detect_format, read_rows
+from palm.readers.formats.options import Tagger, presuming
 from palm.readers.formats.stream import read_blocks
 from palm.readers.reader import Reader
 
 FILE_KEYS = ("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal")
+_CHUNK_CHARACTERS = 1 << 19
 _Way = Callable[..., Iterable[Row]]
 
 Input = str | Mapping[str, Any] | Sequence[str]
@@ -35,6 +39,20 @@ def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
             raise source.error(f"a row is {kinds}, not {type(item).__name__}.", number)
 
 
+def row_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """As many rows as may be in memory at a time, which is fewer if they are long."""
+    chunk: list[Row] = []
+    size = 0
+    for row in rows:
+        chunk.append(row)
+        size += sum(len(value) for value in row.values() if isinstance(value, str | list))
+        if len(chunk) == CHUNK_ROWS or size >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
 def file_rows(
     path: str | os.PathLike[str],
     routes: Sequence[Route],
@@ -49,9 +67,17 @@ def file_rows(
         raise PalmError(f"{key!r} is no key of a file. {suggest(key, FILE_KEYS, noun='keys')}")
     readers = [route.reader for route in routes]
     expect = [column for r in readers for column in (r.text, r.text_pair) if column]
+    targets = [target for route in routes for target in route.targets.values()]
+    # Plain text has neither labels nor second texts, nor any use for the keys of a layout.
+    prefer_plain = (
+        not (labelled and all(target.label for target in targets))
+        and any(reader.text_pair is None for reader in readers)
+        and given.keys() <= {"encoding", "decimal"}
+    )
+    taggers = [tagger for route in routes for tagger in _taggers(route)]
 
     def by(keys: Mapping[str, Any]) -> _Way:
-        return partial(read_rows, **keys, expect=expect)
+        return partial(read_rows, **keys, expect=expect, taggers=taggers, prefer_plain=prefer_plain)
 
     # Standard input can be read only once.
     ways = [] if name == "-" else list(_ways(name, readers, given, by))
@@ -68,7 +94,7 @@ def file_rows(
             if presumed and first and source.notes:
                 continue
             if presumed and first:
-                first.note(f"read with the {presumed} of training; --reader sets others")
+                first.note(presumed)
             return source, rows if first is None else chain([first], rows)
     raise failure or PalmError(f"{name} has no rows.")
 
@@ -93,9 +119,17 @@ def _ways(
             yield by(given), ""
     for keys in saved:
         if "columns" in keys:
-            yield by(keys), f"columns {', '.join(keys['columns'])}"
+            yield by(keys), presuming(keys["columns"])
         elif keys.get("format") not in (None, "text"):
             yield by(keys), ""
+
+
+def _taggers(route: Route) -> Iterator[Tagger]:
+    encoder, columns = route.reader.encoder, route.reader.options().get("columns") or ()
+    for target in route.targets.values():
+        if isinstance(encoder, WordsEncoding) and target.label in encoder.tag_columns:
+            tags = frozenset(map(str, getattr(target, "labels", None) or ()))
+            yield Tagger(target.label, tags, columns)
 
 
 def _suits(row: Row, route: Route, labelled: bool) -> bool:

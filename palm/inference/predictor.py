@@ -3,15 +3,20 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from palm.attrs import Arrays
 from palm.data.example import Example
 from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
-from palm.inference.inputs import Input, as_rows, file_rows
+from palm.inference.inputs import Input, as_rows, file_rows, row_chunks
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
-from palm.inference.scoring import Annotated, Scored, Scores, chunks
+from palm.inference.scoring import Scored, Scores, chunks
+from palm.inference.tally import Tally
 from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
@@ -21,6 +26,12 @@ Answer = dict[str, Prediction]
 Encoded = list[tuple[Route, Example]]
 """A row as each task that answers it sees it."""
 Data = str | os.PathLike[str] | Iterable[Input]
+Tasks = str | Sequence[str] | None
+"""The tasks that must answer; None for every one that can and is not auxiliary."""
+
+
+class NotFiniteError(PalmError):
+    """The model is at fault, and not the row."""
 
 
 class Predictor:
@@ -35,123 +46,189 @@ class Predictor:
         self.runtime = runtime
         self.batch_size = batch_size
 
-    def predict(self, rows: Iterable[Input], task: str | None = None) -> list[Answer]:
+    def predict(
+        self, rows: Iterable[Input], task: Tasks = None, *, top_k: int | None = None
+    ) -> list[Answer]:
         """One answer for each row, in order, keyed by head.
 
-        Without `task`, every non-auxiliary head whose inputs the row has answers.
+        Without `task`, every non-auxiliary head whose inputs the row has answers. With `top_k`,
+        a head that ranks labels adds that many of its best as `top`.
         """
         if isinstance(rows, str | Mapping | os.PathLike):
             raise PalmError(
                 "predict takes a list of rows, even of one. For a file, use predict_file."
             )
         source = Source("input", unit="row")
-        return list(self._stream(source, as_rows(rows, source), task))
+        return list(self._stream(source, as_rows(rows, source), task, top_k))
 
     def predict_file(
-        self, path: str | os.PathLike[str], task: str | None = None, **file_options: Any
+        self,
+        path: str | os.PathLike[str],
+        task: Tasks = None,
+        *,
+        top_k: int | None = None,
+        **file_options: Any,
     ) -> Iterator[Answer]:
         """One answer for each row of a file, in order and in constant memory."""
-        routes = self._routes_for(task)
-        return self._stream(*file_rows(path, routes, options=file_options, keep_blank=True), task)
+        routes = list(self._routes_for(task).values())
+        source, rows = file_rows(path, routes, options=file_options, keep_blank=True)
+        return self._stream(source, rows, task, top_k)
 
-    def evaluate(self, data: Data, task: str | None = None, **file_options: Any) -> Scores:
+    def evaluate(self, data: Data, task: Tasks = None, **file_options: Any) -> Scores:
         """Metrics by head, for a file or for rows, from each head whose labels they have."""
-        scored = self.score(data, task, **file_options)
+        scored = self.score(data, task, keep=(), **file_options)
         return {head: of_head.metrics() for head, of_head in scored.items()}
 
-    def score(self, data: Data, task: str | None = None, **file_options: Any) -> dict[str, Scored]:
-        """What `evaluate` computes its metrics from."""
+    def score(
+        self,
+        data: Data,
+        task: Tasks = None,
+        *,
+        keep: Sequence[str] | None = None,
+        **file_options: Any,
+    ) -> dict[str, Scored]:
+        """What `evaluate` computes its metrics from.
+
+        With `keep`, memory is spent only on those columns and on what the metrics need.
+        """
         routes = self._routes_for(task)
         if isinstance(data, str | os.PathLike):
-            source, stream = file_rows(data, routes, options=file_options, labelled=True)
+            source, rows = file_rows(data, [*routes.values()], options=file_options, labelled=True)
         else:
-            stream = as_rows(data, source := Source("input", unit="row"))
-        rows = list(stream)
-        if not rows:
+            rows = as_rows(data, source := Source("input", unit="row"))
+        if (first := next(rows, None)) is None:
             raise PalmError(f"{source.name} has no rows to evaluate.")
-        readable = [route for route in routes if route.reader.accepts(rows[0])]
-        if not readable:
-            raise self._unreadable(rows[0], routes)
+        readable = self._readers_of(first, routes, all_must=task is not None)
+        chosen = _whose_columns(readable, first) if task is None else readable
+        tallies = {name: Tally(route, keep) for name, route in routes.items() if route in chosen}
+        failures = self._count(chain([first], rows), tallies)
         scored: dict[str, Scored] = {}
-        failures: dict[str, PalmError] = {}
-        names = {id(route): name for name, route in self.routes.items()}
-        for route in _whose_columns(readable, rows[0]):
-            try:
-                annotated = Annotated.read(rows, route)
-            except PalmError as error:
-                # The labels may be another task's, under the same column name.
-                failures[names[id(route)]] = error
-                continue
-            if len(annotated.unlabelled_heads()) < len(route.targets):
-                answers = self.answer([[(route, example)] for example in annotated.examples])
-                scored |= annotated.beside(answers, route)
-        for name, failure in failures.items():
-            if not scored:
-                raise failure
-            log.warning("Task %r cannot be scored on this file: %s", name, failure)
+        for name, tally in tallies.items():
+            scored |= (own := tally.close(source))
+            if not own and task is not None:
+                failures[name] = _unlabelled(first, [tally.route])
         if not scored:
-            labels = [t.label for route in readable for t in route.targets.values() if t.label]
-            raise rows[0].error(
-                f"no head has labels to be scored on. They read {', '.join(map(repr, labels))}; "
-                f"the columns are: {', '.join(map(str, rows[0]))}."
-            )
+            raise next(iter(failures.values()), None) or _unlabelled(first, readable)
+        for name, failure in failures.items():
+            log.warning("Task %r cannot be scored on this file: %s", name, failure)
         _warn(source)
         return _without_strangers(scored)
 
-    def encode(self, rows: Sequence[Row], task: str | None = None) -> list[Encoded]:
+    def encode(self, rows: Sequence[Row], task: Tasks = None) -> list[Encoded]:
         """The first half of `predict`, and the one in which a bad row fails."""
         routes = self._routes_for(task)
+        readers = [self._readers_of(row, routes, all_must=task is not None) for row in rows]
         encoded: list[Encoded] = [[] for _ in rows]
-        for route in routes:
-            own = [index for index, row in enumerate(rows) if route.reader.accepts(row)]
-            examples = route.reader.encode([rows[index] for index in own]) if own else []
+        for route in routes.values():
+            own = [index for index, able in enumerate(readers) if route in able]
+            examples = route.reader.encode([rows[index].reread() for index in own]) if own else []
             for index, example in zip(own, examples, strict=True):
                 encoded[index].append((route, example))
-        for row, views in zip(rows, encoded, strict=True):
-            if not views:
-                raise self._unreadable(row, routes)
         return encoded
 
     def answer(self, encoded: Sequence[Encoded]) -> list[Answer]:
         """The second half of `predict`: run the model and decode."""
-        answers = []
+        return list(self._answers(encoded))
+
+    def _answers(self, encoded: Sequence[Encoded], top_k: int | None = None) -> Iterator[Answer]:
+        """Decoded one at a time, as an answer can be far larger than its outputs."""
         for chunk in chunks(encoded):
             work = [view for views in chunk for view in views]
             outputs = iter(run_examples(self.runtime, work, self.batch_size))
             for views in chunk:
-                answer = {}
+                answer, ranked = {}, False
                 for route, example in views:
                     for head, windows in next(outputs).items():
-                        answer[head] = route.targets[head].decode(windows, example)
-                answers.append(answer)
-        return answers
+                        _check_finite(head, windows, example.row)
+                        target = route.targets[head]
+                        answer[head] = target.decode(windows, example)
+                        if top_k and (best := target.rank(windows, example)) is not None:
+                            answer[head], ranked = {**answer[head], "top": best[:top_k]}, True
+                if top_k and not ranked:
+                    raise example.row.error(
+                        f"no head that answers this row ({', '.join(answer)}) ranks labels. "
+                        "Leave out --top-k (in Python, top_k), or choose another task."
+                    )
+                yield answer
 
-    def _stream(self, source: Source, rows: Iterable[Row], task: str | None) -> Iterator[Answer]:
+    def _stream(
+        self, source: Source, rows: Iterable[Row], task: Tasks, top_k: int | None
+    ) -> Iterator[Answer]:
         self._routes_for(task)
-        for chunk in chunks(rows):
-            yield from self.answer(self.encode(chunk, task))
+        if top_k is not None and (type(top_k) is not int or top_k < 1):
+            raise PalmError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
+        for chunk in row_chunks(rows):
+            yield from self._answers(self.encode(chunk, task), top_k)
         _warn(source)
 
-    def _routes_for(self, task: str | None) -> list[Route]:
-        if task is None:
-            return [route for route in self.routes.values() if not route.auxiliary]
-        if task not in self.routes:
-            raise PalmError(
-                f"There is no task {task!r}. {suggest(task, self.routes, noun='tasks')}"
-            )
-        return [self.routes[task]]
+    def _count(self, rows: Iterable[Row], tallies: dict[str, Tally]) -> dict[str, PalmError]:
+        """Add the rows to each task's tally. A task that fails on one is taken out, with why."""
+        failures = {}
+        for chunk in row_chunks(rows):
+            for name, tally in list(tallies.items()):
+                try:
+                    labelled = tally.read(chunk)
+                except PalmError as error:
+                    # The labels may be another task's, under the same column name.
+                    failures[name] = error
+                    del tallies[name]
+                    continue
+                answers = self._answers([[(tally.route, example)] for example, _ in labelled])
+                for (example, golds), answer in zip(labelled, answers, strict=True):
+                    tally.add(example, golds, answer)
+            if not tallies:
+                break
+        return failures
 
-    def _unreadable(self, row: Row, routes: Sequence[Route]) -> PalmError:
-        needs = [
-            f"{name!r} reads "
-            + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.text_pair) if c)
-            for name, r in self.routes.items()
-            if r in routes
-        ]
-        return row.error(
-            f"no task can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
-            f"Task {'; task '.join(needs)}."
-        )
+    def _routes_for(self, task: Tasks) -> dict[str, Route]:
+        if task is None:
+            return {name: route for name, route in self.routes.items() if not route.auxiliary}
+        names = [task] if isinstance(task, str) else list(task)
+        if not names:
+            raise PalmError("The list of tasks is empty. Name some, or give None for all.")
+        for name in names:
+            if name not in self.routes:
+                hint = suggest(name, self.routes, noun="tasks")
+                raise PalmError(f"There is no task {name!r}. {hint}")
+        return {name: self.routes[name] for name in names}
+
+    def _readers_of(self, row: Row, routes: Mapping[str, Route], *, all_must: bool) -> list[Route]:
+        able = [route for route in routes.values() if route.reader.accepts(row)]
+        if not able or (all_must and len(able) < len(routes)):
+            unable = {name: route for name, route in routes.items() if route not in able}
+            raise _unreadable(row, unable, "not every named task" if able else "no task")
+        return able
+
+
+def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:
+    needs = [
+        f"{name!r} reads "
+        + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.text_pair) if c)
+        for name, r in routes.items()
+    ]
+    return row.error(
+        f"{who} can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
+        f"Task {'; task '.join(needs)}."
+    )
+
+
+def _unlabelled(row: Row, routes: Sequence[Route]) -> PalmError:
+    labels = [t.label for route in routes for t in route.targets.values() if t.label]
+    return row.error(
+        f"no head has labels to be scored on. They read {', '.join(map(repr, labels))}; "
+        f"the columns are: {', '.join(map(str, row))}."
+    )
+
+
+def _check_finite(head: str, windows: Sequence[Arrays], row: Row) -> None:
+    for name, output in chain.from_iterable(window.items() for window in windows):
+        # The largest value alone, as a head may rule some choices out with minus infinity.
+        if output.size and not np.isfinite(largest := output.max()):
+            problem = row.error(
+                f"the head {head!r} gives {largest} as its {name!r}, so it has no answer. The "
+                "model has diverged: train it again with a lower `trainer.learning_rate`."
+            )
+            raise NotFiniteError(*problem.args)
 
 
 def _whose_columns(routes: list[Route], row: Row) -> list[Route]:

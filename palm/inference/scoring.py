@@ -26,6 +26,10 @@ def chunks(items: Iterable[ItemT], size: int = CHUNK_ROWS) -> Iterator[list[Item
         yield chunk
 
 
+def lacking_label(head: str) -> str:
+    return f"rows with no label for head {head!r}, left out of its score"
+
+
 @dataclass
 class Annotated:
     """A dev or test file: its examples, and each head's gold or None for each."""
@@ -41,9 +45,7 @@ class Annotated:
             if any(gold is not None for gold in of_head):
                 for example, gold in zip(examples, of_head, strict=True):
                     if gold is None:
-                        example.row.note(
-                            f"rows with no label for head {head!r}, left out of its score"
-                        )
+                        example.row.note(lacking_label(head))
         return cls(examples, golds)
 
     def sample(self, size: int) -> "Annotated":

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from palm.data.row import Row, Source
-from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options
+from palm.data.row import Row, Source, fold
+from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options, presuming
 from palm.readers.formats.stream import Lines, Text
 
 DOCUMENT_START = "-DOCSTART-"
@@ -25,16 +25,19 @@ def split_fields(line: str, delimiter: str) -> list[str]:
     return [field.strip(" ") for field in line.rstrip(" \t").split(delimiter)]
 
 
+def sample_columns(sample: Sequence[str], delimiter: str) -> list[tuple[str, ...]]:
+    """The columns of those lines that have the commonest number of them."""
+    filled = (one for one in sample if one.strip() and not one.startswith(("#", DOCUMENT_START)))
+    words = [split_fields(line, delimiter) for line in filled]
+    widths = Counter(map(len, words))
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    return list(zip(*(fields for fields in words if len(fields) == usual), strict=True))
+
+
 def read_conll(text: Text, source: Source, options: Options) -> Iterator[Row]:
     sample = text.sample()
     delimiter = options.delimiter or word_delimiter(sample)
-    filled = [
-        line for line in sample if line.strip() and not line.startswith(("#", DOCUMENT_START))
-    ]
-    widths = Counter(len(split_fields(line, delimiter)) for line in filled)
-    usual = max(widths, key=lambda width: (widths[width], width), default=2)
-    middle = [f"column_{index}" for index in range(2, usual)]
-    names = list(options.columns or ["tokens", *middle, "tags"][:usual])
+    names = list(options.columns or _names(sample_columns(sample, delimiter), source, options))
     for sentence in _sentences(Lines(text, source), source):
         words: list[list[str]] = []
         start = 0
@@ -89,6 +92,20 @@ def read_conllu(text: Text, source: Source, options: Options) -> Iterator[Row]:
                 words.append(fields)
         if words:
             yield _row(_CONLLU_FIELDS, words, source, sentence[0][0])
+
+
+def _names(columns: list[tuple[str, ...]], source: Source, options: Options) -> Sequence[str]:
+    """Those of training, if they find a head's tags where it expects them."""
+    width = len(columns) or 2
+    usual = ["tokens", *(f"column_{index}" for index in range(2, width)), "tags"][:width]
+    for tagger in options.taggers:
+        if len(tagger.columns) == len(columns):
+            by_name = dict(zip(map(fold, tagger.columns), columns, strict=True))
+            if tagger.knows(by_name.get(fold(tagger.label), ())):
+                if list(tagger.columns) != usual:
+                    source.note(presuming(tagger.columns), 1)
+                return tagger.columns
+    return usual
 
 
 def _sentences(lines: Lines, source: Source) -> Iterator[list[tuple[int, str]]]:

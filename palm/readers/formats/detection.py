@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from palm.data.row import fold
 from palm.errors import PalmError
-from palm.readers.formats.conll import DOCUMENT_START, split_fields, word_delimiter
+from palm.readers.formats.conll import DOCUMENT_START, sample_columns, split_fields, word_delimiter
 from palm.readers.formats.json_values import WRAPPER_KEYS, parse
 from palm.readers.formats.layout import find_layout
-from palm.readers.formats.options import Options
+from palm.readers.formats.options import TEXT_NAMES, Options
 from palm.readers.formats.stream import Text
 
 _SUFFIXES = {
@@ -25,7 +25,7 @@ _ENTITY_TAG = re.compile(r"O|[BIESMLU]-\S+")
 
 
 def detect(name: str, text: Text, options: Options) -> str:
-    named = _SUFFIXES.get(PurePath(name.lower().removesuffix(".gz")).suffix)
+    named = _named_format(name)
     _refuse_other_content(name, text.head, named)
     comments = _COMMENTS.match(text.head)
     start = text.head[comments.end() if comments else 0 :]
@@ -55,6 +55,39 @@ def detect(name: str, text: Text, options: Options) -> str:
     if layout.is_regular and (tabs or options.columns):
         return format
     return named or "text"
+
+
+def may_be_prose(name: str, text: Text, format: str, options: Options) -> bool:
+    """Whether a text that can be read as `format` shows nothing that lines of prose could not."""
+    if _named_format(name):
+        return False
+    lines = text.sample()
+    if format == "conll":
+        columns = sample_columns(lines, options.delimiter or word_delimiter(lines))
+        tagged = any(tagger.knows(cells) for tagger in options.taggers for cells in columns)
+        return not (tagged and len(columns) > 1) and not text.head.startswith(DOCUMENT_START)
+    return format in ("tsv", "csv") and not _is_table(lines, options)
+
+
+def _is_table(lines: list[str], options: Options) -> bool:
+    layout = find_layout(lines, options, "\t")
+    if options.columns and layout.is_regular and layout.delimiter != ",":
+        return True
+    header = layout.header
+    if header is None:
+        return False
+    above = [entry for entry in layout.entries if entry.line < header.line]
+    if not options.header_line and not all(entry.is_comment for entry in above):
+        return False
+    texts = {"text", *map(fold, options.expect)} if options.expect else TEXT_NAMES
+    # "text, then ring me" starts with a column's name, but goes on as a sentence does.
+    spaced = any(cell.startswith(" ") for cell in header.cells)
+    is_sentence = spaced and options.names_among(header.cells) < 2
+    return not is_sentence and not texts.isdisjoint(map(fold, header.cells))
+
+
+def _named_format(name: str) -> str | None:
+    return _SUFFIXES.get(PurePath(name.lower().removesuffix(".gz")).suffix)
 
 
 def _json_format(start: str, named: str | None) -> str:

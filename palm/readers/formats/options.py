@@ -33,12 +33,31 @@ FORMAT_KEYS = {
 }
 
 
+def presuming(columns: Sequence[str]) -> str:
+    return f"read with the columns {', '.join(columns)} of training; --reader sets others"
+
+
+@dataclass(frozen=True)
+class Tagger:
+    """What a model's head knows of CoNLL files."""
+
+    label: str
+    tags: frozenset[str]
+    columns: Sequence[str] = ()
+    """The `reader.columns` of its training, if it had any."""
+
+    def knows(self, cells: Sequence[str]) -> bool:
+        return 2 * sum(cell in self.tags for cell in cells) > len(cells)
+
+
 @dataclass
 class Options:
     """The file keys of `reader`; None leaves one to detection.
 
     `expect` names the columns that the caller wants, its text first, to help find the header.
     `keep_blank` makes a row of each blank line of plain text or a one-column table.
+    `taggers` are the heads that will read the file.
+    `prefer_plain` reads a row a line, unless the file's name or content clearly says more.
     """
 
     format: str | None = None
@@ -50,6 +69,8 @@ class Options:
     decimal: str | None = None
     expect: Sequence[str] = ()
     keep_blank: bool = False
+    taggers: Sequence[Tagger] = ()
+    prefer_plain: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMAT_KEYS:

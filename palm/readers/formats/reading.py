@@ -8,7 +8,7 @@ from typing import Any
 from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.conll import read_conll, read_conllu
-from palm.readers.formats.detection import detect
+from palm.readers.formats.detection import detect, may_be_prose
 from palm.readers.formats.json_documents import read_json, read_squad
 from palm.readers.formats.json_lines import read_json_lines
 from palm.readers.formats.options import Options
@@ -65,4 +65,7 @@ def _open(source: Source, options: Options) -> tuple[str, Iterator[Row]]:
     format = options.format or detect(source.name, text, options)
     if format == "parquet":
         raise PalmError(f"{source.name} is text, not Parquet. Rename it or set `reader.format`.")
+    if options.prefer_plain and may_be_prose(source.name, text, format, options):
+        source.note(f"read as plain text, a row a line; if not, add --reader format={format}", 1)
+        return format, read_plain(text, source, Options(keep_blank=options.keep_blank))
     return format, _READERS[format](text, source, options)

@@ -1,0 +1,62 @@
+"""Scoring a stream of labelled rows."""
+
+from collections.abc import Mapping, Sequence
+
+from palm.data.example import Example
+from palm.data.row import Row, Source
+from palm.inference.route import Route
+from palm.inference.scoring import Scored, lacking_label
+from palm.targets.target import Prediction
+
+
+class Tally:
+    """One task's golds and answers, gathered a chunk at a time.
+
+    With `columns`, it keeps those of each row and what the metrics need, and nothing else.
+    """
+
+    def __init__(self, route: Route, columns: Sequence[str] | None) -> None:
+        self.route = route
+        self._columns = columns
+        self._scored = {head: Scored(target) for head, target in route.targets.items()}
+        self._unlabelled = Source("")
+
+    def read(self, rows: Sequence[Row]) -> list[tuple[Example, dict[str, object]]]:
+        """Each example that has any gold, with its gold by head."""
+        labelled = []
+        for example in self.route.reader.encode([row.reread() for row in rows]):
+            golds = {}
+            for head, target in self.route.targets.items():
+                example.row.reread()
+                if (gold := target.gold(example)) is None:
+                    self._unlabelled.note(head, example.row.line)
+                else:
+                    golds[head] = gold
+            if golds:
+                labelled.append((example, golds))
+        return labelled
+
+    def add(
+        self, example: Example, golds: Mapping[str, object], answer: Mapping[str, Prediction]
+    ) -> None:
+        for head, gold in golds.items():
+            scored = self._scored[head]
+            if self._columns is None:
+                scored.add(example, gold, answer[head])
+            else:
+                # The first row stays whole, to say which columns there are if one is missing.
+                kept = _only(self._columns, example.row) if scored.examples else example
+                scored.add(kept, gold, scored.target.for_scoring(answer[head]))
+
+    def close(self, source: Source) -> dict[str, Scored]:
+        """The heads that had any gold. The rows that had none for them are noted."""
+        scored = {head: one for head, one in self._scored.items() if one.golds}
+        for head, seen in self._unlabelled.notes.items():
+            if head in scored:
+                source.notes[lacking_label(head)] = seen
+        return scored
+
+
+def _only(columns: Sequence[str], row: Row) -> Example:
+    values = {name: row.value(name) for name in columns if row.column(name)}
+    return Example(Row(values, row.source, row.line), [], "")
