@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from palm.errors import PalmError
-from palm.inference.predictor import Predictor
+from palm.inference.predictor import NotFiniteError, Predictor
 from palm.serving.batcher import Batcher, BusyError
 from palm.serving.limits import Limits
 from palm.serving.messages import (
@@ -36,7 +36,8 @@ def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        await asyncio.to_thread(batcher.close)
+        # By now, a request that is unanswered has missed the deadline for stopping.
+        await asyncio.to_thread(batcher.close, answer=False)
 
     app = FastAPI(title="palm", version="1", lifespan=lifespan, redoc_url=None)
 
@@ -51,6 +52,9 @@ def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
             return _json({"predictions": reply.predictions, **warnings})
         except BusyError as error:
             raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
+        except NotFiniteError as error:
+            log.error("A request failed: %s", error)
+            return _json({"detail": str(error)}, 500)
         except PalmError as error:
             return _json({"detail": str(error)[:_LONGEST_DETAIL]}, 422)
         except Exception as error:
@@ -91,13 +95,22 @@ async def _read_body(request: Request, limits: Limits) -> bytes:
 
 
 def _parse(body: bytes, limits: Limits) -> PredictRequest:
+    def malformed(where: str, problem: str) -> HTTPException:
+        detail = f'{where}: {problem}. Send JSON such as {{"inputs": ["some text"]}}.'
+        return HTTPException(422, detail)
+
     try:
-        asked = PredictRequest.model_validate_json(body)
+        # pydantic's own parser would refuse the whole body for half an emoji in one row.
+        content = json.loads(body.decode())
+    except (ValueError, RecursionError) as error:
+        raise malformed("body", f"Invalid JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise malformed("body", "Input should be an object")
+    try:
+        asked = PredictRequest.model_validate(content)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        where = ".".join(map(str, first["loc"]))[:100] or "body"
-        detail = f'{where}: {first["msg"]}. Send JSON such as {{"inputs": ["some text"]}}.'
-        raise HTTPException(422, detail) from error
+        raise malformed(".".join(map(str, first["loc"]))[:100] or "body", first["msg"]) from error
     if len(asked.inputs) > limits.rows:
         detail = f"There are {len(asked.inputs):,} rows, and the limit is {limits.rows:,}."
         raise HTTPException(422, detail)

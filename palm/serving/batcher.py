@@ -11,6 +11,7 @@ from palm.data.row import Source
 from palm.errors import PalmError
 from palm.inference.inputs import Input, as_rows
 from palm.inference.predictor import Answer, Encoded, Predictor
+from palm.readers.formats.json_values import mend_surrogates
 from palm.serving.limits import Limits
 
 
@@ -56,9 +57,11 @@ class Batcher:
             self._changed.notify()
         return request.future
 
-    def close(self) -> None:
-        """Answer what was accepted, and stop."""
+    def close(self, *, answer: bool = True) -> None:
+        """Stop, after answering what was accepted or only the batch that is running."""
         with self._changed:
+            while self._waiting and not answer:
+                self._waiting.pop().future.cancel()
             self._closed = True
             self._changed.notify()
         self._worker.join()
@@ -83,7 +86,7 @@ class Batcher:
     def _encode(self, request: _Request) -> int:
         """How many windows the request has to run; 0 if it is already settled."""
         try:
-            rows = list(as_rows(request.inputs, request.source))
+            rows = [mend_surrogates(row) for row in as_rows(request.inputs, request.source)]
             request.encoded = self._predictor.encode(rows, request.task)
             count = sum(len(example.windows) for row in request.encoded for _, example in row)
             if count > self._limits.windows:

@@ -25,7 +25,9 @@ def claim_port(host: str, port: int) -> socket.socket:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
         family, kind, protocol, _, address = found[0]
         claimed = socket.socket(family, kind, protocol)
-        claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # On Windows, which alone has the first, the second lets two servers take one port.
+        option = getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR)
+        claimed.setsockopt(socket.SOL_SOCKET, option, 1)
         claimed.bind(address)
     except (OSError, UnicodeError) as error:
         if claimed:
@@ -50,11 +52,12 @@ class Server:
             access_log=False,
             # Longer than the minute for which proxies reuse a connection.
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=limits.stop_seconds,
         )
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:
-        """Serve until `stop`, SIGTERM or SIGINT, and then answer what was accepted."""
+        """Serve until `stop`, SIGTERM or SIGINT, and then answer what was accepted, in time."""
         # uvicorn raises the signal again once it has stopped; these make that a clean exit.
         main = threading.current_thread() is threading.main_thread()
         signals = [signal.SIGTERM, signal.SIGINT] if main else []

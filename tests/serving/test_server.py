@@ -190,3 +190,42 @@ def test_a_long_row_does_not_pad_a_batch_of_short_ones(predictor):
     predictor.runtime = lambda i, heads: shapes.append(np.shape(i["input_ids"])) or run(i, heads)
     predictor.predict(["oslo " * 126, *tiny.VOCABULARY[7:27]], "reviews")
     assert shapes == [(20, 3), (1, 128)]
+
+
+def test_half_an_emoji_is_mended_as_in_a_file(ask, predictor):
+    status, reply = ask({"inputs": ["eat", "fly \ud83d"]})
+    assert status == 200
+    assert reply["predictions"] == close_to(predictor.predict(["eat", "fly \ufffd"]))
+    assert "surrogate pair, replaced by U+FFFD: 1 (first at row 2)" in reply["warnings"][0]
+    for key in ("task", "\ud83d"):
+        assert ask({"inputs": ["eat"], key: "\ud83d"})[0] == 422
+
+
+def test_an_output_that_is_not_finite_is_the_servers_fault(predictor):
+    predictor.runtime = lambda inputs, heads: {"mood": {"logits": np.full((1, 2), np.nan)}}
+    with serving(predictor) as ask:
+        status, reply = ask({"inputs": ["eat"], "task": "reviews"})
+    assert status == 500
+    assert "row 1: the head 'mood' gives nan" in reply["detail"]
+
+
+def test_a_client_that_never_reads_does_not_keep_the_server_up(predictor):
+    predictor.answer = lambda encoded: [{"mood": {"label": "x" * 20_000_000}}]
+    body = b'{"inputs": ["eat"]}'
+    with claim_port("127.0.0.1", 0) as claimed:
+        server = Server(predictor, claimed, Limits(stop_seconds=1))
+        thread = threading.Thread(target=server.run)
+        thread.start()
+        with socket.create_connection(claimed.getsockname()) as raw:
+            raw.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 19\r\n\r\n" + body)
+            start = raw.recv(12)
+            server.stop()
+            thread.join(30)
+            assert (start, thread.is_alive()) == (b"HTTP/1.1 200", False)
+
+
+def test_a_port_is_claimed_exclusively_where_reuse_would_share_it(monkeypatch):
+    monkeypatch.setattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_KEEPALIVE, raising=False)
+    with claim_port("127.0.0.1", 0) as claimed:
+        assert claimed.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert not claimed.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
