@@ -14,7 +14,7 @@ class Repeats:
     """Texts are the same if they differ at most in their spacing."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self.files = corpus.files
+        self.files = {split: corpus.file(split) for split in ("train", *corpus.held_out)}
         columns = {head: target.label for head, target in corpus.targets.items() if target.label}
         if corpus.reader.encoder.together > 1:
             # A pair is rightly listed once for each of its worse texts.

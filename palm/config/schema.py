@@ -134,11 +134,19 @@ class TaskOptions(Section):
     rate_scale: Positive | None = None
     private_layers: Whole | None = None
     group_by: Name | None = None
+    stratify: Names | None = None
+
+
+def _file_or_share(value: Any) -> Any:
+    is_share = isinstance(value, float) and 0 < value < 1
+    if not (is_share or value is None or (isinstance(value, str) and value)):
+        raise ValueError(f"should be a file, or a share between 0 and 1, not {value!r}.")
+    return value
 
 
 class TaskSpec(TaskOptions):
     train: Name | None = None
-    dev: Name | None = None
+    dev: Annotated[Name | float | None, BeforeValidator(_file_or_share)] = None
     test: Name | None = None
     unlabelled: Name | None = None
     reader: AnyReader = Field({}, validate_default=True)  # type: ignore[assignment]

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,18 @@ _FILES = "palm-data-*"
 class Entry:
     """The place of one data set, as one reader and its targets encode it."""
 
-    def __init__(self, name: str, reader: Reader, targets: Mapping[str, Target]) -> None:
+    def __init__(
+        self,
+        name: str,
+        reader: Reader,
+        targets: Mapping[str, Target],
+        without: Collection[int] = (),
+    ) -> None:
         self._data = Path(name)
         self._stamp = _stamp(self._data)
         self._path: Path | None = None
         try:
-            self._path = _folder() / f"palm-data-{_key(name, reader, targets)}.safetensors"
+            self._path = _folder() / f"palm-data-{_key(name, reader, targets, without)}.safetensors"
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             logger.debug("%s is not cached: %s", name, error)
 
@@ -105,10 +111,10 @@ def _folder() -> Path:
     return Path(base).expanduser() / "palm" / "data"
 
 
-def _key(name: str, reader: Reader, targets: Mapping[str, Target]) -> str:
+def _key(name: str, reader: Reader, targets: Mapping[str, Target], without: Collection[int]) -> str:
     parts = [
         [VERSION, tokenizers.__version__, reader.tokenizer.fingerprint],
-        _content(name, reader),
+        [_content(name, reader), sorted(without)],
         [_describe(reader), {head: _describe(t) for head, t in reader.targets.items()}],
         {head: _describe(target) for head, target in targets.items()},
         [file_checksum(file) for part in _ENCODING_CODE for file in _code(_PACKAGE / part)],

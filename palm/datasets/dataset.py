@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -39,12 +39,14 @@ class Batch:
     """The heads that have any label here."""
 
 
-def learn_labels(data: File | Rows, reader: Reader, targets: Targets) -> None:
+def learn_labels(
+    data: File | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
+) -> None:
     """Show every training row to the targets, and fix the reader's columns by the first.
 
     The caller settles the targets afterwards, as one of them may learn from several files.
     """
-    source, rows = _open(data, reader, targets)
+    source, rows = open_rows(data, reader, targets, without)
     unseen = {head: target.label for head, target in targets.items() if target.label}
     columns: dict[str, Any] = {}
     for row in rows:
@@ -81,9 +83,12 @@ class Dataset:
         self.labelled = {head: labels.rows for head, labels in self._labels.items()}
 
     @classmethod
-    def read(cls, path: File, reader: Reader, targets: Targets) -> "Dataset":
-        source, rows = _open(path, reader, targets)
-        entry = cache.Entry(source.name, reader, targets)
+    def read(
+        cls, path: File, reader: Reader, targets: Targets, without: Collection[int] = ()
+    ) -> "Dataset":
+        """`without` are the rows to leave out, counted from 0."""
+        source, rows = open_rows(path, reader, targets, without)
+        entry = cache.Entry(source.name, reader, targets, without)
         arrays = entry.load(source)
         if arrays is None:
             arrays = pack(rows, reader, targets)
@@ -92,7 +97,7 @@ class Dataset:
 
     @classmethod
     def from_rows(cls, rows: Rows, reader: Reader, targets: Targets) -> "Dataset":
-        source, opened = _open(rows, reader, targets)
+        source, opened = open_rows(rows, reader, targets)
         return cls(source, pack(opened, reader, targets), reader, targets)
 
     def followed_by(self, other: "Dataset") -> "Dataset":
@@ -165,7 +170,9 @@ class Dataset:
         return Batch(inputs, labels, len(places), windows, labelled)
 
 
-def _open(data: File | Rows, reader: Reader, targets: Targets) -> tuple[Source, Iterator[Row]]:
+def open_rows(
+    data: File | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
+) -> tuple[Source, Iterator[Row]]:
     """The rows, with the reader bound to the targets and its columns fixed by the first."""
     if not reader.targets:
         reader.bind(targets)
@@ -181,7 +188,7 @@ def _open(data: File | Rows, reader: Reader, targets: Targets) -> tuple[Source, 
     if first is None:
         raise PalmError(f"{source.name} has no rows to train on.")
     reader.resolve(first)
-    return source, chain([first], rows)
+    return source, (row for at, row in enumerate(chain([first], rows)) if at not in without)
 
 
 def _as_rows(rows: Rows, source: Source) -> Iterator[Row]:

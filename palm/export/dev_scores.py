@@ -8,14 +8,16 @@ from typing import Any
 
 import yaml
 
+from palm.data.row import Row
 from palm.errors import PalmError, each_once, filtered, suggest
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
+from palm.training.corpus import Corpus
 
 log = logging.getLogger(__name__)
 
-DevFiles = Mapping[Any, str | os.PathLike[str]]
-"""Labelled files by task. The key None stands for whichever tasks can read the file."""
+DevFiles = Mapping[Any, str | os.PathLike[str] | list[Row]]
+"""Labelled files or rows by task. The key None stands for whichever tasks can read the file."""
 
 _NOTABLE_LOSS = 0.01
 
@@ -25,7 +27,7 @@ def check_dev_files(dev: DevFiles, tasks: Mapping[str, Any]) -> None:
         if task is not None and task not in tasks:
             hint = suggest(task, tasks, noun="tasks")
             raise PalmError(f"The bundle will have no task {task!r} to score. {hint}")
-        if not Path(file).exists():
+        if not isinstance(file, list) and not Path(file).exists():
             raise PalmError(f"The dev file {file} does not exist.")
 
 
@@ -35,12 +37,21 @@ def dev_files_of_run(manifest: Manifest, tasks: Mapping[str, Any]) -> DevFiles:
     try:
         written = yaml.safe_load(job.read_text(encoding="utf-8"))["tasks"]
         named = {task: written[task].get("dev") for task in tasks if task in written}
-        files = {task: job.parent / file for task, file in named.items() if file}
+        files = {task: job.parent / file for task, file in named.items() if type(file) is str}
+        shares = {task: share for task, share in named.items() if type(share) is float}
+        files |= {task: job.parent / written[task]["train"] for task in shares}
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
         return {}
     for task in [task for task, file in files.items() if not file.exists()]:
         log.warning("The dev file of task %r, %s, is gone.", task, files.pop(task))
-    return files
+    dev: dict[str, Path | list[Row]] = dict(files)
+    for task in shares.keys() & files.keys():
+        route = manifest.routes()[task]
+        corpus = Corpus(route.reader, dict(route.targets), {"train": files[task]})
+        corpus.dev_share, corpus.stratify = shares[task], written[task].get("stratify")
+        corpus.split()
+        dev[task] = list(corpus.rows("dev"))
+    return dev
 
 
 def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[str, Any]:

@@ -108,6 +108,10 @@ class Manifest:
     def heads(self) -> dict[str, dict[str, Any]]:
         return {name: head for task in self.tasks.values() for name, head in task["heads"].items()}
 
+    def calibration(self, head: str) -> dict[str, Any]:
+        """What was fitted for a head's scores; nothing, if it was not calibrated."""
+        return dict(self.heads()[head].get("calibration", {}))
+
     def match_heads(
         self, new: Sequence[str], chosen: Mapping[str, str] | Sequence[str] | None
     ) -> dict[str, str]:
@@ -156,6 +160,8 @@ class Manifest:
                     head: self.make(target, TARGETS, Target)
                     for head, target in task.get("omitted", {}).items()
                 }
+                for head, target in targets.items():
+                    target.calibration = self.calibration(head)
                 for target in (omitted | targets).values():
                     target.settle()
                 reader.bind(omitted | targets)
@@ -210,6 +216,7 @@ def describe_routes(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]
             "reader": describe(route.reader, READERS, folder),
             "heads": {
                 head: {"target": describe(target, TARGETS, folder)}
+                | ({"calibration": dict(target.calibration)} if target.calibration else {})
                 for head, target in route.targets.items()
             },
         }

@@ -9,6 +9,7 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.inference.route import Route
 from palm.targets import Target
+from palm.targets.confidence import Judged, calibration_error
 from palm.targets.target import Prediction
 
 Scores = dict[str, dict[str, float]]
@@ -92,7 +93,13 @@ class Scored:
 
     def metrics(self) -> dict[str, float]:
         scores = self.target.score(self.golds, self.predictions)
+        if self.target.gives_scores:
+            scores = {**scores, "calibration_error": calibration_error(self.judged())}
         return {name: float(value) for name, value in scores.items()}
+
+    def judged(self) -> list[Judged]:
+        rows = zip(self.golds, self.predictions, strict=True)
+        return [pair for row in rows for pair in self.target.pair_scores(*row)]
 
     def by(self, column: str, key: str = "group_by") -> dict[str, dict[str, float]]:
         """The metrics, and the number of `rows`, for each value of a column."""

@@ -41,10 +41,12 @@ def read_data(job: Job) -> dict[str, Corpus]:
                 targets[head] = _make_target(specs[owner], spec.label, earlier)
         with about(f"tasks.{name}.reader"):
             reader = _make_reader(task, tokenizer, targets, limit)
-        files = {
-            split: file for split in ("train", "dev", "test") if (file := getattr(task, split))
-        }
-        corpora[name] = Corpus(reader, targets, files, task.group_by)
+        named = {split: getattr(task, split) for split in ("train", "dev", "test")}
+        files = {split: file for split, file in named.items() if isinstance(file, str)}
+        share = task.dev if isinstance(task.dev, float) else None
+        corpora[name] = Corpus(
+            reader, targets, files, task.group_by, dev_share=share, stratify=task.stratify
+        )
         if job.start_from and job.format_version > 1:
             with about(f"tasks.{name}.reader"):
                 earlier_model = Manifest.open(job.start_from.model, allow_plugins=True)

@@ -13,6 +13,7 @@ from palm.readers.encodings.question import QuestionEncoding
 from palm.readers.reader import Reader
 from palm.targets.answer_forms import locate, read_answers
 from palm.targets.answer_overlap import overlap
+from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature, spread
 from palm.targets.metrics import softmax
 from palm.targets.mistakes import Mistake, around, cell_of
 from palm.targets.options import check_count, check_flag, check_number
@@ -20,6 +21,7 @@ from palm.targets.target import Prediction, Target
 
 NO_ANSWER = 0
 """The position that a window points at when it holds no answer: its opening special token."""
+_CALIBRATION_ROWS = 1000
 
 
 class Answered(NamedTuple):
@@ -37,6 +39,7 @@ class Answers(Target):
     encoding = QuestionEncoding
     mistake_size = "confidence"
     metric = "f1"
+    gives_scores = True
 
     def __init__(
         self,
@@ -103,22 +106,35 @@ class Answers(Target):
         ]
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        starts, ends, logits = self._candidates(outputs, example)
-        # The window that is surest of an answer speaks: the others need not hold it.
-        null = min(
-            float(o["start_logits"][NO_ANSWER] + o["end_logits"][NO_ANSWER]) for o in outputs
-        )
-        can_abstain = self.unanswerable or not len(logits)
-        scores = softmax(np.append(logits, null) if can_abstain else logits)
+        starts, ends, logits, chosen = self._choose(outputs, example)
+        scores = softmax(logits, self._fitted_temperature)
         best = [
             {"text": example.text[start:end], "start": start, "end": end, "score": float(score)}
             for start, end, score in zip(
                 starts[: self.n_best].tolist(), ends[: self.n_best].tolist(), scores, strict=False
             )
         ]
-        if not best or (can_abstain and null - logits[0] > self.null_threshold):
+        if chosen == len(starts):
             return {"text": "", "start": 0, "end": 0, "score": float(scores[-1]), "n_best": best}
         return {**best[0], "n_best": best}
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        self.calibration = {}
+        if not dev:
+            return [UNCALIBRATED]
+        choices, right = [], []
+        for gold, outputs, example in spread(dev, _CALIBRATION_ROWS):
+            starts, ends, logits, at = self._choose(outputs, example)
+            text = example.text[starts[at] : ends[at]] if at < len(starts) else ""
+            choices.append((logits, at))
+            right.append(bool(overlap(gold.texts, text)[0]))
+        temperature = fit_temperature(lambda t: [softmax(of, t)[at] for of, at in choices], right)
+        self.calibration = {"temperature": temperature}
+        return []
+
+    def pair_scores(self, gold: Answered, answer: Prediction) -> Iterator[Judged]:
+        if "score" in answer:
+            yield answer["score"], bool(overlap(gold.texts, answer["text"])[0])
 
     def score(
         self, golds: Sequence[Answered], predictions: Sequence[Prediction]
@@ -143,6 +159,20 @@ class Answers(Target):
             answer = {"text": last, "answer_start": text.rindex(last)}
             rows.append({"question": first, "context": text, self.column: [answer]})
         return rows
+
+    def _choose(
+        self, outputs: Sequence[Arrays], example: Example
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        """The candidates, with a last logit for no answer if that is one, and which is given."""
+        starts, ends, logits = self._candidates(outputs, example)
+        if len(logits) and not self.unanswerable:
+            return starts, ends, logits, 0
+        # The window that is surest of an answer speaks: the others need not hold it.
+        null = min(
+            float(o["start_logits"][NO_ANSWER] + o["end_logits"][NO_ANSWER]) for o in outputs
+        )
+        abstains = not len(logits) or null - logits[0] > self.null_threshold
+        return starts, ends, np.append(logits, null), len(logits) if abstains else 0
 
     def _candidates(self, outputs: Sequence[Arrays], example: Example) -> tuple[np.ndarray, ...]:
         """Start, end and logit of each distinct stretch, the best first, over all windows."""

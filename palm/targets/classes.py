@@ -1,7 +1,7 @@
 """One label for each text or pair of texts."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -12,7 +12,9 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.reader import Reader
-from palm.targets.metrics import macro_f1, softmax
+from palm.targets.abstaining import NEVER_REACHED, check_abstain, threshold_for
+from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature
+from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.spelling import is_missing
 from palm.targets.target import Prediction
@@ -21,11 +23,30 @@ from palm.targets.vocabulary import Vocabulary
 
 
 class Classes(Vocabulary):
-    """The gold is the label's name."""
+    """The gold is the label's name.
+
+    Args:
+        abstain: `{"below": 0.6}` marks answers with a lower score; `{"accuracy": 0.95}` fits that
+            score on the dev rows.
+    """
 
     teaching = ClassTeaching
     label_unit = "rows"
     mistake_size = "confidence"
+    gives_scores = True
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        *,
+        abstain: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(label, labels)
+        self._abstain = {} if abstain is None else check_abstain(abstain)
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | ({"abstain": self._abstain} if self._abstain else {})
 
     @property
     def label_attrs(self) -> Attrs:
@@ -57,20 +78,62 @@ class Classes(Vocabulary):
         return [{"labels": np.array(self.ids.get(gold, IGNORE), np.int64)}]
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        probabilities = softmax(outputs[0]["logits"])
+        probabilities = self._probabilities(outputs)
         best = int(probabilities.argmax())
-        return {"label": self.labels[best], "score": float(probabilities[best])}
+        answer: Prediction = {"label": self.labels[best], "score": float(probabilities[best])}
+        if self._abstain:
+            least = self._abstain.get("below") or self.calibration.get("abstain_below", 0.0)
+            answer["abstain"] = answer["score"] < least or not example.text.strip()
+        return answer
 
     def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
-        return self._ranked(softmax(outputs[0]["logits"]))
+        return self._ranked(self._probabilities(outputs))
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        self.calibration = {}
+        if not dev:
+            return [UNCALIBRATED]
+        logits = np.array([row.outputs[0]["logits"] for row in dev], np.float64)
+        right = logits.argmax(axis=1) == [self.ids.get(row.gold, IGNORE) for row in dev]
+        logits -= logits.max(axis=1, keepdims=True)
+
+        def scores_at(temperature: float) -> np.ndarray:
+            return 1 / np.exp(logits / temperature).sum(axis=1)
+
+        temperature = fit_temperature(scores_at, right)
+        self.calibration = {"temperature": temperature}
+        if accuracy := self._abstain.get("accuracy"):
+            least = threshold_for(accuracy, scores_at(temperature), right)
+            self.calibration = {**self.calibration, "accuracy": accuracy, "abstain_below": least}
+            if least == NEVER_REACHED:
+                return [
+                    f"reaches an accuracy of {accuracy} at no threshold on dev, so it abstains on "
+                    "every row. Lower `abstain.accuracy`, or train on more rows."
+                ]
+        return []
+
+    @property
+    def unfitted(self) -> str | None:
+        fitted = self._abstain.get("accuracy") in (None, self.calibration.get("accuracy"))
+        return None if fitted else "abstain.accuracy"
 
     def score(self, golds: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, float]:
         guesses = [prediction["label"] for prediction in predictions]
         hits = Counter(gold for gold, guess in zip(golds, guesses, strict=True) if gold == guess)
-        return {
+        scores = {
             "accuracy": hits.total() / len(golds),
             "f1": macro_f1(hits, Counter(golds), Counter(guesses)),
         }
+        if self._abstain:
+            rows = zip(golds, predictions, strict=True)
+            right = [gold == answer["label"] for gold, answer in rows if not answer["abstain"]]
+            scores["answered"] = len(right) / len(golds)
+            scores["answered_accuracy"] = share(sum(right), len(right))
+        return scores
+
+    def pair_scores(self, gold: str, answer: Prediction) -> Iterator[Judged]:
+        if "score" in answer:
+            yield answer["score"], answer.get("label") == gold
 
     def knows_any(self, golds: Sequence[str]) -> bool:
         return not set(self.labels).isdisjoint(golds)
@@ -88,6 +151,9 @@ class Classes(Vocabulary):
         names = cycle(self.labels or "123")
         return [{"text": text, self.column: next(names)} for text in texts]
 
+    def _probabilities(self, outputs: Sequence[Arrays]) -> np.ndarray:
+        return softmax(outputs[0]["logits"], self._fitted_temperature)
+
 
 class Matches(Classes):
     """Classes of a pair. Each label's probability is given, so that candidates can be ranked."""
@@ -95,5 +161,5 @@ class Matches(Classes):
     paired = True
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        scores = dict(zip(self.labels, softmax(outputs[0]["logits"]).tolist(), strict=True))
+        scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
         return {**super().decode(outputs, example), "scores": scores}

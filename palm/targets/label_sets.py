@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from itertools import chain
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,20 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.reader import Reader
+from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid
 from palm.targets.metrics import macro_f1, share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
 from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Prediction
 from palm.targets.teaching import LabelSetTeaching
+from palm.targets.thresholds import fit_thresholds
 from palm.targets.vocabulary import Vocabulary
 
 KEPT_SCORES = 32
 """How many of a row's best scores are kept for scoring. The rest count as 0."""
+THRESHOLD_WITHOUT_DEV = 0.2
+"""Below a half, as a head that has seen few rows is seldom that sure of any label."""
 
 
 class LabelSets(Vocabulary):
@@ -34,24 +39,37 @@ class LabelSets(Vocabulary):
     label_unit = "rows"
     exclusive_labels = False
     mistake_size = "confidence"
+    gives_scores = True
+    uncalibrated = MappingProxyType({"threshold": 0.5})
 
     def __init__(
         self,
         label: str = "label",
         labels: Sequence[Any] | None = None,
         separator: str = ",",
-        threshold: float = 0.5,
+        threshold: float | None = None,
     ) -> None:
         super().__init__(label, labels)
         if not isinstance(separator, str) or not separator:
             raise PalmError(f"`separator` is {separator!r}. Give what stands between two labels.")
         self.separator = separator
-        self.threshold = check_number(
-            "threshold", threshold, "a number between 0 and 1", lambda value: 0 < value < 1
-        )
+        self._threshold: float | None = None
+        if threshold is not None:
+            self.threshold = threshold
+        self._rows_without_labels = 0
+
+    @property
+    def threshold(self) -> float:
+        """The user's, or else the fitted one that labels share."""
+        return float(self._threshold or {**self.uncalibrated, **self.calibration}["threshold"])
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        wanted = "a number between 0 and 1"
+        self._threshold = check_number("threshold", value, wanted, lambda value: 0 < value < 1)
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "separator": self.separator, "threshold": self.threshold}
+        return {**super().options(), "separator": self.separator, "threshold": self._threshold}
 
     @property
     def label_attrs(self) -> Attrs:
@@ -64,6 +82,7 @@ class LabelSets(Vocabulary):
     def observe(self, row: Row) -> None:
         if (names := self._read(row)) is not None:
             self._learn(names, row)
+            self._rows_without_labels += not names
 
     def gold(self, example: Example) -> frozenset[str] | None:
         row, names = example.row, self._read(example.row)
@@ -83,15 +102,47 @@ class LabelSets(Vocabulary):
         return [{"labels": marks}]
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        scores = dict(zip(self.labels, sigmoid(outputs[0]["logits"]).tolist(), strict=True))
-        chosen = [name for name, score in scores.items() if score >= self.threshold]
+        scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
+        fitted = {} if self._threshold else self.calibration
+        shared, own = self.threshold, fitted.get("thresholds", {})
+        chosen = [name for name, score in scores.items() if score >= own.get(name, shared)]
+        if not chosen and fitted.get("at_least_one"):
+            chosen = [max(scores, key=scores.__getitem__)]
         return {"labels": sorted(chosen, key=lambda name: -scores[name]), "scores": scores}
 
     def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
-        return self._ranked(sigmoid(outputs[0]["logits"]))
+        return self._ranked(self._probabilities(outputs))
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        always = self.rows > 0 and not self._rows_without_labels
+        unset = self._threshold is None
+        fitted: dict[str, Any] = {"threshold": THRESHOLD_WITHOUT_DEV, "at_least_one": always}
+        self.calibration = fitted = fitted if unset else {}
+        wanted = Counter(chain.from_iterable(row.gold for row in dev))
+        if wanted.keys().isdisjoint(self.ids):
+            return [UNCALIBRATED]
+        # Each row's best labels, in order. The rest are too many, and far from any threshold.
+        everything = np.array([row.outputs[0]["logits"] for row in dev])
+        best = np.argsort(-everything, axis=1, kind="stable")[:, :KEPT_SCORES]
+        logits = np.take_along_axis(everything, best, axis=1).astype(np.float64)
+        names = np.array(self.labels, object)[best]
+        right = np.array([[n in row.gold for n in of] for row, of in zip(dev, names, strict=True)])
+        temperature, bias = fit_sigmoid(logits, right)
+        fitted |= {"temperature": temperature, "bias": bias}
+        if unset:
+            scores = sigmoid(logits / temperature + bias)
+            counts = np.array([wanted[name] for name in self.labels])
+            shared, own = fit_thresholds(scores.ravel(), right.ravel(), best.ravel(), counts)
+            fitted |= {"threshold": shared, "thresholds": {self.labels[i]: own[i] for i in own}}
+        return []
+
+    def pair_scores(self, gold: frozenset[str], answer: Prediction) -> Iterator[Judged]:
+        scores = answer.get("scores", {})
+        return ((scores[name], name in gold) for name in answer.get("labels", ()) if name in scores)
 
     def for_scoring(self, prediction: Prediction) -> Prediction:
-        scores = prediction["scores"]
+        if len(scores := prediction.get("scores", ())) <= KEPT_SCORES:
+            return prediction
         kept = [*prediction["labels"], *nlargest(KEPT_SCORES, scores, key=scores.get)]
         return {**prediction, "scores": {name: scores[name] for name in kept}}
 
@@ -126,6 +177,10 @@ class LabelSets(Vocabulary):
             {"text": text, self.column: sorted({names[n % len(names)] for n in (at, at // 2)})}
             for at, text in enumerate(texts)
         ]
+
+    def _probabilities(self, outputs: Sequence[Arrays]) -> np.ndarray:
+        logits = outputs[0]["logits"].astype(np.float64)
+        return sigmoid(logits / self._fitted_temperature + self.calibration.get("bias", 0.0))
 
     def _read(self, row: Row) -> list[str] | None:
         value = unpacked(row.value(self.column))

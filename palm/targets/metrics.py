@@ -33,8 +33,8 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return (np.cumsum(sizes) - (sizes - 1) / 2)[group]
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(), dtype=np.float64)
+def softmax(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    powers = np.exp((logits - logits.max()).astype(np.float64) / temperature)
     return powers / powers.sum()
 
 

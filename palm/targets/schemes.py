@@ -93,6 +93,13 @@ class Grammar:
             for mask in (~needs_before, allowed, ~needs_after)
         )
         """What a tag costs at the row's start, after another ([from, to]), and at its end."""
+        self.allowed = allowed.astype(np.float64)
+        self.continues = follows & going_on
+        """Whether the second of two tags ([from, to]) goes on with the entity of the first."""
+        self.of_kind = {
+            kind: (kinds == kinds[at]) & (roles != OUTSIDE) for at, (_, kind) in enumerate(parsed)
+        }
+        """For each type of entity, which tags spell it."""
 
     def may_be_broken_by(self, entities: Sequence[Entity], tags: Sequence[str]) -> bool:
         """A quick test, which is false for most rows that keep the scheme and for no others."""

@@ -1,7 +1,8 @@
 """One tag for each word, and the entities that the tags spell."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import eq, itemgetter
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ from palm.data.row import Row
 from palm.errors import PalmError, suggest
 from palm.readers.encodings.words import WordsEncoding
 from palm.readers.reader import Reader
+from palm.targets.chain import entity_scores
 from palm.targets.character_spans import align_spans, read_spans
+from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature, spread
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
 from palm.targets.options import check_flag
@@ -32,6 +35,9 @@ from palm.targets.target import Prediction
 from palm.targets.teaching import TagTeaching
 from palm.targets.viterbi import best_path
 from palm.targets.vocabulary import Vocabulary
+
+_CALIBRATION_ROWS = 500
+"""Rows with entities enough to fit one number."""
 
 
 class Tagging(NamedTuple):
@@ -118,7 +124,7 @@ class Tags(Vocabulary):
         if self.scheme == "plain":
             self.metric, self.label_unit = "accuracy", "words"
         else:
-            self._grammar = Grammar(self.scheme, self.labels)
+            self._grammar, self.gives_scores = Grammar(self.scheme, self.labels), True
         self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
         self._settled = True
 
@@ -157,13 +163,31 @@ class Tags(Vocabulary):
         return arrays
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        tags = [self.labels[index] for index in self._best_tags(outputs, example)]
-        entities = _in_characters(read_entities(tags), example) if self._grammar else []
+        tags, entities, scores_at = self._tag(outputs, example)
+        text, scores = example.text, scores_at(self._fitted_temperature)
         spans = [
-            {"label": kind, "start": start, "end": end, "text": example.text[start:end]}
-            for kind, start, end in entities
+            {"label": kind, "start": start, "end": end, "text": text[start:end], "score": score}
+            for (kind, start, end), score in zip(entities, scores, strict=True)
         ]
         return {"tokens": list(example.words), "tags": tags, "spans": spans}
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        self.calibration = {}
+        tagged = [(row.gold, *self._tag(row.outputs, row.example)[1:]) for row in dev]
+        rows = spread([row for row in tagged if row[1]], _CALIBRATION_ROWS)
+        if not rows:
+            return [
+                "finds no entity on dev, so its scores are uncalibrated." if dev else UNCALIBRATED
+            ]
+        right = [entity in gold.spans for gold, entities, _ in rows for entity in entities]
+        temperature = fit_temperature(lambda t: [s for *_, at in rows for s in at(t)], right)
+        self.calibration = {"temperature": temperature}
+        return []
+
+    def pair_scores(self, gold: Tagging, answer: Prediction) -> Iterator[Judged]:
+        for span in answer.get("spans", ()):
+            if "score" in span:
+                yield span["score"], (span["label"], span["start"], span["end"]) in gold.spans
 
     def score(
         self, golds: Sequence[Tagging], predictions: Sequence[Prediction]
@@ -303,17 +327,26 @@ class Tags(Vocabulary):
                 f"{shown(self.labels)}. Leave out `scheme`, and it follows from the tags."
             )
 
-    def _best_tags(self, outputs: Sequence[Arrays], example: Example) -> list[int]:
+    def _tag(
+        self, outputs: Sequence[Arrays], example: Example
+    ) -> tuple[list[str], list[Entity], Callable[[float], list[float]]]:
+        """The best tags, their entities in characters, and the entities' scores by temperature."""
         if not example.words:
-            return []
+            return [], [], lambda _: []
         windows = zip(example.windows, outputs, strict=True)
         scores = np.concatenate([out["logits"][window.word_starts] for window, out in windows])
-        between = outputs[0]["transitions"] if self.crf else None
+        between = transitions = outputs[0]["transitions"] if self.crf else None
         if self._grammar:
             scores[0] += self._grammar.first
             scores[-1] += self._grammar.last
             between = self._grammar.between if between is None else between + self._grammar.between
-        return scores.argmax(axis=1).tolist() if between is None else best_path(scores, between)
+        path = scores.argmax(axis=1).tolist() if between is None else best_path(scores, between)
+        tags = [self.labels[index] for index in path]
+        if not self._grammar:
+            return tags, [], lambda _: []
+        entities = read_entities(tags)
+        scores_at = partial(entity_scores, entities, scores, transitions, self._grammar)
+        return tags, _in_characters(entities, example), scores_at
 
 
 def _are_spans(items: Sequence[Any]) -> bool:

@@ -1,7 +1,7 @@
 """The contract for one kind of annotation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from palm.attrs import Arrays, Attrs
@@ -13,6 +13,7 @@ from palm.readers.encodings.encoding import Encoding
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.targets.confidence import DevRow, Judged
 from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.teaching import Teaching
 
@@ -42,6 +43,12 @@ class Target(Component, ABC):
     """Whether one label is given in place of another, so that a report shows confusions."""
     mistake_size: str | None = None
     """What `find_mistakes` measures, such as "confidence". With it, a report lists the worst."""
+    gives_scores = False
+    """Whether answers have probabilities, which `pair_scores` lists and `calibrate` fits."""
+    calibration: Mapping[str, Any] = {}
+    """What `calibrate` fitted, as JSON values. It is saved beside the options, not among them."""
+    uncalibrated: Mapping[str, Any] = {}
+    """What options that are None stand for in a run that does not calibrate."""
 
     def __init__(self, label: str | None = "label") -> None:
         self.label = label
@@ -100,7 +107,28 @@ class Target(Component, ABC):
 
     def lower_is_better(self, metric: str) -> bool:
         """Which way one of this target's metrics improves."""
-        return metric in ("rmse", "mae", "mse", "loss", "error", "perplexity")
+        return metric in ("rmse", "mae", "mse", "loss", "error", "perplexity", "calibration_error")
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        """Set `calibration` anew from these rows, which may be none, and give any warnings.
+
+        Each warning finishes a sentence that begins with the head.
+        """
+        return []
+
+    @property
+    def _fitted_temperature(self) -> float:
+        """What logits are divided by, to give scores."""
+        return float(self.calibration.get("temperature", 1.0))
+
+    @property
+    def unfitted(self) -> str | None:
+        """An option that can do nothing until it is fitted on dev rows."""
+        return None
+
+    def pair_scores(self, gold: Any, answer: Prediction) -> Iterable[Judged]:
+        """Each of an answer's scores beside whether what it stands for is right."""
+        return ()
 
     def knows_any(self, golds: Sequence[Any]) -> bool:
         """False if these annotations must be another head's, under the same column name."""

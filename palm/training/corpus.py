@@ -1,11 +1,12 @@
 """A task's data, read and checked before any weights are loaded. No Paddle."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from palm.data.row import Row, Source
 from palm.datasets.dataset import Dataset, learn_labels
+from palm.datasets.holding_out import hold_out, label_columns
 from palm.errors import PalmError
 from palm.inference.route import Route
 from palm.inference.scoring import Annotated, require_column
@@ -26,9 +27,39 @@ class Corpus:
     train: Dataset | None = None
     held_out: dict[str, Annotated] = field(default_factory=dict)
     is_read: bool = False
+    dev_share: float | None = None
+    """The share of the training file that is held out, in place of a dev file."""
+    stratify: Sequence[str] | None = None
+    dev_rows: frozenset[int] = frozenset()
+    """Those that are held out, counted from 0."""
+
+    def file(self, split: str) -> File:
+        return self.files["train" if split == "dev" and self.dev_share else split]
 
     def rows(self, split: str) -> Iterable[Row]:
-        return self.reader.rows(Source(os.fspath(self.files[split])))
+        rows = self.reader.rows(Source(os.fspath(self.file(split))))
+        if not self.dev_rows or split not in ("train", "dev"):
+            return rows
+        return (row for at, row in enumerate(rows) if (at in self.dev_rows) == (split == "dev"))
+
+    def has_dev(self, head: str) -> bool:
+        return "dev" in self.held_out and head not in self.held_out["dev"].unlabelled_heads()
+
+    def split(self) -> None:
+        """Choose the rows to hold out, if a share is."""
+        if self.dev_share is None:
+            if self.stratify is not None:
+                raise PalmError(
+                    "`stratify` is for a `dev` that is a share, such as 0.2. Remove it."
+                )
+            return
+        if "train" not in self.files:
+            raise PalmError("`dev` is a share of the `train` file, and there is none. Name a file.")
+        if self.stratify is None:
+            self.stratify = label_columns(self.targets)
+        self.dev_rows = hold_out(
+            self.files["train"], self.reader, self.targets, self.dev_share, self.stratify
+        )
 
     def warnings(self) -> Iterator[str]:
         if self.train is not None:
@@ -36,7 +67,7 @@ class Corpus:
         for split, annotated in self.held_out.items():
             yield from annotated.warnings()
             for head in annotated.unlabelled_heads():
-                yield f"{self.files[split]} has no labels for head {head!r}, which gets no score."
+                yield f"{self.file(split)} has no labels for head {head!r}, which gets no score."
 
 
 def read_corpora(corpora: Iterable[Corpus], shares: Mapping[str, str]) -> None:
@@ -45,6 +76,7 @@ def read_corpora(corpora: Iterable[Corpus], shares: Mapping[str, str]) -> None:
     unread = [corpus for corpus in corpora if not corpus.is_read]
     for corpus in unread:
         corpus.reader.bind(corpus.targets)
+        corpus.split()
         _learn(corpus, [head for head in corpus.targets if head not in shares])
     targets = {head: target for corpus in corpora for head, target in corpus.targets.items()}
     for corpus in unread:
@@ -56,7 +88,7 @@ def read_corpora(corpora: Iterable[Corpus], shares: Mapping[str, str]) -> None:
 def _learn(corpus: Corpus, heads: list[str]) -> None:
     targets = {head: corpus.targets[head] for head in heads}
     if targets and "train" in corpus.files:
-        learn_labels(corpus.files["train"], corpus.reader, targets)
+        learn_labels(corpus.files["train"], corpus.reader, targets, corpus.dev_rows)
     for head, target in targets.items():
         try:
             target.settle()
@@ -78,8 +110,11 @@ def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None
 
 def _encode(corpus: Corpus) -> None:
     if "train" in corpus.files:
-        corpus.train = Dataset.read(corpus.files["train"], corpus.reader, corpus.targets)
-    for split in [split for split in ("dev", "test") if split in corpus.files]:
+        corpus.train = Dataset.read(
+            corpus.files["train"], corpus.reader, corpus.targets, corpus.dev_rows
+        )
+    given = {*corpus.files, *["dev"] * bool(corpus.dev_rows)}
+    for split in [split for split in ("dev", "test") if split in given]:
         if "train" not in corpus.files and (first := next(iter(corpus.rows(split)), None)):
             corpus.reader.resolve(first)
         annotated = Annotated.read(corpus.rows(split), Route(corpus.reader, corpus.targets))
@@ -92,4 +127,10 @@ def _encode(corpus: Corpus) -> None:
         if corpus.group_by:
             require_column(annotated.examples, corpus.group_by, "group_by")
         corpus.held_out[split] = annotated
+    for head, target in corpus.targets.items():
+        if target.unfitted and corpus.train and not corpus.has_dev(head):
+            raise PalmError(
+                f"Head {head!r}: `{target.unfitted}` is fitted on labelled dev rows, and it has "
+                "none. Give the task a `dev` file, or hold some out with `dev: 0.2`."
+            )
     corpus.is_read = True

@@ -1,27 +1,65 @@
 """Scoring a task in mid-run, by the same path that serves predictions."""
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 from palm.attrs import Arrays
+from palm.inference.passes import Runtime, run_examples
 from palm.inference.predictor import Predictor
 from palm.inference.scoring import Scored
+from palm.targets.confidence import DevRow, spread
 from palm.training.learner import Learner
 from palm.training.task import Task
+
+T = TypeVar("T")
+
+_MOST_DEV_ROWS = 10_000
+"""Of each head, whose raw outputs are held at once."""
 
 
 def score_task(
     learner: Learner, task: Task, split: str, most: int | None = None
 ) -> dict[str, Scored]:
     """Each worker answers its share of the rows, and all get every answer once."""
-    program, route, workers = learner.program(task, "predict"), task.route, learner.workers
-
-    def run(inputs: Arrays, heads: tuple[str, ...]) -> dict[str, Arrays]:
-        return learner.model.to_arrays(program(inputs).outputs)
-
-    batch_size = task.options.batch_size or learner.settings.batch_size
+    route, workers = task.route, learner.workers
+    run, batch_size = _runtime(learner, task)
     predictor = Predictor({task.name: route}, run, batch_size=batch_size)
     annotated = task.corpus.held_out[split]
     annotated = annotated.sample(most) if most else annotated
     own = annotated.examples[workers.rank :: workers.count]
     with learner.model.mode(training=False):
         shares = workers.gather(predictor.answer([[(route, example)] for example in own]))
-    rows = range(len(annotated.examples))
-    return annotated.beside([shares[i % workers.count][i // workers.count] for i in rows], route)
+    return annotated.beside(_interleaved(shares), route)
+
+
+def dev_outputs(learner: Learner, task: Task) -> dict[str, list[DevRow]]:
+    """Each head's annotated dev rows with its raw outputs. All workers get them all."""
+    dev, route, workers = task.corpus.held_out["dev"], task.route, learner.workers
+    chosen = {
+        head: spread([at for at, gold in enumerate(golds) if gold is not None], _MOST_DEV_ROWS)
+        for head, golds in dev.golds.items()
+    }
+    rows = sorted({at for of_head in chosen.values() for at in of_head})
+    own = [(route, dev.examples[at]) for at in rows[workers.rank :: workers.count]]
+    run, batch_size = _runtime(learner, task)
+    with learner.model.mode(training=False):
+        shares = workers.gather(run_examples(run, own, batch_size))
+    outputs = dict(zip(rows, _interleaved(shares), strict=True))
+    return {
+        head: [DevRow(dev.golds[head][at], outputs[at][head], dev.examples[at]) for at in of_head]
+        for head, of_head in chosen.items()
+    }
+
+
+def _runtime(learner: Learner, task: Task) -> tuple[Runtime, int]:
+    """The task's model as a predictor runs it, and its batch size."""
+    program = learner.program(task, "predict")
+
+    def run(inputs: Arrays, heads: tuple[str, ...]) -> dict[str, Arrays]:
+        return learner.model.to_arrays(program(inputs).outputs)
+
+    return run, task.options.batch_size or learner.settings.batch_size
+
+
+def _interleaved(shares: Sequence[Sequence[T]]) -> list[T]:
+    return [shares[at % len(shares)][at // len(shares)] for at in range(sum(map(len, shares)))]

@@ -43,3 +43,9 @@ def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) 
         if any(options[key] != value for key, value in taken.items()):
             corpus.targets[head], changed = type(target)(**options | taken), True
     return changed
+
+
+def inherit_calibration(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> None:
+    """A head that has no rows to learn from goes on scoring as it did."""
+    for head in corpus.targets.keys() & kept.keys() if corpus.train is None else ():
+        corpus.targets[head].calibration = earlier.calibration(kept[head])

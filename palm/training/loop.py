@@ -33,7 +33,7 @@ from palm.training.components import make_component
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
 from palm.training.extending import carry_tasks
-from palm.training.inheriting import inherit_reader, inherit_targets
+from palm.training.inheriting import inherit_calibration, inherit_reader, inherit_targets
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
 from palm.training.optim.schedules import make_schedule
@@ -190,11 +190,11 @@ class Loop:
             }
         return {head: scored.metrics() for head, scored in self.scored[split].items()}
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: str | Path, step: int | None = None) -> None:
         """Write the model as it is now, with the averaged weights if there are any."""
         routes = {name: task.route for name, task in self.tasks.items()}
         with self.averaged():
-            save_model(Path(folder), self.model, routes, step=self.step)
+            save_model(Path(folder), self.model, routes, step=self.step if step is None else step)
 
     def start_from(
         self,
@@ -234,6 +234,8 @@ class Loop:
                 f"The new model will not have {earlier.folder}'s heads {', '.join(dropped)}. "
                 "To add tasks to a model and keep all that it has, use `extend`."
             )
+        for task in self.tasks.values():
+            inherit_calibration(task.corpus, earlier, heads)
         self.configure()
         return start_from(self.model, earlier, heads, rename)
 

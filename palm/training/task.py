@@ -12,6 +12,7 @@ from palm.heads.head import Losses
 from palm.heads.shared import Shared
 from palm.inference.route import Route
 from palm.readers.reader import Reader
+from palm.targets.options import check_number
 from palm.training.corpus import Corpus, File, read_corpora
 
 
@@ -19,6 +20,7 @@ class Task:
     """The backbone runs once for each of its batches, however many heads it has.
 
     Args:
+        dev: A file, or the share of the training rows to hold out.
         options: The other keys of a task in a job, such as `mix_ratio` and `private_layers`.
     """
 
@@ -29,7 +31,7 @@ class Task:
         heads: Mapping[str, Head],
         *,
         train: File | None = None,
-        dev: File | None = None,
+        dev: File | float | None = None,
         test: File | None = None,
         **options: Any,
     ) -> None:
@@ -39,7 +41,10 @@ class Task:
         self.heads = dict(heads)
         self.given = self.options = validate(TaskOptions, options)
         """As the user has set them, and once a trainer has chosen the rest."""
-        files = {"train": train, "dev": dev, "test": test}
+        share = dev if isinstance(dev, float) else None
+        if share is not None:
+            check_number("dev", share, "a file, or a share between 0 and 1", lambda s: 0 < s < 1)
+        files = {"train": train, "dev": None if isinstance(dev, float) else dev, "test": test}
         for split, file in files.items():
             if not isinstance(file, str | os.PathLike | None):
                 raise PalmError(
@@ -50,6 +55,8 @@ class Task:
             {name: head.target for name, head in heads.items()},
             {split: file for split, file in files.items() if file is not None},
             self.options.group_by,
+            dev_share=share,
+            stratify=self.options.stratify,
         )
         self.is_carried = False
         """Whether it comes from a model that is being extended, and must not change."""

@@ -29,10 +29,19 @@ def near(text):
     return pytest.approx(float(text), abs=1e-4)
 
 
+def without_new_fields(now, then):
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_new_fields, now, then))
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_new_fields(now[key], then[key]) for key in then}
+    return now
+
+
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_it_answers_as_when_it_was_written(folder):
     answers = json.loads((folder.parent / "answers.json").read_text(), parse_float=near)
-    assert palm.load(folder).predict(list(answers)) == list(answers.values())
+    then = list(answers.values())
+    assert without_new_fields(palm.load(folder).predict(list(answers)), then) == then
 
 
 def assert_same_weights(run, expected):

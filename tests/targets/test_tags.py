@@ -1,5 +1,6 @@
 import itertools
 import re
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -97,8 +98,8 @@ def test_a_fine_tuned_model_may_open_entities_either_way():
         "tokens": ["w"] * 4,
         "tags": tags,
         "spans": [
-            {"label": "x", "start": 0, "end": 3, "text": "w w"},
-            {"label": "y", "start": 6, "end": 7, "text": "w"},
+            {"label": "x", "start": 0, "end": 3, "text": "w w", "score": ANY},
+            {"label": "y", "start": 6, "end": 7, "text": "w", "score": ANY},
         ],
     }
 

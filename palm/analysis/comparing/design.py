@@ -50,7 +50,14 @@ class Design:
         if not self._tests_are_apart(job):
             settings |= {"keep_model": "last"}  # type: ignore[dict-item]
         trainer = job.trainer.model_copy(update=settings)
-        self.job = job.model_copy(update={"trainer": trainer, "export": None})
+        # A task with fewer heads must hold out the same rows.
+        tasks = {
+            name: task.model_copy(update={"stratify": self.corpora[name].stratify})
+            if self.corpora[name].dev_share
+            else task
+            for name, task in job.tasks.items()
+        }
+        self.job = job.model_copy(update={"trainer": trainer, "tasks": tasks, "export": None})
         self.joint = self.trials_of("joint", self.job)
         self.alone = {head: self._baseline(head) for head in self.splits}
         self.without = {task: self._ablation(task) for task in auxiliary if ablate}
@@ -85,7 +92,9 @@ class Design:
 
     def _tests_are_apart(self, job: Job) -> bool:
         """Whether dev may choose the checkpoints without touching any rows that judge."""
-        devs = {tuple(content_of(task.dev)) for task in job.tasks.values() if task.dev}
+        devs = {
+            tuple(content_of(task.dev)) for task in job.tasks.values() if isinstance(task.dev, str)
+        }
         tests = {tuple(content_of(task.test)) for task in job.tasks.values() if task.test}
         return "dev" not in self.splits.values() and not devs & tests
 

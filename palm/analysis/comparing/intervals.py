@@ -36,7 +36,7 @@ def jackknife(scored: Scored) -> dict[str, list[float]]:
         golds, predictions = (
             [side[i] for i in kept] for side in (scored.golds, scored.predictions)
         )
-        scores.append(scored.target.score(golds, predictions))
+        scores.append(Scored(scored.target, golds=golds, predictions=predictions).metrics())
     return {metric: [float(score[metric]) for score in scores] for metric in scores[0]}
 
 

@@ -82,6 +82,20 @@ def scatter_chart(points: Sequence[Point], *, title: str) -> Html:
     return _svg([*_grid(x, y), diagonal, dots], title)
 
 
+def share_chart(
+    points: Sequence[Point], tips: Sequence[str], *, title: str, diagonal: bool
+) -> Html:
+    """A curve of one share against another, with a tip for each point."""
+    shown = [(*at, tip) for at, tip in zip(points, tips, strict=True) if all(map(is_finite, at))]
+    lowest = 0 if diagonal else min([0.9, *(b for _, b, _ in shown)])
+    x, y = Axis([0, 1], _LEFT, _RIGHT), Axis([lowest, 1], _BOTTOM, _TOP)
+    ideal = [tag("path", d=f"M{_LEFT},{_BOTTOM}L{_RIGHT},{_TOP}", class_="mark")] * diagonal
+    line = tag("polyline", points=" ".join(f"{x(a)},{y(b)}" for a, b, _ in shown))
+    radius = 2.5 if len(shown) <= 25 else 1.5
+    dots = [tag("circle", tag("title", tip), cx=x(a), cy=y(b), r=radius) for a, b, tip in shown]
+    return _svg([*_grid(x, y), *ideal, tag("g", line, dots, class_="c0")], title)
+
+
 def interval_chart(middle: float, low: float, high: float, *, reach: float, kind: str) -> Html:
     """An estimate and its interval, on a scale from -reach to reach."""
     at, left, right = (round(70 + 64 * v / (reach or 1), 1) for v in (middle, low, high))

@@ -5,14 +5,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from palm.inference.scoring import Scored
 from palm.readers.reader import Reader
+from palm.targets.confidence import Judged, cuts, reliability, spread
 from palm.targets.mistakes import LabelPair, Mistake
 
 MOST_LABELS = 500
 MOST_CONFUSED_LABELS = 20
 MOST_MISTAKES = 20
 MOST_POINTS = 500
+MOST_CUTS = 100
 MOST_CHARACTERS = 240
 
 
@@ -33,6 +37,10 @@ def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
             details["confusion"] = _confusion(pairs)
     if points := [list(pair) for row in answered for pair in target.pair_values(*row)]:
         details["points"] = points[:: -(-len(points) // MOST_POINTS)]
+    if judged := scored.judged():
+        details["confidence"] = _confidence(judged) | {
+            "calibrated": "temperature" in target.calibration
+        }
     if target.mistake_size:
         mistakes = [
             (example.row.line, mistake)
@@ -46,6 +54,13 @@ def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
             "worst": [_record(*item) for item in worst],
         }
     return details
+
+
+def _confidence(judged: list[Judged]) -> dict[str, Any]:
+    """Each bin's score, accuracy and count; each cut's share answered, accuracy and threshold."""
+    thresholds, answered, hits = cuts(*np.array(judged, np.float64).T)
+    points = np.column_stack([answered / len(judged), hits / answered, thresholds]).tolist()
+    return {"bins": reliability(judged), "cuts": spread(points[::-1], MOST_CUTS)[::-1]}
 
 
 def _label_scores(pairs: Counter[LabelPair]) -> list[dict[str, Any]]:

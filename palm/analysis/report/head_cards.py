@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from palm.analysis.report.charts import scatter_chart
+from palm.analysis.report.charts import scatter_chart, share_chart
 from palm.analysis.report.files import Data
 from palm.analysis.report.markup import Html, bar, breakable, card, number, table, tag
 from palm.analysis.report.matrices import confusion_card
@@ -24,8 +24,27 @@ def head_cards(details: Data) -> Iterator[Html]:
         title, count = "Predictions against gold", len(details["points"])
         note = f"Gold runs across and predictions up, for {count:,} of {details['rows']:,} rows."
         yield card(title, scatter_chart(details["points"], title=title), note=note)
+    if "confidence" in details:
+        yield from _confidence_cards(details["confidence"])
     if "mistakes" in details:
         yield _mistake_card(details["mistakes"], details["place"])
+
+
+def _confidence_cards(confidence: Data) -> Iterator[Html]:
+    title, bins = "Reliability", confidence["bins"]
+    tips = [
+        f"{count:,} scored about {score:.2f}: {right:.1%} right" for score, right, count in bins
+    ]
+    note = "The score runs across and the share that is right up; on the dashed line they agree. "
+    note += "Calibrated on dev." if confidence["calibrated"] else "Uncalibrated."
+    chart = share_chart([one[:2] for one in bins], tips, title=title, diagonal=True)
+    yield card(title, chart, note=note)
+    title, cuts = "Accuracy against the share answered", confidence["cuts"]
+    tips = [
+        f"From {least:.3f}: {kept:.1%} answered, {right:.1%} right" for kept, right, least in cuts
+    ]
+    chart = share_chart([one[:2] for one in cuts], tips, title=title, diagonal=False)
+    yield card(title, chart, note="The share kept runs across, the surest first, and accuracy up.")
 
 
 def _label_card(labels: Sequence[Data], unit: str, count: int) -> Html:

@@ -10,7 +10,7 @@ from palm.analysis.report.matrices import affinity_card
 
 _SPLITS = ("dev", "test")
 _MOST_GROUPS = 200
-_ERRORS = ("rmse",)
+_ERRORS = ("rmse", "calibration_error")
 """Metrics in the labels' own units, which cannot share an axis with shares."""
 
 

@@ -12,6 +12,7 @@ from palm.files.folders import write_json
 from palm.training.evaluation import score_task
 from palm.training.learner import Update
 from palm.training.loop import Loop
+from palm.training.methods.calibration import calibrate, prepare_calibration
 from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import Identity, check_same, conditions_of, identify, list_changes
@@ -57,6 +58,7 @@ class Fit:
             self.workers.lead(held.enter_context, claim)
             began = self.workers.lead(self.folder.began_with) if resume else None
             self._identify(began)
+            prepare_calibration(self.trainer)
             results = self.workers.lead(self.folder.finished) if began else None
             if results and self.kept.is_intact():
                 log.info(f"The run in {self.folder.path} has already finished.")
@@ -159,7 +161,9 @@ class Fit:
             self.kept.save()
         # The final scores are those of the model as it was saved.
         model_step = self.kept.load()
-        if not self._scored_kept_model:
+        if calibrated := calibrate(trainer):
+            self.kept.save(model_step)
+        if calibrated or not self._scored_kept_model:
             trainer.evaluate("dev")
         trainer.evaluate("test")
         results = _results(trainer, model_step)

@@ -29,7 +29,7 @@ def identify(trainer: Loop, began: Identity | None = None) -> Identity:
     """
     began = began or {}
     tasks = {
-        name: _identify_task(task, began.get("tasks", {}).get(name))
+        name: _identify_task(task, began.get("tasks", {}).get(name), trainer.settings.calibrate)
         for name, task in trainer.tasks.items()
     }
     teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
@@ -92,11 +92,13 @@ def content_of(name: str | Path) -> list[str]:
     return [file_checksum(file) for file in files if file.is_file()]
 
 
-def _identify_task(task: Task, began: Identity | None) -> Identity:
+def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Identity:
     corpus, reader, of_heads = task.corpus, task.corpus.reader, (began or {}).get("heads", {})
     heads = {}
     for name, head in task.heads.items():
         options = {**_in_full(head), "target": None, **_in_full(head.target)}
+        if not calibrate:
+            options |= {k: v for k, v in head.target.uncalibrated.items() if options.get(k) is None}
         heads[name] = _known(options, of_heads.get(name), head, head.target)
     splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
@@ -107,6 +109,7 @@ def _identify_task(task: Task, began: Identity | None) -> Identity:
             task.options,
         ),
         **{split: {"content": content_of(Path(corpus.files[split]))} for split in splits},
+        **({"dev": corpus.dev_share} if corpus.dev_share else {}),
         "tokenizer": {"content": reader.tokenizer.fingerprint},
         "reader": _known(reader.options(), began and began["reader"], reader),
         "heads": heads,
@@ -116,7 +119,9 @@ def _identify_task(task: Task, began: Identity | None) -> Identity:
 def _encoded(task: Task, identity: Identity) -> str | None:
     targets = {
         head: {
-            key: value for key, value in target.options().items() if key in identity["heads"][head]
+            key: identity["heads"][head][key] if key in target.uncalibrated else value
+            for key, value in target.options().items()
+            if key in identity["heads"][head]
         }
         for head, target in task.corpus.targets.items()
     }

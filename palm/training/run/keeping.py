@@ -25,14 +25,16 @@ class KeptModel:
         with TemporaryDirectory() as scratch, writing_folder(Path(scratch, "model")) as draft:
             describe_model(trainer.model, routes, draft)
 
-    def save(self) -> None:
-        self.workers.lead(self.trainer.save, self.folder)
+    def save(self, step: int | None = None) -> None:
+        self.workers.lead(self.trainer.save, self.folder, step)
 
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
         trainer = self.trainer
-        step, state = self.workers.lead(self._read)
+        step, state, calibrations = self.workers.lead(self._read)
         load_state(trainer.model, state, self.folder)
+        for name, head in trainer.model.heads.items():
+            head.target.calibration = calibrations[name]
         trainer.stopping = True
         if trainer.average:
             trainer.average.clear()
@@ -42,9 +44,13 @@ class KeptModel:
         """If it is not, a warning says what is wrong."""
         return self.workers.lead(self._check)
 
-    def _read(self) -> tuple[int, Tree]:
+    def _read(self) -> tuple[int, Tree, Tree]:
         manifest = Manifest.open(self.folder, allow_plugins=True)
-        return manifest.step, read_state(manifest)
+        return (
+            manifest.step,
+            read_state(manifest),
+            {h: manifest.calibration(h) for h in manifest.heads()},
+        )
 
     def _check(self) -> bool:
         if not (self.folder / MANIFEST).is_file():

@@ -1,0 +1,89 @@
+"""Fitting scores to how often they are right, and measuring how well they fit."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from palm.attrs import Arrays
+from palm.data.example import Example
+
+BINS = 15
+UNCALIBRATED = (
+    "has no labelled dev rows, so its scores are uncalibrated. `dev: 0.2` holds out some."
+)
+
+_REACH = 3.0
+"""How far the logarithm of a temperature may lie from 0."""
+
+Judged = tuple[float, bool]
+"""A score, and whether what it was given for is right."""
+
+T = TypeVar("T")
+
+
+class DevRow(NamedTuple):
+    """An annotated row with a head's raw outputs for each of its windows."""
+
+    gold: Any
+    outputs: Sequence[Arrays]
+    example: Example
+
+
+def spread(items: Sequence[T], most: int) -> Sequence[T]:
+    """At most so many, from all over, as a file may be sorted by label."""
+    count = min(most, len(items))
+    return [items[at * len(items) // count] for at in range(count)]
+
+
+def fit_temperature(scores_at: Callable[[float], Any], right: Sequence[bool]) -> float:
+    """The temperature whose scores best foretell which answers are right.
+
+    A standard normal prior on its logarithm holds it where the rows are few or all right.
+    """
+    from scipy.optimize import minimize_scalar
+
+    def loss(power: float) -> float:
+        scores = np.asarray(scores_at(np.exp(power)), np.float64)
+        foretold = np.where(right, scores, 1 - scores)
+        return float(power**2 / 2 - np.log(np.maximum(foretold, 1e-12)).sum())
+
+    bounds, options = (-_REACH, _REACH), {"xatol": 0.01}
+    return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x))
+
+
+def fit_sigmoid(logits: np.ndarray, right: np.ndarray) -> tuple[float, float]:
+    """A temperature and a bias for yes-or-no logits, with standard normal priors likewise."""
+    from scipy.optimize import minimize
+
+    signed = np.where(right, -1.0, 1.0)
+
+    def loss(point: np.ndarray) -> float:
+        against = signed * (logits / np.exp(point[0]) + point[1])
+        return float(np.logaddexp(0, against).sum() + point @ point / 2)
+
+    power, bias = minimize(loss, np.zeros(2), bounds=[(-_REACH, _REACH), (None, None)]).x
+    return float(np.exp(power)), float(bias)
+
+
+def cuts(scores: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each threshold between two scores, the highest first; how many pass it; how many rightly."""
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order]
+    below = np.append(ranked[1:], 0.0)
+    ends = np.flatnonzero(np.append(ranked[:-1] > ranked[1:], True))
+    return (ranked + below)[ends] / 2, ends + 1, np.cumsum(right[order])[ends]
+
+
+def reliability(judged: Sequence[Judged]) -> list[tuple[float, float, int]]:
+    """For each bin of scores that holds any: their mean, the share that is right, their count."""
+    scores, right = np.array(judged, np.float64).T
+    bins = np.minimum(np.nan_to_num(scores) * BINS, BINS - 1).astype(int)
+    groups = (bins == one for one in np.unique(bins))
+    return [(float(scores[g].mean()), float(right[g].mean()), int(g.sum())) for g in groups]
+
+
+def calibration_error(judged: Sequence[Judged]) -> float:
+    """The expected calibration error; 0 where nothing has a score."""
+    bins = reliability(judged) if judged else []
+    return sum(count * abs(score - right) for score, right, count in bins) / max(len(judged), 1)

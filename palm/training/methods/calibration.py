@@ -1,0 +1,58 @@
+"""Fitting each head's scores and thresholds to its dev rows, once the weights are final."""
+
+import logging
+from collections.abc import Iterator
+
+from palm.errors import PalmError
+from palm.targets import Target
+from palm.training.evaluation import dev_outputs
+from palm.training.loop import Loop
+from palm.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def prepare_calibration(trainer: Loop) -> None:
+    """Refuse what will never be fitted, and let targets answer as they would with no dev rows."""
+    fitted = set()
+    for task, targets in _to_calibrate(trainer):
+        for head, target in targets.items():
+            target.calibrate([])
+            if task.corpus.has_dev(head):
+                fitted.add(head)
+    for task in trainer.tasks.values():
+        for head, target in task.corpus.targets.items():
+            if target.unfitted and head not in fitted:
+                raise PalmError(
+                    f"Head {head!r}: `{target.unfitted}` is fitted as a run ends, which takes "
+                    "labelled dev rows, `trainer.calibrate: true` and, for a kept head, training "
+                    "rows. Give it those, or set a fixed threshold."
+                )
+
+
+def calibrate(trainer: Loop) -> bool:
+    """Every worker calls it, and all fit the same. False if there is nothing to calibrate."""
+    work = list(_to_calibrate(trainer))
+    for task, targets in work:
+        dev = dev_outputs(trainer.learner, task) if "dev" in task.corpus.held_out else {}
+        for head, target in targets.items():
+            try:
+                doubts = target.calibrate(dev.get(head, []))
+            except (LookupError, TypeError, ValueError) as error:
+                # A plug-in may extend a built-in target and read other outputs.
+                doubts = [f"cannot be calibrated: {error!r}"]
+            for doubt in () if task.options.auxiliary else doubts:
+                log.warning(f"Head {head!r} {doubt}")
+    return bool(work)
+
+
+def _to_calibrate(trainer: Loop) -> Iterator[tuple[Task, dict[str, Target]]]:
+    """A head that is only carried over from an earlier model stays as it was."""
+    for task in trainer.tasks.values() if trainer.settings.calibrate else ():
+        targets = {
+            head: target
+            for head, target in task.corpus.targets.items()
+            if target.gives_scores and (task.corpus.train or head not in trainer.kept)
+        }
+        if targets:
+            yield task, targets

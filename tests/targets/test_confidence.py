@@ -1,0 +1,156 @@
+import json
+from collections import Counter
+from itertools import product
+
+import numpy as np
+import pytest
+
+from palm.errors import PalmError
+from palm.targets import Answers, Classes, LabelSets, Tags
+from palm.targets.confidence import DevRow, calibration_error
+from palm.targets.schemes import Grammar, read_entities
+from tests.targets.examples import example, question, trained
+
+TEXT = example(None, "some text")
+TAGS = ["O", "B-a", "I-a", "B-b", "I-b"]
+
+
+def dev_of(golds, logits):
+    return [DevRow(g, [{"logits": one}], TEXT) for g, one in zip(golds, logits, strict=True)]
+
+
+def answers(target, dev):
+    return [target.decode(row.outputs, row.example) for row in dev]
+
+
+def overconfident(rows=3000):
+    """Labels drawn from a softmax, and three times its logits."""
+    draw = np.random.default_rng(0)
+    logits = 2 * draw.normal(size=(rows, 4))
+    return dev_of(map(str, (logits + draw.gumbel(size=logits.shape)).argmax(axis=1)), 3 * logits)
+
+
+def test_the_calibration_error_weighs_each_bin_by_its_rows():
+    judged = [(0.9, True)] * 2 + [(0.9, False), (0.3, True)]
+    assert calibration_error(judged) == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.7)
+
+
+def test_the_temperature_that_made_the_labels_is_found():
+    target = Classes(labels=list(range(4)))
+    assert target.calibrate(overconfident()) == []
+    assert target.calibration["temperature"] == pytest.approx(3, rel=0.1)
+
+
+def test_a_few_right_rows_do_not_bring_certainty():
+    target, dev = Classes(labels=["a", "b"]), dev_of("aaaaa", np.array([[1.0, 0]] * 5))
+    target.calibrate(dev)
+    assert 0.74 < answers(target, dev)[0]["score"] < 0.95
+
+
+def test_abstaining_answers_the_most_rows_that_keep_the_accuracy():
+    target, dev = Classes(labels=list(range(4)), abstain={"accuracy": 0.9}), overconfident(500)
+    target.calibrate(dev)
+    given = zip(dev, answers(target, dev), strict=True)
+    ranked = sorted((-a["score"], a["label"] == row.gold, a["abstain"]) for row, a in given)
+    most = max(n for n in range(1, 501) if sum(one[1] for one in ranked[:n]) / n >= 0.9)
+    assert [one[2] for one in ranked] == [False] * most + [True] * (500 - most)
+
+
+def test_an_accuracy_out_of_reach_is_said():
+    target = Classes(labels=["a", "b"], abstain={"accuracy": 0.9})
+    dev = dev_of("ba", np.array([[2.0, 0], [1, 0]]))
+    assert "at no threshold" in target.calibrate(dev)[0]
+    assert all(answer["abstain"] for answer in answers(target, dev))
+
+
+@pytest.mark.parametrize(
+    ("text", "lead", "abstains"), [("hi", 3, False), ("hi", 0.1, True), (" \t", 9, True)]
+)
+def test_a_low_score_or_a_blank_text_abstains(text, lead, abstains):
+    target = Classes(labels=["a", "b"], abstain={"below": 0.6})
+    answer = target.decode([{"logits": np.array([lead, 0.0])}], example(None, text))
+    assert (answer["label"], answer["abstain"]) == ("a", abstains)
+
+
+@pytest.mark.parametrize("rule", [0.5, {}, {"below": 2}, {"below": 0.5, "accuracy": 0.9}])
+def test_a_bad_rule_is_refused(rule):
+    with pytest.raises(PalmError, match="`abstain`"):
+        Classes(abstain=rule)
+
+
+@pytest.mark.parametrize(("rows", "own"), [(60, 0), (2000, 3)])
+def test_multilabel_scores_and_thresholds_are_fitted(rows, own):
+    draw = np.random.default_rng(0)
+    logits = 2 * draw.normal(size=(rows, 3)) - 1
+    golds = [frozenset(map(str, np.flatnonzero(one > draw.logistic(size=3)))) for one in logits]
+    target, dev = LabelSets(labels=list(range(3))), dev_of(golds, logits / 2 - 3)
+    assert target.score(golds, answers(target, dev))["f1"] < 0.05
+    target.calibrate(dev)
+    assert target.score(golds, answers(target, dev))["f1"] > 0.65
+    assert len(target.calibration["thresholds"]) == own
+    assert target.calibration["temperature"] == pytest.approx(0.5, abs=0.05 if own else 0.4)
+    json.dumps(target.calibration)
+
+
+@pytest.mark.parametrize(
+    ("rows", "threshold", "score", "labels"),
+    [
+        (["a", "b"], None, 0.1, ["a"]),
+        (["a", "b", []], None, 0.1, []),
+        (["a", "b", []], None, 0.25, ["a"]),
+        (["a", "b"], 0.5, 0.25, []),
+    ],
+)
+def test_multilabel_answers_with_no_dev_rows(rows, threshold, score, labels):
+    target = trained(LabelSets(threshold=threshold), rows)
+    assert "uncalibrated" in target.calibrate([])[0]
+    logits = np.array([np.log(score / (1 - score)), -9])
+    assert target.decode([{"logits": logits}], TEXT)["labels"] == labels
+
+
+@pytest.mark.parametrize("crf", [False, True])
+@pytest.mark.parametrize("scheme", ["auto", "bio", "iob1", "bioes"])
+def test_an_entitys_score_sums_every_path_that_spells_it(scheme, crf):
+    labels = [*TAGS[:3], "E-a", "S-a", "S-b"] if scheme == "bioes" else TAGS
+    target, grammar = Tags(labels=labels, scheme=scheme, crf=crf), Grammar(scheme, labels)
+    target.settle()
+    draw, size, row = np.random.default_rng(0), len(labels), example(None, "a b c d")
+    paths = np.array(list(product(range(size), repeat=4)))
+    spelled = [read_entities([labels[tag] for tag in path]) for path in paths]
+    for temperature in (1.0, 0.4, 2.5, 1.0):
+        logits, steps = draw.normal(size=(6, size)), draw.normal(size=(size, size)) * crf
+        logits[:, 0] -= 1
+        outputs = [{"logits": logits, "transitions": steps}]
+        target.calibration = {}
+        tags = target.decode(outputs, row)["tags"]
+        target.calibration = {"temperature": temperature}
+        answer = target.decode(outputs, row)
+        totals = logits[np.arange(1, 5), paths].sum(axis=1)
+        totals += (steps + grammar.between)[paths[:, :-1], paths[:, 1:]].sum(axis=1)
+        totals += grammar.first[paths[:, 0]] + grammar.last[paths[:, -1]]
+        weights, mass = np.exp(totals / temperature), Counter()
+        for entities, weight in zip(spelled, weights / weights.sum(), strict=True):
+            mass.update(dict.fromkeys(entities, weight))
+        assert answer["tags"] == tags and answer["spans"]
+        expected = [mass[entity] for entity in read_entities(tags)]
+        assert [span["score"] for span in answer["spans"]] == pytest.approx(expected)
+
+
+def test_entity_scores_survive_long_rows_and_huge_logits():
+    target = Tags(labels=TAGS, scheme="bio")
+    target.settle()
+    logits = 1000 * np.random.default_rng(0).normal(size=(2002, 5)).astype(np.float32)
+    spans = target.decode([{"logits": logits}], example(None, "a " * 2000, per_window=2000))[
+        "spans"
+    ]
+    assert spans and all(0 <= span["score"] <= 1 for span in spans)
+
+
+def test_a_sure_span_head_that_is_half_right_is_cooled():
+    target, logits = Answers(unanswerable=False), np.array([0, 0, 0, 5.0, 0, 0])
+    rows = [question(word, "paris rome") for word in ["paris", "rome"] * 50]
+    outputs = [{"start_logits": logits, "end_logits": logits}]
+    dev = [DevRow(target.gold(row), outputs, row) for row in rows]
+    target.calibrate(dev)
+    answer = answers(target, dev)[0]
+    assert (answer["text"], answer["score"]) == ("paris", pytest.approx(0.5, abs=0.05))
