@@ -32,8 +32,11 @@ def run_workers(count: int, arguments: Sequence[str]) -> int:
         raise PalmError(f"--workers is {count}. Give a number from 1 to {MAX_WORKERS}.")
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
         raise PalmError("A launcher has already started several workers. Leave out --workers.")
-    if os.name != "posix":
-        raise PalmError("--workers needs Linux or macOS, as Paddle's collectives do.")
+    if sys.platform != "linux":
+        raise PalmError(
+            "--workers needs Linux: Paddle for macOS and Windows has no gloo to add up the "
+            "gradients. Leave it out; one process uses every core."
+        )
     workers: list[Worker] = []
     received: list[int] = []
 
@@ -58,19 +61,20 @@ def run_workers(count: int, arguments: Sequence[str]) -> int:
 
 
 def _environment(rank: int, count: int, port: int) -> dict[str, str]:
-    """What `paddle.distributed.launch` would tell this worker."""
+    """What `paddle.distributed.launch` would tell this worker, but for its GPU.
+
+    Paddle exits as it is imported if it lacks the selected GPU, so the worker selects its own.
+    """
     return {
         "GLOG_minloglevel": "1",
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name != "FLAGS_selected_gpus"},
         "PADDLE_MASTER": f"127.0.0.1:{port}",
         "PADDLE_CURRENT_ENDPOINT": f"127.0.0.1:{port}",
         "PADDLE_TRAINERS_NUM": str(count),
         "PADDLE_TRAINER_ID": str(rank),
         "PADDLE_LOCAL_SIZE": str(count),
-        "FLAGS_selected_gpus": str(rank),
-        **dict.fromkeys(
-            ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
-        ),
+        "PADDLE_LOCAL_RANK": str(rank),
+        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"),
     }
 
 
@@ -87,9 +91,7 @@ def _start(arguments: Sequence[str], environment: dict[str, str], log: IO[bytes]
     )
 
 
-def _dying_with_parent() -> Callable[[], object] | None:
-    if sys.platform != "linux":
-        return None
+def _dying_with_parent() -> Callable[[], object]:
     prctl = ctypes.CDLL(None).prctl
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 

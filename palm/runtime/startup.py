@@ -92,6 +92,8 @@ if find_spec("paddle") is None:
 _chose_avx2 = _choose_avx2()
 _keep_freed_memory()
 os.environ.setdefault("GLOG_minloglevel", "2")  # Its C++ notes are for its own developers.
+# Else a GPU adds up a table's gradient in any order, and a resumed run drifts from a whole one.
+os.environ.setdefault("FLAGS_embedding_deterministic", "1")
 with _undoing_side_effects():
     import paddle
 # Paddle says this of its own code whenever a graph is traced.

@@ -142,3 +142,11 @@ def test_the_settings_take_hold_when_paddle_was_imported_first():
 def test_coming_too_late_for_avx2_is_said():
     done = python("import paddle; paddle.ones([9, 9]) @ paddle.ones([9, 9]); import palm.runtime")
     assert "MKL_DEBUG_CPU_TYPE=5" in done.stderr
+
+
+def test_embeddings_are_made_deterministic_before_paddle_loads(tmp_path):
+    flag = "FLAGS_embedding_deterministic"
+    (tmp_path / "paddle.py").write_text(f"import os; print(os.environ['{flag}']); os.sys.exit()")
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import palm.runtime"
+    assert python(f"import os; os.environ.pop('{flag}', 0); {code}").stdout == "1\n"
+    assert python(code, **{flag: "0"}).stdout == "0\n"

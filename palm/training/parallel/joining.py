@@ -4,7 +4,6 @@ import io
 import os
 import secrets
 import socket
-import sys
 import time
 from contextlib import nullcontext, redirect_stderr, suppress
 from functools import cache
@@ -22,6 +21,7 @@ from palm.runtime import paddle
 from palm.training.parallel.channel import TOKEN_BYTES, Channel, WorkerLostError, free_port
 
 _SECONDS_TO_MEET = 900
+_SELECTED_GPU = "FLAGS_selected_gpus"
 
 
 def join_workers(device: str | None = None) -> Channel | None:
@@ -35,6 +35,11 @@ def join_workers(device: str | None = None) -> Channel | None:
         return None
     if device is not None:
         _take_device(device)
+    if runtime.on_cpu() and not hasattr(paddle.base.core, "ProcessGroupGloo"):
+        raise PalmError(
+            "Several workers on CPUs need gloo, which this build of Paddle lacks, as those for "
+            "macOS and Windows do. Train in one process, which uses every core."
+        )
     return _join(int(os.environ["PADDLE_TRAINER_ID"]), count)
 
 
@@ -45,8 +50,14 @@ def _take_device(name: str) -> None:
             "GPUs with CUDA_VISIBLE_DEVICES."
         )
     gpus = paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0
-    if name != "cpu" and 0 < gpus <= int(os.environ.get("FLAGS_selected_gpus", "0")):  # noqa: SIM112
-        raise PalmError(f"Each worker needs a GPU, and Paddle sees {gpus}. Start fewer workers.")
+    if name != "cpu" and gpus:
+        own = os.environ.get(_SELECTED_GPU) or os.environ.get("PADDLE_LOCAL_RANK", "0")
+        if int(own) >= gpus:
+            raise PalmError(
+                f"Each worker needs a GPU, and Paddle sees {gpus}. Start fewer workers, or set "
+                "trainer.device: cpu."
+            )
+        os.environ[_SELECTED_GPU] = own
     runtime.set_device(name)
 
 
@@ -71,7 +82,7 @@ def _join(rank: int, count: int) -> Channel:
 def _start_engine(store: Any) -> None:
     os.environ["PADDLE_DISTRI_BACKEND"] = "gloo" if runtime.on_cpu() else "nccl"
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if store else ():
-        os.environ.setdefault(variable, "lo" if sys.platform == "linux" else "lo0")
+        os.environ.setdefault(variable, "lo")
     ours = patch.object(paddle.base.core, "create_or_get_global_tcp_store", lambda: store)
     # Paddle lists its flags on stderr.
     with ours if store else nullcontext(), redirect_stderr(io.StringIO()):

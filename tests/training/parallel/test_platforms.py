@@ -1,0 +1,54 @@
+"""Workers on builds of Paddle that are only imitated here."""
+
+import os
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+
+from palm.cli import launch
+from palm.errors import PalmError
+from palm.runtime import paddle
+from palm.training.parallel import joining
+
+
+@pytest.fixture
+def second_worker(monkeypatch):
+    """Has the launcher's environment, and meets nobody."""
+    monkeypatch.setenv("FLAGS_selected_gpus", "0")
+    monkeypatch.setattr(joining, "_join", lambda *_: None)
+    with patch.dict(os.environ, launch._environment(1, 2, 0), clear=True):
+        yield
+
+
+def with_gpus(monkeypatch, count):
+    monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: True)
+    monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: count)
+    monkeypatch.setattr(joining.runtime, "set_device", lambda name: name)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_the_launcher_needs_linux(monkeypatch, platform):
+    monkeypatch.setattr(launch, "sys", SimpleNamespace(platform=platform))
+    with pytest.raises(PalmError, match="needs Linux: .* no gloo"):
+        launch.run_workers(2, ["--version"])
+
+
+def test_a_worker_needs_gloo(second_worker, monkeypatch):
+    monkeypatch.delattr(paddle.base.core, "ProcessGroupGloo")
+    with pytest.raises(PalmError, match="need gloo"):
+        joining.join_workers("cpu")
+
+
+def test_a_surplus_worker_selects_no_gpu(second_worker, monkeypatch):
+    with_gpus(monkeypatch, 1)
+    joining.join_workers("cpu")
+    with pytest.raises(PalmError, match="Each worker needs a GPU"):
+        joining.join_workers("auto")
+    assert "FLAGS_selected_gpus" not in os.environ
+
+
+def test_a_worker_selects_the_gpu_of_its_rank(second_worker, monkeypatch):
+    with_gpus(monkeypatch, 2)
+    joining.join_workers("gpu")
+    assert os.environ["FLAGS_selected_gpus"] == "1"  # noqa: SIM112
