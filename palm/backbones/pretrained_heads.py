@@ -26,6 +26,8 @@ class PretrainedHead:
     dense: Pair | None = None
     activation: str | None = None
     norm: Pair | None = None
+    problem: str | None = None
+    """transformers' `problem_type`: what a sequence classifier's outputs mean, if it says."""
 
 
 class _Layout(NamedTuple):
@@ -140,6 +142,7 @@ def _read(checkpoint: Checkpoint, layout: _Layout, *, tied: bool) -> PretrainedH
         dense=pair("dense") if dense else None,
         activation=own if layout.activation == _ENCODERS else layout.activation,
         norm=pair("norm") if norm else None,
+        problem=str(checkpoint.config.get("problem_type") or "") or None,
     )
 
 

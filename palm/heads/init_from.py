@@ -9,15 +9,37 @@ from palm.errors import PalmError
 from palm.targets.spelling import loosely, shown, spell_label
 from palm.targets.vocabulary import Vocabulary
 
+_HEAD_FOR = {"single_label_classification": "classify", "multi_label_classification": "multilabel"}
+
 
 def fetch_head(source: str | Path, kind: str) -> PretrainedHead:
-    head = read_head(source, kind)
+    of_text = kind in _HEAD_FOR.values()
+    head = read_head(source, "classify" if of_text else kind)
     if head is None:
         raise PalmError(
             f"`init_from` is {source}, which has no {kind} head. Name a model that was fine-tuned "
             "for this with transformers or PaddleNLP; for a run of palm, use `start_from`."
         )
+    if of_text:
+        _check_problem(head, source, kind)
     return head
+
+
+def _check_problem(head: PretrainedHead, source: str | Path, kind: str) -> None:
+    """The same layers serve for a softmax, for sigmoids and for plain numbers."""
+    # As in transformers' loss, a single output is a regression unless the model says otherwise.
+    lone = kind == "classify" and head.output[1].size == 1
+    problem = head.problem or ("regression" if lone else None)
+    if problem and _HEAD_FOR.get(problem) != kind:
+        fix = (
+            f"Give the head `type: {_HEAD_FOR[problem]}`."
+            if problem in _HEAD_FOR
+            else "No head starts from that: leave out `init_from`, and train a `regress` head."
+        )
+        raise PalmError(
+            f"`init_from` is {source}, whose problem_type is {problem[:80]!r}, so a {kind} head "
+            f"would misread its outputs. {fix}"
+        )
 
 
 def fetch_labelled_head(source: str | Path, kind: str, target: Vocabulary) -> PretrainedHead:

@@ -1,35 +1,73 @@
 """Any number of labels for a text."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.head import Head, Loss
-from palm.heads.layers import assign, check_target, dense
+from palm.heads.init_from import fetch_labelled_head
+from palm.heads.layers import (
+    ACTIVATIONS,
+    TOKEN_VECTORS,
+    assign,
+    check_activation,
+    check_target,
+    dense,
+)
 from palm.heads.losses import binary_cross_entropy
 from palm.runtime import Tensor
 from palm.targets import LabelSets, Target
 
 
 class MultiLabel(Head):
-    """A yes or no for each label, from the pooled vector."""
+    """A yes or no for each label, from the pooled vector.
+
+    Args:
+        init_from: A fine-tuned model, whose head and labels this one starts with.
+        activation: As for `Classify`. `init_from` sets it.
+    """
 
     target_type = "multilabel"
     target: LabelSets
+    _unsaved = ("init_from",)
 
-    def __init__(self, target: Target | str = "label", **options: Any) -> None:
+    def __init__(
+        self,
+        target: Target | str = "label",
+        *,
+        init_from: str | Path | None = None,
+        activation: str | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(target, **options)
         check_target(self, LabelSets)
+        start = fetch_labelled_head(init_from, "multilabel", self.target) if init_from else None
+        self._start = start
+        self.activation = start.activation if start else check_activation(activation)
+        if self.activation:
+            self.inputs = TOKEN_VECTORS
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | ({"activation": self.activation} if self.activation else {})
 
     def build(self, backbone: Backbone) -> None:
-        self.output = dense(backbone.hidden_size, len(self.target.labels))
-        # Each label starts at its own odds, or the first updates only teach that most are absent.
-        seen = np.array([self.target.counts[name] for name in self.target.labels])
-        assign(self.output.bias, np.log((seen + 1) / (self.target.rows - seen + 1)))
+        width, start = backbone.hidden_size, self._start
+        if self.activation:
+            self.dense = dense(width, width, start.dense if start else None)
+        self.output = dense(width, len(self.target.labels), start.output if start else None)
+        if not start:
+            # Each label starts at its odds, or the first updates only teach that most are absent.
+            seen = np.array([self.target.counts[name] for name in self.target.labels])
+            assign(self.output.bias, np.log((seen + 1) / (self.target.rows - seen + 1)))
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        return {"logits": self.output(self.dropout(inputs["pooled"]))}
+        if self.activation:
+            vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
+        else:
+            vectors = inputs["pooled"]
+        return {"logits": self.output(self.dropout(vectors))}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         return binary_cross_entropy(outputs["logits"], labels["labels"])
