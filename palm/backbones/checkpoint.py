@@ -29,9 +29,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Checkpoint:
     """`options` make the Transformer that the folder describes; `read` gives its parameters."""
 
-    def __init__(self, source: str | Path) -> None:
+    def __init__(self, source: str | Path, revision: str | None = None) -> None:
         # An unsupported model is refused before its weights are downloaded.
-        self.folder = hub.locate(source, weights=False)
+        self.folder = hub.locate(source, weights=False, revision=revision)
         self.config = hub.read_config(self.folder)
         self.family: str = self.config["model_type"]
         where = hub.config_path(self.folder)
@@ -40,7 +40,7 @@ class Checkpoint:
             self.options = _saved_options(self.saved)
         else:
             self.options = translate(find_family(self.family, where), self.config, where)
-        self.folder = hub.locate(source)
+        self.folder = hub.locate(source, revision=revision)
         self.weights = read_weights(self.folder)
         self._stored = {_modern(name): name for name in self.weights}
         self.naming, self.prefix = self._find_naming(find_weights(self.folder))

@@ -13,13 +13,16 @@ from palm.errors import PalmError, suggest
 from palm.runtime import Tensor, on_cpu, paddle
 
 
-def load_backbone(source: str | Path, **overrides: Any) -> Transformer:
+def load_backbone(
+    source: str | Path, *, revision: str | None = None, **overrides: Any
+) -> Transformer:
     """The encoder of a hub model or a folder, with every parameter loaded or an error.
 
+    `revision` is a hub model's branch, tag or commit.
     `overrides` replace options of the Transformer, such as `pooling`; None leaves one as it is.
     `dropout` also sets the rate on attention, unless `attention_dropout` is given.
     """
-    checkpoint = Checkpoint(source)
+    checkpoint = Checkpoint(source, revision)
     given = {name: value for name, value in overrides.items() if value is not None}
     if "dropout" in given:
         given.setdefault("attention_dropout", None)

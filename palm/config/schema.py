@@ -38,6 +38,7 @@ class BackboneSpec(Section):
 
 class TransformerSpec(BackboneSpec):
     model_config = ConfigDict(extra="forbid")
+    revision: Name | None = None
     pooling: Literal["mean", "first", "pooler"] | None = None
     hidden_size: Count | None = None
     layers: Count | None = None

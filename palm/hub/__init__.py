@@ -1,7 +1,7 @@
 """Pretrained models: finding one in a folder or on the Hugging Face hub, and its settings."""
 
 from palm.hub.json_files import read_json, shard_names
-from palm.hub.locating import locate
+from palm.hub.locating import commit_of, locate
 from palm.hub.names import MANIFEST, OLD_CONFIGS, PDPARAMS, PICKLE_ADVICE, SAFETENSORS, SHARD_INDEX
 from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 
@@ -12,6 +12,7 @@ __all__ = [
     "PICKLE_ADVICE",
     "SAFETENSORS",
     "SHARD_INDEX",
+    "commit_of",
     "config_path",
     "locate",
     "max_length",

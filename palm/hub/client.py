@@ -22,7 +22,7 @@ PATIENCE_SECONDS = 15
 
 
 class Repository:
-    """All files come from one revision: the cached one if there is one, so a job repeats."""
+    """All files come from one commit: the cached one if there is one, so a job repeats."""
 
     def __init__(self, name: str, *, revision: str | None = None, hint: str = "") -> None:
         self.name = name
@@ -45,22 +45,26 @@ class Repository:
     def lacks(self, what: str, advice: str = "") -> PalmError:
         if not self._obstacle:
             return PalmError(f"The hub's model {self.name} has no {what}. {advice}".strip())
+        at = f" at revision {self._revision}" if self._revision else ""
+        option = f" --revision {self._revision}" if self._revision else ""
         return PalmError(
-            f"There is no folder {self.name!r}, and as a hub id it cannot be fetched: "
+            f"There is no folder {self.name!r}, and as a hub id it cannot be fetched{at}: "
             f"{self._obstacle}.{self._hint} To work without the hub, run "
-            f"`hf download {self.name} --local-dir FOLDER` where it is in reach, copy that folder "
-            "here (config.json, model.safetensors and the tokenizer's files are enough) and give "
-            "its path in place of the id, as in `backbone.pretrained=FOLDER`."
+            f"`hf download {self.name}{option} --local-dir FOLDER` where it is in reach, copy that "
+            "folder here (config.json, model.safetensors and the tokenizer's files are enough) and "
+            "give its path in place of the id, as in `backbone.pretrained=FOLDER`."
         )
 
     @cached_property
     def _obstacle(self) -> str | None:
         """Why nothing can be downloaded. Asked once and briefly: downloads retry for minutes."""
         try:
-            url = hf_hub_url(self.name, "config.json")
+            url = hf_hub_url(self.name, "config.json", revision=self._revision)
             get_hf_file_metadata(url, timeout=min(PATIENCE_SECONDS, constants.HF_HUB_ETAG_TIMEOUT))
         except errors.EntryNotFoundError:
             return None
+        except errors.RevisionNotFoundError:
+            return "the hub has no such revision of it (change or remove `revision`)"
         except errors.OfflineModeIsEnabled:
             return "it is not in the cache, and HF_HUB_OFFLINE is set"
         except errors.HFValidationError:

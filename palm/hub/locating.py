@@ -21,14 +21,24 @@ from palm.hub.names import (
 logger = logging.getLogger(__name__)
 
 _VOCABULARIES = ("vocab.txt", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model")
+_REVISION = re.compile(r"\w[\w.+-]{0,95}(/\w[\w.+-]{0,95}){0,7}")
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
-def locate(source: str | Path, *, weights: bool = True) -> Path:
-    """The local folder of a model. Of a hub model, only the files that palm reads are fetched."""
+def locate(source: str | Path, *, weights: bool = True, revision: str | None = None) -> Path:
+    """The local folder of a model. Of a hub model, only the files that palm reads are fetched.
+
+    Args:
+        revision: A hub model's branch, tag or commit.
+    """
     name = str(source)
     try:
         path = Path(name).expanduser()
+        if revision is not None and name and path.exists():
+            raise PalmError(
+                f"`revision` is for a hub id, but {name} is on disk. Remove it, as with "
+                "`backbone.revision=null`."
+            )
         if name and path.is_dir():
             return _model_within(path)
         if path.is_file():
@@ -39,7 +49,16 @@ def locate(source: str | Path, *, weights: bool = True) -> Path:
         raise PalmError(
             f"There is no folder {name!r}, and that is not a hub id (owner/name).{_near(path)}"
         )
-    return _fetch_weights(name) if weights else _fetch_settings(name)
+    if revision is not None and not _REVISION.fullmatch(revision):
+        raise PalmError(f"`revision` is {revision[:200]!r}. Give a branch, a tag or a commit.")
+    return (_fetch_weights if weights else _fetch_settings)(name, revision)
+
+
+def commit_of(source: str | Path, revision: str | None = None) -> str | None:
+    """The commit whose files `locate` gives; None for what is not from the hub."""
+    if Path(source).expanduser().exists():
+        return None
+    return locate(source, weights=False, revision=revision).name
 
 
 def _model_within(folder: Path) -> Path:
@@ -63,12 +82,12 @@ def _near(path: Path) -> str:
 
 
 @cache
-def _fetch_settings(name: str) -> Path:
+def _fetch_settings(name: str, revision: str | None) -> Path:
     # Imported here: a job on local folders never pays for the hub's client.
     from palm.hub.client import Repository
 
     near = _near(Path(name))
-    repository = Repository(name, hint=near)
+    repository = Repository(name, revision=revision, hint=near)
     config = repository.fetch("config.json")
     if config is None:
         raise repository.lacks("config.json")
@@ -84,10 +103,10 @@ def _fetch_settings(name: str) -> Path:
 
 
 @cache
-def _fetch_weights(name: str) -> Path:
+def _fetch_weights(name: str, revision: str | None) -> Path:
     from palm.hub.client import Repository
 
-    folder = _fetch_settings(name)
+    folder = _fetch_settings(name, revision)
     repository = Repository(name, revision=folder.name)
     found = repository.first((SAFETENSORS, SHARD_INDEX, PDPARAMS))
     if found is None:

@@ -14,6 +14,7 @@ from palm.heads.shared import Shared
 from palm.inference.manifest import Manifest
 from palm.job.data import kept_heads, kept_names, same_type
 from palm.job.head_keys import head_class
+from palm.job.revisions import head_options
 from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class, is_plugin
 from palm.training.callbacks import Callback
@@ -61,6 +62,8 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
     if spec.pretrained:
         return load_backbone(spec.pretrained, **options)
+    if spec.type == "transformer":
+        options.pop("revision", None)  # With no `pretrained`, it is the tokenizer's.
     if job.earlier:
         earlier = Manifest.open(job.earlier.model, allow_plugins=True)
         saved = earlier.backbone
@@ -89,7 +92,7 @@ def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
             if spec.share:
                 heads[name] = Shared(heads[spec.share], target, weight=spec.weight)
             else:
-                options = _inherited(kept.get(name), spec) | spec.head_options()
+                options = _inherited(kept.get(name), spec) | head_options(job, spec)
                 heads[name] = construct(head_class(spec.type), target, **options)
     return heads
 

@@ -8,6 +8,7 @@ from palm.config.schema import HeadSpec, Job, TaskSpec
 from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
 from palm.job.head_keys import head_class
+from palm.job.revisions import head_options, revision_of
 from palm.job.teachers import add_unlabelled, taught_by
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
@@ -26,7 +27,9 @@ def read_data(job: Job) -> dict[str, Corpus]:
     if source is None and job.earlier:
         source = job.earlier.model
     with about("backbone"):
-        tokenizer = Tokenizer.load(source or "", lowercase=job.backbone.lowercase)
+        tokenizer = Tokenizer.load(
+            source or "", lowercase=job.backbone.lowercase, revision=revision_of(job, source or "")
+        )
         limit = _most_tokens(job)
     specs, kept = job.heads(), kept_heads(job)
     corpora = {}
@@ -38,7 +41,7 @@ def read_data(job: Job) -> dict[str, Corpus]:
                 earlier = kept.get(owner) or (
                     None if task.train else taught_by(owner, specs[owner])
                 )
-                targets[head] = _make_target(specs[owner], spec.label, earlier)
+                targets[head] = _make_target(job, specs[owner], spec.label, earlier)
         with about(f"tasks.{name}.reader"):
             reader = _make_reader(task, tokenizer, targets, limit)
         named = {split: getattr(task, split) for split in ("train", "dev", "test")}
@@ -97,8 +100,11 @@ def same_type(saved: str, named: str) -> bool:
     return saved.rpartition("/")[2] == named.rpartition("/")[2]
 
 
-def _make_target(spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | None) -> Target:
-    options, own = spec.target_options() | ({"label": label} if label else {}), spec.head_options()
+def _make_target(
+    job: Job, spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | None
+) -> Target:
+    options = spec.target_options() | ({"label": label} if label else {})
+    own = head_options(job, spec)
     head = head_class(spec.type) if own or spec.type not in TARGETS else None
     kind = head.target_type_for(own) if head else spec.type
     if kept and same_type(kept["target"]["type"], kind):
@@ -126,6 +132,7 @@ def _make_reader(
 
 def _most_tokens(job: Job) -> int | None:
     if source := job.backbone.pretrained or (job.earlier and job.earlier.model):
-        saved = Manifest.find(hub.locate(source, weights=False))
-        return saved.max_length if saved else hub.max_length(source)
+        folder = hub.locate(source, weights=False, revision=revision_of(job, source))
+        saved = Manifest.find(folder)
+        return saved.max_length if saved else hub.max_length(folder)
     return None if is_plugin(job.backbone.type) else job.backbone.given().get("max_positions", 512)

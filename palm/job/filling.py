@@ -6,6 +6,7 @@ from palm.config.loading import dump_yaml
 from palm.config.schema import HeadSpec, Job
 from palm.heads import Head
 from palm.job.head_keys import head_section
+from palm.job.revisions import resolved_revision
 from palm.plugins import keywords_of
 from palm.training.defaults import CHOSEN, CHOSEN_BY_TASK
 from palm.training.loop import Loop
@@ -33,6 +34,7 @@ def fill_job(job: Job, trainer: Loop) -> str:
     filled["backbone"] = job.backbone.given() | {
         key: options[key] for key in settable if key in options
     }
+    filled["backbone"] |= resolved_revision(job)
     for name, written in filled["tasks"].items():
         task = trainer.tasks[name]
         resolved = task.corpus.reader.options()

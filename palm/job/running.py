@@ -11,7 +11,6 @@ from palm.config.schema import Job
 from palm.errors import about, require_extra
 from palm.export.bundle import export_model
 from palm.export.exportable import check_exportable
-from palm.inference.route import Route
 from palm.job.data import read_data
 from palm.plugins import is_plugin
 from palm.training.callbacks import Callback
@@ -60,7 +59,7 @@ def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":
     if job.export and _has_plugin_layers(job):
         from palm.export.rehearsal import rehearse_export
 
-        routes = {name: Route(corpus.reader, corpus.targets) for name, corpus in corpora.items()}
+        routes = {name: task.route for name, task in trainer.tasks.items()}
         with about("export"):
             rehearse_export(trainer.model, routes, job.export.format)
     return Fit(trainer, job.output, partial(fill_job, job, trainer))

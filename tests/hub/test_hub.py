@@ -7,12 +7,16 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import yaml
 from huggingface_hub import constants
 
+import palm
 from palm import hub
 from palm.errors import PalmError
 from palm.hub import client as hub_client
 from palm.hub import locating
+from tests import tiny
+from tests.backbones.checkpoints import WIDTH, bert_weights, layers, write_model
 
 CONFIG = json.dumps({"model_type": "bert", "max_position_embeddings": 64}).encode()
 TEXT_FILES = {"config.json": CONFIG, "tokenizer.json": b"{}", "tokenizer_config.json": b"{ }"}
@@ -24,17 +28,20 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         served = self.server
         model, _, rest = self.path[1:].partition("/resolve/")
-        name = rest.partition("/")[2]
+        revision, _, name = rest.partition("/")
+        commit, files = served.older.get(revision, (served.commit, served.files))
         served.asked.append(name)
-        body = served.files.get(name) if model == "acme/tiny" else None
+        body = files.get(name) if model == "acme/tiny" and commit else None
         self.send_response(served.status or (404 if body is None else 200))
         if body is not None:
             self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
         if model != "acme/tiny":
             self.send_header("X-Error-Code", "RepoNotFound")
+        elif not commit:
+            self.send_header("X-Error-Code", "RevisionNotFound")
         elif body is None and not served.mirror:
             self.send_header("X-Error-Code", "EntryNotFound")
-        self.send_header("X-Repo-Commit", served.commit)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("Content-Length", str(len(body or b"")))
         self.end_headers()
         return body
@@ -63,7 +70,7 @@ def point_at(monkeypatch, port):
 def server(tmp_path, monkeypatch):
     served = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     served.files, served.asked, served.commit = dict(TEXT_FILES), [], "a" * 40
-    served.mirror, served.status = False, None
+    served.mirror, served.status, served.older = False, None, {}
     threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -231,3 +238,58 @@ def test_settings_and_weights_are_read_without_paddle_or_the_hubs_client(request
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=request.config.rootpath).returncode == 0
     )
+
+
+def files_of_a_classifier(folder, labels, word):
+    weights = bert_weights("bert.") | layers(classifier=(len(labels), WIDTH))
+    write_model(folder, weights, id2label=dict(enumerate(labels)))
+    (folder / "vocab.txt").write_text(f"[PAD]\n[UNK]\n[CLS]\n[SEP]\n{word}")
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize("named", [{}, {"revision": "v1"}])
+def test_a_runs_job_repeats_after_the_hub_has_moved_on(server, tmp_path, monkeypatch, named):
+    first = "b" * 40, files_of_a_classifier(tmp_path / "first", "ab", "old")
+    server.files = files_of_a_classifier(tmp_path / "second", "abc", "new")
+    server.older = dict.fromkeys([first[0], named.get("revision", "main")], first)
+    rows = tiny.write_rows(tmp_path / "rows.jsonl", [{"text": "old", "label": x} for x in "ab"])
+    task = {"train": str(rows), "heads": {"h": {"type": "classify", "init_from": "acme/tiny"}}}
+    job = {"backbone": {"pretrained": "acme/tiny", **named}, "tasks": {"t": task}}
+    palm.train(job | {"output": "run", "trainer": {"steps": 0}})
+    recorded = yaml.safe_load((tmp_path / "run/job.yaml").read_text())
+    assert recorded["backbone"]["revision"] == first[0]
+
+    server.older = {first[0]: first}
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "another-cache"))
+    new_process()
+    palm.train(recorded | {"output": "again"})
+    assert palm.load("again").predict(["old"]) == palm.load("run").predict(["old"])
+    assert palm.Tokenizer.load("acme/tiny", revision=first[0]).token(4) == "old"
+    assert palm.Tokenizer.load("acme/tiny").token(4) == "new"
+    assert palm.load_backbone("acme/tiny", revision=first[0]).pretrained.name == first[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "revision", "message"),
+    [
+        ("acme/tiny", "gone", "at revision gone: the hub has no such revision"),
+        ("acme/tiny", "../main", "Give a branch, a tag or a commit"),
+        (".", "main", "is for a hub id"),
+    ],
+)
+def test_a_revision_that_cannot_be_had(server, source, revision, message):
+    server.older["gone"] = "", {}
+    with pytest.raises(PalmError, match=message):
+        hub.locate(source, revision=revision)
+
+
+def test_random_weights_pin_their_tokenizer_and_a_folder_drops_the_revision(server, tmp_path):
+    server.files = files_of_a_classifier(tmp_path / "copy", "ab", "in")
+    job = tiny.job(tmp_path, steps=0)
+    job["backbone"] |= {"tokenizer": "acme/tiny", "revision": "main"}
+    palm.train(job)
+    file = tmp_path / "run/job.yaml"
+    assert yaml.safe_load(file.read_text())["backbone"]["revision"] == server.commit
+    offline = ["check", str(file), f"backbone.tokenizer={tmp_path / 'copy'}"]
+    assert "backbone.revision=null" in tiny.cli(*offline).stderr
+    assert tiny.cli(*offline, "backbone.revision=null").status == 0

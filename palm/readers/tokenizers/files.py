@@ -24,13 +24,25 @@ _PATTERNS = (TOKENIZER_FILE, "sentencepiece.bpe.model", "*.model", "vocab.txt", 
 _MAX_BYTES = 256 << 20
 _MAX_ID = 10_000_000
 _BRACKETED = re.compile(r"\[.+\]|<.+>")
+# The classes whose rules this file can make from a bare vocabulary.
+_KNOWN_CLASSES = (
+    *("Bert", "ConvBert", "DistilBert", "Electra", "Ernie", "MobileBert", "SqueezeBert"),
+    *("Bart", "DebertaV2", "Longformer", "Roberta", "RobertaBPE", "RobertaChinese", "XLMRoberta"),
+)
+# These find words with code of their own, such as MeCab or jieba, which no tokenizer.json holds.
+_SPLIT_IN_CODE = ("BertJapanese", "Bertweet", "Phobert", "RoFormer")
 
 Settings = Mapping[str, Any]
 
 
-def read_tokenizer(source: str | Path, lowercase: bool | None) -> Tokenizer:
-    path = _find(source)
+def read_tokenizer(
+    source: str | Path, lowercase: bool | None, revision: str | None = None
+) -> Tokenizer:
+    path = _find(
+        source if revision is None else hub.locate(source, weights=False, revision=revision)
+    )
     settings = _settings(path.parent)
+    _check_class(path, settings)
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MB")
@@ -79,8 +91,25 @@ def _settings(folder: Path) -> Settings:
     return {
         **own,
         "family": re.sub("[^a-z]", "", str([*family, config.get("init_class")]).lower()),
+        "class": family[0] or own.get("init_class") or family[1],
         "added": own.get("added_tokens_decoder") or added,
     }
+
+
+def _check_class(path: Path, settings: Settings) -> None:
+    """A vocabulary does not say how to split text: the class does, in code that palm lacks."""
+    if not (name := settings["class"]):
+        return
+    kind = re.sub("Tokenizer(Fast)?$", "", str(name))
+    whole = path.suffix == ".json" and path.name != "vocab.json"
+    if settings.get("auto_map") or (
+        kind in _SPLIT_IN_CODE if whole else kind not in _KNOWN_CLASSES
+    ):
+        raise PalmError(
+            f"The tokenizer in {path.parent} is a {str(name)[:80]!r}, whose rules palm does not "
+            "know, so it would give other tokens than the model learned. Use another model, or "
+            "name as `backbone.tokenizer` a tokenizer.json with all the rules, in its own folder."
+        )
 
 
 def _configure(tokenizer: Tokenizer, settings: Settings, lowercase: bool | None) -> None:

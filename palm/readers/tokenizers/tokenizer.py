@@ -83,9 +83,11 @@ class Tokenizer:
         )
 
     @classmethod
-    def load(cls, source: str | Path, *, lowercase: bool | None = None) -> "Tokenizer":
-        """From a hub id, a model's or a run's folder, or one tokenizer file."""
-        return cls(read_tokenizer(source, lowercase))
+    def load(
+        cls, source: str | Path, *, lowercase: bool | None = None, revision: str | None = None
+    ) -> "Tokenizer":
+        """From a hub id at its `revision`, a model's or a run's folder, or one tokenizer file."""
+        return cls(read_tokenizer(source, lowercase, revision))
 
     def save(self, folder: str | Path) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)

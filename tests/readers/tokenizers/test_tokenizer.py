@@ -134,3 +134,28 @@ def test_bad_files_are_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(PalmError, match=message):
         Tokenizer.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "whole"),
+    [
+        ("tokenizer_config.json", "BertJapaneseTokenizer", False),
+        ("tokenizer_config.json", "BertJapaneseTokenizer", True),
+        ("config.json", "NewTokenizerFast", False),
+    ],
+)
+def test_a_class_whose_rules_are_unknown_is_refused(tmp_path, file, name, whole):
+    plain = from_lines(tmp_path, VOCABULARY)
+    if whole:
+        plain.save(tmp_path)
+    (tmp_path / file).write_text(json.dumps({"tokenizer_class": name}))
+    with pytest.raises(PalmError, match=f"is a '{name}'"):
+        Tokenizer.load(tmp_path)
+
+
+def test_a_known_class_or_a_file_with_all_the_rules_is_read(tmp_path):
+    settings = tmp_path / "tokenizer_config.json"
+    settings.write_text('{"tokenizer_class": "DistilBertTokenizerFast"}')
+    from_lines(tmp_path, VOCABULARY).save(tmp_path)
+    settings.write_text('{"tokenizer_class": "NewTokenizerFast"}')
+    assert split(Tokenizer.load(tmp_path), "Playing") == "play ##ing"
