@@ -19,7 +19,9 @@ def translate(prefix: Path) -> onnx.ModelProto:
     for operation in saved.program().global_block().ops:
         kind, attrs = operation.name().partition(".")[2], operation.attrs()
         operands = operation.operands_source()
-        inputs = [values[value.id] if value.initialized() else None for value in operands]
+        inputs: list[Any] = [
+            values[value.id] if value.initialized() else None for value in operands
+        ]
         made: Any
         if kind == "shadow_output":
             graph.output(attrs["output_name"], _attr_of(operands[0]), graph.name(inputs[0]))

@@ -66,7 +66,7 @@ def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":
 
 
 def _has_plugin_layers(job: Job) -> bool:
-    return any(is_plugin(spec.type) for spec in (job.backbone, *job.heads().values()))
+    return is_plugin(job.backbone.type) or any(is_plugin(h.type) for h in job.heads().values())
 
 
 def with_defaults_of(run: RunFolder, job: Job) -> Job:
