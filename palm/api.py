@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from palm.job.reading import JobSource, read_job
@@ -24,13 +25,11 @@ def train(
     """
     valid = read_job(job, overrides)
     from palm.analysis.report import Reporter, write_report
-    from palm.job.running import is_leader, run_job
+    from palm.job.running import run_job
 
     callbacks = [*callbacks, Reporter(valid.output)]
-    results = run_job(valid, resume=resume, overwrite=overwrite, callbacks=callbacks)
-    if is_leader():
-        write_report(valid.output)
-    return results
+    then = [partial(write_report, valid.output)]
+    return run_job(valid, resume=resume, overwrite=overwrite, callbacks=callbacks, then=then)
 
 
 def load(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palm.config.paths import DATA_FILES, PLUGIN_TYPES, SAVED_MODELS, find_keys
+from palm.config.paths import DATA_FILES, SAVED_MODELS, find_keys, inputs_replaced, plugin_files
 from palm.config.section import KeyPath, Problem
 from palm.errors import suggest
 
@@ -25,7 +25,7 @@ def cross_check(job: dict[str, Any]) -> Iterator[Problem]:
     ]
     yield from _files(job)
     yield from _backbone(job)
-    yield from _start(job)
+    yield from _output(job)
     yield from _tasks(tasks, _keys(job.get("trainer")))
     yield from _heads(heads)
     yield from _named_heads(job, tasks)
@@ -42,11 +42,7 @@ def _is_on(value: Any) -> bool:
 
 
 def _files(job: dict[str, Any]) -> Iterator[Problem]:
-    paths = list(find_keys(job, DATA_FILES + SAVED_MODELS))
-    paths += [
-        (at, name.rpartition(":")[0]) for at, name in find_keys(job, PLUGIN_TYPES) if ".py:" in name
-    ]
-    for at, name in paths:
+    for at, name in [*find_keys(job, DATA_FILES + SAVED_MODELS), *plugin_files(job)]:
         if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on an over-long name)
             folder = Path(name).parent
             hint = "Paths in a job are relative to the job file."
@@ -86,11 +82,10 @@ def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
             yield ("backbone", "hidden_size"), f"should be a multiple of attention_heads, {heads}."
 
 
-def _start(job: dict[str, Any]) -> Iterator[Problem]:
+def _output(job: dict[str, Any]) -> Iterator[Problem]:
     output = job.get("output")
-    for at, model in find_keys(job, ("start_from", "start_from.model", "extend", "extend.model")):
-        if isinstance(output, str) and Path(model).resolve().is_relative_to(Path(output).resolve()):
-            yield at, "lies in `output`, where this run would replace it. Choose another `output`."
+    for at in inputs_replaced(job, output) if isinstance(output, str) else ():
+        yield at, "lies in `output`, where this run would replace it. Choose another `output`."
 
 
 def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:

@@ -35,6 +35,11 @@ PLUGIN_TYPES = tuple(
     )
     for key in ("", ".type")
 )
+RUN_FILES = (
+    *("results.json", "checkpoints", "model", "bundle", "tensorboard"),
+    *("report.html", "details.json", "job.yaml", "metrics.jsonl", "run.json"),
+)
+"""All that a run writes in its `output`."""
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -50,6 +55,22 @@ def find_keys(data: Any, patterns: tuple[str, ...]) -> Iterator[tuple[KeyPath, s
                 if part in ("*", key)
             ]
         yield from ((at, str(value)) for at, value in found if type(value) in (str, int) and value)
+
+
+def plugin_files(job: dict[str, Any]) -> list[tuple[KeyPath, str]]:
+    types = find_keys(job, PLUGIN_TYPES)
+    return [(at, name.rpartition(":")[0]) for at, name in types if ".py:" in name]
+
+
+def inputs_replaced(job: dict[str, Any], output: str | Path) -> Iterator[KeyPath]:
+    """The keys that name, even through a link, something that a run in `output` writes."""
+    written = [os.path.realpath(Path(output, name)) for name in RUN_FILES]
+    named = [*find_keys(job, DATA_FILES + SAVED_MODELS + HUB_IDS_OR_FOLDERS), *plugin_files(job)]
+    for at, name in named:
+        if os.path.exists(name):  # noqa: PTH110
+            read = [Path(os.path.realpath(path)) for path in (name, *Path(name).glob("*"))]
+            if any(path.is_relative_to(place) for path in read for place in written):
+                yield at
 
 
 def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> None:

@@ -1,14 +1,15 @@
 """Exporting a model: what is checked before Paddle loads, and the order of the steps."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from palm.errors import PalmError, suggest
 from palm.export.exportable import check_exportable
 from palm.files.folders import writing_folder
+from palm.training.run.signals import exiting_on_sigterm
 
 if TYPE_CHECKING:
     from palm.export.dev_scores import DevFiles
@@ -47,7 +48,7 @@ def export_model(
         raise PalmError(f"{model} is a bundle already. Name the run or the model it came from.")
     tasks = _choose_heads(manifest, heads)
     folder = Path(out).resolve()
-    _check_replaceable(folder, manifest.folder.resolve())
+    check_replaceable(folder, manifest.folder.resolve())
     if dev is not None:
         check_dev_files(dev, tasks)
     elif int8:
@@ -56,11 +57,24 @@ def export_model(
             log.warning("No dev data, so int8's change in score is unknown. Give some with --dev.")
     from palm.export.drafting import draft_bundle
 
-    with writing_folder(folder) as draft:
+    with exiting_on_sigterm(), writing_folder(folder) as draft, _blaming_the_disk(draft):
         checks = draft_bundle(manifest, tasks, draft, format=format, int8=int8, dev=dev or {})
+        Manifest.open(draft, allow_plugins=True)
         size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
     kept = [head for of_task in tasks.values() for head in of_task]
     return {"format": format, "int8": int8, "heads": kept, "bytes": size, **checks}
+
+
+@contextmanager
+def _blaming_the_disk(draft: Path) -> Iterator[None]:
+    """Paddle cuts a file short in silence, so after a failure see whether the files could grow."""
+    try:
+        yield
+    except PalmError:
+        for path in filter(Path.is_file, draft.iterdir() if draft.is_dir() else ()):
+            with path.open("ab") as file:
+                file.write(bytes(1 << 16))
+        raise
 
 
 def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[str, list[str]]:
@@ -79,7 +93,7 @@ def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[st
     return {name: heads for name, heads in kept.items() if heads}
 
 
-def _check_replaceable(folder: Path, model: Path) -> None:
+def check_replaceable(folder: Path, model: Path) -> None:
     if folder.is_relative_to(model) or model.is_relative_to(folder):
         raise PalmError(f"{folder} overlaps the model in {model}. Name a folder of its own.")
     from palm.inference.manifest import Manifest
@@ -89,4 +103,4 @@ def _check_replaceable(folder: Path, model: Path) -> None:
             return
         if (found := Manifest.find(folder)) and found.folder == folder and found.kind == "bundle":
             return
-    raise PalmError(f"{folder} is not a bundle, so it is left alone. Name a new or empty folder.")
+    raise PalmError(f"{folder} is not a bundle, so it is left alone. Move it, or name another.")

@@ -8,7 +8,7 @@ from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
 from palm.export.paddle_format import write_paddle
-from palm.export.verification import check_runs, verify
+from palm.export.verification import check_finite, check_runs, verify
 from palm.files.sealing import DamagedError
 from palm.inference.engines.graph import GraphRuntime, open_bundle
 from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
@@ -35,6 +35,7 @@ def draft_bundle(
         for task, heads in tasks.items()
     }
     contents = Contents(model, routes)
+    check_finite(contents)
     if format == "onnx":
         from palm.export.onnx_format import OnnxWriter
 

@@ -10,6 +10,7 @@ from palm.data.example import Window
 from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.inference.passes import Runtime, of_window
+from palm.model.finite import check_outputs, check_weights
 from palm.readers.reader import Reader
 
 TOLERANCE = 1e-4
@@ -18,6 +19,13 @@ _MOST_TIES = 0.01
 
 # The tokens of text in each row of each batch. None is as many as the reader allows.
 _BATCHES = ((6,), (1, 19, 8), (3, None), (11, 2, 5, 14, 7, 1, 9))
+
+
+def check_finite(contents: Contents) -> None:
+    """Of the model itself: a graph can be a faithful copy of a useless one."""
+    check_weights(contents.model)
+    for route in contents.routes.values():
+        check_outputs(contents.model, next(_probes(route.reader)), tuple(route.targets))
 
 
 def verify(contents: Contents, runtime: Runtime) -> float:

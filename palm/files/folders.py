@@ -2,41 +2,52 @@
 
 import ctypes
 import errno
-import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from palm.errors import PalmError
+from filelock import FileLock, Timeout
 
-_MANIFESTS = ("palm.json", "checkpoint.json")
+from palm.errors import PalmError
+from palm.files.strangers import carry_over
+from palm.files.strict_json import strict_json
+
+_LOCK = ".lock"
 _AT_WORKING_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def writing_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder to fill, which takes the place of `folder` if the block ends well."""
+def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
+    """An empty folder to fill, which takes the place of `folder` if the block ends well.
+
+    What others added to an earlier folder of its kind stays. Any other folder with files in it is
+    refused, unless it is known to be `shared` with their owner.
+    """
     # Resolved, so that a link keeps pointing at the folder and "." has a name.
     place = folder.resolve()
-    draft = _draft_of(place)
     try:
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        yield draft
-        _check_replaceable(folder, draft)
-        for path in [*draft.rglob("*"), draft]:
-            sync(path)
-        _put_in_place(draft, place)
-        sync(place.parent)
+        with _workplace(place) as workplace:
+            draft = workplace / "new"
+            draft.mkdir()
+            yield draft
+            if not (workplace / _LOCK).exists():
+                raise PalmError(
+                    f"The draft of {folder} was deleted while it was being written. What was there "
+                    "before is intact. Try again."
+                )
+            for path in draft.rglob("*"):
+                sync(path)
+            carry_over(folder, draft, shared=shared)
+            sync(draft)
+            _put_in_place(draft, place)
+            sync(place.parent)
     except OSError as error:
         raise unwritable(folder, error) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -52,7 +63,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, data: Any) -> None:
-    write_text(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, strict_json(data, indent=2) + "\n")
 
 
 def remove(path: Path) -> None:
@@ -63,16 +74,19 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def tidy(folder: Path) -> None:
-    """Undo what a killed process left half done in a folder that nobody else is writing."""
-    for path in list(folder.glob(".*")):
-        if aside := re.fullmatch(r"\.(.+)\.\d+\.(draft|previous)", path.name):
-            if aside[2] == "previous" and not (folder / aside[1]).exists():
-                path.rename(folder / aside[1])
-            elif path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+def tidy(folder: Path, names: Iterable[str]) -> None:
+    """Undo what killed processes left half done of these files and folders; "*" is any number."""
+    wanted = "|".join(re.escape(name).replace(r"\*", r"\d+") for name in names)
+    for path in sorted(folder.glob(".*")):
+        aside = re.fullmatch(rf"\.({wanted})\.\d+\.(draft|previous)", path.name)
+        if not aside or _is_in_use(path.with_suffix(".draft")):
+            continue
+        if aside[2] == "previous" and not (folder / aside[1]).exists():
+            path.rename(folder / aside[1])
+        elif path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:
@@ -100,18 +114,25 @@ def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.draft")
 
 
-def _check_replaceable(folder: Path, draft: Path) -> None:
-    """Replacing a folder deletes all that is in it, so it must be an earlier one of its kind."""
-    if not folder.exists():
-        return
-    if not folder.is_dir():
-        raise PalmError(f"{folder} is a file. Name a folder.")
-    old, new = ({path.name for path in side.iterdir()} for side in (folder, draft))
-    if old - new and not old & new & set(_MANIFESTS):
-        raise PalmError(
-            f"{folder} holds {min(old - new)}, which writing there would delete. "
-            "Name a new or empty folder."
-        )
+@contextmanager
+def _workplace(place: Path) -> Iterator[Path]:
+    """A hidden folder beside `place`, locked so that `tidy` can tell it from a dead process's."""
+    tidy(place.parent, [place.name])
+    workplace = _draft_of(place)
+    workplace.mkdir(parents=True)
+    try:
+        with FileLock(workplace / _LOCK):
+            yield workplace
+    finally:
+        shutil.rmtree(workplace, ignore_errors=True)
+
+
+def _is_in_use(workplace: Path) -> bool:
+    try:
+        with FileLock(workplace / _LOCK, timeout=0) if workplace.is_dir() else nullcontext():
+            return False
+    except (Timeout, PermissionError):
+        return True
 
 
 def _put_in_place(draft: Path, folder: Path) -> None:
@@ -119,7 +140,11 @@ def _put_in_place(draft: Path, folder: Path) -> None:
         draft.rename(folder)
     elif not _exchange(draft, folder):
         previous = folder.rename(_draft_of(folder).with_suffix(".previous"))
-        draft.rename(folder)
+        try:
+            draft.rename(folder)
+        except BaseException:
+            previous.rename(folder)
+            raise
         shutil.rmtree(previous)
 
 

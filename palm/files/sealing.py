@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from palm.errors import PalmError
+from palm.files.strict_json import strict_json
 
 MAX_MANIFEST_BYTES = 64 << 20
 
@@ -26,8 +27,8 @@ def seal(folder: Path, name: str, manifest: Mapping[str, Any]) -> None:
         for path in sorted(folder.rglob("*"))
         if path.is_file() and path != folder / name
     }
-    sealed = json.loads(json.dumps({**manifest, "files": files}))
-    text = json.dumps({**sealed, "checksum": _checksum(sealed)}, indent=2, ensure_ascii=False)
+    sealed = json.loads(json.dumps({**manifest, "files": files}), parse_constant=_refusing_nan)
+    text = strict_json({**sealed, "checksum": _checksum(sealed)}, indent=2, keep_infinity=True)
     (folder / name).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
@@ -89,3 +90,9 @@ def file_checksum(path: Path) -> str:
 def _checksum(manifest: Mapping[str, Any]) -> str:
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _refusing_nan(constant: str) -> float:
+    if constant == "NaN":
+        raise PalmError("An option that is NaN cannot be saved, as JSON has none. Use None.")
+    return float(constant)

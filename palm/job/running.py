@@ -2,14 +2,13 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from palm.config.schema import Job
 from palm.errors import about, require_extra
-from palm.export.bundle import export_model
+from palm.export.bundle import check_replaceable, export_model
 from palm.export.exportable import check_exportable
 from palm.job.data import read_data
 from palm.plugins import is_plugin
@@ -23,8 +22,14 @@ log = logging.getLogger(__name__)
 
 
 def run_job(
-    job: Job, *, resume: bool = False, overwrite: bool = False, callbacks: Sequence[Callback] = ()
+    job: Job,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    callbacks: Sequence[Callback] = (),
+    then: Sequence[Callable[[], object]] = (),
 ) -> dict[str, Any]:
+    """`then` is done by the leader after any export, while the run's folder is still locked."""
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
         from palm.training.parallel.joining import join_workers
 
@@ -32,13 +37,21 @@ def run_job(
         join_workers(job.trainer.device)
     folder = RunFolder(job.output)
     folder.check_free(resume=resume, overwrite=overwrite)
+    if job.export:
+        check_replaceable(folder.bundle.resolve(), folder.model.resolve())
     job = with_defaults_of(folder, job) if resume else job
-    results = prepare(job, callbacks).run(resume=resume, overwrite=overwrite)
-    if job.export and is_leader():
-        bundle = Path(job.output) / "bundle"
-        export_model(job.output, bundle, allow_plugins=True, **job.export.model_dump())
-        log.info(f"Exported {bundle}")
-    return results
+    fit = prepare(job, callbacks)
+    return fit.run(resume=resume, overwrite=overwrite, then=[partial(_export, job, folder), *then])
+
+
+def _export(job: Job, run: RunFolder) -> None:
+    if job.export:
+        export_model(run.path, run.bundle, allow_plugins=True, **job.export.model_dump())
+        log.info(f"Exported {run.bundle}")
+    elif run.bundle_is_older():
+        log.warning(
+            f"{run.bundle} is older than this run's model. Run `palm export`, or delete it."
+        )
 
 
 def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":

@@ -15,6 +15,7 @@ from palm.heads.shared import Shared
 from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
 from palm.inference.route import Route
 from palm.kernels import choose_kernels
+from palm.model.finite import check_weights
 from palm.model.model import Model
 from palm.model.private import check_private
 from palm.model.state import load_state, taking_state
@@ -26,6 +27,7 @@ WEIGHTS = "model.safetensors"
 
 def save_model(folder: Path, model: Model, routes: Mapping[str, Route], **notes: Any) -> None:
     """Write the model whole or not at all. `notes` become further fields of its manifest."""
+    check_weights(model)
     with writing_folder(folder) as draft:
         description = describe_model(model, routes, draft)
         with taking_state(model) as state:

@@ -1,11 +1,14 @@
 import json
+import math
 import os
+import shutil
+from unittest.mock import Mock
 
 import pytest
 
 from palm.errors import PalmError
 from palm.files import folders
-from palm.files.folders import tidy, write_text, writing_folder
+from palm.files.folders import tidy, write_json, write_text, writing_folder
 from palm.files.sealing import DamagedError, read_sealed, seal, verify
 
 
@@ -75,10 +78,10 @@ def test_tidying_undoes_a_kill_and_touches_nothing_else(tmp_path):
     for name in (".model.12.draft", ".model.12.previous", ".bundle.12.previous", "bundle"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "was").write_text(name)
-    for name in (".results.json.12.draft", ".letter.draft"):
+    for name in (".results.json.12.draft", ".letter.draft", ".letter.2.draft"):
         (tmp_path / name).touch()
-    tidy(tmp_path)
-    assert names(tmp_path) == [".letter.draft", "bundle", "model"]
+    tidy(tmp_path, ["model", "bundle", "results.json"])
+    assert names(tmp_path) == [".letter.2.draft", ".letter.draft", "bundle", "model"]
     assert (tmp_path / "model/was").read_text() == ".model.12.previous"
     assert (tmp_path / "bundle/was").read_text() == "bundle"
 
@@ -124,3 +127,63 @@ def test_an_edited_manifest_is_refused(tmp_path, change, message):
     path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
     with pytest.raises(PalmError, match=message):
         check(tmp_path / "model")
+
+
+@pytest.mark.parametrize("manifest", ["intact", "cut"])
+@pytest.mark.parametrize("links", [True, False])
+def test_what_others_added_outlasts_a_replacement(tmp_path, monkeypatch, manifest, links):
+    model = tmp_path / "model"
+    write(model, "old")
+    (model / "notes/empty").mkdir(parents=True)
+    (model / "notes/LICENSE").write_text("mine")
+    (model / "data").symlink_to("../nowhere")
+    if manifest == "cut":
+        os.truncate(model / "palm.json", 30)
+    if not links:
+        monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
+    write(model, "new")
+    check(model)
+    assert (model / "weights").read_text() == "new"
+    assert (model / "notes/LICENSE").read_text() == "mine"
+    assert (model / "notes/empty").is_dir()
+    assert str((model / "data").readlink()) == "../nowhere"
+
+
+def test_an_added_file_is_not_written_over(tmp_path):
+    write(tmp_path / "model", "old")
+    (tmp_path / "model/graph").write_text("mine")
+    with pytest.raises(PalmError, match="holds graph, which writing there would delete"):
+        write(tmp_path / "model", "new", "graph")
+    assert (tmp_path / "model/graph").read_text() == "mine"
+
+
+def test_a_dead_draft_is_cleared_and_a_live_one_is_not(tmp_path):
+    (tmp_path / ".model.12.draft/new").mkdir(parents=True)
+    with writing_folder(tmp_path / "model") as draft:
+        (draft / "weights").write_text("new")
+        tidy(tmp_path, ["model"])
+    assert names(tmp_path) == ["model"]
+    assert names(tmp_path / "model") == ["weights"]
+
+
+def test_a_draft_that_was_deleted_meanwhile_is_not_published(tmp_path):
+    write(tmp_path / "model", "old")
+    with pytest.raises(PalmError, match="was deleted"), writing_folder(tmp_path / "model") as draft:
+        shutil.rmtree(next(tmp_path.glob(".*.draft")))
+        draft.mkdir(parents=True)
+        seal(draft, "palm.json", {"format_version": 1})
+    assert (tmp_path / "model/weights").read_text() == "old"
+
+
+def test_json_is_strict(tmp_path):
+    def read(name):
+        return json.loads((tmp_path / name).read_text(), parse_constant=pytest.fail)
+
+    words = ['a "NaN" \\', "-Infinity"]
+    write_json(tmp_path / "results.json", {"NaN": [math.nan, -math.inf, 1.5, *words]})
+    assert read("results.json") == {"NaN": [None, None, 1.5, *words]}
+    seal(tmp_path, "palm.json", {"format_version": 1, "floor": -math.inf})
+    check(tmp_path)
+    assert read("palm.json")["floor"] == -math.inf
+    with pytest.raises(PalmError, match="NaN cannot be saved"):
+        seal(tmp_path, "palm.json", {"floor": math.nan})

@@ -14,7 +14,7 @@ from palm.analysis.comparing.intervals import difference
 from palm.analysis.comparing.trials import Trial
 from palm.config.schema import Job
 from palm.errors import PalmError, each_once, filtered
-from palm.files.folders import remove, write_json
+from palm.files.folders import remove, tidy, write_json
 from palm.files.locking import sole_writer
 from palm.job.reading import JobSource, read_job
 from palm.training.callbacks import Callback
@@ -58,6 +58,7 @@ def run_comparison(
             log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
         busy = f"Another comparison is writing {design.folder}. Let it end."
         held.enter_context(sole_writer(design.folder, busy))
+        tidy(design.folder, ["comparison.json", "timing.json", "report.html"])
         _train(design, callbacks)
         comparison = _summarise(design)
         if mend:
@@ -72,6 +73,9 @@ def run_comparison(
 def _train(design: Design, callbacks: Sequence[Callback]) -> None:
     trials = design.trials()
     pending = [trial for trial in trials if not trial.is_done]
+    for trial in trials:
+        # A kill may have come between a run's results and its tidying.
+        trial.check_inputs() if trial in pending else trial.tidy()
     models = ["the joint model", *(f"{head} alone" for head in design.alone)]
     models += [f"all but {task}" for task in design.without]
     seeds = len(design.joint)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from palm.analysis.comparing.intervals import jackknife
-from palm.config.paths import PLUGIN_TYPES, find_keys
+from palm.config.paths import find_keys, inputs_replaced, plugin_files
 from palm.config.schema import Job
+from palm.config.section import dotted
 from palm.errors import PalmError
-from palm.files.folders import remove, write_json
+from palm.files.folders import remove, tidy, write_json
 from palm.files.sealing import DamagedError, read_sealed
 from palm.job.running import prepare, run_job
 from palm.training.callbacks import Callback
@@ -47,7 +48,7 @@ class Trial:
         """What a resumed run may change, but a comparison may not: test files and plug-ins."""
         job = self.job.model_dump()
         files = [name for _, name in find_keys(job, ("tasks.*.test",))]
-        files += [n.rpartition(":")[0] for _, n in find_keys(job, PLUGIN_TYPES) if ".py:" in n]
+        files += [name for _, name in plugin_files(job)]
         callbacks = [c | {"type": Path(c["type"]).name} for c in job["trainer"]["callbacks"]]
         return {"files": [content_of(file) for file in files], "callbacks": callbacks}
 
@@ -55,8 +56,10 @@ class Trial:
     def is_stale(self) -> bool:
         """Whether the folder holds a run of another job."""
         began = self.run.began_with()
-        if began is None or self.record.get("besides", self.besides) != self.besides:
-            return began is not None
+        if began is None:
+            return self.run.has_model()
+        if self.record.get("besides", self.besides) != self.besides:
+            return True
         trainer = prepare(self.job).trainer
         if list_changes(began, identify(trainer, began)):
             return True
@@ -72,16 +75,28 @@ class Trial:
     def is_done(self) -> bool:
         return not self.is_stale and "scores" in self.record and self.run.results.exists()
 
+    def check_inputs(self) -> None:
+        for at in inputs_replaced(self.job.model_dump(), self.run.path):
+            raise PalmError(
+                f"{self.run.path} must be trained again, but {dotted(at)} lies in it. Copy that "
+                "elsewhere and name the copy."
+            )
+
     def train(self, callbacks: Sequence[Callback]) -> None:
         """From the last checkpoint, if there is one."""
-        if self.is_stale:
-            remove(self.run.path)
-            self.is_stale = False
-        remove(self.run.results)
+        stale, self.is_stale = self.is_stale, False
+        # Before the record changes, or it would vouch for another job's checkpoints.
+        self.run.clear() if stale else remove(self.run.results)
         self.run.path.mkdir(parents=True, exist_ok=True)
         self.write()
-        run_job(self.job, resume=True, callbacks=[*callbacks, _Recording(self)])
-        remove(self.run.checkpoints)
+        callbacks = [*callbacks, _Recording(self)]
+        run_job(self.job, resume=not stale, overwrite=stale, callbacks=callbacks, then=[self.tidy])
+
+    def tidy(self) -> None:
+        """Remove what a finished run has no use for."""
+        tidy(self.run.path, [RECORD])
+        self.run.tidy()
+        self.run.remove_checkpoints()
 
     def write(self, **found: Any) -> None:
         self.record = {"format_version": FORMAT_VERSION, "besides": self.besides, **found}

@@ -1,24 +1,22 @@
 """Checkpoints: a mapping of objects that each give and take their state."""
 
 import logging
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 from palm.errors import PalmError
-from palm.files.folders import remove, writing_folder
+from palm.files.folders import writing_folder
 from palm.files.sealing import DamagedError, damaged, read_sealed, seal, verify
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
 from palm.training.parallel.workers import Workers
-from palm.training.run.folder import FORMAT_VERSION
+from palm.training.run.folder import CHECKPOINT_FILES, FORMAT_VERSION, RunFolder
 from palm.training.run.identity import check_same
 
 log = logging.getLogger(__name__)
 
-MANIFEST, WEIGHTS, STATE = "checkpoint.json", "model.safetensors", "state.safetensors"
+MANIFEST, WEIGHTS, STATE = CHECKPOINT_FILES
 CALLBACK = "callback "
 """Begins the names of the parts whose state may differ from worker to worker."""
 
@@ -38,7 +36,7 @@ class Checkpoints:
 
     def __init__(
         self,
-        folder: Path,
+        run: RunFolder,
         model: Model,
         parts: Mapping[str, Stateful],
         workers: Workers,
@@ -47,7 +45,7 @@ class Checkpoints:
         conditions: Mapping[str, Any],
         keep: int,
     ) -> None:
-        self.folder, self.model, self.parts, self.workers = folder, model, parts, workers
+        self.run, self.model, self.parts, self.workers = run, model, parts, workers
         self.identity, self.conditions, self.keep = identity, conditions, keep
 
     def save(self, step: int) -> None:
@@ -84,10 +82,10 @@ class Checkpoints:
         }
 
     def _write(self, step: int, weights: Tree, states: Tree) -> None:
-        earlier = [saved for saved in self._steps() if saved < step]
+        earlier = [saved for saved in self.run.steps() if saved < step]
         manifest = {"step": step, "identity": self.identity, "conditions": self.conditions}
         try:
-            with writing_folder(self.folder / f"step-{step}") as draft:
+            with writing_folder(self.run.checkpoint(step), shared=True) as draft:
                 write_tree(draft / WEIGHTS, weights)
                 write_tree(draft / STATE, states)
                 seal(
@@ -97,29 +95,30 @@ class Checkpoints:
             then = f"goes on from step {earlier[0]}" if earlier else "starts afresh"
             raise PalmError(f"{error} With --resume, the run {then}.") from error
         for saved in earlier[self.keep - 1 :]:
-            remove(self.folder / f"step-{saved}")
+            self.run.remove_checkpoint(saved)
 
     def _read(self) -> tuple[str, Tree, Tree] | None:
         broken = []
-        for folder in [self.folder / f"step-{step}" for step in self._steps()]:
+        for step in self.run.steps():
+            folder = self.run.checkpoint(step)
             try:
                 manifest = read_sealed(folder / MANIFEST, version=FORMAT_VERSION)
                 verify(folder / MANIFEST, manifest)
             except DamagedError as error:
                 log.warning(f"{error.fact} Falling back to an earlier checkpoint.")
-                broken.append(folder)
+                broken.append(step)
                 continue
-            check_same(manifest["identity"], dict(self.identity), self.folder.parent)
+            check_same(manifest["identity"], dict(self.identity), self.run.path)
             # They must not crowd out good ones later.
-            for path in broken:
-                remove(path)
+            for later in broken:
+                self.run.remove_checkpoint(later)
             log.info(f"Resuming from {folder}.")
             self._compare_conditions(manifest["conditions"])
             return str(folder), read_tree(folder / WEIGHTS), read_tree(folder / STATE)
         if broken:
             why = "none of its checkpoints is intact"
-            raise damaged(self.folder, why, fix="Start anew with --overwrite.")
-        log.info(f"{self.folder.parent} has no checkpoint yet, so the run starts afresh.")
+            raise damaged(self.run.checkpoints, why, fix="Start anew with --overwrite.")
+        log.info(f"{self.run.path} has no checkpoint yet, so the run starts afresh.")
         return None
 
     def _compare_conditions(self, saved: Mapping[str, Any]) -> None:
@@ -130,8 +129,3 @@ class Checkpoints:
         ]
         if changes:
             log.warning(f"The run will differ from an unbroken one: {'; '.join(changes)}.")
-
-    def _steps(self) -> list[int]:
-        """The steps that have a checkpoint, newest first."""
-        names = (re.fullmatch(r"step-([1-9][0-9]*)", path.name) for path in self.folder.glob("*"))
-        return sorted((int(name[1]) for name in names if name), reverse=True)

@@ -51,27 +51,36 @@ class Fit:
     def keeps_best(self) -> bool:
         return self.settings.keep_model == "best" and bool(self.selection.metrics)
 
-    def run(self, *, resume: bool, overwrite: bool) -> Results:
+    def run(
+        self, *, resume: bool, overwrite: bool, then: Sequence[Callable[[], object]] = ()
+    ) -> Results:
+        """`then` is what the leader does with the finished run, before it lets go of the folder."""
         with ExitStack() as held:
             self._check_workers_agree()
             claim = self.folder.claim(resume=resume, overwrite=overwrite)
             self.workers.lead(held.enter_context, claim)
-            began = self.workers.lead(self.folder.began_with) if resume else None
-            self._identify(began)
-            prepare_calibration(self.trainer)
-            results = self.workers.lead(self.folder.finished) if began else None
-            if results and self.kept.is_intact():
-                log.info(f"The run in {self.folder.path} has already finished.")
-                self.kept.load()
-                return results
-            self._start(resume, told_of_model=bool(results))
-            with deferring_signals() as signals:
-                self.trainer.call("on_start")
-                self._train(signals)
-                results = self._finish()
-                if stop := self._agree_to_stop(signals):
-                    raise Interrupted(f"the run has finished in {self.folder.path}.", stop)
+            results = self._fit(resume)
+            for step in then if self.workers.leads else ():
+                step()
             return results
+
+    def _fit(self, resume: bool) -> Results:
+        began = self.workers.lead(self.folder.began_with) if resume else None
+        self._identify(began)
+        prepare_calibration(self.trainer)
+        results = self.workers.lead(self.folder.finished) if began else None
+        if results and self.kept.is_intact():
+            log.info(f"The run in {self.folder.path} has already finished.")
+            self.kept.load()
+            return results
+        self._start(resume, told_of_model=bool(results))
+        with deferring_signals() as signals:
+            self.trainer.call("on_start")
+            self._train(signals)
+            results = self._finish()
+            if stop := self._agree_to_stop(signals):
+                raise Interrupted(f"the run has finished in {self.folder.path}.", stop)
+        return results
 
     def _identify(self, began: Identity | None) -> None:
         """A run that has begun keeps the defaults that it began with, and must be this run."""
@@ -82,7 +91,7 @@ class Fit:
         if began:
             check_same(began, self.identity, self.folder.path)
         self.checkpoints = Checkpoints(
-            self.folder.checkpoints,
+            self.folder,
             trainer.model,
             _stateful_parts(trainer, self.selection),
             self.workers,

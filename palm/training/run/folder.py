@@ -1,23 +1,27 @@
 """The run folder: who may write it, and its small files. No Paddle."""
 
 import json
+import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from palm.config.loading import dump_yaml, read_yaml
+from palm.config.paths import RUN_FILES
 from palm.errors import PalmError
-from palm.files.folders import remove, sync, tidy, unwritable, write_json, write_text
+from palm.files.folders import remove, sync, tidy, unwritable, write_text
 from palm.files.locking import sole_writer
-from palm.files.sealing import DamagedError, read_sealed
+from palm.files.sealing import DamagedError, damaged, read_sealed
+from palm.files.strict_json import strict_json
+from palm.hub import MANIFEST
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-# In the order of removal: whatever is left of a run still reads as an unfinished one.
-_PRODUCTS = (
-    *("results.json", "checkpoints", "model", "bundle"),
-    *("tensorboard", "report.html", "details.json"),
-)
-_WRITTEN = (*_PRODUCTS, "job.yaml", "metrics.jsonl", "run.json")
+CHECKPOINT_FILES = ("checkpoint.json", "model.safetensors", "state.safetensors")
 
 
 class RunFolder:
@@ -27,6 +31,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / "results.json"
         self.model = self.path / "model"
+        self.bundle = self.path / "bundle"
         self.checkpoints = self.path / "checkpoints"
         self.identity = self.path / "run.json"
 
@@ -36,7 +41,7 @@ class RunFolder:
             raise PalmError("A run is either resumed or overwritten. Choose one.")
         if self.path.exists() and not self.path.is_dir():
             raise PalmError(f"The output {self.path} is a file. Name a folder.")
-        present = [name for name in _WRITTEN if (self.path / name).exists()]
+        present = [name for name in RUN_FILES if (self.path / name).exists()]
         if present and not self._is_run():
             raise PalmError(
                 f"{self.path} already holds {present[0]}, which no palm run wrote and which a run "
@@ -47,6 +52,24 @@ class RunFolder:
                 f"{self.path} already holds a run. Continue it with --resume, replace it with "
                 "--overwrite, or choose another `output`."
             )
+        if overwrite and self.model.is_symlink() and self.has_model():
+            raise PalmError(
+                f"{self.model} is a link, so {self.model.resolve()} would be replaced. "
+                "Remove the link, or choose another `output`."
+            )
+        if resume and self.has_model() and self.began_with() is None:
+            raise damaged(
+                self.identity,
+                "it cannot be read, so the job cannot be compared with the one that made the model",
+                "Copy it again, or start anew with --overwrite or another `output`.",
+            )
+
+    def has_model(self) -> bool:
+        return (self.model / MANIFEST).is_file()
+
+    def bundle_is_older(self) -> bool:
+        bundle, model = self.bundle / MANIFEST, self.model / MANIFEST
+        return bundle.is_file() and bundle.stat().st_mtime < model.stat().st_mtime
 
     @contextmanager
     def claim(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
@@ -55,22 +78,62 @@ class RunFolder:
         busy = f"Another run is writing {self.path}. Let it end, or choose another `output`."
         with sole_writer(self.path, busy):
             self.check_free(resume=resume, overwrite=overwrite)
-            tidy(self.path)
-            tidy(self.checkpoints)
+            self.tidy()
             yield
+
+    def tidy(self) -> None:
+        tidy(self.path, RUN_FILES)
+        tidy(self.checkpoints, ["step-*"])
 
     def begin(self, identity: Mapping[str, Any], job: str | None) -> None:
         """Clear away any earlier run, and note what a resumed one must have in common with this."""
-        for name in _PRODUCTS:
-            remove(self.path / name)
-        write_json(self.identity, identity)
+        self.clear()
+        self._keep_edited_job()
+        self._write_identity(identity)
         write_text(self.metrics, "")
         write_text(self.job, job) if job else remove(self.job)
+
+    def clear(self) -> None:
+        """Leave an unfinished run. Its model and bundle stay until whole ones replace them."""
+        for name in ("results.json", "report.html", "details.json"):
+            (self.path / name).unlink(missing_ok=True)
+        self.remove_checkpoints()
+        self.remove_events()
+
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, intact or not, newest first."""
+        files = [file for name in CHECKPOINT_FILES for file in self.checkpoints.glob(f"*/{name}")]
+        names = (re.fullmatch(r"step-([1-9][0-9]*)", file.parent.name) for file in files)
+        return sorted({int(name[1]) for name in names if name}, reverse=True)
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step}"
+
+    def remove_checkpoint(self, step: int) -> None:
+        """Whatever else has been put into its folder stays."""
+        folder = self.checkpoint(step)
+        if folder.is_symlink() or all(path.name in CHECKPOINT_FILES for path in folder.iterdir()):
+            remove(folder)
+        else:
+            for name in CHECKPOINT_FILES:
+                (folder / name).unlink(missing_ok=True)
+
+    def remove_checkpoints(self) -> None:
+        for step in reversed(self.steps()):
+            self.remove_checkpoint(step)
+        with suppress(OSError):
+            self.checkpoints.rmdir()
+
+    def remove_events(self) -> None:
+        for file in list(self.path.glob("tensorboard/events.out.tfevents.*")):
+            file.unlink()
+        with suppress(OSError):
+            (self.path / "tensorboard").rmdir()
 
     def began_with(self) -> dict[str, Any] | None:
         """The identity of the run that is here, if it has come far enough to be resumed."""
         files = [self.identity, *self.checkpoints.glob("step-*/checkpoint.json")]
-        for file in files if self.results.exists() or len(files) > 1 else ():
+        for file in files if self.results.exists() or self.has_model() or len(files) > 1 else ():
             with suppress(DamagedError):
                 saved = read_sealed(file, version=FORMAT_VERSION)
                 return {"format_version": saved["format_version"], **saved.get("identity", saved)}
@@ -87,7 +150,7 @@ class RunFolder:
     def log(self, record: Mapping[str, Any]) -> None:
         try:
             with self.metrics.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
+                file.write(strict_json(record) + "\n")
         except OSError as error:
             raise unwritable(self.metrics, error) from error
 
@@ -107,13 +170,31 @@ class RunFolder:
     def rewind(self, step: int, identity: Mapping[str, Any]) -> None:
         """Forget what was written after `step`, as it is about to be written again."""
         remove(self.results)
-        kept = [json.dumps(record) + "\n" for record in self.records() if record["step"] <= step]
+        kept = [strict_json(record) + "\n" for record in self.records() if record["step"] <= step]
         write_text(self.metrics, "".join(kept))
-        write_json(self.identity, identity)
+        self._write_identity(identity)
+
+    def _write_identity(self, identity: Mapping[str, Any]) -> None:
+        write_text(self.identity, strict_json(identity, indent=2, keep_infinity=True) + "\n")
+
+    def _keep_edited_job(self) -> None:
+        """A `job.yaml` that is not laid out as palm writes it has someone's comments or work."""
+        if not self.job.is_file():
+            return
+        with suppress(PalmError, ValueError):
+            if self.job.read_text(encoding="utf-8") == dump_yaml(read_yaml(self.job)[0]):
+                return
+        names = (self.path / f"job.edited-{number}.yaml" for number in count(1))
+        kept = self.job.rename(next(name for name in names if not name.exists()))
+        log.warning(f"{self.job} had been edited, and is kept as {kept.name}.")
 
     def _is_run(self) -> bool:
         """Other tools also write a `checkpoints` folder or a `run.json`."""
         with suppress(OSError, ValueError, AttributeError):
             if json.loads(self.identity.read_bytes()).keys() >= {"format_version", "tasks"}:
+                return True
+        if self.identity.is_file() and self.metrics.is_file():
+            head = b'{\n  "format_version"'
+            if self.has_model() or self.identity.read_bytes().startswith(head):
                 return True
         return any(self.checkpoints.glob("step-*/checkpoint.json"))

@@ -4,15 +4,20 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from palm.files.folders import writing_folder
 from palm.files.sealing import DamagedError
 from palm.inference.manifest import MANIFEST, Manifest
+from palm.model.finite import check_outputs
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
 from palm.model.trees import Tree
 from palm.training.loop import Loop
 
 log = logging.getLogger(__name__)
+
+_TRIED_ROWS = 4
 
 
 class KeptModel:
@@ -26,7 +31,7 @@ class KeptModel:
             describe_model(trainer.model, routes, draft)
 
     def save(self, step: int | None = None) -> None:
-        self.workers.lead(self.trainer.save, self.folder, step)
+        self.workers.lead(self._write, step)
 
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
@@ -43,6 +48,17 @@ class KeptModel:
     def is_intact(self) -> bool:
         """If it is not, a warning says what is wrong."""
         return self.workers.lead(self._check)
+
+    def _write(self, step: int | None) -> None:
+        """Weights can be finite and still so large that every answer overflows."""
+        trainer = self.trainer
+        with trainer.averaged():
+            for task in trainer.tasks.values():
+                if rows := task.corpus.train:
+                    first = np.arange(min(len(rows), _TRIED_ROWS))
+                    batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
+                    check_outputs(trainer.model, batch.inputs, list(task.heads))
+        trainer.save(self.folder, step)
 
     def _read(self) -> tuple[int, Tree, Tree]:
         manifest = Manifest.open(self.folder, allow_plugins=True)

@@ -1,5 +1,6 @@
 """Which evaluation was the best, and when to stop waiting for a better one."""
 
+import math
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
@@ -44,6 +45,9 @@ class Selection:
         if not self.metrics:
             return False
         value = self.value(scores)
+        if not math.isfinite(value):
+            self.waited += 1
+            return False
         self.waited = self.waited + 1 if self.best is not None and value <= self.best else 0
         if self.best is not None and value < self.best:
             return False

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from palm.errors import PalmError, require_extra
-from palm.files.folders import remove, unwritable
+from palm.files.folders import unwritable
 from palm.inference.scoring import Scores
 from palm.training.callbacks import Callback
 from palm.training.learner import Update
@@ -24,7 +24,8 @@ class TensorBoard(Callback):
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         require_extra("tensorboard", "`trainer.tensorboard`", "tensorboardX")
-        self._log = RunFolder(Path(folder)).metrics
+        self._run = RunFolder(Path(folder).absolute())
+        self._log = self._run.metrics
         self._events = Path(folder, "tensorboard").absolute()
         self._copied = 0
         self._writer: Any = None
@@ -52,8 +53,8 @@ class TensorBoard(Callback):
         if not self._log.is_file():
             raise PalmError(f"{self._log.parent} is not this run's folder. Give TensorBoard that.")
         try:
-            remove(self._events)
-            self._events.mkdir()
+            self._run.remove_events()
+            self._events.mkdir(exist_ok=True)
             self._writer, self._copied = EventsWriter(str(self._events / "events")), 0
         except OSError as error:
             raise unwritable(self._events, error) from error
@@ -90,4 +91,4 @@ def _scalars(record: Mapping[str, Any]) -> dict[str, float]:
     for split in ("dev", "test"):
         for head, metrics in record.get(split, {}).items():
             scalars |= {f"{split}/{head}/{metric}": value for metric, value in metrics.items()}
-    return scalars
+    return {name: value for name, value in scalars.items() if value is not None}

@@ -133,6 +133,21 @@ def test_a_stopped_comparison_goes_on_from_its_checkpoint(compared, moved):
     assert (found["heads"], found["affinity"]) == (unbroken["heads"], unbroken["affinity"])
 
 
+def test_added_files_stay_and_a_kill_s_leftovers_go(moved, tmp_path):
+    folder = Path(moved["output"], "compare")
+    mine = [folder / "alone-mood/seed-0" / name for name in ("notes.txt", "model/LICENSE")]
+    left = folder / "alone-intent/seed-0/checkpoints/step-4/checkpoint.json"
+    for path in [*mine, left]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("kept?")
+    tiny.write_rows(tmp_path / "moods.jsonl", tiny.rows(28, seed=9))
+    with pytest.raises(palm.PalmError, match=r"backbone\.tokenizer lies in it"):
+        trained_by(moved, f"backbone.tokenizer={mine[1].with_name('tokenizer.json')}")
+    assert ["mood"] in [heads for heads, _, _ in trained_by(moved)[0]]
+    assert [path.read_text() for path in mine] == ["kept?"] * 2
+    assert not list(folder.rglob("checkpoints"))
+
+
 def test_tables_name_each_verdict(compared, moved, tmp_path):
     outcome = tiny.cli("compare", tiny.write_job(tmp_path, moved), "--seeds", 2)
     assert outcome.status == 0

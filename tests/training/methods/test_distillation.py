@@ -215,7 +215,7 @@ def test_a_teacher_that_does_not_fit_is_refused_by_check(tmp_path, teacher, keys
 
 def test_a_run_never_replaces_its_own_teacher(tmp_path, trained):
     job = {**unlabelled_job(tmp_path, trained), "output": str(trained)}
-    with pytest.raises(palm.PalmError, match="would replace its teacher"):
+    with pytest.raises(palm.PalmError, match="teacher: lies in `output`, where this run would"):
         palm.train(job, overwrite=True)
 
 

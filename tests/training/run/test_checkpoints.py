@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import palm
+from palm.files.sealing import file_checksum
 from palm.model.trees import read_tree
 from tests import tiny
 from tests.training.durable import After, checkpoints, crash, outcome
@@ -191,14 +192,17 @@ def test_two_runs_cannot_write_one_folder(unbroken, tmp_path):
     assert outcome(tmp_path / "run") == outcome(unbroken)
 
 
-def test_a_run_is_replaced_only_when_asked_and_then_wholly(unfinished):
+def test_a_run_is_replaced_only_when_asked_and_its_model_only_by_a_whole_one(unfinished):
     job = small_job(unfinished.parent, seed=1)
     (unfinished / "notes.txt").write_text("mine")
     with pytest.raises(palm.PalmError, match="already holds a run"):
         palm.train(job)
+    earlier = file_checksum(unfinished / "model/palm.json")
     crash(job, 3, overwrite=True)
     assert checkpoints(unfinished) == [2]
-    assert not (unfinished / "model").exists() and (unfinished / "notes.txt").exists()
+    assert (unfinished / "notes.txt").exists()
+    assert file_checksum(unfinished / "model/palm.json") == earlier
+    assert palm.load(unfinished).predict(["fly"])
 
 
 @pytest.mark.parametrize("name", ["checkpoints/epoch-1.pt", "model/config.json", "run.json"])

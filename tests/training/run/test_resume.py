@@ -50,11 +50,14 @@ def test_a_new_process_resumes_bit_for_bit(unbroken, crashed, tmp_path):
 
 def test_resuming_seeks(crashed, monkeypatch):
     made, batches = [], Dataset.batches
-    monkeypatch.setattr(Dataset, "batches", lambda *a, **k: made.append(1) or batches(*a, **k))
+    monkeypatch.setattr(
+        Dataset, "batches", lambda *a, **k: made.append(k["limit"]) or batches(*a, **k)
+    )
     watcher = After(None)
     palm.train(crashed, resume=True, callbacks=[watcher])
     assert watcher.steps == list(range(6, STEPS + 1))
-    assert len(made) == STEPS - 5
+    # Before a model is kept, it is tried on a smaller batch.
+    assert made.count(crashed["trainer"]["batch_size"]) == STEPS - 5
 
 
 def test_signals_save_first_and_the_run_goes_on_exactly(tmp_path):
