@@ -86,7 +86,7 @@ def share_chart(
     points: Sequence[Point], tips: Sequence[str], *, title: str, diagonal: bool
 ) -> Html:
     """A curve of one share against another, with a tip for each point."""
-    shown = [(*at, tip) for at, tip in zip(points, tips, strict=True) if all(map(is_finite, at))]
+    shown = [(a, b, tip) for (a, b), tip in zip(points, tips, strict=True) if is_finite(a + b)]
     lowest = 0 if diagonal else min([0.9, *(b for _, b, _ in shown)])
     x, y = Axis([0, 1], _LEFT, _RIGHT), Axis([lowest, 1], _BOTTOM, _TOP)
     ideal = [tag("path", d=f"M{_LEFT},{_BOTTOM}L{_RIGHT},{_TOP}", class_="mark")] * diagonal
