@@ -95,6 +95,8 @@ def file_rows(
                 continue
             if presumed and first:
                 first.note(presumed)
+            elif first and "columns" not in given:
+                _note_other_header(first, readers)
             return source, rows if first is None else chain([first], rows)
     raise failure or PalmError(f"{name} has no rows.")
 
@@ -122,6 +124,17 @@ def _ways(
             yield by(keys), presuming(keys["columns"])
         elif keys.get("format") not in (None, "text"):
             yield by(keys), ""
+
+
+def _note_other_header(row: Row, readers: Sequence[Reader]) -> None:
+    """Training may have renamed this very header, but a model does not keep the old names."""
+    for keys in (reader.options() for reader in readers):
+        columns = list(keys.get("columns") or ())
+        if keys.get("header_line") and len(columns) == len(row) and columns != list(row):
+            row.reread().note(
+                "read by its own header; to rename that as training did, add --reader "
+                f"header_line={keys['header_line']} --reader 'columns=[{', '.join(columns)}]'"
+            )
 
 
 def _taggers(route: Route) -> Iterator[Tagger]:

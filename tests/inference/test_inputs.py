@@ -116,3 +116,14 @@ def test_a_conll_file_has_the_columns_of_training(tmp_path, monkeypatch, name, o
     assert "columns id, tokens, tags of training" in said
     rows, _ = read(tmp_path, monkeypatch, name, "in O\nrome B-city\n", keys, labelled=True)
     assert rows[0]["tokens"] == ["in", "rome"]
+
+
+def test_a_header_that_training_would_have_renamed_is_reported(tmp_path, monkeypatch):
+    keys = {"columns": ["title", "tokens"], "header_line": 1}
+    file = ("dev.tsv", "tokens\tbody\nfly\teat\n", keys)
+    _, said = read(tmp_path, monkeypatch, *file)
+    assert "--reader header_line=1 --reader 'columns=[title, tokens]'" in said
+    assert read(tmp_path, monkeypatch, *file, options=keys) == (
+        [{"title": "fly", "tokens": "eat"}],
+        "",
+    )

@@ -22,6 +22,7 @@ _MEMO_BYTES = 32 << 20
 _CHARACTERS_A_TOKEN = 8
 """More than most text has, so that the first try at a beginning is nearly always enough."""
 _WORTH_CUTTING = 4
+"""How many times longer than that beginning a text must be, as a batch is quicker otherwise."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -136,7 +137,7 @@ class Tokenizer:
         No token reaches across words. The last word may go on, and a special token may be cut
         in two, which can take the spaces before it.
         """
-        encoded = self.backend.encode(*_encodable([beginning]), add_special_tokens=False)
+        encoded = self.backend.encode(_encodable([beginning])[0], add_special_tokens=False)
         safe = len(beginning[: -1 - self._longest_added].rstrip())
         words = encoded.word_ids
         unsafe = (w for w, (_, end) in zip(words, encoded.offsets, strict=True) if end >= safe)
