@@ -41,3 +41,10 @@ def test_a_long_pair_is_cut_as_its_whole_texts_would_be(wordpiece, counts):
     example = tiny.encode(reader, a=first, b=second)
     whole = reader.encoder.window(*wordpiece.ids([first, second]))
     assert (example.windows[0], example.length) == whole
+
+
+def test_a_tagger_reads_only_the_beginning_of_an_endless_word(wordpiece):
+    example = tiny.encode(tiny.bound(wordpiece, "words", max_length=16), tokens=["!" * 5000])
+    assert tiny.pieces(wordpiece, example.windows[0].ids[1:-1]) == " ".join("!" * 14)
+    assert len(wordpiece.word_pieces(["!" * 5000], 17)["!" * 5000]) == 17
+    assert example.length == 5002

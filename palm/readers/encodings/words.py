@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate, chain
 
-from palm.data.example import Example, Window
+from palm.data.example import CutExample, Example, Window
 from palm.data.row import Row
 from palm.readers import cells
 from palm.readers.encodings.encoding import Client, Encoding, Texts
@@ -37,8 +38,9 @@ class WordsEncoding(Encoding):
 
     def encode(self, texts: Sequence[Texts]) -> list[Example]:
         examples = [self._split(one) for one in texts]
-        known = self.tokenizer.word_pieces(chain.from_iterable(e.words for e in examples))
-        for example in examples:
+        words = chain.from_iterable(example.words for example in examples)
+        known = self.tokenizer.word_pieces(words, self.max_length + 1)
+        for index, example in enumerate(examples):
             pieces = [known[word] for word in example.words]
             whole = self._window(pieces)
             example.length = len(whole.ids)
@@ -48,9 +50,21 @@ class WordsEncoding(Encoding):
             if any(len(word) > self.room for word in pieces):
                 example.row.note(f"rows with a word cut to {self.room} tokens")
                 pieces = [word[: self.room] for word in pieces]
+                example = examples[index] = CutExample(
+                    example.row,
+                    [],
+                    example.text,
+                    example.words,
+                    example.word_offsets,
+                    measure=partial(self._uncut_length, example.words),
+                )
             example.windows = self._windows(pieces)
             self.note_windows(example)
         return examples
+
+    def _uncut_length(self, words: list[str]) -> int:
+        known = self.tokenizer.word_pieces(words)
+        return self.tokenizer.single.size + sum(len(known[word]) for word in words)
 
     def _split(self, texts: Texts) -> Example:
         row, text, _ = texts

@@ -158,11 +158,18 @@ class Tokenizer:
             found.append((one.ids, offsets))
         return found
 
-    def word_pieces(self, words: Iterable[str]) -> dict[str, list[int]]:
-        """The tokens of each distinct word. A word that gives none gets the unknown token."""
+    def word_pieces(self, words: Iterable[str], count: int | None = None) -> dict[str, list[int]]:
+        """The tokens of each distinct word. A word that gives none gets the unknown token.
+
+        With `count`, a very long word may get only that many.
+        """
         distinct = set(words)
-        known = self._recall(distinct)
-        return {word: known[word] or [self.unk_id] for word in distinct}
+        firsts = {}
+        if count and self._word_backend is self.backend:
+            long = (word for word in distinct if len(word) > count * _CHARACTERS_A_TOKEN)
+            firsts = self.first_ids(long, count)
+        known = self._recall(distinct.difference(firsts))
+        return {w: (firsts[w] if w in firsts else known[w]) or [self.unk_id] for w in distinct}
 
     def _recall(self, words: set[str]) -> dict[str, list[int]]:
         """The tokens of these words, and of others seen lately."""
