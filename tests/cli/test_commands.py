@@ -70,7 +70,9 @@ def test_bad_data_is_named_and_nothing_is_written(tmp_path, content, expected):
 def test_evaluate_gives_metrics_by_head_and_by_column(trained):
     file = trained.parent / "test.jsonl"
     scores = json.loads(tiny.cli("evaluate", trained, file, "--json", "--task", "travel").stdout)
-    assert scores == json.loads((trained / "results.json").read_text())["test"]
+    # The calibration error is a mean of scores, whose rounding follows the batch size.
+    final = json.loads((trained / "results.json").read_text())["test"]
+    assert scores == {head: pytest.approx(of_head, abs=1e-6) for head, of_head in final.items()}
     groups = json.loads(tiny.cli("evaluate", trained, file, "--json", "--by", "language").stdout)
     assert sum(group["rows"] for group in groups["mood"].values()) == 19
     assert "accuracy" in tiny.cli("evaluate", trained / "model", file).stdout
