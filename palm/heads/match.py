@@ -1,9 +1,12 @@
 """How well two texts go together."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from palm.backbones.backbone import Backbone, Tensors
+from palm.config.section import Positive
 from palm.errors import PalmError
 from palm.heads.head import Head, Loss
 from palm.heads.layers import check_target, dense
@@ -30,7 +33,7 @@ class Match(Head):
         target: Target | str | None = None,
         *,
         pairwise: bool = False,
-        margin: float = MARGIN,
+        margin: Annotated[Positive, Field(le=1)] = MARGIN,
         **options: Any,
     ) -> None:
         if not isinstance(target, Target):

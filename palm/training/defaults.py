@@ -78,6 +78,7 @@ def as_begun(
         saved = began["tasks"].get(name, {})
         chosen = {key: saved.get(key) for key in CHOSEN_BY_TASK}
         options[name] = TaskOptions(**chosen | task.given.given())
+        options[name].private_layers = options[name].private_layers or 0
     settings = validate(Settings, {**earlier, **given})
     _choose_rates(settings, backbone)
     return settings, options

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from palm.model.transfer import Transfer, private_counts, start_from
 from palm.model.trees import Tree
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
+from palm.training.corpus import Corpus
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
 from palm.training.extending import carry_tasks
@@ -82,6 +84,8 @@ class Loop:
         self.current_batches: list[Batch] = []
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
+        self.settings, self._planned = given, dict[str, Any]()
+        self._before_inheriting: dict[str, Corpus] = {}
         self.warnings: list[str] = []
         self.configure()
         self._warn(*(w for task in tasks for w in task.corpus.warnings()), *self.plan.warnings())
@@ -93,20 +97,26 @@ class Loop:
 
     def configure(self, began: Mapping[str, Any] | None = None) -> None:
         """Plan the run; given the identity that it `began` with, by the defaults of that time."""
-        for task in self.tasks.values():
-            self.model.check(task.name, task.route)
         backbone = self.model.backbone
+        if self._planned:
+            # What a program has written into `settings` since counts as set.
+            self.given |= {k: value for k, value in self.settings if value != self._planned[k]}
         if began:
-            self.settings, options = as_begun(self.given, self.tasks, backbone, began)
+            if began["format_version"] == 1:
+                self._undo_inheriting()
+            settings, options = as_begun(self.given, self.tasks, backbone, began)
+            if settings == self.settings and all(
+                options[n] == t.options for n, t in self.tasks.items()
+            ):
+                return
         else:
             pretrained = not self.origins.keys().isdisjoint(("backbone", "start_from"))
-            self.settings, options = choose(
-                self.given,
-                self.tasks,
-                backbone,
-                pretrained=pretrained,
-                kept=self.kept,
+            settings, options = choose(
+                self.given, self.tasks, backbone, pretrained=pretrained, kept=self.kept
             )
+        self.settings, self._planned = settings, dict(settings)
+        for task in self.tasks.values():
+            self.model.check(task.name, task.route)
         for name, task in self.tasks.items():
             task.options = options[name]
         self._branch()
@@ -115,6 +125,12 @@ class Loop:
         trained = [list(task.heads) for name, task in self.tasks.items() if self.plan.quotas[name]]
         self.learner = Learner(self.model, self.settings, schedule, self.workers, trained)
         self._done = self.plan.updates_until(self.step)
+
+    def _undo_inheriting(self) -> None:
+        """In version 1 a kept head's task read its rows as a new one's would."""
+        for name, corpus in self._before_inheriting.items():
+            self.tasks[name].corpus = corpus
+        read_tasks(list(self.tasks.values()))
 
     def _branch(self) -> None:
         counts = {name: task.options.private_layers or 0 for name, task in self.tasks.items()}
@@ -208,6 +224,7 @@ class Loop:
         kept = earlier.match_heads(list(self.model.heads), heads)
         for task in self.tasks.values():
             corpus = task.corpus
+            self._before_inheriting[task.name] = replace(corpus, targets=dict(corpus.targets))
             reads_otherwise = inherit_reader(corpus, earlier, kept, corpus.reader._keywords)
             corpus.is_read = not (inherit_targets(corpus, earlier, kept) or reads_otherwise)
         if not all(task.corpus.is_read for task in self.tasks.values()):

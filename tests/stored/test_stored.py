@@ -89,3 +89,13 @@ def test_programs_find_every_name_that_was_released(release):
             assert have["by_position"][: len(was["by_position"])] == was["by_position"], name
             assert set(was["by_name"]) <= {*have["by_position"], *have["by_name"]}, name
             assert set(have["required"]) <= set(was["required"]), name
+
+
+def test_a_program_that_started_from_a_model_resumes_as_version_1_read_its_rows(tmp_path):
+    runs = Path(shutil.copytree(HERE / "v1" / "runs", tmp_path / "runs"))
+    reader = palm.Reader(palm.Tokenizer.load(runs / "vocab.txt"), max_length=16)
+    task = palm.Task("again", reader, {"stars": palm.Regress("stars")}, train=runs / "dev.jsonl")
+    trainer = palm.Trainer(palm.load_backbone(runs / "finished"), task)
+    trainer.start_from(runs / "finished")
+    saved = json.loads((runs / "started" / "results.json").read_text())
+    assert trainer.fit(runs / "started", resume=True) == saved

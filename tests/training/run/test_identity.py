@@ -2,7 +2,7 @@ import pytest
 
 import palm
 from tests import tiny
-from tests.training.durable import crash
+from tests.training.durable import After, crash
 
 PLUGIN = """
 import palm
@@ -55,3 +55,15 @@ def test_other_starting_weights_or_another_teacher_make_another_run(trained, tmp
     assert palm.train(job, f"{key}={trained}", resume=True) == results
     with pytest.raises(palm.PalmError, match=reason):
         palm.train(job, f"{key}={other}", resume=True)
+
+
+def test_settings_that_a_program_writes_later_hold_when_it_resumes(tmp_path):
+    def fit(*callbacks):
+        trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path), steps=4, callbacks=callbacks)
+        trainer.settings.eval_every = trainer.settings.save_every = 2
+        return trainer.fit(tmp_path / "run", resume=True)
+
+    with pytest.raises(ZeroDivisionError):
+        fit(After(3, lambda _: 1 / 0))
+    assert fit()["steps"] == 4
+    assert (tmp_path / "run/checkpoints/step-4").is_dir()
