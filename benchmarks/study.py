@@ -1,101 +1,77 @@
-"""Does one MiniLM-L6 do the work of four? Plain joint training, distillation and PCGrad.
+"""Does one MiniLM-L6 do the work of several? Each head, joint against alone.
 
-    PALM_DATA=data python -m benchmarks.study [plain] [distilled] [pcgrad] [overhead]
+    PALM_DATA=data PALM_THREADS=1 python -m benchmarks.study
 
-The three share their baselines, which the first trains. Each one's comparison and page are kept in
-runs/study. `overhead` times affinity's probes in one joint run.
+Results are kept in runs/study, and several processes may share the work. The lone models are those
+of `little_data`, with the same rows.
 """
 
-import argparse
-import os
-import random
-import shutil
-import time
+from functools import partial
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-from palm.analysis.comparing.comparison import compare
-from palm.cli.compare import print_comparison
-from palm.cli.terminal import showing_logs
-from palm.job.building import build_trainer
-from palm.job.data import read_data
-from palm.job.reading import read_job
-from palm.training.learner import Update
-from palm.training.methods.affinity import Affinity
-from palm.training.trainer import MultiHeadTrainer
+import palm
+from benchmarks.ledger import Ledger, Result, timed
+from benchmarks.little_data import judge, trained
+from benchmarks.samples import ENCODER, ROOT, SETS
 
-ROOT = Path(__file__).resolve().parent.parent
-JOB, OUTPUT = ROOT / "configs" / "study.yaml", ROOT / "runs" / "study"
-TRAIN_ROWS, TEST_ROWS = 240, 400
-# SST-2 and STS-B publish no test labels. Their dev files stand in, and choose nothing here.
-SUBSETS = {
-    "atis.train.jsonl": ("atis/joint/train.jsonl", TRAIN_ROWS),
-    "atis.test.jsonl": ("atis/joint/test.jsonl", TEST_ROWS),
-    "sst2.train.tsv": ("sst2/train.tsv", TRAIN_ROWS),
-    "sst2.test.tsv": ("sst2/dev.tsv", TEST_ROWS),
-    "stsb.train.tsv": ("stsb/train.tsv", TRAIN_ROWS),
-    "stsb.test.tsv": ("stsb/dev.tsv", TEST_ROWS),
+FOLDER = ROOT / "runs" / "study"
+MIXES = {
+    "unrelated": {"clinc150": 300, "conll04": 300, "sst2": 300, "stsb": 300},
+    "flights": {"atis_slots": 300, "atis_intents": 4478},
+    "entities": {"wnut17": 300, "conll04": 922},
 }
-TASK_OF = {"intent": "atis", "slots": "atis", "sentiment": "sst2", "similarity": "stsb"}
-ARMS = {
-    "plain": [],
-    "distilled": [
-        f"tasks.{task}.heads.{head}.teacher={OUTPUT / 'compare' / f'alone-{head}' / 'seed-0'}"
-        for head, task in TASK_OF.items()
-    ],
-    "pcgrad": ["trainer.pcgrad=true"],
-}
+RUNS = [
+    *(("unrelated", "defaults", draw) for draw in range(3)),
+    *(("unrelated", arm, 2) for arm in ("shared", "pcgrad", "distilled")),
+    *((mix, arm, 0) for arm in ("defaults", "shared") for mix in ("flights", "entities")),
+]
 
 
-def cut_subsets(data: Path) -> None:
-    (OUTPUT / "data").mkdir(parents=True, exist_ok=True)
-    for name, (source, count) in SUBSETS.items():
-        lines = (data / source).read_bytes().splitlines(keepends=True)
-        header = lines[:1] if name.endswith(".tsv") else []
-        rows = random.Random(0).sample(lines[len(header) :], count)
-        (OUTPUT / "data" / name).write_bytes(b"".join(header + rows))
+def joint(mix: str, arm: str, draw: int, folder: Path) -> Result:
+    """Every arm but `defaults` shares the whole encoder."""
+    tasks: dict[str, Any] = {}
+    for name, size in MIXES[mix].items():
+        rows = SETS[name].sample(size, draw)
+        tasks[name] = SETS[name].task(name, rows, folder)
+        if arm != "defaults":
+            tasks[name]["private_layers"] = 0
+        if arm == "distilled":
+            teacher = FOLDER / f"teacher-{name}-{draw}"
+            if not (teacher / "run" / "results.json").exists():
+                trained(SETS[name], rows, draw, teacher)
+            tasks[name]["heads"][name]["teacher"] = teacher / "run"
+    trainer = {"seed": draw, "pcgrad": arm == "pcgrad", "save_every": None}
+    job = {"backbone": ENCODER, "output": folder / "run", "tasks": tasks, "trainer": trainer}
+    results, seconds = timed(palm.train, job)
+    model = palm.load(folder / "run")
+    heads = {name: judge(model, name, SETS[name]) for name in tasks}
+    return {"heads": heads, "seconds": seconds, "watched": results["on_other_tasks"]}
 
 
-class TimedAffinity(Affinity):
-    seconds = 0.0
-
-    def after_update(self, trainer: MultiHeadTrainer, update: Update) -> None:
-        started = time.process_time()
-        super().after_update(trainer, update)
-        self.seconds += time.process_time() - started
-
-
-def time_affinity() -> None:
-    job, probes = read_job(JOB), TimedAffinity()
-    trainer = build_trainer(job, read_data(job), [probes])
-    started = time.process_time()
-    steps = len(list(trainer.updates()))
-    training = time.process_time() - started - probes.seconds
-    share = probes.seconds / training
-    print(f"CPU time: {training:.1f} s for {steps} updates, and {share:.1%} more for the probes")
-
-
-def run_arm(arm: str) -> None:
-    started = time.process_time()
-    with showing_logs():
-        print_comparison(compare(JOB, *ARMS[arm]))
-    print(f"{arm}: {time.process_time() - started:.0f} s of CPU time\n")
-    for name in ("comparison.json", "report.html"):
-        shutil.copyfile(OUTPUT / "compare" / name, OUTPUT / f"{arm}.{name}")
+def print_rows(study: Ledger, lone: Ledger) -> None:
+    """For each arm, the means over its draws, beside those of the lone models on the same draws."""
+    for mix, arm in dict.fromkeys(run[:2] for run in RUNS):
+        found = {d: one for d in range(3) if (one := study.read(f"{mix}-{arm}-{d}"))}
+        for name, size in MIXES[mix].items() if found else ():
+            ours = [one["heads"][name] for one in found.values()]
+            alone = [one for d in found if (one := lone.read(f"palm-{name}-{size}-{d}"))]
+            for key in ours[0]:
+                means = [f"{fmean(one[key] for one in side):.3f}" for side in (ours, alone) if side]
+                print(f"{mix}, {arm}, {len(found)} draws: {name} {key}", " against ".join(means))
+        if found:
+            print(f"{mix}, {arm}: {fmean(one['seconds'] for one in found.values()):.0f} s")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    known = [*ARMS, "overhead"]
-    parser.add_argument("parts", nargs="*", default=known, help=", ".join(known))
-    parts = parser.parse_args().parts
-    if unknown := set(parts) - set(known):
-        parser.error(f"there is no part {min(unknown)}")
-    cut_subsets(Path(os.environ.get("PALM_DATA", ROOT / "data")))
-    for part in parts:
-        if part in ARMS:
-            run_arm(part)
-        else:
-            time_affinity()
+    study, lone = Ledger(FOLDER), Ledger(ROOT / "runs" / "little_data")
+    for mix, arm, draw in RUNS:
+        for name, size in MIXES[mix].items():
+            measure = partial(trained, SETS[name], SETS[name].sample(size, draw), draw)
+            lone.fill(f"palm-{name}-{size}-{draw}", measure)
+        study.fill(f"{mix}-{arm}-{draw}", partial(joint, mix, arm, draw))
+    print_rows(study, lone)
 
 
 if __name__ == "__main__":

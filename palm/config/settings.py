@@ -119,6 +119,7 @@ class Settings(Section):
     log_every: Count = 10
     save_every: Count | None = 500
     keep_checkpoints: Count = 3
+    watch_heads: bool = False
     affinity: bool = False
     tensorboard: bool = False
     callbacks: list[CallbackSpec] = []

@@ -9,7 +9,14 @@ from palm.config.section import Amount, Share
 from palm.errors import PalmError, suggest
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
-from palm.heads.layers import ACTIVATIONS, TOKEN_VECTORS, check_activation, check_target, dense
+from palm.heads.layers import (
+    ACTIVATIONS,
+    LABEL_AXES,
+    TOKEN_VECTORS,
+    check_activation,
+    check_target,
+    dense,
+)
 from palm.heads.losses import cross_entropy
 from palm.runtime import Tensor, paddle
 from palm.targets import Classes, Target
@@ -29,6 +36,7 @@ class Classify(Head):
     """
 
     target: Classes
+    label_axes = LABEL_AXES
     _unsaved = ("init_from",)
 
     def __init__(

@@ -42,6 +42,8 @@ class Head(Component, nn.Layer):
     inputs: Attrs = {"pooled": Attr((BATCH, -1))}
     """What `forward` reads, of the backbone's outputs and the reader's."""
 
+    label_axes: Mapping[str, tuple[int, ...]] = {}
+    """Each parameter's axes that run over the labels. With these, a kept head can gain labels."""
     eager_loss = False
     """Keep `loss` out of static programs, as one with a loop of variable length must be."""
 

@@ -9,7 +9,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive
 from palm.errors import PalmError
 from palm.heads.head import Head, Loss
-from palm.heads.layers import check_target, dense
+from palm.heads.layers import LABEL_AXES, check_target, dense
 from palm.heads.losses import cross_entropy, sum_where
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Classes, Matches, Preferences, Target
@@ -27,6 +27,7 @@ class Match(Head):
     """
 
     target_type = "match"
+    label_axes = LABEL_AXES
 
     def __init__(
         self,

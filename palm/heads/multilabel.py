@@ -10,6 +10,7 @@ from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
 from palm.heads.layers import (
     ACTIVATIONS,
+    LABEL_AXES,
     TOKEN_VECTORS,
     assign,
     check_activation,
@@ -32,6 +33,7 @@ class MultiLabel(Head):
     target_type = "multilabel"
     target: LabelSets
     _unsaved = ("init_from",)
+    label_axes = LABEL_AXES
 
     def __init__(
         self,

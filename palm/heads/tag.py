@@ -7,7 +7,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.crf import crf_loss
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
-from palm.heads.layers import TOKEN_VECTORS, check_target, dense
+from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, check_target, dense
 from palm.heads.losses import cross_entropy
 from palm.runtime import Tensor, nn
 from palm.targets import Tags, Target
@@ -24,6 +24,7 @@ class Tag(Head):
 
     target_type = "tag"
     target: Tags
+    label_axes = LABEL_AXES | {"transitions": (0, 1)}
     inputs = TOKEN_VECTORS
     _unsaved = ("init_from",)
 

@@ -44,9 +44,7 @@ class Manifest:
         if (manifest := cls.find(path)) is None:
             found = f"holds no {MANIFEST}" if Path(path).exists() else "does not exist"
             raise PalmError(f"{path} {found}. Name a run folder, its model folder or a bundle.")
-        with manifest.reading():
-            code = sorted({part["type"] for part in manifest._parts() if is_plugin(part["type"])})
-        if code and not allow_plugins:
+        if (code := manifest.plugins) and not allow_plugins:
             raise PalmError(
                 f"{manifest.folder} names plug-in code: {', '.join(code)}. If you trust it, pass "
                 "--allow-plugins (in Python, allow_plugins=True)."
@@ -56,6 +54,12 @@ class Manifest:
 
     def verify(self) -> None:
         verify(self.folder / MANIFEST, self.data)
+
+    @property
+    def plugins(self) -> list[str]:
+        """The code that making its parts would run."""
+        with self.reading():
+            return sorted({part["type"] for part in self._parts() if is_plugin(part["type"])})
 
     @property
     def kind(self) -> str:

@@ -15,6 +15,7 @@ from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target, make_target
+from palm.targets.vocabulary import Vocabulary
 from palm.training.corpus import Corpus, read_corpora
 from palm.training.inheriting import inherit_reader
 
@@ -56,12 +57,7 @@ def read_data(job: Job) -> dict[str, Corpus]:
                 written = task.reader.model_fields_set
                 inherit_reader(corpora[name], earlier_model, kept_names(job), written)
     shares = {head: spec.share for head, spec in specs.items() if spec.share}
-    try:
-        read_corpora(corpora.values(), shares)
-    except PalmError as error:
-        if kept and "`labels`" in str(error):
-            raise PalmError(f"{error} A kept head keeps its labels. {_UNKEEP}") from error
-        raise
+    read_corpora(corpora.values(), shares)
     add_unlabelled(job, corpora)
     return corpora
 
@@ -107,9 +103,12 @@ def _make_target(
     own = head_options(job, spec)
     head = head_class(spec.type) if own or spec.type not in TARGETS else None
     kind = head.target_type_for(own) if head else spec.type
-    if kept and same_type(kept["target"]["type"], kind):
-        options = {k: v for k, v in kept["target"]["options"].items() if k != "label"} | options
-    target = make_target(kind, options, beside=head)
+    saved = kept["target"]["options"] if kept and same_type(kept["target"]["type"], kind) else {}
+    inherited = {key: value for key, value in saved.items() if key != "label"}
+    target = make_target(kind, inherited | options, beside=head)
+    if isinstance(target, Vocabulary) and saved and "labels" not in options:
+        target = make_target(kind, inherited | options | {"labels": None}, beside=head)
+        target.earlier = saved["labels"]  # type: ignore[attr-defined]
     if own.get("init_from"):
         # Such a head brings its labels, which the data must then fit.
         construct(head_class(spec.type), target, **own)

@@ -52,7 +52,7 @@ class Model(nn.Layer):
         read = {name: inputs[name] for name in self.backbone.inputs}
         tops = [self.task_of.get(name) for name in heads]
         outputs = self._encode(read, list(dict.fromkeys(tops)))
-        features = {}
+        features: dict[str, Tensors] = {}
         for index in range(len(heads)):
             given = {**inputs, **outputs[tops[index]]}
             features[heads[index]] = {key: given[key] for key in self.heads[heads[index]].inputs}

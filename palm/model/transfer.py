@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from palm.errors import PalmError, suggest
 from palm.inference.manifest import Manifest
 from palm.model.model import Model
@@ -50,10 +52,11 @@ def start_from(
     )
     kept = earlier.match_heads(list(model.heads), heads)
     sources |= _encoder_sources(model, earlier, kept, sources | renamed, state)
+    relabelled: Tree = {}
     for new, old in kept.items():
-        _check_labels(model, new, earlier, old)
         owner = earlier.heads()[old].get("share", old)
         sources |= _move(state, f"heads.{owner}", f"heads.{model.owner_of(new)}")
+        relabelled |= _by_label(model, new, earlier, old, state)
     tensors = named_tensors(model)
     # A head may have lost a part, such as a CRF; a backbone that does not fit is a mistake.
     sources = {
@@ -62,7 +65,10 @@ def start_from(
         if new in tensors or new.startswith("backbone.") or not hasattr(state[old], "shape")
     } | renamed
     load_state(
-        model, {new: state[old] for new, old in sources.items()}, earlier.folder, whole=False
+        model,
+        {new: state[old] for new, old in sources.items()} | relabelled,
+        earlier.folder,
+        whole=False,
     )
     transfer = Transfer(
         loaded=list(sources),
@@ -108,14 +114,44 @@ def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
     return {new + name[len(old) :]: name for name in names if f"{name}.".startswith(f"{old}.")}
 
 
-def _check_labels(model: Model, new: str, earlier: Manifest, old: str) -> None:
-    ours = model.heads[new].target.options().get("labels")
-    theirs = earlier.heads()[old]["target"]["options"].get("labels")
-    if ours != theirs:
-        raise PalmError(
-            f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has {theirs}. "
-            "Leave it out of the `heads` to keep, or give it those as `labels`."
+def gained_labels(model: Model, new: str, earlier: Manifest, old: str) -> list[str]:
+    ours, theirs = _labels(model, new, earlier, old)
+    return [label for label in ours if label not in theirs]
+
+
+def _labels(model: Model, new: str, earlier: Manifest, old: str) -> tuple[list[str], list[str]]:
+    sides = model.heads[new].target.options(), earlier.heads()[old]["target"]["options"]
+    return sides[0].get("labels") or [], sides[1].get("labels") or []
+
+
+def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) -> Tree:
+    """If a kept head's labels differ: its weights, with each old label's in that label's place."""
+    ours, theirs = _labels(model, new, earlier, old)
+    if ours == theirs:
+        return {}
+    owner, source = model.owner_of(new), earlier.heads()[old].get("share", old)
+    head = model.heads[owner]
+    if not set(theirs) <= set(ours) or not head.label_axes:
+        rule = (
+            "can gain labels but not lose any"
+            if head.label_axes
+            else "with no `label_axes` keeps its labels"
         )
+        raise PalmError(
+            f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has {theirs}. A "
+            f"kept head {rule}. Give it those as `labels`, or leave it out of `start_from.heads`."
+        )
+    places, weights = [ours.index(label) for label in theirs], {}
+    for name, tensor in named_tensors(head).items():
+        if name in head.label_axes and f"heads.{source}.{name}" in state:
+            values = tensor.numpy().copy()
+            axes = [
+                places if n in head.label_axes[name] else range(size)
+                for n, size in enumerate(values.shape)
+            ]
+            values[np.ix_(*axes)] = state[f"heads.{source}.{name}"]
+            weights[f"heads.{owner}.{name}"] = values
+    return weights
 
 
 def _brief(names: list[str]) -> str:

@@ -33,6 +33,7 @@ class Classes(Vocabulary):
     teaching = ClassTeaching
     label_unit = "rows"
     mistake_size = "confidence"
+    boldness_of = "its answers are one label"
     gives_scores = True
 
     def __init__(
@@ -137,6 +138,9 @@ class Classes(Vocabulary):
 
     def knows_any(self, golds: Sequence[str]) -> bool:
         return not set(self.labels).isdisjoint(golds)
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        return max(Counter(answer["label"] for answer in answers).values()) / len(answers)
 
     def pair_labels(self, gold: str, answer: Prediction) -> Iterator[LabelPair]:
         yield gold, answer["label"]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from itertools import chain
+from statistics import fmean
 from types import MappingProxyType
 from typing import Any
 
@@ -39,6 +40,7 @@ class LabelSets(Vocabulary):
     label_unit = "rows"
     exclusive_labels = False
     mistake_size = "confidence"
+    boldness_of = "the labels are given to a row"
     gives_scores = True
     uncalibrated = MappingProxyType({"threshold": 0.5})
 
@@ -158,6 +160,9 @@ class LabelSets(Vocabulary):
             "macro_f1": macro_f1(hits, wanted, given),
             "exact_match": sum(gold == guess for gold, guess in pairs) / len(pairs),
         }
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        return fmean(len(answer["labels"]) for answer in answers) / len(self.labels)
 
     def pair_labels(self, gold: frozenset[str], answer: Prediction) -> Iterator[LabelPair]:
         given = answer["labels"]

@@ -63,6 +63,11 @@ def loosely(label: str) -> str:
     return "".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
+def as_words(label: str) -> str:
+    """A label such as `card_arrival` or `PlayMusic` as a text."""
+    return re.sub(r"[_./-]+|(?<=[a-z])(?=[A-Z])", " ", label)
+
+
 def natural_order(label: str) -> tuple[Any, ...]:
     """A sort key: numbers first and by value, then names, with `B2` before `B10`."""
     if values := _readings(label, ".") or _readings(label, ","):

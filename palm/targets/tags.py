@@ -64,6 +64,7 @@ class Tags(Vocabulary):
     teaching = TagTeaching
     label_unit = "entities"
     mistake_size = "errors"
+    boldness_of = "the words are tagged"
 
     def __init__(
         self,
@@ -123,6 +124,7 @@ class Tags(Vocabulary):
             self._check_scheme()
         if self.scheme == "plain":
             self.metric, self.label_unit = "accuracy", "words"
+            self.boldness_of = "the words have one tag"
         else:
             self._grammar, self.gives_scores = Grammar(self.scheme, self.labels), True
         self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
@@ -209,6 +211,12 @@ class Tags(Vocabulary):
             "recall": share(hits, wanted),
             "accuracy": share(right, words),
         }
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        tags = [tag for answer in answers for tag in answer["tags"]]
+        if self.scheme == "plain":
+            return share(max(Counter(tags).values(), default=0), len(tags))
+        return share(len(tags) - tags.count(OUTSIDE), len(tags))
 
     def pair_labels(self, gold: Tagging, answer: Prediction) -> Iterator[LabelPair]:
         if self.scheme == "plain":

@@ -50,6 +50,9 @@ class Target(Component, ABC):
     uncalibrated: Mapping[str, Any] = {}
     """What options that are None stand for in a run that does not calibrate."""
 
+    boldness_of: str | None = None
+    """What `boldness` is a share of. With it, a run watches the head on other tasks' text."""
+
     def __init__(self, label: str | None = "label") -> None:
         self.label = label
         """The column that holds the annotation, or None if the target needs none."""
@@ -129,6 +132,10 @@ class Target(Component, ABC):
     def pair_scores(self, gold: Any, answer: Prediction) -> Iterable[Judged]:
         """Each of an answer's scores beside whether what it stands for is right."""
         return ()
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        """A share that grows as a head goes wild, and needs no gold."""
+        raise NotImplementedError(f"{type(self).__name__} must define boldness(answers)")
 
     def knows_any(self, golds: Sequence[Any]) -> bool:
         """False if these annotations must be another head's, under the same column name."""

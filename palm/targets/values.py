@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Values(Target):
     metric = "pearson"
     teaching = ValueTeaching
     mistake_size = "error"
+    boldness_of = "its values lie over two deviations from the mean"
 
     def __init__(
         self, label: str = "label", *, mean: float | None = None, scale: float | None = None
@@ -90,6 +92,9 @@ class Values(Target):
             "spearman": pearson(ranks(wanted), ranks(given)),
             "rmse": math.sqrt(np.mean((wanted - given) ** 2)),
         }
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        return fmean(abs(answer["value"] - self.mean) > 2 * self.scale for answer in answers)
 
     def pair_values(self, gold: float, answer: Prediction) -> Iterator[tuple[float, float]]:
         yield gold, answer["value"]

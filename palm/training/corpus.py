@@ -27,6 +27,8 @@ class Corpus:
     train: Dataset | None = None
     held_out: dict[str, Annotated] = field(default_factory=dict)
     is_read: bool = False
+    made_up: list[Row] = field(default_factory=list)
+    """Rows for a teacher to label, which end `train`."""
     dev_share: float | None = None
     """The share of the training file that is held out, in place of a dev file."""
     stratify: Sequence[str] | None = None

@@ -18,7 +18,7 @@ from palm.training.task import Task
 
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "shared_rate"),
-    *("eval_every", "calibrate"),
+    *("eval_every", "calibrate", "watch_heads"),
 )
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
@@ -48,6 +48,9 @@ def choose(
         able = [head for task, head in new if starts_fitted(task, head, "fitted")]
         few = set(map(_has_few_rows, able))
         settings.head_start = "auto" if len(few) == 2 else "fitted" if True in few else "random"
+    if "watch_heads" not in given:
+        # Tasks added by `extend` train nothing together.
+        settings.watch_heads = pretrained and trains and len(trained) == len(tasks) > 1
     if trains and settings.steps is None:
         _choose_length(settings, options, trained, given)
     for name, own in options.items():

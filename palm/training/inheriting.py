@@ -37,9 +37,10 @@ def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) 
     for head in corpus.targets.keys() & kept.keys():
         target = corpus.targets[head]
         options, saved = target.options(), earlier.heads()[kept[head]]["target"]["options"]
-        # The head has been built for these.
         fixed = {"label", "labels", "crf", *target._keywords}
         taken = {key: saved[key] for key in (saved.keys() & options.keys()) - fixed}
+        if options.get("labels") and saved.get("labels") and not target._keywords.get("labels"):
+            taken["labels"] = list(dict.fromkeys([*saved["labels"], *options["labels"]]))
         if any(options[key] != value for key, value in taken.items()):
             corpus.targets[head], changed = type(target)(**options | taken), True
     return changed

@@ -228,7 +228,10 @@ class Loop:
             reads_otherwise = inherit_reader(corpus, earlier, kept, corpus.reader._keywords)
             corpus.is_read = not (inherit_targets(corpus, earlier, kept) or reads_otherwise)
         if not all(task.corpus.is_read for task in self.tasks.values()):
-            read_tasks(list(self.tasks.values()))
+            shapes = {name: head.target.output_attrs for name, head in self.model.heads.items()}
+            for name, head in read_tasks(list(self.tasks.values())).items():
+                if head.target.output_attrs != shapes[name]:
+                    head.build(self.model.backbone)
         return self.load_parts(model, kept, rename)
 
     def extend(self, model: str | Path, *, allow_plugins: bool = False) -> None:

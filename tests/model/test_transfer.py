@@ -41,7 +41,6 @@ def test_heads_are_kept_by_name_and_parameters_can_be_renamed(trained, tmp_path)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"heads": {"intent": "mood"}}, r"'intent' has the labels \['flight'.*'mood' of"),
         ({"heads": {"intent": "intnt"}}, "Did you mean 'intent'"),
         ({"rename": {"encoder": "backbone"}}, "nothing named 'encoder'"),
     ],
@@ -73,7 +72,8 @@ def test_a_kept_head_has_its_old_keys_unless_the_job_sets_them(tmp_path):
 
 
 def test_a_head_that_no_longer_fits_is_told_how_to_start_anew(trained, tmp_path):
-    for override in ("mood.label=intent", "mood={type: regress, label: stars}"):
+    losing = "mood={type: classify, label: language, labels: [en, fr]}"
+    for override in (losing, "mood={type: regress, label: stars}"):
         with pytest.raises(palm.PalmError, match="leave it out of `start_from.heads`"):
             palm.train(continued(tmp_path, trained), f"tasks.reviews.heads.{override}")
 
@@ -91,6 +91,7 @@ def test_an_earlier_backbones_code_runs_only_if_allowed(tmp_path):
 
 def test_check_refuses_labels_that_differ_from_a_kept_heads(trained, tmp_path):
     job = tiny.write_job(tmp_path, continued(tmp_path, trained))
-    outcome = tiny.cli("check", job, "tasks.reviews.heads.mood.labels=[positive, negative]")
+    other = "tasks.reviews.heads.mood={type: classify, label: language, labels: [en, fr]}"
+    outcome = tiny.cli("check", job, other)
     assert outcome.status == 2
     assert "has the labels" in outcome.stderr

@@ -114,5 +114,6 @@ def _settings(settings: Settings, heads: Collection[str], steps: int, whole: int
             "best_metric": metrics or None,
             "pcgrad": settings.pcgrad and len(heads) > 1,
             "affinity": False,
+            "watch_heads": False,
         }
     )

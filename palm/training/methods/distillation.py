@@ -43,6 +43,8 @@ class Distillation(Callback):
         temperature: Divides both models' logits, so that the unlikely labels count for more.
     """
 
+    _warns = True
+
     def __init__(
         self,
         student: str,
@@ -112,7 +114,7 @@ class Distillation(Callback):
         for rows in chunks(training_rows(task.corpus)):
             examples = task.corpus.reader.encode(rows)
             parts += teacher.lessons(examples, predictor.runtime, size)
-        for warning in teacher.warnings():
+        for warning in teacher.warnings() if self._warns else ():
             log.warning(warning)
         self._task, self._teaching = task, teacher.teaching
         self._lessons = np.concatenate(parts)

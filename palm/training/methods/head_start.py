@@ -1,8 +1,8 @@
 """Starting a classifier from a linear fit on the encoder as it is, before any update."""
 
 import logging
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from palm.data.row import Row, Source
 from palm.model.model import Model, to_tensors
 from palm.model.state import assign
 from palm.runtime import paddle
+from palm.targets.spelling import as_words
 from palm.training.loop import Loop
 from palm.training.methods.linear_fit import fit_linear
 from palm.training.task import Task
@@ -37,7 +38,7 @@ def start_heads(trainer: Loop) -> None:
 
 
 def _start(trainer: Loop, task: Task, name: str) -> None:
-    head = task.heads[name]
+    head: Any = task.heads[name]
     labels = head.target.labels
     most = max(_MOST_ROWS, _ROWS_A_LABEL * len(labels))
     vectors, ids = labelled_vectors(trainer, task, name, most)
@@ -76,8 +77,7 @@ def vectors_of(model: Model, inputs: Arrays, head: str) -> np.ndarray:
 
 def _name_vectors(model: Model, task: Task, head: str, labels: Sequence[str]) -> np.ndarray:
     reader, source = task.corpus.reader, Source("labels")
-    texts = [re.sub(r"[_./-]+|(?<=[a-z])(?=[A-Z])", " ", label) for label in labels]
-    rows = [Row({reader.text or "text": text}, source, 0) for text in texts]
+    rows = [Row({reader.text or "text": as_words(label)}, source, 0) for label in labels]
     windows = [example.windows[0] for example in reader.encode(rows)]
     batches = (reader.pad(windows[at : at + _BATCH]) for at in range(0, len(windows), _BATCH))
     return np.concatenate([vectors_of(model, batch, head) for batch in batches])

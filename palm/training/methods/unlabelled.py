@@ -14,10 +14,18 @@ from palm.training.corpus import Corpus, File
 def add_rows(corpus: Corpus, file: File) -> None:
     """Append a file's rows to the training data of a corpus that has been read."""
     corpus.files = {**corpus.files, "unlabelled": file}
-    source, rows = _open(corpus)
+    _append(corpus, *_open(corpus))
+
+
+def add_made_up_rows(corpus: Corpus, rows: list[Row]) -> None:
+    corpus.made_up += rows
+    _append(corpus, rows[0].source, iter(rows))
+
+
+def _append(corpus: Corpus, source: Source, rows: Iterator[Row]) -> None:
     arrays = pack(rows, corpus.reader, corpus.targets)
     if not arrays:
-        raise PalmError(f"{file} has no rows. Add some, or remove `unlabelled`.")
+        raise PalmError(f"{source.name} has no rows. Add some, or remove `unlabelled`.")
     # That heads find no labels here is no news.
     source.notes = {what: seen for what, seen in source.notes.items() if not what.endswith("skips")}
     added = Dataset(source, arrays, corpus.reader, corpus.targets)
@@ -30,6 +38,7 @@ def training_rows(corpus: Corpus) -> Iterator[Row]:
         yield from corpus.rows("train")
     if "unlabelled" in corpus.files:
         yield from _open(corpus)[1]
+    yield from corpus.made_up
 
 
 def _open(corpus: Corpus) -> tuple[Source, Iterator[Row]]:

@@ -1,0 +1,124 @@
+"""Whether a head has gone wild on the other tasks' text, which no score of its own would show."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import Arrays
+from palm.data.row import Row, Source
+from palm.inference.passes import Runtime
+from palm.inference.predictor import Predictor
+from palm.inference.route import Route
+from palm.model.trees import Tree
+from palm.training.callbacks import Callback
+from palm.training.loop import Loop
+from palm.training.methods.head_start import labelled_vectors, vectors_of
+from palm.training.methods.linear_fit import fit_linear
+from palm.training.task import Task
+
+log = logging.getLogger(__name__)
+
+_OWN_ROWS, _OTHER_ROWS = 300, 100
+_FREEDOM = 10.0
+_FACTOR, _MARGIN = 1.5, 0.01
+_LEAST_TO_WARN = 0.2
+"""A linear model is only a rough stand-in for the lone one, so small shares prove nothing."""
+
+
+class Straying(Callback):
+    """Compares each head's `boldness` on other tasks' rows with that of a model of its own task.
+
+    Training that model would double the run. So it is a linear fit on the encoder as it starts or,
+    for a kept head, the head as it starts.
+    """
+
+    def __init__(self) -> None:
+        self._alone: dict[str, dict[str, float]] = {}
+
+    def on_start(self, trainer: Loop) -> None:
+        for task, head in _watched(trainer) if trainer.step == 0 else ():
+            runtime = (
+                trainer.model.predict if head in trainer.kept else _linear(trainer, task, head)
+            )
+            self._alone[head] = _shares(trainer, task, head, runtime) if runtime else {}
+
+    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+        for task, head in _watched(trainer):
+            for other, share in _shares(trainer, task, head, trainer.model.predict).items():
+                alone = self._alone.get(head, {}).get(other)
+                strays = alone is not None and share > max(
+                    _FACTOR * alone + _MARGIN, _LEAST_TO_WARN
+                )
+                found = {"share": share, "alone": alone, "strays": strays}
+                results.setdefault("on_other_tasks", {}).setdefault(head, {})[other] = found
+                if strays:
+                    log.warning(
+                        f"Head {head!r} may be unreliable on the text of task {other!r}: there "
+                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against about "
+                        f"{alone:.0%} for a model of its own task alone. Give task {task.name!r} "
+                        "more `private_layers`, or some labelled rows of such text."
+                    )
+
+    def get_extra_state(self) -> Tree:
+        return self._alone
+
+    def set_extra_state(self, state: Tree) -> None:
+        self._alone = state
+
+
+def _watched(trainer: Loop) -> Iterator[tuple[Task, str]]:
+    for task in trainer.tasks.values():
+        if task.corpus.train and not task.options.auxiliary:
+            yield from (
+                (task, name) for name, head in task.heads.items() if head.target.boldness_of
+            )
+
+
+def _shares(trainer: Loop, task: Task, head: str, runtime: Runtime) -> dict[str, float]:
+    target, reader = task.heads[head].target, task.corpus.reader
+    predictor = Predictor({task.name: Route(reader, {head: target})}, runtime)
+    shares = {}
+    for other in trainer.tasks.values():
+        rows = [row for row in _texts(other) if reader.accepts(row)] if other is not task else []
+        if rows:
+            answers = predictor.answer(predictor.encode(rows))
+            shares[other.name] = target.boldness([answer[head] for answer in answers])
+    return shares
+
+
+def _texts(task: Task) -> Iterator[Row]:
+    """Some training rows from all over the file, under the names that every reader takes."""
+    corpus, source = task.corpus, Source(task.name)
+    if corpus.train and "train" in corpus.files:
+        columns = {"text": corpus.reader.text, "text_pair": corpus.reader.text_pair}
+        stride = min(max(len(corpus.train) // _OTHER_ROWS, 1), _OTHER_ROWS)
+        for row in islice(corpus.rows("train"), 0, stride * _OTHER_ROWS, stride):
+            texts = {key: row.value(column) for key, column in columns.items() if column}
+            yield Row(texts, source, row.line)
+
+
+def _linear(trainer: Loop, task: Task, name: str) -> Runtime | None:
+    head = task.heads[name]
+    teaching, attrs = head.target.teaching, head.target.output_attrs
+    if teaching is None or list(head.inputs) != ["tokens" if teaching.by_word else "pooled"]:
+        return None
+    if not attrs.keys() <= {"logits", "values", "transitions"}:
+        return None
+    vectors, wanted = labelled_vectors(trainer, task, name, _OWN_ROWS)
+    if not len(vectors):
+        return None
+    if teaching.form == "softmax":
+        wanted = wanted[:, None] == np.arange(int(attrs["logits"].shape[-1]))
+    wanted = wanted.reshape(len(wanted), -1).astype(np.float32)
+    weight, bias = fit_linear(vectors, wanted, teaching.form, freedom=_FREEDOM)
+
+    chain = {key: np.zeros((len(bias),) * 2, np.float32) for key in attrs.keys() & {"transitions"}}
+
+    def run(inputs: Arrays, heads: Sequence[str]) -> dict[str, Arrays]:
+        logits = vectors_of(trainer.model, inputs, name) @ weight + bias
+        return {name: {"logits": logits, "values": logits[..., 0], **chain}}
+
+    return run
