@@ -25,8 +25,9 @@ def audit(job: Job) -> dict[str, Any]:
     """The JSON of `palm check`."""
     # Its warnings are given at the end, with the others.
     with filtered("palm.training.loop", lambda _: False):
-        trainer = prepare(job).trainer
-    trainer.rehearse()
+        fit = prepare(job)
+    trainer = fit.trainer
+    fit.rehearse()
     plan, tasks = trainer.plan, {}
     warnings = list(trainer.warnings)
     for name, task in trainer.tasks.items():

@@ -99,7 +99,6 @@ class Settings(Section):
     learning_rate: Amount | None = None
     head_learning_rate: Amount | None = None
     head_start: Literal["random", "fitted", "auto"] = "random"
-    shared_rate: Annotated[Amount, Field(le=1)] = 1.0
     layer_decay: Annotated[Positive, Field(le=1)] = 1.0
     weight_decay: Amount = 0.01
     clip_norm: Positive | None = 1.0

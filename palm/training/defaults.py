@@ -17,7 +17,7 @@ from palm.model.private import can_branch
 from palm.training.task import Task
 
 CHOSEN = (
-    *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "shared_rate"),
+    *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start"),
     *("eval_every", "calibrate", "watch_heads"),
 )
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")

@@ -48,21 +48,15 @@ class Learner:
     """Owns all that changes a model's weights. Which batches come next is the trainer's matter."""
 
     def __init__(
-        self,
-        model: Model,
-        settings: Settings,
-        schedule: Schedule,
-        workers: Workers,
-        tasks: Sequence[Sequence[str]] = (),
+        self, model: Model, settings: Settings, schedule: Schedule, workers: Workers
     ) -> None:
-        """`tasks` are the heads of each task that trains, which tell what is shared."""
         self.model, self.settings, self.schedule, self.workers = model, settings, schedule, workers
         self.kernels = choose_kernels("plain" if settings.static else settings.kernels)
         model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
         for layer in model.heads.sublayers():
             if isinstance(layer, Dropout):
                 layer.kernels = self.kernels
-        treatments = treat_parameters(model, settings, tasks)
+        treatments = treat_parameters(model, settings)
         self.parameters = {name: treatment.parameter for name, treatment in treatments.items()}
         self.average: Average | None = None
         if settings.average:

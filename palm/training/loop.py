@@ -122,8 +122,7 @@ class Loop:
         self._branch()
         self.plan = plan_of(self.tasks, self.settings)
         schedule = make_schedule(self.settings.schedule, self.settings.warmup, self.plan.steps)
-        trained = [list(task.heads) for name, task in self.tasks.items() if self.plan.quotas[name]]
-        self.learner = Learner(self.model, self.settings, schedule, self.workers, trained)
+        self.learner = Learner(self.model, self.settings, schedule, self.workers)
         self._done = self.plan.updates_until(self.step)
 
     def _undo_inheriting(self) -> None:

@@ -93,13 +93,6 @@ def test_a_group_reaches_the_copies_of_what_it_names(tmp_path):
     assert not [name for name in moved(seen.weights[0], seen.weights[-1]) if "layers.1" in name]
 
 
-def test_only_what_several_tasks_train_has_the_shared_rate(tmp_path):
-    tasks = [tiny.task(tmp_path), mood_task(tmp_path, private_layers=1)]
-    trainer = palm.MultiHeadTrainer(tiny.backbone(), tasks, learning_rate=1, shared_rate=0.25)
-    rates = {n: t.rate for n, t in trainer.learner.updater.treatments.items() if "qkv.weight" in n}
-    assert list(rates.values()) == [0.25, 1, 1]
-
-
 def test_too_many_are_refused(tmp_path):
     with pytest.raises(palm.PalmError, match="Task 'reviews': `private_layers` is 4, but"):
         palm.train(branching(tmp_path, 0, 4))

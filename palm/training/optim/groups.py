@@ -1,7 +1,6 @@
 """Which optimizer, rate, decay and regularisers each parameter gets."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -28,14 +27,11 @@ class Treatment:
     max_norm: float | None
 
 
-def treat_parameters(
-    model: Model, settings: Settings, tasks: Sequence[Sequence[str]] = ()
-) -> dict[str, Treatment]:
+def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
     """Freeze what the groups freeze, and give the rest by name. The first group to match holds."""
     parameters = dict(model.named_parameters())
     originals = {n: original for head in model.heads for original, n in model.path_of(head).items()}
     groups = _match_groups(model, list(parameters), settings.groups, originals)
-    users = Counter(name for heads in tasks for name in model.parameters_of(heads))
     optimizers = {
         id(group): make_component(group.optimizer or settings.optimizer, OPTIMIZERS, Optimizer)
         for group in [*settings.groups, _UNGROUPED]
@@ -53,7 +49,6 @@ def treat_parameters(
         rate = (rate or 0.0) if group.learning_rate is None else group.learning_rate
         if part == "backbone":
             rate *= settings.layer_decay ** model.backbone.depth_of(within)
-            rate *= settings.shared_rate if users[name] > 1 else 1
         # Biases and norms decay only where a group asks for it.
         decay = settings.weight_decay if parameter.ndim > 1 else 0.0
         decay = decay if group.weight_decay is None else group.weight_decay

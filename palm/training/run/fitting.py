@@ -64,6 +64,11 @@ class Fit:
                 step()
             return results
 
+    def rehearse(self) -> None:
+        """Meet the mistakes that would only show once the run has begun. Nothing is written."""
+        prepare_calibration(self.trainer)
+        self.trainer.rehearse()
+
     def _fit(self, resume: bool) -> Results:
         began = self.workers.lead(self.folder.began_with) if resume else None
         self._identify(began)
