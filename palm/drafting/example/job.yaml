@@ -20,7 +20,3 @@ tasks:
     reader: {text: text}
     heads:
       sentiment: {type: classify, label: label}
-
-trainer:
-  epochs: 4
-  batch_size: 16
