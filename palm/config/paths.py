@@ -68,7 +68,7 @@ def inputs_replaced(job: dict[str, Any], output: str | Path) -> Iterator[KeyPath
     named = [*find_keys(job, DATA_FILES + SAVED_MODELS + HUB_IDS_OR_FOLDERS), *plugin_files(job)]
     for at, name in named:
         if os.path.exists(name):  # noqa: PTH110
-            read = [Path(os.path.realpath(path)) for path in (name, *Path(name).glob("*"))]
+            read = [Path(os.path.realpath(path)) for path in (Path(name), *Path(name).glob("*"))]
             if any(path.is_relative_to(place) for path in read for place in written):
                 yield at
 
