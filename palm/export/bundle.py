@@ -56,10 +56,11 @@ def export_model(
         if not dev:
             log.warning("No dev data, so int8's change in score is unknown. Give some with --dev.")
     from palm.export.drafting import draft_bundle
+    from palm.inference.engines.graph import GRAPH_FILES
 
     with exiting_on_sigterm(), writing_folder(folder) as draft, _blaming_the_disk(draft):
         checks = draft_bundle(manifest, tasks, draft, format=format, int8=int8, dev=dev or {})
-        Manifest.open(draft, allow_plugins=True)
+        Manifest.open(draft, allow_plugins=True).file(GRAPH_FILES[format])
         size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
     kept = [head for of_task in tasks.values() for head in of_task]
     return {"format": format, "int8": int8, "heads": kept, "bytes": size, **checks}

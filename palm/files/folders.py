@@ -32,7 +32,8 @@ def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
     place = folder.resolve()
     try:
         with _workplace(place) as workplace:
-            draft = workplace / "new"
+            # Beside the folder, so that relative paths mean the same from both.
+            draft = workplace.with_suffix(".new")
             draft.mkdir()
             yield draft
             if not (workplace / _LOCK).exists():
@@ -78,7 +79,7 @@ def tidy(folder: Path, names: Iterable[str]) -> None:
     """Undo what killed processes left half done of these files and folders; "*" is any number."""
     wanted = "|".join(re.escape(name).replace(r"\*", r"\d+") for name in names)
     for path in sorted(folder.glob(".*")):
-        aside = re.fullmatch(rf"\.({wanted})\.\d+\.(draft|previous)", path.name)
+        aside = re.fullmatch(rf"\.({wanted})\.\d+\.(draft|new|previous)", path.name)
         if not aside or _is_in_use(path.with_suffix(".draft")):
             continue
         if aside[2] == "previous" and not (folder / aside[1]).exists():
@@ -124,7 +125,8 @@ def _workplace(place: Path) -> Iterator[Path]:
         with FileLock(workplace / _LOCK):
             yield workplace
     finally:
-        shutil.rmtree(workplace, ignore_errors=True)
+        for path in (workplace.with_suffix(".new"), workplace):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _is_in_use(workplace: Path) -> bool:

@@ -158,7 +158,8 @@ def test_an_added_file_is_not_written_over(tmp_path):
 
 
 def test_a_dead_draft_is_cleared_and_a_live_one_is_not(tmp_path):
-    (tmp_path / ".model.12.draft/new").mkdir(parents=True)
+    for name in (".model.12.draft", ".model.12.new"):
+        (tmp_path / name).mkdir()
     with writing_folder(tmp_path / "model") as draft:
         (draft / "weights").write_text("new")
         tidy(tmp_path, ["model"])
@@ -170,7 +171,6 @@ def test_a_draft_that_was_deleted_meanwhile_is_not_published(tmp_path):
     write(tmp_path / "model", "old")
     with pytest.raises(PalmError, match="was deleted"), writing_folder(tmp_path / "model") as draft:
         shutil.rmtree(next(tmp_path.glob(".*.draft")))
-        draft.mkdir(parents=True)
         seal(draft, "palm.json", {"format_version": 1})
     assert (tmp_path / "model/weights").read_text() == "old"
 

@@ -266,4 +266,4 @@ def test_no_sequence_of_kills_loses_a_file_or_a_model(run, tmp_path):
     palm.train(small_job(tmp_path) | {"export": True}, overwrite=True)
     export_model(run, tmp_path / "out")
     assert are_intact()
-    assert not list(tmp_path.rglob("*.draft"))
+    assert not list(tmp_path.rglob("*.draft")) + list(tmp_path.rglob("*.new"))
