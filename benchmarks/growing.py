@@ -18,7 +18,7 @@ from benchmarks.samples import ENCODER, ROOT, SETS, Rows
 
 FOLDER = ROOT / "runs" / "growing"
 NEW_ROWS = 60
-HELD_BACK = {"clinc150": (750, "book_flight"), "conll04": (300, "Org")}
+HELD_BACK = {"clinc150": (750, "pay_bill"), "conll04": (300, "Org")}
 
 
 def train(name: str, rows: Rows, output: Path, *overrides: str, **start: Any) -> palm.Predictor:

@@ -62,6 +62,11 @@ class Manifest:
             return sorted({part["type"] for part in self._parts() if is_plugin(part["type"])})
 
     @property
+    def files(self) -> list[str]:
+        """Those that palm wrote, this one included."""
+        return [*self._field("files", dict), MANIFEST]
+
+    @property
     def kind(self) -> str:
         """Either "model" or "bundle"."""
         return self._field("kind", str)

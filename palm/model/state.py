@@ -65,7 +65,9 @@ def leaving_no_trace(layer: nn.Layer, *others: Any) -> Iterator[None]:
     """Undo what a training pass does to buffers and extra state, such as running statistics."""
     stateful = [part for part in (*layer.sublayers(), *others) if hasattr(part, "set_extra_state")]
     states = [copy.deepcopy(part.get_extra_state()) for part in stateful]
-    buffers = {name: buffer.clone() for name, buffer in layer.named_buffers()}
+    buffers = {
+        name: buffer.clone() for name, buffer in layer.named_buffers() if buffer._is_initialized()
+    }
     yield
     for name, buffer in layer.named_buffers():
         if name in buffers:

@@ -43,6 +43,10 @@ def choose(
     trained = {name: task for name, task in tasks.items() if task.corpus.train}
     trains = bool(trained) and settings.steps != 0
     _choose_rates(settings, backbone)
+    gaining = [task.corpus.made_up and _only_classifies(task) for task in trained.values()]
+    if gaining and all(gaining) and "learning_rate" not in given:
+        # At the full rate, the encoder draws every like text towards a class that is added.
+        settings.learning_rate = float(f"{(settings.learning_rate or 0) / 10:.1e}")
     if "head_start" not in given and pretrained and trains:
         new = [(t, h) for t in trained.values() for name, h in t.heads.items() if name not in kept]
         able = [head for task, head in new if starts_fitted(task, head, "fitted")]
@@ -157,11 +161,12 @@ def _batch_size(rows: int) -> int:
 
 def _epochs(task: Task, rows: int) -> int:
     """More passes over fewer rows, and twice as many for anything but a text's one class."""
-    quick = not task.corpus.reader.text_pair and all(
-        h.has_linear_start for h in task.heads.values()
-    )
-    passes = round((100 if quick else 200) / math.sqrt(rows))
+    passes = round((100 if _only_classifies(task) else 200) / math.sqrt(rows))
     return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def _only_classifies(task: Task) -> bool:
+    return not task.corpus.reader.text_pair and all(h.has_linear_start for h in task.heads.values())
 
 
 def _depth(backbone: Backbone) -> int:

@@ -232,7 +232,7 @@ def test_absent_or_broken_labels_name_the_file(tmp_path, config):
 
 def test_settings_and_weights_are_read_without_paddle_or_the_hubs_client(request):
     script = (
-        "import sys, palm.hub, palm.backbones.pretrained_heads;"
+        "import sys, palm.hub, palm.backbones.formats.weights;"
         "sys.exit(bool({'paddle', 'huggingface_hub'} & set(sys.modules)))"
     )
     assert (

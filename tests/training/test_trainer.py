@@ -176,6 +176,10 @@ def test_trained_heads_on_a_fresh_backbone_bring_a_warning(tmp_path, caplog):
 
 def test_a_loss_for_training_alone_accumulates(tmp_path):
     class Penalised(palm.Classify):
+        def build(self, backbone):
+            super().build(backbone)
+            self.idle = palm.runtime.nn.LSTM(2, 2)  # It holds a buffer with no memory.
+
         def loss(self, outputs, labels):
             losses = {"fit": super().loss(outputs, labels)}
             if self.training:

@@ -13,6 +13,7 @@ from palm.analysis.comparing.trials import Trial
 from palm.config.loading import dump_yaml, read_yaml
 from palm.errors import PalmError
 from palm.files.folders import write_text, writing_folder
+from palm.inference.manifest import Manifest
 from palm.model.private import can_branch
 from palm.training.callbacks import Callback
 
@@ -98,5 +99,7 @@ def _publish(design: Design, trial: Trial) -> None:
     job, _ = read_yaml(trial.run.job)
     job["output"], job["trainer"]["affinity"] = design.job.output, False
     with writing_folder(design.folder / "mended" / "model") as draft:
-        shutil.copytree(trial.run.model, draft, dirs_exist_ok=True)
+        for name in Manifest.open(trial.run.model, allow_plugins=True).files:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(trial.run.model / name, draft / name)
     write_text(design.folder / "mended" / "job.yaml", dump_yaml(job))
