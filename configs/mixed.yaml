@@ -9,6 +9,7 @@ tasks:
     dev: ../data/atis/joint/dev.jsonl
     test: ../data/atis/joint/test.jsonl
     reader: {text: tokens}
+    private_layers: 0  # the whole encoder is shared
     heads:
       intent: {type: classify, label: intent}
       slots: {type: tag, label: slots}
@@ -17,6 +18,7 @@ tasks:
     dev: ../data/sst2/dev.tsv
     reader: {text: text_a}
     mix_ratio: 0.6
+    private_layers: 0
     heads:
       sentiment: {type: classify, label: label}
 

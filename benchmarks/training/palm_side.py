@@ -24,6 +24,8 @@ class PalmSide:
         self.case, self.passes = case, len(groups)
         job = read_job(
             {
+                # The same work as the peer's: random heads on one whole encoder.
+                "format_version": 1,
                 "backbone": {"pretrained": case.model},
                 "output": str(scratch / "run"),
                 "tasks": {f"task{n}": {**task, "heads": heads} for n, heads in enumerate(groups)},
