@@ -16,7 +16,7 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target, make_target
 from palm.targets.vocabulary import Vocabulary
-from palm.training.corpus import Corpus, read_corpora
+from palm.training.corpus import OF_THE_FILE, Corpus, read_corpora
 from palm.training.inheriting import inherit_reader
 
 _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []` keeps none."
@@ -51,6 +51,7 @@ def read_data(job: Job) -> dict[str, Corpus]:
         corpora[name] = Corpus(
             reader, targets, files, task.group_by, dev_share=share, stratify=task.stratify
         )
+        corpora[name].fits_spans = job.format_version > 1
         if job.start_from and job.format_version > 1:
             with about(f"tasks.{name}.reader"):
                 earlier_model = Manifest.open(job.start_from.model, allow_plugins=True)
@@ -104,7 +105,7 @@ def _make_target(
     head = head_class(spec.type) if own or spec.type not in TARGETS else None
     kind = head.target_type_for(own) if head else spec.type
     saved = kept["target"]["options"] if kept and same_type(kept["target"]["type"], kind) else {}
-    inherited = {key: value for key, value in saved.items() if key != "label"}
+    inherited = {key: value for key, value in saved.items() if key not in OF_THE_FILE}
     target = make_target(kind, inherited | options, beside=head)
     if isinstance(target, Vocabulary) and saved and "labels" not in options:
         target = make_target(kind, inherited | options | {"labels": None}, beside=head)

@@ -7,6 +7,9 @@ from typing import Any
 
 Offsets = list[tuple[int, int]]
 
+UNITS = ("words", "parts", "characters")
+"""What may get a tag, from the coarsest to the finest."""
+
 # Han, kana and their punctuation: scripts written without spaces. Korean has spaces.
 _UNSPACED = (
     "\u2e80-\u2fdf\u3001-\u312f\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\ufe30-\ufe4f"
@@ -15,6 +18,8 @@ _UNSPACED = (
 _MARKS = "\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _RUN = re.compile(f"[{_UNSPACED}][{_MARKS}]*|[^\\s{_UNSPACED}]+")
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
+# Thai, Lao, Tibetan, Burmese, Khmer and Hangul, where one run of letters holds several words.
+_RUN_ON = re.compile("[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u3130-\u318f\uac00-\ud7ff]")
 _SPACED = re.compile(r"\S+")
 _REPEATS = re.compile(r"(.)\1*", re.DOTALL)
 
@@ -26,7 +31,7 @@ def split_words(text: str, count: int | None = None) -> Offsets:
     characters, is taken if it gives that many.
     """
     if count:
-        spaced = [match.span() for match in _SPACED.finditer(text)]
+        spaced = split_spaces(text)
         if len(spaced) == count:
             return spaced
         if len(text) == count:
@@ -34,6 +39,43 @@ def split_words(text: str, count: int | None = None) -> Offsets:
         if sum(end - start for start, end in spaced) == count:
             return [(index, index + 1) for start, end in spaced for index in range(start, end)]
     return [word for match in _RUN.finditer(text) for word in _peeled(text, *match.span())]
+
+
+def split_spaces(text: str) -> Offsets:
+    return [match.span() for match in _SPACED.finditer(text)]
+
+
+def split_units(text: str, unit: str) -> Offsets:
+    """Words, their parts or their characters. A combining mark stays with its letter.
+
+    A part is a run of letters, a run of digits, or any other character, Thai and Hangul included.
+    """
+    words = split_words(text)
+    if unit == "words":
+        return words
+    offsets = []
+    for start, end in words:
+        kind = _kind(text[start])
+        for at in range(start + 1, end):
+            if unicodedata.category(text[at])[0] != "M":
+                before, kind = kind, _kind(text[at])
+                if unit == "characters" or kind is None or kind != before:
+                    offsets.append((start, at))
+                    start = at
+        offsets.append((start, end))
+    return offsets
+
+
+def runs_on(text: str) -> bool:
+    """Whether a text has a script, such as Thai or Hangul, where entities end inside words."""
+    return _RUN_ON.search(text) is not None
+
+
+def _kind(character: str) -> str | None:
+    """What characters of one part have in common; None for one that is a part by itself."""
+    if character.isdigit():
+        return "digit"
+    return "letter" if character.isalpha() and not runs_on(character) else None
 
 
 def joined_offsets(words: Sequence[str]) -> Offsets:

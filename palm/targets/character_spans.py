@@ -1,13 +1,15 @@
 """Entities given by character offsets, and the words that they fall on."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from palm.data.example import Example
 from palm.data.row import Row
+from palm.targets.offsets import COUNTS, Ruler
 from palm.targets.schemes import Entity
-from palm.targets.spelling import shown, spell_label, whole_number
+from palm.targets.spelling import loosely, shown, spell_label, whole_number
 
 _KEYS = (
     ("start", "start_offset", "begin"),
@@ -16,11 +18,21 @@ _KEYS = (
 )
 
 
-def read_spans(items: Sequence[Any], row: Row, column: str) -> list[Entity]:
+class Span(NamedTuple):
+    """As a row gives it."""
+
+    kind: str
+    start: int
+    end: int
+    text: str | None
+
+
+def read_spans(items: Sequence[Any], row: Row, column: str) -> list[Span]:
     spans = []
     for item in items:
-        parts = item
+        parts, text = item, None
         if isinstance(item, Mapping):
+            text = item.get("text")
             parts = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
         start = end = kind = None
         if isinstance(parts, list | tuple) and len(parts) == 3:
@@ -30,8 +42,52 @@ def read_spans(items: Sequence[Any], row: Row, column: str) -> list[Entity]:
                 f"{shown(item)} in {column!r} is no span. Write [start, end, label] or a mapping "
                 "with those keys; offsets count characters from 0, and the end is exclusive."
             )
-        spans.append((kind, start, end))
+        spans.append(
+            Span(kind, start, end, text.strip() or None if isinstance(text, str) else None)
+        )
     return spans
+
+
+def find_own_text(span: Span, ruler: Ruler) -> tuple[int, int] | None:
+    """Where a span's `text` stands: at its offsets in some count, or else nearest to them."""
+    if span.text is None:
+        return None
+    wanted = loosely(span.text)
+    for count in COUNTS:
+        place = ruler.place(span.start, span.end, count)
+        if place and loosely(ruler.text[slice(*place)]) == wanted:
+            return place
+    pattern = re.escape(span.text)
+    found = [*re.finditer(rf"(?<!\w){pattern}(?!\w)", ruler.text)] or re.finditer(
+        pattern, ruler.text
+    )
+    return min(
+        (match.span() for match in found), key=lambda at: abs(at[0] - span.start), default=None
+    )
+
+
+def place_spans(spans: Sequence[Span], ruler: Ruler, count: str, row: Row) -> list[Entity]:
+    """In characters. A span's own text wins over its offsets."""
+    entities = []
+    for span in spans:
+        given, own = ruler.place(span.start, span.end, count), find_own_text(span, ruler)
+        if own and own != given:
+            row.note("spans whose offsets miss their own `text`, moved to it")
+        elif span.text and not own:
+            row.note("spans whose own `text` is not in the row's, taken by their offsets")
+        if not (own or given or count == "characters"):
+            raise row.error(
+                f"the span from {span.start} to {span.end} does not fit the text, as this head's "
+                f"`offsets` count {count}. Count them so, or give each span its `text`."
+            )
+        entities.append((span.kind, *(own or given or (span.start, span.end))))
+    return entities
+
+
+def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    covered = text[start:end]
+    start += len(covered) - len(covered.lstrip())
+    return start, start + len(covered.strip())
 
 
 def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity], list[Entity]]:
@@ -49,12 +105,11 @@ def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity],
         if end > len(text) or not covered.strip():
             raise row.error(
                 f"the span from {start} to {end} is blank or runs past the text's {len(text)} "
-                "characters. Offsets count characters from 0, not bytes or words."
+                "characters. Offsets count characters from 0, or what the head's `offsets` names."
             )
         if covered != covered.strip():
             row.note("spans trimmed of the spaces at their edges")
-            start += len(covered) - len(covered.lstrip())
-            end = start + len(covered.strip())
+            start, end = trimmed(text, start, end)
         if (kind, start, end) in scored:
             row.note("spans given twice, counted once")
             continue

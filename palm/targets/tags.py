@@ -14,11 +14,13 @@ from palm.data.row import Row
 from palm.errors import PalmError, suggest
 from palm.readers.encodings.words import WordsEncoding
 from palm.readers.reader import Reader
+from palm.readers.splitting import UNITS
 from palm.targets.chain import entity_scores
-from palm.targets.character_spans import align_spans, read_spans
+from palm.targets.character_spans import Span, align_spans, place_spans, read_spans
 from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature, spread
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
+from palm.targets.offsets import COUNTS, Ruler
 from palm.targets.options import check_flag
 from palm.targets.schemes import (
     OUTSIDE,
@@ -57,6 +59,10 @@ class Tags(Vocabulary):
     The scheme stays "auto" where B and I tags come with no training rows to tell BIO from IOB1,
     as with a fine-tuned model. Then no sequence is forbidden. With `crf`, which a head sets,
     decoding also reads the output `transitions`.
+
+    Args:
+        unit: What gets a tag: words, parts or characters. By default the spans decide.
+        offsets: What spans count: characters, utf-16, bytes or words. By default they decide.
     """
 
     encoding = WordsEncoding
@@ -73,11 +79,16 @@ class Tags(Vocabulary):
         scheme: str = "auto",
         *,
         crf: bool = False,
+        unit: str | None = None,
+        offsets: str | None = None,
     ) -> None:
         super().__init__(label, labels)
         if scheme not in SCHEMES:
             raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
-        self.scheme = scheme
+        for key, value, choices in (("unit", unit, UNITS), ("offsets", offsets, COUNTS)):
+            if value is not None and value not in choices:
+                raise PalmError(f"`{key}` is {value!r}. {suggest(value, choices)}")
+        self.scheme, self.unit, self.offsets = scheme, unit, offsets
         self.crf = check_flag("crf", crf)
         self._grammar: Grammar | None = None
         self._ordinary: set[str] = set()
@@ -86,7 +97,22 @@ class Tags(Vocabulary):
         self._forms: set[str] = set()
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "scheme": self.scheme, "crf": self.crf}
+        found = {"unit": self.unit, "offsets": self.offsets}
+        options = {**super().options(), "scheme": self.scheme, "crf": self.crf}
+        return options | {key: value for key, value in found.items() if value}
+
+    @property
+    def learns_from_spans(self) -> bool:
+        return "spans" in self._forms
+
+    @property
+    def needs_words(self) -> bool:
+        """Whether any training row gave a tag for each word."""
+        return "tags" in self._forms
+
+    def spans_of(self, row: Row) -> list[Span]:
+        items = self._items(row) or ()
+        return read_spans(items, row, self.column) if _are_spans(items) else []
 
     @property
     def label_attrs(self) -> Attrs:
@@ -104,7 +130,7 @@ class Tags(Vocabulary):
             return
         if _are_spans(items):
             self._forms.add("spans")
-            self._observe_spans(read_spans(items, row, self.column), row)
+            self._observe_spans(self.spans_of(row), row)
             return
         self._forms.add("tags")
         tags = self._spell_all(items, row)
@@ -136,7 +162,7 @@ class Tags(Vocabulary):
             return None
         # `[]` is a row with no entities, unless the training rows give tags word by word.
         if _are_spans(items) or not (items or self._forms == {"tags"} or self._grammar is None):
-            return self._from_spans(read_spans(items, row, self.column), example)
+            return self._from_spans(self.spans_of(row), example)
         tags = self._spell_all(items, row)
         if len(tags) != len(example.words):
             raise row.error(
@@ -275,21 +301,22 @@ class Tags(Vocabulary):
         known = self.ids or self.counts
         return [i if type(i) is str and i in known else self._spell(i, row) for i in items]
 
-    def _observe_spans(self, spans: Sequence[Entity], row: Row) -> None:
+    def _observe_spans(self, spans: Sequence[Span], row: Row) -> None:
         if self.scheme == "plain":
             raise self._no_spans(row)
         if self.labels:
             known = {parse_tag(tag)[1]: tag for tag in self.labels}
-            self._learn([known.get(kind, f"B-{kind}") for kind, _, _ in spans], row)
+            self._learn([known.get(kind, f"B-{kind}") for kind, *_ in spans], row)
         else:
             roles = "BIES" if self.scheme == "bioes" else "BI"
-            self._learn([OUTSIDE, *(f"{r}-{kind}" for kind, _, _ in spans for r in roles)], row)
+            self._learn([OUTSIDE, *(f"{r}-{kind}" for kind, *_ in spans for r in roles)], row)
         self._openings["B"] += len(spans)
 
-    def _from_spans(self, spans: Sequence[Entity], example: Example) -> Tagging:
+    def _from_spans(self, spans: Sequence[Span], example: Example) -> Tagging:
         if self._grammar is None:
             raise self._no_spans(example.row)
-        scored, entities = align_spans(spans, example)
+        ruler, count = Ruler(example.text, example.row), self.offsets or "characters"
+        scored, entities = align_spans(place_spans(spans, ruler, count, example.row), example)
         tags = [OUTSIDE] * len(example.words)
         if not self._grammar.write(entities, tags):
             for kind, start, end in entities:

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from palm.data.row import Row, Source
 from palm.datasets.dataset import Dataset, learn_labels
 from palm.datasets.holding_out import hold_out, label_columns
+from palm.datasets.tagging_unit import fit_to_spans
 from palm.errors import PalmError
 from palm.inference.route import Route
 from palm.inference.scoring import Annotated, require_column
 from palm.readers.reader import Reader
 from palm.targets import Target
+
+OF_THE_FILE = frozenset({"label", "offsets", "rename"})
+"""A target's keys that say how its own data is written, so that no other head takes them over."""
 
 File = str | os.PathLike[str]
 
@@ -34,6 +38,10 @@ class Corpus:
     stratify: Sequence[str] | None = None
     dev_rows: frozenset[int] = frozenset()
     """Those that are held out, counted from 0."""
+    fits_spans: bool = True
+    """False in version 1, where a tag head always read whole words and offsets of characters."""
+    found: list[str] = field(default_factory=list)
+    """What the rows have settled that the user should hear of."""
 
     def file(self, split: str) -> File:
         return self.files["train" if split == "dev" and self.dev_share else split]
@@ -64,6 +72,7 @@ class Corpus:
         )
 
     def warnings(self) -> Iterator[str]:
+        yield from self.found
         if self.train is not None:
             yield from self.train.warnings
         for split, annotated in self.held_out.items():
@@ -99,7 +108,9 @@ def _learn(corpus: Corpus, heads: list[str]) -> None:
 
 
 def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None:
-    corpus.targets[head] = type(theirs)(**{**theirs.options(), "label": corpus.targets[head].label})
+    ours = corpus.targets[head].options()
+    options = {key: value for key, value in theirs.options().items() if key not in OF_THE_FILE}
+    corpus.targets[head] = type(theirs)(**options | {k: ours[k] for k in OF_THE_FILE & ours.keys()})
     corpus.reader.bind(corpus.targets)
     try:
         _learn(corpus, [head])
@@ -112,6 +123,11 @@ def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None
 
 def _encode(corpus: Corpus) -> None:
     if "train" in corpus.files:
+        if corpus.fits_spans:
+            corpus.found = [
+                *corpus.found,
+                *fit_to_spans(corpus.rows("train"), corpus.reader, corpus.targets),
+            ]
         corpus.train = Dataset.read(
             corpus.files["train"], corpus.reader, corpus.targets, corpus.dev_rows
         )

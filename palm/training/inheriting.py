@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from palm.inference.manifest import Manifest
-from palm.training.corpus import Corpus
+from palm.targets import Tags
+from palm.training.corpus import OF_THE_FILE, Corpus
 
 
 def inherit_reader(
@@ -37,13 +38,22 @@ def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) 
     for head in corpus.targets.keys() & kept.keys():
         target = corpus.targets[head]
         options, saved = target.options(), earlier.heads()[kept[head]]["target"]["options"]
-        fixed = {"label", "labels", "crf", *target._keywords}
-        taken = {key: saved[key] for key in (saved.keys() & options.keys()) - fixed}
+        fixed = {"labels", "crf", *OF_THE_FILE, *target._keywords}
+        taken = {key: saved[key] for key in (saved.keys() & {*options, "unit"}) - fixed}
         if options.get("labels") and saved.get("labels") and not target._keywords.get("labels"):
             taken["labels"] = list(dict.fromkeys([*saved["labels"], *options["labels"]]))
-        if any(options[key] != value for key, value in taken.items()):
+        if any(options.get(key) != value for key, value in taken.items()):
             corpus.targets[head], changed = type(target)(**options | taken), True
     return changed
+
+
+def read_whole_words(corpus: Corpus) -> None:
+    """Undo what the spans have settled, for a run that began in version 1."""
+    for target in corpus.targets.values():
+        if isinstance(target, Tags) and corpus.found and corpus.fits_spans:
+            target.unit, target.offsets = map(target._keywords.get, ("unit", "offsets"))
+            corpus.is_read = False
+    corpus.fits_spans = False
 
 
 def inherit_calibration(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> None:

@@ -35,7 +35,12 @@ from palm.training.corpus import Corpus
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
 from palm.training.extending import carry_tasks
-from palm.training.inheriting import inherit_calibration, inherit_reader, inherit_targets
+from palm.training.inheriting import (
+    inherit_calibration,
+    inherit_reader,
+    inherit_targets,
+    read_whole_words,
+)
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
 from palm.training.optim.schedules import make_schedule
@@ -129,6 +134,8 @@ class Loop:
         """In version 1 a kept head's task read its rows as a new one's would."""
         for name, corpus in self._before_inheriting.items():
             self.tasks[name].corpus = corpus
+        for task in self.tasks.values():
+            read_whole_words(task.corpus)
         read_tasks(list(self.tasks.values()))
 
     def _branch(self) -> None:

@@ -9,8 +9,18 @@ from palm.data.example import CutExample, Example, Window
 from palm.data.row import Row
 from palm.readers import cells
 from palm.readers.encodings.encoding import Client, Encoding, Texts
-from palm.readers.splitting import count_tags, is_unspaced, joined_offsets, split_words
+from palm.readers.splitting import (
+    UNITS,
+    count_tags,
+    is_unspaced,
+    joined_offsets,
+    split_units,
+    split_words,
+)
 from palm.readers.tokenizers.tokenizer import Tokenizer
+
+_WORD_OPENERS = ("\u2581", "\u0120")
+"""The space before a word, in SentencePiece and in byte-level vocabularies."""
 
 
 class WordsEncoding(Encoding):
@@ -32,16 +42,26 @@ class WordsEncoding(Encoding):
         self.tag_columns = [t.label for t in targets.values() if self.asked_by(t) and t.label]
         self._first_position = tokenizer.single.start()
         self._space = tokenizer.backend.token_to_id("\u2581")
+        self._prefix = getattr(tokenizer.backend.model, "continuing_subword_prefix", None)
+
+    @property
+    def unit(self) -> str:
+        """The finest that any head needs, which the heads learn after the reader takes them on."""
+        units = (getattr(t, "unit", None) for t in self.targets.values())
+        return max((unit for unit in units if unit in UNITS), key=UNITS.index, default="words")
 
     def text_columns(self, row: Row) -> Sequence[str]:
         return cells.WORD_COLUMNS if self._count_tags(row) else cells.TEXT_COLUMNS
 
     def encode(self, texts: Sequence[Texts]) -> list[Example]:
-        examples = [self._split(one) for one in texts]
+        unit = self.unit
+        examples = [self._split(one, unit) for one in texts]
         words = chain.from_iterable(example.words for example in examples)
         known = self.tokenizer.word_pieces(words, self.max_length + 1)
         for index, example in enumerate(examples):
             pieces = [known[word] for word in example.words]
+            if unit != "words":
+                self._rejoin(pieces, example)
             whole = self._window(pieces)
             example.length = len(whole.ids)
             if example.length <= self.max_length:
@@ -66,12 +86,32 @@ class WordsEncoding(Encoding):
         known = self.tokenizer.word_pieces(words)
         return self.tokenizer.single.size + sum(len(known[word]) for word in words)
 
-    def _split(self, texts: Texts) -> Example:
+    def _split(self, texts: Texts, unit: str) -> Example:
         row, text, _ = texts
         if not isinstance(text, str):
             return Example(row, [], " ".join(text), text, joined_offsets(text))
-        offsets = split_words(text, self._count_tags(row))
+        count = self._count_tags(row)
+        offsets = split_words(text, count) if count else split_units(text, unit)
         return Example(row, [], text, [text[start:end] for start, end in offsets], offsets)
+
+    def _rejoin(self, pieces: list[list[int]], example: Example) -> None:
+        """Each unit was tokenised alone. Spell those inside a word so, as the spaces tell much."""
+        words, offsets = example.words, example.word_offsets
+        for at in range(1, len(words)):
+            if offsets[at - 1][1] == offsets[at][0]:
+                pieces[at] = self._continued(pieces[at], words[at], words[at - 1])
+
+    def _continued(self, ids: list[int], word: str, before: str) -> list[int]:
+        find, first = self.tokenizer.backend.token_to_id, self.tokenizer.token(ids[0])
+        if first.startswith(_WORD_OPENERS):
+            if len(first) == 1:
+                return ids[1:] or ids
+            inner = find(first[1:])
+        elif self._prefix and all(w[0].isalnum() and not is_unspaced(w) for w in (before, word)):
+            inner = find(self._prefix + (word if ids[0] == self.tokenizer.unk_id else first))
+        else:
+            return ids
+        return ids if inner is None else [inner, *ids[1:]]
 
     def _count_tags(self, row: Row) -> int | None:
         return next(filter(None, map(count_tags, map(row.value, self.tag_columns))), None)

@@ -11,6 +11,7 @@ from palm.errors import PalmError, suggest
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
 from palm.readers.reader import Reader
+from palm.readers.splitting import split_units
 
 
 def choose_head(heads: Sequence[str], student: str, named: str | None) -> str:
@@ -73,6 +74,12 @@ class Teacher:
             lessons[-1][: len(given)] = given
         return lessons
 
+    def _words(self, example: Example) -> str | list[str]:
+        """The text itself if the teacher splits it alike, as a list loses which parts touch."""
+        unit = getattr(self.reader.encoder, "unit", "words")
+        alike = unit != "words" and split_units(example.text, unit) == example.word_offsets
+        return example.text if alike else example.words
+
     def _row(self, example: Example) -> Row:
         """The student's texts under the teacher's column names. Words stay as they were split."""
         row, ours = example.row, self._student_reader
@@ -80,6 +87,8 @@ class Teacher:
         values = {column: value for column, value in row.items() if column not in labels}
         for key in ("text", "text_pair") if ours.text_pair else ("text",):
             own = row.column(getattr(ours, key) or key) or row.column(key)
-            text = example.words if self.teaching.by_word else row[own] if own else example.text
+            text = (
+                self._words(example) if self.teaching.by_word else row[own] if own else example.text
+            )
             values[getattr(self.reader, key) or key] = text
         return Row(values, self._source, row.line)
