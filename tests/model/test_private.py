@@ -4,7 +4,7 @@ import pytest
 import palm
 from palm.backbones.families.bert import Block
 from tests import tiny
-from tests.export.bundles import close_to, require
+from tests.export.bundles import close_to
 from tests.training.durable import crash
 from tests.training.rig import mood_task, moved, record
 
@@ -62,7 +62,6 @@ def test_a_whole_private_encoder_trains_exactly_as_the_lone_model(tmp_path):
 
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_a_bundle_answers_as_the_model(run, tmp_path, format):
-    require(format)
     palm.export_model(run, tmp_path / "bundle", format=format)
     assert palm.load(tmp_path / "bundle").predict(TEXTS) == close_to(palm.load(run).predict(TEXTS))
 
