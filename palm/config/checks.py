@@ -49,7 +49,10 @@ def _files(job: dict[str, Any]) -> Iterator[Problem]:
             if os.path.isdir(folder):  # noqa: PTH112
                 beside = sorted(entry.name for entry in folder.iterdir())
                 hint = suggest(Path(name).name, beside, noun="files in that folder")
-            yield at, f"{name} does not exist. {hint}"
+            if name.endswith(" rows in memory>"):
+                hint = "This job was given rows by a program. Name a file of them."
+            missing = "matches no file" if "*" in name else "does not exist"
+            yield at, f"{name} {missing}. {hint}"
 
 
 def _backbone(job: dict[str, Any]) -> Iterator[Problem]:
@@ -126,7 +129,7 @@ def _heads(heads: list[tuple[KeyPath, dict[str, Any]]]) -> Iterator[Problem]:
         theirs = first[owner][1]
         if "share" in theirs:
             yield (*at, "share"), f"{owner!r} itself shares {theirs['share']!r}. Name that head."
-        for key in head.keys() - {"share", "label", "weight", "teacher"}:
+        for key in head.keys() - {"share", "label", "weight", "teacher", "rename", "offsets"}:
             if head[key] != theirs.get(key):
                 sides = f"is {head[key]!r} in head {at[-1]!r} but {theirs.get(key, 'unset')!r}"
                 yield (*at, key), f"{sides} in {owner!r}, which it shares. Make them equal."

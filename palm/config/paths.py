@@ -1,5 +1,6 @@
 """The keys of a job that hold paths, and making those paths absolute."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +9,9 @@ from typing import Any
 
 from palm.config.section import KeyPath
 
-DATA_FILES = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled")
+SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test")
+LISTED_FILES = tuple(f"{split}.*" for split in SPLITS)
+DATA_FILES = (*SPLITS, *LISTED_FILES, "tasks.*.unlabelled")
 SAVED_MODELS = (
     "start_from",
     "start_from.model",
@@ -75,6 +78,14 @@ def inputs_replaced(job: dict[str, Any], output: str | Path) -> Iterator[KeyPath
 
 def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> None:
     """Make the job's paths absolute in place, each against the folder that it was written in."""
+    # From the end, as a pattern in a list makes room for its files.
+    for at, name in reversed(list(find_keys(job, SPLITS + LISTED_FILES))):
+        if (files := expand_glob(name, folder_of(at))) != [name]:
+            task = job["tasks"][at[1]]
+            if isinstance(at[-1], int):
+                task[at[2]][at[-1] : at[-1] + 1] = files
+            else:
+                task[at[2]] = files
     for at, name in list(find_keys(job, ("output", *DATA_FILES, *SAVED_MODELS))):
         _replace(job, at, _absolute(name, folder_of(at)))
     for at, name in list(find_keys(job, HUB_IDS_OR_FOLDERS)):
@@ -85,6 +96,14 @@ def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> N
         file, _, class_name = name.rpartition(":")
         if file.endswith(".py"):
             _replace(job, at, f"{_absolute(file, folder_of(at))}:{class_name}")
+
+
+def expand_glob(name: str, folder: Path = Path()) -> list[str]:
+    """The files that a pattern matches, sorted; or the name, if it is a file's or matches none."""
+    if glob.escape(name) == name or os.path.exists(_absolute(name, folder)):  # noqa: PTH110
+        return [name]
+    pattern = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    return sorted(glob.glob(pattern, root_dir=folder, recursive=True)) or [name]  # noqa: PTH207
 
 
 def _absolute(name: str, folder: Path) -> str:

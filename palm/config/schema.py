@@ -1,9 +1,11 @@
 """The keys of a job, apart from its `trainer` section."""
 
+import os
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
+from palm.config.memory_rows import MemoryRows
 from palm.config.section import (
     Amount,
     Count,
@@ -138,22 +140,46 @@ class TaskOptions(Section):
     stratify: Names | None = None
 
 
-def _file_or_share(value: Any) -> Any:
-    is_share = isinstance(value, float) and 0 < value < 1
-    if not (is_share or value is None or (isinstance(value, str) and value)):
+def files_or_rows(value: Any) -> str | list[str] | MemoryRows:
+    if isinstance(value, MemoryRows):
+        return value
+    if _is_path(value):
+        return os.fspath(value)
+    if isinstance(value, list | tuple) and value and all(map(_is_path, value)):
+        return [os.fspath(file) for file in value]
+    return MemoryRows(value)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and value != ""
+
+
+def _data(value: Any) -> Any:
+    return None if value is None else files_or_rows(value)
+
+
+def _data_or_share(value: Any) -> Any:
+    if not isinstance(value, int | float):
+        return _data(value)
+    if not 0 < value < 1:
         raise ValueError(f"should be a file, or a share between 0 and 1, not {value!r}.")
     return value
 
 
 class TaskSpec(TaskOptions):
-    train: Name | None = None
-    dev: Annotated[Name | float | None, BeforeValidator(_file_or_share)] = None
-    test: Name | None = None
+    train: Annotated[Any, BeforeValidator(_data)] = None
+    dev: Annotated[Any, BeforeValidator(_data_or_share)] = None
+    test: Annotated[Any, BeforeValidator(_data)] = None
     unlabelled: Name | None = None
     reader: AnyReader = Field({}, validate_default=True)  # type: ignore[assignment]
     heads: dict[Name, SerializeAsAny[HeadSpec]] = Field(
         min_length=1, description="`heads: {topic: {type: classify, label: topic}}`, say."
     )
+
+    def data(self) -> dict[str, str | list[str] | MemoryRows]:
+        """The splits that have rows of their own."""
+        named = {"train": self.train, "dev": self.dev, "test": self.test}
+        return {split: data for split, data in named.items() if not isinstance(data, float | None)}
 
 
 class StartSpec(Section):

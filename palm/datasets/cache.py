@@ -20,6 +20,7 @@ from safetensors.numpy import save_file
 
 from palm.attrs import Arrays
 from palm.data.row import Source
+from palm.datasets.split import Part, Split
 from palm.files.sealing import file_checksum
 from palm.plugins import source_file
 from palm.readers.reader import Reader
@@ -42,21 +43,26 @@ class Entry:
 
     def __init__(
         self,
-        name: str,
+        split: Split,
         reader: Reader,
         targets: Mapping[str, Target],
         without: Collection[int] = (),
     ) -> None:
-        self._data = Path(name)
-        self._stamp = _stamp(self._data)
+        self._split = split
+        self._first_stamps = self._stamps()
         self._path: Path | None = None
         try:
-            self._path = _folder() / f"palm-data-{_key(name, reader, targets, without)}.safetensors"
+            self._path = (
+                _folder() / f"palm-data-{_key(split, reader, targets, without)}.safetensors"
+            )
         except (OSError, RuntimeError, TypeError, ValueError) as error:
-            logger.debug("%s is not cached: %s", name, error)
+            logger.debug("%s is not cached: %s", split, error)
 
-    def load(self, source: Source) -> Arrays | None:
-        """The arrays, if they are there and sound. `source` gets back the notes made on them."""
+    def _stamps(self) -> list[tuple[int, int] | None]:
+        return [_stamp(Path(file)) for file in self._split.files]
+
+    def load(self, sources: list[Source]) -> Arrays | None:
+        """The arrays, if they are there and sound. `sources` get back the notes made on them."""
         if self._path is None:
             return None
         try:
@@ -67,18 +73,19 @@ class Entry:
                 return None
         except (OSError, KeyError, TypeError, ValueError, SafetensorError):
             return None
-        source.unit, source.notes = json.loads(metadata["notes"])
+        for source, noted in zip(sources, json.loads(metadata["notes"]), strict=True):
+            source.unit, source.notes = noted
         with suppress(OSError):
             os.utime(self._path)
         return arrays
 
-    def save(self, arrays: Arrays, source: Source) -> None:
+    def save(self, arrays: Arrays, sources: list[Source]) -> None:
         size = sum(array.nbytes for array in arrays.values())
         worth_it = len(arrays["inputs/input_ids"]) >= MIN_TOKENS and size <= MAX_BYTES
         # A file that changed while it was read no longer has the content that the key names.
-        if self._path is None or not worth_it or _stamp(self._data) != self._stamp:
+        if self._path is None or not worth_it or self._stamps() != self._first_stamps:
             return
-        notes = json.dumps([source.unit, source.notes])
+        notes = json.dumps([[source.unit, source.notes] for source in sources])
         metadata = {"version": str(VERSION), "notes": notes, "checksum": checksum(arrays, notes)}
         draft = self._path.with_suffix(f".{uuid.uuid4().hex}.part")
         try:
@@ -88,7 +95,7 @@ class Entry:
             _trim(self._path.parent)
         except (OSError, SafetensorError) as error:
             logger.info(
-                "%s is not cached (%s). PALM_DATA_CACHE sets the folder.", source.name, error
+                "%s is not cached (%s). PALM_DATA_CACHE sets the folder.", self._split, error
             )
         finally:
             with suppress(OSError):
@@ -111,10 +118,12 @@ def _folder() -> Path:
     return Path(base).expanduser() / "palm" / "data"
 
 
-def _key(name: str, reader: Reader, targets: Mapping[str, Target], without: Collection[int]) -> str:
+def _key(
+    split: Split, reader: Reader, targets: Mapping[str, Target], without: Collection[int]
+) -> str:
     parts = [
         [VERSION, tokenizers.__version__, reader.tokenizer.fingerprint],
-        [_content(name, reader), sorted(without)],
+        [[_content(part, reader) for part in split.parts], sorted(without)],
         [_describe(reader), {head: _describe(t) for head, t in reader.targets.items()}],
         {head: _describe(target) for head, target in targets.items()},
         [file_checksum(file) for part in _ENCODING_CODE for file in _code(_PACKAGE / part)],
@@ -122,7 +131,9 @@ def _key(name: str, reader: Reader, targets: Mapping[str, Target], without: Coll
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:40]
 
 
-def _content(name: str, reader: Reader) -> Any:
+def _content(name: Part, reader: Reader) -> Any:
+    if not isinstance(name, str):
+        return name.checksum()
     if type(reader).rows is Reader.rows:
         # A file's endings take part in finding its format.
         return [Path(name).suffixes, file_checksum(Path(name))]

@@ -18,6 +18,7 @@ from palm.datasets import cache
 from palm.datasets.arrays import Runs
 from palm.datasets.labels import Labels
 from palm.datasets.packing import pack
+from palm.datasets.split import Split
 from palm.errors import PalmError, suggest
 from palm.readers.reader import Reader
 from palm.targets.target import Target
@@ -40,13 +41,13 @@ class Batch:
 
 
 def learn_labels(
-    data: File | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
+    data: File | Split | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
 ) -> None:
     """Show every training row to the targets, and fix the reader's columns by the first.
 
     The caller settles the targets afterwards, as one of them may learn from several files.
     """
-    source, rows = open_rows(data, reader, targets, without)
+    sources, rows = open_rows(data, reader, targets, without)
     unseen = {head: target.label for head, target in targets.items() if target.label}
     columns: dict[str, Any] = {}
     for row in rows:
@@ -57,10 +58,12 @@ def learn_labels(
             if len(columns) < 1000:
                 columns.update(row)
     for head, name in unseen.items():
-        if Row(columns, source, 0).column(name):
-            raise PalmError(f"{source.name}: the head {head!r} has no labels: {name!r} is empty.")
+        if Row(columns, sources[0], 0).column(name):
+            raise PalmError(
+                f"{_named(sources)}: the head {head!r} has no labels: {name!r} is empty."
+            )
         raise PalmError(
-            f"{source.name} has no column {name!r} for the head {head!r}. "
+            f"{_named(sources)} has no column {name!r} for the head {head!r}. "
             f"{suggest(name, columns, noun='columns')} Name the right one with the head's `label`."
         )
 
@@ -68,12 +71,15 @@ def learn_labels(
 class Dataset:
     """Make one with `read` or `from_rows`, once the targets have settled their labels."""
 
-    def __init__(self, source: Source, arrays: Arrays, reader: Reader, targets: Targets) -> None:
+    def __init__(
+        self, source: Source | list[Source], arrays: Arrays, reader: Reader, targets: Targets
+    ) -> None:
+        sources = source if isinstance(source, list) else [source]
+        self.name = _named(sources)
+        self.warnings = [warning for one in sources for warning in one.warnings()]
         if not len(arrays["lines"]):
-            problems = [f"{source.name} has no rows to train on.", *source.warnings()]
+            problems = [f"{self.name} has no rows to train on.", *self.warnings]
             raise PalmError("\n".join(problems))
-        self.name = source.name
-        self.warnings = source.warnings()
         self._arrays = arrays
         self._reader = reader
         self._targets = targets
@@ -84,21 +90,22 @@ class Dataset:
 
     @classmethod
     def read(
-        cls, path: File, reader: Reader, targets: Targets, without: Collection[int] = ()
+        cls, path: File | Split, reader: Reader, targets: Targets, without: Collection[int] = ()
     ) -> "Dataset":
         """`without` are the rows to leave out, counted from 0."""
-        source, rows = open_rows(path, reader, targets, without)
-        entry = cache.Entry(source.name, reader, targets, without)
-        arrays = entry.load(source)
+        split = Split.of(path)
+        sources, rows = open_rows(split, reader, targets, without)
+        entry = cache.Entry(split, reader, targets, without)
+        arrays = entry.load(sources)
         if arrays is None:
             arrays = pack(rows, reader, targets)
-            entry.save(arrays, source)
-        return cls(source, arrays, reader, targets)
+            entry.save(arrays, sources)
+        return cls(sources, arrays, reader, targets)
 
     @classmethod
     def from_rows(cls, rows: Rows, reader: Reader, targets: Targets) -> "Dataset":
-        source, opened = open_rows(rows, reader, targets)
-        return cls(source, pack(opened, reader, targets), reader, targets)
+        sources, opened = open_rows(rows, reader, targets)
+        return cls(sources, pack(opened, reader, targets), reader, targets)
 
     def followed_by(self, other: "Dataset") -> "Dataset":
         """This data set's rows and then those of another, of the same reader and targets."""
@@ -171,24 +178,30 @@ class Dataset:
 
 
 def open_rows(
-    data: File | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
-) -> tuple[Source, Iterator[Row]]:
+    data: File | Split | Rows, reader: Reader, targets: Targets, without: Collection[int] = ()
+) -> tuple[list[Source], Iterator[Row]]:
     """The rows, with the reader bound to the targets and its columns fixed by the first."""
     if not reader.targets:
         reader.bind(targets)
-    if not isinstance(data, str | os.PathLike):
-        source = Source("rows", unit="row")
-        rows = _as_rows(data, source)
-    elif str(data) == "-" or Path(data).is_fifo():
-        raise PalmError(f"{data} is a pipe, but training data is read twice. Save it to a file.")
+    if isinstance(data, str | os.PathLike | Split):
+        split = Split.of(data)
+        for file in [file for file in split.files if file == "-" or Path(file).is_fifo()]:
+            raise PalmError(
+                f"{file} is a pipe, but training data is read twice. Save it to a file."
+            )
+        rows = split.rows(reader, sources := split.sources())
     else:
-        source = Source(os.fspath(data))
-        rows = iter(reader.rows(source))
+        sources = [Source("rows", unit="row")]
+        rows = _as_rows(data, sources[0])
     first = next(rows, None)
     if first is None:
-        raise PalmError(f"{source.name} has no rows to train on.")
+        raise PalmError(f"{_named(sources)} has no rows to train on.")
     reader.resolve(first)
-    return source, (row for at, row in enumerate(chain([first], rows)) if at not in without)
+    return sources, (row for at, row in enumerate(chain([first], rows)) if at not in without)
+
+
+def _named(sources: list[Source]) -> str:
+    return " and ".join(source.name for source in sources)
 
 
 def _as_rows(rows: Rows, source: Source) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """Choosing the rows of a training file that serve as dev rows."""
 
 import hashlib
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from palm.data.row import Row
 from palm.datasets.dataset import File, Targets, open_rows
+from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.readers.reader import Reader
 from palm.targets.spelling import is_missing, spell_label, unpacked
@@ -26,7 +26,7 @@ def label_columns(targets: Targets) -> list[str]:
 
 
 def hold_out(
-    file: File, reader: Reader, targets: Targets, share: float, columns: Sequence[str]
+    file: File | Split, reader: Reader, targets: Targets, share: float, columns: Sequence[str]
 ) -> frozenset[int]:
     """The rows to hold out, counted from 0. They follow from the rows alone, and from no seed.
 
@@ -56,7 +56,7 @@ def hold_out(
             left.subtract(strata[draw])
     if not held:
         raise PalmError(
-            f"{os.fspath(file)} has too few different rows for each label to hold any out. "
+            f"{file} has too few different rows for each label to hold any out. "
             "Add rows, or remove `dev`."
         )
     return frozenset(held)

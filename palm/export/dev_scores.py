@@ -37,20 +37,27 @@ def dev_files_of_run(manifest: Manifest, tasks: Mapping[str, Any]) -> DevFiles:
     try:
         written = yaml.safe_load(job.read_text(encoding="utf-8"))["tasks"]
         named = {task: written[task].get("dev") for task in tasks if task in written}
-        files = {task: job.parent / file for task, file in named.items() if type(file) is str}
         shares = {task: share for task, share in named.items() if type(share) is float}
-        files |= {task: job.parent / written[task]["train"] for task in shares}
+        named |= {task: written[task]["train"] for task in shares}
+        files = {
+            task: [job.parent / name for name in ([names] if type(names) is str else names)]
+            for task, names in named.items()
+            if names
+        }
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
         return {}
-    for task in [task for task, file in files.items() if not file.exists()]:
-        log.warning("The dev file of task %r, %s, is gone.", task, files.pop(task))
-    dev: dict[str, Path | list[Row]] = dict(files)
-    for task in shares.keys() & files.keys():
-        route = manifest.routes()[task]
-        corpus = Corpus(route.reader, dict(route.targets), {"train": files[task]})
-        corpus.dev_share, corpus.stratify = shares[task], written[task].get("stratify")
-        corpus.split()
-        dev[task] = list(corpus.rows("dev"))
+    dev: dict[str, Path | list[Row]] = {}
+    for task, own in files.items():
+        if gone := [file for file in own if not file.exists()]:
+            log.warning("The dev file of task %r, %s, is gone.", task, gone[0])
+        elif len(own) == 1 and task not in shares:
+            dev[task] = own[0]
+        else:
+            route, split = manifest.routes()[task], "train" if task in shares else "dev"
+            corpus = Corpus(route.reader, dict(route.targets), {split: own})
+            corpus.dev_share, corpus.stratify = shares.get(task), written[task].get("stratify")
+            corpus.split()
+            dev[task] = list(corpus.rows("dev"))
     return dev
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TaskSpec
+from palm.datasets.split import Split
 from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
 from palm.job.head_keys import head_class
@@ -42,11 +43,10 @@ def read_data(job: Job) -> dict[str, Corpus]:
                 earlier = kept.get(owner) or (
                     None if task.train else taught_by(owner, specs[owner])
                 )
-                targets[head] = _make_target(job, specs[owner], spec.label, earlier)
+                targets[head] = _make_target(job, specs[owner], spec, earlier)
         with about(f"tasks.{name}.reader"):
             reader = _make_reader(task, tokenizer, targets, limit)
-        named = {split: getattr(task, split) for split in ("train", "dev", "test")}
-        files = {split: file for split, file in named.items() if isinstance(file, str)}
+        files = {split: Split(data, f"tasks.{name}.{split}") for split, data in task.data().items()}
         share = task.dev if isinstance(task.dev, float) else None
         corpora[name] = Corpus(
             reader, targets, files, task.group_by, dev_share=share, stratify=task.stratify
@@ -98,9 +98,11 @@ def same_type(saved: str, named: str) -> bool:
 
 
 def _make_target(
-    job: Job, spec: HeadSpec, label: str | None, kept: Mapping[str, Any] | None
+    job: Job, spec: HeadSpec, reading: HeadSpec, kept: Mapping[str, Any] | None
 ) -> Target:
-    options = spec.target_options() | ({"label": label} if label else {})
+    """`reading` is `spec`, or a head that shares it and may read its data in another way."""
+    of_file = {key: value for key, value in reading.target_options().items() if key in OF_THE_FILE}
+    options = spec.target_options() | of_file
     own = head_options(job, spec)
     head = head_class(spec.type) if own or spec.type not in TARGETS else None
     kind = head.target_type_for(own) if head else spec.type

@@ -3,6 +3,7 @@
 from typing import Any
 
 from palm.config.loading import dump_yaml
+from palm.config.memory_rows import MemoryRows
 from palm.config.schema import HeadSpec, Job
 from palm.heads import Head
 from palm.job.head_keys import head_section
@@ -37,6 +38,7 @@ def fill_job(job: Job, trainer: Loop) -> str:
     filled["backbone"] |= resolved_revision(job)
     for name, written in filled["tasks"].items():
         task = trainer.tasks[name]
+        written |= {key: str(rows) for key, rows in written.items() if isinstance(rows, MemoryRows)}
         resolved = task.corpus.reader.options()
         written["reader"] |= {key: resolved[key] for key in written["reader"] if key in resolved}
         for head, spec in job.tasks[name].heads.items():

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from palm.config.schema import Job
+from palm.data.row import Row
 from palm.errors import about, require_extra
 from palm.export.bundle import check_replaceable, export_model
 from palm.export.exportable import check_exportable
@@ -41,17 +42,34 @@ def run_job(
         check_replaceable(folder.bundle.resolve(), folder.model.resolve())
     job = with_defaults_of(folder, job) if resume else job
     fit = prepare(job, callbacks)
-    return fit.run(resume=resume, overwrite=overwrite, then=[partial(_export, job, folder), *then])
+    return fit.run(
+        resume=resume, overwrite=overwrite, then=[partial(_export, job, folder, fit), *then]
+    )
 
 
-def _export(job: Job, run: RunFolder) -> None:
+def _export(job: Job, run: RunFolder, fit: "Fit") -> None:
     if job.export:
-        export_model(run.path, run.bundle, allow_plugins=True, **job.export.model_dump())
+        dev = _dev_in_memory(job, fit) if job.export.int8 else None
+        export_model(run.path, run.bundle, dev=dev, allow_plugins=True, **job.export.model_dump())
         log.info(f"Exported {run.bundle}")
     elif run.bundle_is_older():
         log.warning(
             f"{run.bundle} is older than this run's model. Run `palm export`, or delete it."
         )
+
+
+def _dev_in_memory(job: Job, fit: "Fit") -> dict[str, list[Row]] | None:
+    """The exported tasks' dev rows, if some are in no file that the run's job could name."""
+    heads = job.export and job.export.heads
+    corpora = {
+        name: task.corpus
+        for name, task in fit.trainer.tasks.items()
+        if "dev" in task.corpus.held_out
+        and (task.heads.keys() & heads if heads else not task.options.auxiliary)
+    }
+    if all(corpus.file("dev").files for corpus in corpora.values()):
+        return None
+    return {name: list(corpus.rows("dev")) for name, corpus in corpora.items()}
 
 
 def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":

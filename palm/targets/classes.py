@@ -42,8 +42,9 @@ class Classes(Vocabulary):
         labels: Sequence[Any] | None = None,
         *,
         abstain: Mapping[str, Any] | None = None,
+        rename: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(label, labels)
+        super().__init__(label, labels, rename=rename)
         self._abstain = {} if abstain is None else check_abstain(abstain)
 
     def options(self) -> dict[str, Any]:
@@ -58,9 +59,8 @@ class Classes(Vocabulary):
         return {"logits": Attr((BATCH, len(self.labels)))}
 
     def observe(self, row: Row) -> None:
-        value = row.value(self.column)
-        if not is_missing(value):
-            self._learn((self._spell(value, row),), row)
+        if (name := self._read(row)) is not None:
+            self._learn((name,), row)
 
     def settle(self) -> None:
         if not self.labels and len(self.counts) > max(50, 0.9 * self.rows):
@@ -68,11 +68,8 @@ class Classes(Vocabulary):
         super().settle()
 
     def gold(self, example: Example) -> str | None:
-        value = example.row.value(self.column)
-        if is_missing(value):
-            return None
-        name = self._spell(value, example.row)
-        self._note_odd(name, example.row)
+        if (name := self._read(example.row)) is not None:
+            self._note_odd(name, example.row)
         return name
 
     def encode(self, gold: str, example: Example) -> list[Arrays]:
@@ -154,6 +151,10 @@ class Classes(Vocabulary):
     def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         names = cycle(self.labels or "123")
         return [{"text": text, self.column: next(names)} for text in texts]
+
+    def _read(self, row: Row) -> str | None:
+        value = row.value(self.column)
+        return None if is_missing(value) else self._renamed(self._spell(value, row), row)
 
     def _probabilities(self, outputs: Sequence[Arrays]) -> np.ndarray:
         return softmax(outputs[0]["logits"], self._fitted_temperature)

@@ -1,7 +1,7 @@
 """Any number of labels for each text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
 from itertools import chain
 from statistics import fmean
@@ -50,8 +50,10 @@ class LabelSets(Vocabulary):
         labels: Sequence[Any] | None = None,
         separator: str = ",",
         threshold: float | None = None,
+        *,
+        rename: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(label, labels)
+        super().__init__(label, labels, rename=rename)
         if not isinstance(separator, str) or not separator:
             raise PalmError(f"`separator` is {separator!r}. Give what stands between two labels.")
         self.separator = separator
@@ -204,4 +206,5 @@ class LabelSets(Vocabulary):
                     "List the names of the labels that apply instead."
                 )
             row.note(f"rows that repeat a label in {self.column!r}")
-        return distinct
+        renamed = (self._renamed(name, row) for name in distinct)
+        return list(dict.fromkeys(name for name in renamed if name is not None))

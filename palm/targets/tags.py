@@ -81,8 +81,9 @@ class Tags(Vocabulary):
         crf: bool = False,
         unit: str | None = None,
         offsets: str | None = None,
+        rename: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(label, labels)
+        super().__init__(label, labels, rename=rename)
         if scheme not in SCHEMES:
             raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
         for key, value, choices in (("unit", unit, UNITS), ("offsets", offsets, COUNTS)):
@@ -112,7 +113,11 @@ class Tags(Vocabulary):
 
     def spans_of(self, row: Row) -> list[Span]:
         items = self._items(row) or ()
-        return read_spans(items, row, self.column) if _are_spans(items) else []
+        spans = read_spans(items, row, self.column) if _are_spans(items) else []
+        return [s._replace(kind=kind) for s in spans if (kind := self._renamed(s.kind, row))]
+
+    def unused_renames(self) -> Iterator[str]:
+        return self._renaming.warnings(sorted({parse_tag(tag)[1] or tag for tag in self.labels}))
 
     @property
     def label_attrs(self) -> Attrs:
@@ -299,7 +304,12 @@ class Tags(Vocabulary):
 
     def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
         known = self.ids or self.counts
-        return [i if type(i) is str and i in known else self._spell(i, row) for i in items]
+        tags = [i if type(i) is str and i in known else self._spell(i, row) for i in items]
+        if self._renaming.names:
+            tags, dropped = self._renaming.tags(tags)
+            for name in dropped:
+                self._note_dropped(name, row)
+        return tags
 
     def _observe_spans(self, spans: Sequence[Span], row: Row) -> None:
         if self.scheme == "plain":

@@ -1,13 +1,14 @@
 """What targets with a set of labels have in common."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
+from palm.targets.renaming import Renaming
 from palm.targets.spelling import loosely, natural_order, shown, spell_label
 from palm.targets.target import Prediction, Target
 
@@ -21,8 +22,15 @@ class Vocabulary(Target):
 
     fewest_labels = 2
 
-    def __init__(self, label: str = "label", labels: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        *,
+        rename: Mapping[Any, Any] | None = None,
+    ) -> None:
         super().__init__(label)
+        self._renaming = Renaming(rename)
         self.column = label
         self.labels: list[str] = []
         """Empty until they are given or settled."""
@@ -39,7 +47,12 @@ class Vocabulary(Target):
             self.use_labels(labels)
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "labels": list(self.labels) or None}
+        options = {**super().options(), "labels": list(self.labels) or None}
+        return options | ({"rename": dict(self._renaming.names)} if self._renaming.names else {})
+
+    def unused_renames(self) -> Iterator[str]:
+        """Once all rows are read. Each finishes a sentence that begins with the head."""
+        return self._renaming.warnings(self.labels)
 
     def use_labels(self, labels: Sequence[Any]) -> None:
         """Fix the label set, in this order."""
@@ -91,6 +104,14 @@ class Vocabulary(Target):
                 fix = "A list of labels needs a multilabel head, or a tag head for one per word."
             raise row.error(f"{shown(value)} in {self.column!r} is no label. {fix}")
         return name
+
+    def _renamed(self, name: str, row: Row) -> str | None:
+        if (new := self._renaming.label(name)) is None:
+            self._note_dropped(name, row)
+        return new
+
+    def _note_dropped(self, name: str, row: Row) -> None:
+        row.note(f"labels {shown(name)} in {self.column!r}, dropped by `rename`")
 
     def _learn(self, names: Iterable[str], row: Row) -> None:
         self.rows += 1

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from palm.data.row import Row, Source
+from palm.data.row import Row
 from palm.datasets.dataset import Dataset, learn_labels
 from palm.datasets.holding_out import hold_out, label_columns
+from palm.datasets.split import Split
 from palm.datasets.tagging_unit import fit_to_spans
 from palm.errors import PalmError
 from palm.inference.route import Route
 from palm.inference.scoring import Annotated, require_column
 from palm.readers.reader import Reader
 from palm.targets import Target
+from palm.targets.vocabulary import Vocabulary
 
 OF_THE_FILE = frozenset({"label", "offsets", "rename"})
 """A target's keys that say how its own data is written, so that no other head takes them over."""
@@ -26,7 +29,8 @@ class Corpus:
 
     reader: Reader
     targets: dict[str, Target]
-    files: Mapping[str, File]
+    files: Mapping[str, Any]
+    """Each is a `Split`, or what one is made from."""
     group_by: str | None = None
     train: Dataset | None = None
     held_out: dict[str, Annotated] = field(default_factory=dict)
@@ -43,14 +47,31 @@ class Corpus:
     found: list[str] = field(default_factory=list)
     """What the rows have settled that the user should hear of."""
 
-    def file(self, split: str) -> File:
-        return self.files["train" if split == "dev" and self.dev_share else split]
+    def file(self, split: str) -> Split:
+        return Split.of(self.files["train" if split == "dev" and self.dev_share else split])
 
     def rows(self, split: str) -> Iterable[Row]:
-        rows = self.reader.rows(Source(os.fspath(self.file(split))))
+        rows = self.file(split).rows(self.reader)
         if not self.dev_rows or split not in ("train", "dev"):
             return rows
         return (row for at, row in enumerate(rows) if (at in self.dev_rows) == (split == "dev"))
+
+    def locate(self, rows: Iterable[int]) -> str:
+        """Where some rows of `train` stand, for a message."""
+        if self.train is None:
+            return "no lines"
+        wanted, lines = set(map(int, rows)), self.train.lines(range(len(self.train)))
+        found: dict[str, list[str]] = {}
+        at = 0
+        for row in self.rows("train") if "train" in self.files else ():
+            # Rows that no head can train on are in the files alone.
+            if at < len(lines) and row.line == lines[at]:
+                if at in wanted:
+                    found.setdefault(row.source.name, []).append(str(row.line))
+                at += 1
+        if added := [str(lines[index]) for index in sorted(wanted) if index >= at]:
+            found[str(self.files.get("unlabelled", "the made-up rows"))] = added
+        return " and ".join(f"lines {', '.join(of[:64])} of {name}" for name, of in found.items())
 
     def has_dev(self, head: str) -> bool:
         return "dev" in self.held_out and head not in self.held_out["dev"].unlabelled_heads()
@@ -68,11 +89,18 @@ class Corpus:
         if self.stratify is None:
             self.stratify = label_columns(self.targets)
         self.dev_rows = hold_out(
-            self.files["train"], self.reader, self.targets, self.dev_share, self.stratify
+            self.file("train"), self.reader, self.targets, self.dev_share, self.stratify
         )
 
     def warnings(self) -> Iterator[str]:
         yield from self.found
+        for head, target in self.targets.items():
+            if isinstance(target, Vocabulary) and self.files:
+                yield from (f"Head {head!r} {warning}" for warning in target.unused_renames())
+        if "train" in self.files and len(trained := self.file("train").files) > 1:
+            for split in sorted(self.files.keys() & {"dev", "test"}):
+                for file in [file for file in self.file(split).files if file in trained]:
+                    yield f"{file} is among the `train` files too, so {split} scores flatter."
         if self.train is not None:
             yield from self.train.warnings
         for split, annotated in self.held_out.items():
@@ -99,7 +127,7 @@ def read_corpora(corpora: Iterable[Corpus], shares: Mapping[str, str]) -> None:
 def _learn(corpus: Corpus, heads: list[str]) -> None:
     targets = {head: corpus.targets[head] for head in heads}
     if targets and "train" in corpus.files:
-        learn_labels(corpus.files["train"], corpus.reader, targets, corpus.dev_rows)
+        learn_labels(corpus.file("train"), corpus.reader, targets, corpus.dev_rows)
     for head, target in targets.items():
         try:
             target.settle()
@@ -129,7 +157,7 @@ def _encode(corpus: Corpus) -> None:
                 *fit_to_spans(corpus.rows("train"), corpus.reader, corpus.targets),
             ]
         corpus.train = Dataset.read(
-            corpus.files["train"], corpus.reader, corpus.targets, corpus.dev_rows
+            corpus.file("train"), corpus.reader, corpus.targets, corpus.dev_rows
         )
     given = {*corpus.files, *["dev"] * bool(corpus.dev_rows)}
     for split in [split for split in ("dev", "test") if split in given]:
@@ -137,7 +165,7 @@ def _encode(corpus: Corpus) -> None:
             corpus.reader.resolve(first)
         annotated = Annotated.read(corpus.rows(split), Route(corpus.reader, corpus.targets))
         if not annotated.examples:
-            raise PalmError(f"{corpus.files[split]} has no rows. Add some, or remove `{split}`.")
+            raise PalmError(f"{corpus.file(split)} has no rows. Add some, or remove `{split}`.")
         if split == "dev" and len(annotated.unlabelled_heads()) == len(corpus.targets):
             label, row = next(iter(corpus.targets.values())).label, annotated.examples[0].row
             if label and not row.column(label):

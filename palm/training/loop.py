@@ -303,11 +303,9 @@ class Loop:
         self._done = self.plan.updates_until(self.step)
 
     def _describe(self, task: Task, rows: np.ndarray) -> str:
-        train = task.corpus.train
-        lines = ", ".join(map(str, sorted(train.lines(rows))[:64])) if train else ""
         return (
-            f"at step {self.step + 1}, in task {task.name!r}, on the rows at lines {lines} of "
-            f"{task.corpus.files['train']}. The update was not made. Check those rows, or lower "
+            f"at step {self.step + 1}, in task {task.name!r}, on the rows at "
+            f"{task.corpus.locate(rows)}. The update was not made. Check those rows, or lower "
             "the learning rate."
         )
 

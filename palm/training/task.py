@@ -1,11 +1,11 @@
 """One data set, one reader, and the heads that read it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
+from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.head import Losses
@@ -13,14 +13,16 @@ from palm.heads.shared import Shared
 from palm.inference.route import Route
 from palm.readers.reader import Reader
 from palm.targets.options import check_number
-from palm.training.corpus import Corpus, File, read_corpora
+from palm.training.corpus import Corpus, read_corpora
 
 
 class Task:
     """The backbone runs once for each of its batches, however many heads it has.
 
     Args:
-        dev: A file, or the share of the training rows to hold out.
+        train: A file, a glob or a list of those; or rows, as a list of mappings, a pandas frame or
+            a `datasets.Dataset`. So is `test`.
+        dev: The same, or the share of the training rows to hold out.
         options: The other keys of a task in a job, such as `mix_ratio` and `private_layers`.
     """
 
@@ -30,9 +32,9 @@ class Task:
         reader: Reader,
         heads: Mapping[str, Head],
         *,
-        train: File | None = None,
-        dev: File | float | None = None,
-        test: File | None = None,
+        train: Any = None,
+        dev: Any = None,
+        test: Any = None,
         **options: Any,
     ) -> None:
         if not heads:
@@ -45,15 +47,14 @@ class Task:
         if share is not None:
             check_number("dev", share, "a file, or a share between 0 and 1", lambda s: 0 < s < 1)
         files = {"train": train, "dev": None if isinstance(dev, float) else dev, "test": test}
-        for split, file in files.items():
-            if not isinstance(file, str | os.PathLike | None):
-                raise PalmError(
-                    f"Task {name!r}: `{split}` is a file's path. Write the rows to one."
-                )
         self.corpus = Corpus(
             reader,
             {name: head.target for name, head in heads.items()},
-            {split: file for split, file in files.items() if file is not None},
+            {
+                split: Split(data, f"{name}.{split}")
+                for split, data in files.items()
+                if data is not None
+            },
             self.options.group_by,
             dev_share=share,
             stratify=self.options.stratify,

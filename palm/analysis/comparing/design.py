@@ -8,12 +8,12 @@ from urllib.parse import quote
 from palm.analysis.comparing.trials import Trial
 from palm.analysis.comparing.variants import prune_groups, restrict, without_teacher
 from palm.config.schema import Job
+from palm.datasets.split import Split, content_of
 from palm.errors import PalmError
 from palm.job.filling import as_chosen
 from palm.job.running import prepare, with_defaults_of
 from palm.job.teachers import teachers_of
 from palm.training.run.folder import RunFolder
-from palm.training.run.identity import content_of
 
 log = logging.getLogger(__name__)
 
@@ -92,10 +92,11 @@ class Design:
 
     def _tests_are_apart(self, job: Job) -> bool:
         """Whether dev may choose the checkpoints without touching any rows that judge."""
-        devs = {
-            tuple(content_of(task.dev)) for task in job.tasks.values() if isinstance(task.dev, str)
-        }
-        tests = {tuple(content_of(task.test)) for task in job.tasks.values() if task.test}
+        given = [task.data() for task in job.tasks.values()]
+        devs, tests = (
+            {tuple(content_of(p)) for data in given if key in data for p in Split(data[key]).parts}
+            for key in ("dev", "test")
+        )
         return "dev" not in self.splits.values() and not devs & tests
 
     def _baseline(self, head: str) -> list[Trial]:

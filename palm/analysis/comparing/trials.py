@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from palm.analysis.comparing.intervals import jackknife
-from palm.config.paths import find_keys, inputs_replaced, plugin_files
+from palm.config.paths import inputs_replaced, plugin_files
 from palm.config.schema import Job
 from palm.config.section import dotted
+from palm.datasets.split import Split, content_of
 from palm.errors import PalmError
 from palm.files.folders import remove, tidy, write_json
 from palm.files.sealing import DamagedError, read_sealed
@@ -16,7 +17,7 @@ from palm.job.running import prepare, run_job
 from palm.training.callbacks import Callback
 from palm.training.loop import Loop
 from palm.training.run.folder import RunFolder
-from palm.training.run.identity import content_of, identify, list_changes
+from palm.training.run.identity import identify, list_changes
 from palm.training.run.keeping import KeptModel
 
 FORMAT_VERSION = 2
@@ -47,10 +48,10 @@ class Trial:
     def besides(self) -> dict[str, Any]:
         """What a resumed run may change, but a comparison may not: test files and plug-ins."""
         job = self.job.model_dump()
-        files = [name for _, name in find_keys(job, ("tasks.*.test",))]
-        files += [name for _, name in plugin_files(job)]
+        files = [Split(task.test).content() for task in self.job.tasks.values() if task.test]
+        files += [content_of(name) for _, name in plugin_files(job)]
         callbacks = [c | {"type": Path(c["type"]).name} for c in job["trainer"]["callbacks"]]
-        return {"files": [content_of(file) for file in files], "callbacks": callbacks}
+        return {"files": files, "callbacks": callbacks}
 
     @cached_property
     def is_stale(self) -> bool:

@@ -83,7 +83,9 @@ def _heads(job: Job, corpora: Mapping[str, Corpus], heads: Collection[str]) -> d
             continue
         owner, options = every[spec.share], targets[name].options()
         own = {**options, "weight": spec.weight, "teacher": teachers_of(every).get(name)}
-        keys = {"label", "labels", "scheme", "weight", "teacher"} & type(owner).model_fields.keys()
+        own |= {key: options.get(key) for key in ("rename", "offsets")}
+        keys = {"label", "labels", "scheme", "weight", "teacher", "rename", "offsets"}
+        keys &= type(owner).model_fields.keys()
         specs[name] = owner.model_copy(update={key: own[key] for key in keys if key in own})
     return specs
 

@@ -8,7 +8,6 @@ from typing import Any
 from palm import runtime
 from palm.config.section import Section
 from palm.errors import PalmError
-from palm.files.sealing import file_checksum
 from palm.plugins import Component, keywords_of
 from palm.runtime import paddle
 from palm.training.loop import Loop
@@ -86,12 +85,6 @@ def list_changes(saved: Identity, now: Identity) -> str:
     return "\n".join(changes[:_MOST_CHANGES])
 
 
-def content_of(name: str | Path) -> list[str]:
-    path = Path(name)
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file_checksum(file) for file in files if file.is_file()]
-
-
 def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Identity:
     corpus, reader, of_heads = task.corpus, task.corpus.reader, (began or {}).get("heads", {})
     heads = {}
@@ -108,7 +101,7 @@ def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Ident
             began,
             task.options,
         ),
-        **{split: {"content": content_of(Path(corpus.files[split]))} for split in splits},
+        **{split: {"content": corpus.file(split).content()} for split in splits},
         **({"dev": corpus.dev_share} if corpus.dev_share else {}),
         "tokenizer": {"content": reader.tokenizer.fingerprint},
         "reader": _known(reader.options(), began and began["reader"], reader),
