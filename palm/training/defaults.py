@@ -4,7 +4,7 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; docs/defa
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from palm.backbones.backbone import Backbone
@@ -67,7 +67,11 @@ def choose(
         if own.rate_scale is None and "learning_rate" not in given and all(fitted):
             own.rate_scale = 0.5
         if own.private_layers is None:
-            usual = _private_layers(tasks, backbone) if pretrained and trains else 0
+            usual = (
+                _private_layers(tasks[name], tasks.values(), backbone)
+                if pretrained and trains
+                else 0
+            )
             own.private_layers = max(usual, *(kept.get(head, 0) for head in heads))
     return settings, options
 
@@ -147,12 +151,16 @@ def _choose_length(
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 
-def _private_layers(tasks: Mapping[str, Task], backbone: Backbone) -> int:
-    """An auxiliary task is there to be shared with, so it alone is no reason for any."""
-    if any(task.is_carried for task in tasks.values()):
-        return math.ceil(2 * _depth(backbone) / 3)
-    several = sum(not task.given.auxiliary for task in tasks.values()) > 1
-    return _depth(backbone) // 3 if several and can_branch(backbone) else 0
+def _private_layers(task: Task, tasks: Collection[Task], backbone: Backbone) -> int:
+    depth, others = _depth(backbone), [other for other in tasks if other is not task]
+    extending = any(other.is_carried for other in others)
+    # An auxiliary task is there to be shared with, so it alone is no reason for any.
+    if not can_branch(backbone) or not (extending or sum(not t.given.auxiliary for t in tasks) > 1):
+        return 0
+    # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
+    if task.corpus.reader.text_pair and not all(other.corpus.reader.text_pair for other in others):
+        return max(depth - 1, 0)
+    return math.ceil(2 * depth / 3) if extending else depth // 3
 
 
 def _batch_size(rows: int) -> int:

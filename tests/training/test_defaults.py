@@ -120,3 +120,17 @@ def test_names_count_only_as_far_as_they_predict(classes):
 
     assert change(centres) > 0.5
     assert change(np.random.default_rng(1).normal(size=centres.shape)) < 0.1
+
+
+def test_several_tasks_get_private_layers_and_a_pair_more(tmp_path):
+    job = tiny.job(tmp_path, steps=0)
+    job["backbone"]["layers"] = 6
+    palm.train(job)
+    job = bare_job(tmp_path, tmp_path / "run") | {"output": str(tmp_path / "next")}
+
+    def counts(*overrides):
+        return [task["private_layers"] for task in chosen(tmp_path, job, *overrides).values()]
+
+    assert counts() == [2, 2]
+    assert counts("tasks.reviews.reader.text_pair=intent") == [2, 5]
+    assert counts("tasks.reviews.auxiliary=true") == [0, 0]
