@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from palm.cli.options import ReaderKeys, file_options
 from palm.cli.terminal import say
 from palm.errors import PalmError
 
@@ -21,9 +22,10 @@ def init(
     example: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the example job and its data here.")
     ] = None,
+    reader: ReaderKeys = None,
 ) -> None:
     """Draft a job from data files, or write the example."""
-    if bool(data) == bool(example) or (example and output):
+    if bool(data) == bool(example) or (example and (output or reader)):
         raise PalmError("Give either data files or --example DIR.")
     if example:
         from palm.drafting.example import write_example
@@ -37,7 +39,8 @@ def init(
 
     if output and output.exists():
         raise PalmError(f"{output} exists and would be replaced. Name another file.")
-    drafted, notes = draft_job(data or [], output.absolute().parent if output else None)
+    folder = output.absolute().parent if output else None
+    drafted, notes = draft_job(data or [], folder, file_options(reader))
     text = "# A draft: the heads are guessed from the data.\n" + dump_yaml(drafted)
     if output:
         with suppress(OSError):

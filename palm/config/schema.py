@@ -24,6 +24,10 @@ FORMAT_VERSION = 2
 """A job of an earlier version keeps that version's defaults."""
 
 Labels = Annotated[list[str | bool | int | float], Field(min_length=1)]
+Format = Literal[
+    "tsv", "csv", "jsonl", "json", "parquet", "conll", "conllu", "squad", "text",
+    "fasttext", "rasa", "parallel",
+]  # fmt: skip
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
 
 
@@ -58,15 +62,15 @@ class ReaderSpec(Section):
     stride: Count | None = None
     max_question_length: Count | None = None
     mask_rate: Fraction | None = None
-    format: (
-        Literal["tsv", "csv", "jsonl", "json", "parquet", "conll", "conllu", "squad", "text"] | None
-    ) = None
+    format: Format | None = None
     columns: Names | None = None
     encoding: Name | None = None
     delimiter: Name | None = None
     quoting: bool | None = None
     header_line: Count | None = None
     decimal: Literal[".", ","] | None = None
+    shape: Name | None = None
+    marks: Names | None = None
 
 
 class TextReaderSpec(ReaderSpec):

@@ -1,26 +1,43 @@
 """Guessing from a sample of rows which columns are text, and which head suits each other one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from palm.data.row import Row, fold
 from palm.readers.cells import PAIR_COLUMNS, SECOND_COLUMNS, WORD_COLUMNS
+from palm.readers.formats.marks import as_mark
+from palm.readers.splitting import is_unspaced
+from palm.targets.spelling import shown
 
 _NEGATIVES = ("text_b_neg", "negative")
-_ID = re.compile(r"|(.*_)?(id|idx|index|qid|uid|guid)|unnamed.*")
+_ID = re.compile(r"|(.*_)?(id|idx|index|qid|uid|uuid|guid)|unnamed.*")
+_BOOKKEEPING = re.compile(
+    r"_.*|column_\d+|.*_(at|by)|(.*_)?(hash|date|time|timestamp|utc|url|annotators?|author)"
+    r"|(user|worker|rater|reviewer|labell?er)(_?name)?|created|updated|agreement|split|fold|meta"
+)
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ][\d:.+APMZ -]+)?")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 _CLASS = re.compile(r"label|class|intent|category|topic")
+_LABEL = re.compile(rf"{_CLASS.pattern}|sentiment|target|tags?$|annotation|entit|spans")
+_SPAN_STARTS = ("start", "start_offset", "begin")
 _MOST_CLASSES_AMONG_NUMBERS = 20
 
 
-def guess_task(rows: Sequence[Row]) -> tuple[dict[str, str], dict[str, dict[str, Any]], list[str]]:
-    """The reader's keys, a head for each label column, and the columns that are left out."""
-    values = {
-        column: [row[column] for row in rows if row.get(column) not in (None, "")]
-        for column in {column: None for row in rows for column in row}
-    }
+def guess_task(
+    rows: Sequence[Row],
+    annotations: Collection[str] | None = None,
+    texts: Mapping[str, str] | None = None,
+) -> tuple[dict[str, str], dict[str, dict[str, Any]], list[str]]:
+    """The reader's keys, a head for each label column, and the columns that are left out.
+
+    Only `annotations` get heads, if they are known. `texts` are the user's own reader keys.
+    """
+    values, texts = _values(rows), dict(texts or {})
+    for key, name in texts.items():
+        if name not in values:
+            raise rows[0].missing(name, f"--reader {key}")
     named = {fold(column): column for column in values if values[column]}
     if {"question", "context", "answers"} <= named.keys():
         reader = {"text": named["question"], "text_pair": named["context"]}
@@ -28,49 +45,145 @@ def guess_task(rows: Sequence[Row]) -> tuple[dict[str, str], dict[str, dict[str,
     if {"tokens", "upos"} <= named.keys():
         return {"text": "tokens"}, {"upos": {"type": "tag", "label": "upos"}}, []
 
-    ids = [c for name, c in named.items() if _ID.fullmatch(name) and _variety(values[c]) > 0.9]
-    columns = [column for column in named.values() if column not in ids]
-    if not columns:
+    columns = [column for column in named.values() if not _is_bookkeeping(column, values[column])]
+    wordiest = _wordiest({c: values[c] for c in columns if _is_text(values[c])})
+    if not wordiest and "text" not in texts:
         raise rows[0].error("there is no column of text.")
-    wordiest = sorted(columns, key=lambda c: (-_word_count(values[c]), -_size(values[c])))
     prose = [c for c in wordiest if _is_prose(values[c]) and _word_count(values[c]) >= 3]
-    text = _first(named, WORD_COLUMNS) or (prose or wordiest)[0]
-    reader, heads = {"text": text}, {}
-    for column in [column for column in columns if column != text]:
+    usual = _first({fold(column): column for column in wordiest}, WORD_COLUMNS)
+    # Offsets count the characters of the text, unless there are only words.
+    if "text" in named and any(_are_spans(values[column]) for column in columns):
+        usual = named["text"]
+    text = texts.get("text") or usual or (prose or wordiest)[0]
+    reader, heads = {"text": text, **texts}, {}
+    for column in [column for column in columns if column not in reader.values()]:
         head = _guess_head(values[column], [row for row in rows if row.get(column)], column, text)
-        if head and fold(column) not in (*SECOND_COLUMNS, *_NEGATIVES):
+        is_annotation = annotations is None or column in annotations
+        if head and is_annotation and fold(column) not in (*SECOND_COLUMNS, *_NEGATIVES):
             heads[column] = head | {"label": column}
-    rest = {fold(c): c for c in columns if c != text and c not in heads}
+    rest = {fold(c): c for c in wordiest if c != text and c not in heads}
+    if annotations is not None:
+        rest = {name: column for name, column in rest.items() if column in prose}
     pair = _first(rest, PAIR_COLUMNS) or next((c for c in prose if c in rest.values()), None)
     repeats_text = pair and all(_words(row.get(pair)) == _words(row.get(text)) for row in rows)
     if pair and not repeats_text and not any(head["type"] == "tag" for head in heads.values()):
-        reader["text_pair"] = pair
+        reader.setdefault("text_pair", pair)
         if negative := _first(rest, _NEGATIVES):
             heads = {negative: {"type": "match", "pairwise": True, "label": negative}}
     if not heads:
+        _refuse_labelled(rows, [c for c in columns if c != text], values)
         reader, heads = {"text": text}, {"mlm": {"type": "mlm"}}
     return reader, heads, [c for c in values if c not in heads and c not in reader.values()]
+
+
+def guess_marks(rows: Sequence[Row]) -> list[str]:
+    """The columns that hold a 0 or 1 for a label each, or the places of a list that does."""
+    values = {c: v for c, v in _values(rows).items() if v and not _is_bookkeeping(c, v)}
+    words = {len(_words(value)) for value in values[_wordiest(values)[0]]} if values else set()
+    for cells in values.values():
+        lengths = {len(cell) if isinstance(cell, list) else 0 for cell in cells}
+        is_row_of_marks = len(lengths) == 1 and lengths != words and min(lengths) > 1
+        if is_row_of_marks and all(_are_marks(cell) for cell in cells):
+            return list(map(str, range(min(lengths))))
+    marks = [column for column, cells in values.items() if _are_marks(cells)]
+    has_labels = any(fold(column) in ("label", "labels") for column in values)
+    return marks if len(marks) > 1 and not has_labels else []
+
+
+def name_columns(rows: Sequence[Row]) -> list[str]:
+    """Names for those of a table without a header."""
+    values = {column: cells for column, cells in _values(rows).items() if cells}
+    first, *others = _wordiest(values)
+    names = {first: "text"}
+    for column in others:
+        cells = values[column]
+        if _word_count(cells) >= 3 and _is_prose(cells) and "text_pair" not in names.values():
+            tags = _guess_head(cells, [row for row in rows if row[column]], "", first)
+            names[column] = "tags" if tags else "text_pair"
+        elif not _is_prose(cells) and (_variety(cells) < 1 or len(others) == 1):
+            count = sum(name.startswith("label") for name in names.values())
+            names[column] = f"label_{count + 1}" if count else "label"
+    if len(others) == 1:
+        names.setdefault(others[0], "label")
+    if "text_pair" in names.values():  # In the file's order.
+        pair = [column for column in values if names.get(column, "").startswith("text")]
+        names |= dict(zip(pair, ("text", "text_pair"), strict=True))
+    return [names.get(column, column) for column in rows[0]]
+
+
+def _values(rows: Sequence[Row]) -> dict[str, list[Any]]:
+    return {
+        column: [row[column] for row in rows if row.get(column) not in (None, "")]
+        for column in {column: None for row in rows for column in row}
+    }
+
+
+def _refuse_labelled(rows: Sequence[Row], columns: list[str], values: dict[str, list[Any]]) -> None:
+    """Only text without labels is drafted for a language model."""
+    for column in columns:
+        if _LABEL.search(fold(column)) or any(isinstance(v, list | dict) for v in values[column]):
+            raise rows[0].error(
+                f"{column!r} seems to hold labels, but no head suits the rows that were sampled, "
+                f"such as {shown(values[column][0])}. A head needs two or more labels, in one of "
+                "the shapes of docs/data.md. If the rows are sorted by label, shuffle them."
+            )
+
+
+def _is_bookkeeping(column: str, values: list[Any]) -> bool:
+    name = fold(column)
+    if _ID.fullmatch(name):
+        return not _CLASS.search(name) or _variety(values) > 0.9
+    return bool(_BOOKKEEPING.fullmatch(name)) or all(_DATE.fullmatch(str(v)) for v in values)
+
+
+def _is_text(values: list[Any]) -> bool:
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return any(values) and not any(isinstance(item, dict | list) for item in items)
+
+
+def _are_marks(values: list[Any]) -> bool:
+    return None not in map(as_mark, values)
+
+
+def _are_spans(values: list[Any]) -> bool:
+    items = [item for value in values if isinstance(value, list) for item in value]
+    return bool(items) and all(
+        len(item) == 3
+        if isinstance(item, list)
+        else isinstance(item, dict) and not item.keys().isdisjoint(_SPAN_STARTS)
+        for item in items
+    )
+
+
+def _wordiest(values: dict[str, list[Any]]) -> list[str]:
+    """The columns, the most like a text first. Ids are lone words, and tags are few."""
+
+    def likeness(column: str) -> tuple[bool, int]:
+        cells = values[column]
+        words = {word for cell in cells for word in _words(cell)}
+        return _word_count(cells) > 1.5 or any(map(is_unspaced, words)), sum(map(len, words))
+
+    return sorted(values, key=likeness, reverse=True)
 
 
 def _guess_head(
     values: list[Any], rows: list[Row], column: str, text: str
 ) -> dict[str, Any] | None:
-    if all(isinstance(value, list) for value in values):
-        items = [item for value in values for item in value]
-        if items and all(isinstance(item, dict | list) for item in items):
-            spans = all(len(i) == 3 if isinstance(i, list) else "start" in i for i in items)
-            return {"type": "tag"} if spans else None
-    if any(isinstance(value, dict) for value in values):
-        return None
-    if _ID.fullmatch(fold(column)) and not _CLASS.search(fold(column)):
+    if _are_spans(values):
+        return {"type": "tag"}
+    if not _is_text(values) and any(isinstance(value, dict | list) for value in values):
         return None
     parts = [part for value in values for part in _words(value)]
     per_word = all(len(_words(row[column])) == len(_words(row.get(text))) for row in rows)
     if per_word and len(parts) > len(values):
         copy = all(_words(row[column]) == _words(row.get(text)) for row in rows)
-        return None if copy else {"type": "tag"}
-    if all(isinstance(value, list) for value in values):
-        return {"type": "multilabel"}
+        return None if copy or len(set(parts)) < 2 else {"type": "tag"}
+    if any(isinstance(value, list) for value in values):
+        if all(_words(row[column]) == _words(row.get(text)) for row in rows):
+            return None
+        counts = [len(value) if isinstance(value, list) else 1 for value in values]
+        one_each = max(counts) == 1 and fmean(counts) >= 0.9 and len(set(parts)) > 1
+        return {"type": "classify" if one_each else "multilabel"}
     distinct = {str(value).strip() for value in values}
     if all(_NUMBER.fullmatch(value) for value in distinct):
         whole = all(float(value.replace(",", ".")).is_integer() for value in distinct)
@@ -78,7 +191,9 @@ def _guess_head(
         return {"type": "classify" if whole and few else "regress"} if len(distinct) > 1 else None
     for separator in ",;|":
         names = {name.strip() for value in distinct for name in value.split(separator)}
-        if names != distinct and len(names) < len(distinct) + 1 and not _is_prose(values):
+        count = sum(len(value.split(separator)) for value in distinct)
+        tight = count > len(names) and not any(f"{separator} " in value for value in distinct)
+        if names != distinct and (len(names) <= len(distinct) or tight) and not _is_prose(values):
             return {"type": "multilabel"} | ({"separator": separator} if separator != "," else {})
     return {"type": "classify"} if len(distinct) > 1 and not _is_prose(values) else None
 

@@ -2,60 +2,55 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from palm.data.row import Row, Source, fold
+from palm.data.row import Row, fold
 from palm.drafting.columns import guess_task
-from palm.errors import PalmError
-from palm.readers.formats import read_rows
+from palm.drafting.label_names import names_beside
+from palm.drafting.sampling import sample
+from palm.drafting.splits import TaskFiles, find_tasks
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # The small one was trained for sentence vectors, and is slow to learn tags.
 MULTILINGUAL_WORDS = "google-bert/bert-base-multilingual-cased"
 
-_SAMPLE_ROWS = 2000
-_SPLIT = re.compile(
-    r"train(ing)?|(?<![a-z])(dev(el(opment)?)?|val(id(ation)?)?|test(ing)?)(?![a-z])"
-)
-_DATA = re.compile(r".*\.(tsv|csv|jsonl?|parquet|conllu?|txt)(\.gz)?")
-_NOT_DATA = re.compile(r"(readme|licen[cs]e|labels?|label_map|vocab)\..*")
+_DEV_SHARE = 0.2
+_FEWEST_TO_SPARE = 50
+_GENERIC = ("label", "labels", "tags", "answers", "score", "text_b_neg", "accept", "cats")
 
 
-def draft_job(data: Sequence[Path], folder: Path | None) -> tuple[dict[str, Any], list[str]]:
+def draft_job(
+    data: Sequence[Path], folder: Path | None, reader: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """The job, and what the user should know of the guesses in it.
 
-    Its paths are relative to `folder`, where it will be saved, or else absolute.
+    Its paths are relative to `folder`, where it will be saved, or else absolute. `reader` holds
+    keys that say how to read every file.
     """
     tasks: dict[str, Any] = {}
-    notes, letters, head_names = [], "", set[str]()
-    for files in _group(data):
-        if "train" not in files:
-            split = next(split for split in ("dev", "test") if split in files)
-            files = {"train": files.pop(split), **files}
-            notes.append(f"No file is named as training data, so {files['train']} is used for it.")
-        rows = _sample(files["train"])
-        reader, guessed, unused = guess_task(rows)
-        name = _unique(_task_name(files["train"]), set(tasks))
+    notes: list[str] = []
+    letters, head_names = "", set[str]()
+    for files in find_tasks(data, notes):
+        name = _unique(files.name, set(tasks))
+        task, rows = _draft_task(name, files, reader or {}, notes)
         heads = {}
-        for column, head in guessed.items():
-            generic = fold(column) in ("label", "labels", "tags", "answers", "score", "text_b_neg")
-            head_names.add(head_name := _unique(name if generic else column, head_names))
+        for column, head in task["heads"].items():
+            head_name = _unique(name if fold(column) in _GENERIC else column, head_names)
+            head_names.add(head_name)
             heads[head_name] = head
-        paths = {
-            split: _path(files[split], folder)
-            for split in ("train", "dev", "test")
-            if split in files
-        }
-        tasks[name] = {**paths, "reader": reader, "heads": heads}
-        letters += "".join(str(row.get(reader["text"])) for row in rows[:200])
-        if unused:
-            notes.append(f"Task {name!r} leaves out the columns {', '.join(map(repr, unused))}.")
-        if "dev" not in files:
-            notes.append(f"Task {name!r} has no dev file to score it or to choose the best model.")
+        splits: dict[str, Any] = {s: _paths(paths, folder) for s, paths in files.splits.items()}
+        if "dev" not in splits:
+            if len({str(row.get(task["reader"]["text"])) for row in rows}) >= _FEWEST_TO_SPARE:
+                splits["dev"] = _DEV_SHARE
+                notes.append(f"Task {name!r} has no dev file, so {_DEV_SHARE:.0%} is held out.")
+            else:
+                notes.append(f"Task {name!r} has no dev file and no rows to spare, so no score.")
+        in_order = {split: splits[split] for split in ("train", "dev", "test") if split in splits}
+        tasks[name] = {**in_order, **task, "heads": heads}
+        letters += "".join(str(row.get(task["reader"]["text"])) for row in rows[:200])
     foreign = sum(not c.isascii() for c in letters if c.isalpha()) > 0.01 * len(letters)
     types = {head["type"] for task in tasks.values() for head in task["heads"].values()}
     multilingual = MULTILINGUAL_WORDS if types & {"tag", "span", "mlm"} else MULTILINGUAL
@@ -63,59 +58,51 @@ def draft_job(data: Sequence[Path], folder: Path | None) -> tuple[dict[str, Any]
         "backbone": {"pretrained": multilingual if foreign else ENGLISH},
         "output": f"runs/{next(iter(tasks))}",
         "tasks": tasks,
-        "trainer": {"epochs": 3, "batch_size": 32},
     }, notes
 
 
-def _group(data: Sequence[Path]) -> list[dict[str, Path]]:
-    """Files by split, for each task. One task's files lie together and name different splits."""
-    by_name: dict[tuple[Path, str], dict[str, Path]] = {}
-    for file in _files(data):
-        found = list(_SPLIT.finditer(file.name.lower()))
-        split = {"tr": "train", "te": "test"}.get(found[-1][0][:2], "dev") if found else "train"
-        key = file.parent, _stem(file)
-        by_name.setdefault(key if split not in by_name.get(key, {}) else (file, ""), {})[split] = (
-            file
+def _draft_task(
+    name: str, files: TaskFiles, given: Mapping[str, Any], notes: list[str]
+) -> tuple[dict[str, Any], list[Row]]:
+    file = files.splits["train"][0]
+    others = [paths[0] for split, paths in files.splits.items() if split != "train"]
+    texts = {key: given[key] for key in ("text", "text_pair") if key in given}
+    rows, keys, annotations = sample(file, others, {k: given[k] for k in given if k not in texts})
+    reader, heads, unused = guess_task(rows, annotations, texts)
+    notes += rows[0].source.warnings()
+    if "columns" in keys.keys() - given.keys():
+        notes.append(f"{file} has no header, so its columns are named in `reader.columns`.")
+    if unused := [column for column in unused if column not in keys.get("marks", ())]:
+        notes.append(f"Task {name!r} leaves out the columns {', '.join(map(repr, unused))}.")
+    if keys.get("marks", [""])[0] == "0":
+        notes.append(f"Task {name!r} has labels without names. Put those in `reader.marks`.")
+    for column, head in heads.items():
+        if head["type"] == "mlm":
+            notes.append(
+                f"{file} has no labels, so task {name!r} only learns its language (mlm). If it "
+                "has some, say how to read it with --reader."
+            )
+        elif head["type"] in ("classify", "multilabel", "tag"):
+            _name_numbers(head, [row.get(column) for row in rows], file, notes)
+    return {"reader": reader | keys, "heads": heads}, rows
+
+
+def _name_numbers(head: dict[str, Any], values: list[Any], file: Path, notes: list[str]) -> None:
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    labels = {str(item) for items in lists for item in items if item not in (None, "")}
+    if labels == {"-1", "0", "1"}:
+        notes.append(f"{file}: -1 is a class. If it means no label, add --reader shape=huggingface")
+    if not all(re.fullmatch(r"[0-9]{1,6}", label) for label in labels) or not labels:
+        return
+    names = names_beside(file, head["label"])
+    # A list of the wrong length is another column's, or counts from 1.
+    if len(names) == max(map(int, labels)) + 1 and not set(names) & labels:
+        head["rename"] = {str(number): name for number, name in enumerate(names)}
+    elif head["type"] == "tag":
+        notes.append(
+            f"The tags in {head['label']!r} are numbers, so no entities can be found or scored. "
+            "Give the head their names, as in `rename: {0: O, 1: B-PER, 2: I-PER}`."
         )
-    groups: list[dict[str, Path]] = []
-    for files in sorted(by_name.values(), key=lambda files: "train" not in files):
-        folder = next(iter(files.values())).parent
-        beside = [g for g in groups if next(iter(g.values())).parent == folder]
-        if len(beside) == 1 and not beside[0].keys() & files.keys():
-            beside[0].update(files)
-        else:
-            groups.append(files)
-    return groups
-
-
-def _files(data: Sequence[Path]) -> Iterator[Path]:
-    for path in dict.fromkeys(path.absolute() for path in data):
-        if not path.is_dir():
-            yield path
-            continue
-        names = sorted(entry.name for entry in path.iterdir())
-        found = [
-            n for n in names if _DATA.fullmatch(n.lower()) and not _NOT_DATA.fullmatch(n.lower())
-        ]
-        if not found:
-            raise PalmError(f"{path} holds no data files. Name the files themselves.")
-        yield from (path / name for name in found)
-
-
-def _sample(file: Path) -> list[Row]:
-    rows = list(islice(read_rows(Source(str(file))), _SAMPLE_ROWS))
-    if not rows:
-        raise PalmError(f"{file} has no rows.")
-    return rows
-
-
-def _stem(file: Path) -> str:
-    name = file.name.lower().removesuffix(".gz")
-    return re.sub(r"[\W_]+", "_", _SPLIT.sub("", Path(name).stem)).strip("_")
-
-
-def _task_name(file: Path) -> str:
-    return _stem(file) or file.parent.name or "task"
 
 
 def _unique(name: str, taken: set[str]) -> str:
@@ -124,5 +111,6 @@ def _unique(name: str, taken: set[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _path(file: Path, folder: Path | None) -> str:
-    return Path(os.path.relpath(file, folder) if folder else file).as_posix()
+def _paths(files: list[Path], folder: Path | None) -> str | list[str]:
+    paths = [Path(os.path.relpath(file, folder) if folder else file).as_posix() for file in files]
+    return paths if len(paths) > 1 else paths[0]

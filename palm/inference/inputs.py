@@ -16,9 +16,12 @@ from palm.readers.encodings.words import WordsEncoding
 from palm.readers.formats import detect_format, read_rows
 from palm.readers.formats.options import Tagger, presuming
 from palm.readers.formats.stream import read_blocks
-from palm.readers.reader import Reader
+from palm.readers.reader import Reader, single_label_columns
 
-FILE_KEYS = ("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal")
+FILE_KEYS = (
+    *("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal"),
+    *("shape", "marks"),
+)
 _CHUNK_CHARACTERS = 1 << 19
 _Way = Callable[..., Iterable[Row]]
 
@@ -75,9 +78,17 @@ def file_rows(
         and given.keys() <= {"encoding", "decimal"}
     )
     taggers = [tagger for route in routes for tagger in _taggers(route)]
+    known = {
+        "expect": expect,
+        "taggers": taggers,
+        "single": single_label_columns(targets),
+        "labels": {str(name) for t in targets for name in getattr(t, "labels", None) or ()},
+    }
 
     def by(keys: Mapping[str, Any]) -> _Way:
-        return partial(read_rows, **keys, expect=expect, taggers=taggers, prefer_plain=prefer_plain)
+        # How labels are written holds for any format, and a file that has none is left as it is.
+        keys = _shape_keys(readers) | dict(keys)
+        return partial(read_rows, **keys, **known, prefer_plain=prefer_plain)
 
     # Standard input can be read only once.
     ways = [] if name == "-" else list(_ways(name, readers, given, by))
@@ -124,6 +135,11 @@ def _ways(
             yield by(keys), presuming(keys["columns"])
         elif keys.get("format") not in (None, "text"):
             yield by(keys), ""
+
+
+def _shape_keys(readers: Sequence[Reader]) -> dict[str, Any]:
+    saved = [reader.options() for reader in reversed(readers)]
+    return {key: keys[key] for keys in saved for key in ("shape", "marks") if keys.get(key)}
 
 
 def _note_other_header(row: Row, readers: Sequence[Reader]) -> None:

@@ -1,6 +1,6 @@
 """From a data file to rows, from rows to examples, and from their windows to a padded batch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class Reader(Component):
         quoting: bool | None = None,
         header_line: int | None = None,
         decimal: str | None = None,
+        shape: str | None = None,
+        marks: Sequence[str] | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self.text = text
@@ -61,6 +63,8 @@ class Reader(Component):
             quoting=quoting,
             header_line=header_line,
             decimal=decimal,
+            shape=shape,
+            marks=marks,
         )
         counts = _given(
             max_length=max_length, stride=stride, max_question_length=max_question_length
@@ -111,7 +115,10 @@ class Reader(Component):
     def rows(self, source: Source, *, keep_blank: bool = False) -> Iterator[Row]:
         """The rows of the file `source.name`, one at a time."""
         expect = [name for name in (self.text, self.text_pair, *self._label_columns()) if name]
-        return read_rows(source, **self._file_options, expect=expect, keep_blank=keep_blank)
+        single = single_label_columns(self.targets.values())
+        return read_rows(
+            source, **self._file_options, expect=expect, single=single, keep_blank=keep_blank
+        )
 
     def resolve(self, row: Row) -> None:
         """Name for good the text columns that were left unnamed, from a training row."""
@@ -219,6 +226,13 @@ class Reader(Component):
         if second is None and self._reads_pair:
             raise _absent(row, self.text_pair, "text_pair", "the second text")
         return first, second
+
+
+def single_label_columns(targets: Collection[Any]) -> list[str]:
+    """The columns from which every head that reads them takes one label for a row."""
+    others = {t.label for t in targets if not getattr(t, "exclusive_labels", False)}
+    by_row = {t.label for t in targets if getattr(t, "label_unit", None) == "rows"}
+    return sorted(filter(None, by_row - others))
 
 
 def _given(**options: Any) -> dict[str, Any]:

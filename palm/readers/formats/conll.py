@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from palm.data.row import Row, Source, fold
 from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options, presuming
@@ -98,6 +99,8 @@ def _names(columns: list[tuple[str, ...]], source: Source, options: Options) -> 
     """Those of training, if they find a head's tags where it expects them."""
     width = len(columns) or 2
     usual = ["tokens", *(f"column_{index}" for index in range(2, width)), "tags"][:width]
+    if width > 2 and _are_word_numbers(columns[0]) and "column_2" not in options.wanted:
+        usual[:2] = "word_id", "tokens"
     for tagger in options.taggers:
         if len(tagger.columns) == len(columns):
             by_name = dict(zip(map(fold, tagger.columns), columns, strict=True))
@@ -106,6 +109,13 @@ def _names(columns: list[tuple[str, ...]], source: Source, options: Options) -> 
                     source.note(presuming(tagger.columns), 1)
                 return tagger.columns
     return usual
+
+
+def _are_word_numbers(cells: Sequence[str]) -> bool:
+    if not all(cell.isdecimal() and len(cell) < 9 for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    return all(after in (0, 1, before + 1) for before, after in pairwise([0, *numbers]))
 
 
 def _sentences(lines: Lines, source: Source) -> Iterator[list[tuple[int, str]]]:

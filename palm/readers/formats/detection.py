@@ -7,9 +7,11 @@ from pathlib import PurePath
 from palm.data.row import fold
 from palm.errors import PalmError
 from palm.readers.formats.conll import DOCUMENT_START, sample_columns, split_fields, word_delimiter
+from palm.readers.formats.fasttext import is_fasttext
 from palm.readers.formats.json_values import WRAPPER_KEYS, parse
 from palm.readers.formats.layout import find_layout
 from palm.readers.formats.options import TEXT_NAMES, Options
+from palm.readers.formats.rasa import is_rasa
 from palm.readers.formats.stream import Text
 
 _SUFFIXES = {
@@ -27,11 +29,15 @@ _ENTITY_TAG = re.compile(r"O|[BIESMLU]-\S+")
 def detect(name: str, text: Text, options: Options) -> str:
     named = _named_format(name)
     _refuse_other_content(name, text.head, named)
+    if named in (None, "json") and is_rasa(text.head):
+        return "rasa"
     comments = _COMMENTS.match(text.head)
     start = text.head[comments.end() if comments else 0 :]
     if _JSON_START.match(start) or (named in ("json", "jsonl") and start[:1] in '{["'):
         return _json_format(start, named)
     lines = text.sample()
+    if not (options.columns or options.delimiter) and is_fasttext(lines):
+        return "fasttext"
     words = [line for line in lines if line.strip() and not line.startswith("#")]
     if words and _CONLLU_WORD.fullmatch(words[0]):
         return "conllu"

@@ -75,6 +75,8 @@ def as_row(value: Any, source: Source, line: int, options: Options) -> Row:
         return Row({"text": value}, source, line)
     if isinstance(value, list) and options.columns and len(value) == len(options.columns):
         return Row(zip(options.columns, value, strict=True), source, line)
+    if isinstance(value, list) and list(map(type, value)) == [str, dict]:  # As spaCy's are.
+        return Row({"text": value[0], **value[1]}, source, line)
     if isinstance(value, list):
         problem = f"this row is a list of {len(value)} values. Name each in `reader.columns`."
         raise source.error(problem, line)

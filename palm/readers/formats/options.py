@@ -1,7 +1,7 @@
 """What the caller says about a file, and the limits that hold for every file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,9 @@ FORMAT_KEYS = {
     "conllu": ("encoding",),
     "squad": ("encoding",),
     "text": ("columns", "encoding"),
+    "fasttext": ("encoding",),
+    "rasa": ("encoding",),
+    "parallel": ("encoding",),
 }
 
 
@@ -58,6 +61,8 @@ class Options:
     `keep_blank` makes a row of each blank line of plain text or a one-column table.
     `taggers` are the heads that will read the file.
     `prefer_plain` reads a row a line, unless the file's name or content clearly says more.
+    `single` names the columns whose heads take one label for a row.
+    `labels` are those of the trained model that reads the file; None in training.
     """
 
     format: str | None = None
@@ -67,10 +72,14 @@ class Options:
     quoting: bool | None = None
     header_line: int | None = None
     decimal: str | None = None
+    shape: str | None = None
+    marks: Sequence[str] | None = None
     expect: Sequence[str] = ()
     keep_blank: bool = False
     taggers: Sequence[Tagger] = ()
     prefer_plain: bool = False
+    single: Sequence[str] = ()
+    labels: Collection[str] | None = None
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMAT_KEYS:
@@ -88,12 +97,13 @@ class Options:
             raise self._wrong("header_line", "a line number, from 1 up")
         if self.decimal not in (None, ".", ","):
             raise self._wrong("decimal", '"." or ","')
-        if self.columns is not None and not (
-            isinstance(self.columns, list | tuple)
-            and all(isinstance(name, str) for name in self.columns)
-            and 0 < len(self.columns) == len(set(map(fold, self.columns)))
-        ):
-            raise self._wrong("columns", "a list of different names")
+        for key, names in (("columns", self.columns), ("marks", self.marks)):
+            if names is not None and not (
+                isinstance(names, list | tuple)
+                and all(isinstance(name, str) for name in names)
+                and 0 < len(names) == len(set(map(fold, names)))
+            ):
+                raise self._wrong(key, "a list of different names")
         if self.format is not None and (keys := self.unused_by(self.format)):
             raise PalmError(f"`reader.{keys[0]}` has no effect on {self.format} files. Remove it.")
 

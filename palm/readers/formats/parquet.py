@@ -9,12 +9,13 @@ from typing import IO, Any
 
 from palm.data.row import Row, Source
 from palm.errors import PalmError, require_extra
-from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG
+from palm.readers.formats.huggingface import class_names, name_classes
+from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Options
 
 MAGIC = b"PAR1"
 
 
-def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
+def read_parquet(blocks: Iterator[bytes], source: Source, options: Options) -> Iterator[Row]:
     require_extra("parquet", f"The Parquet file {source.name}", "pyarrow")
     import pyarrow.parquet
 
@@ -27,12 +28,14 @@ def read_parquet(blocks: Iterator[bytes], source: Source) -> Iterator[Row]:
             if len(set(names)) < len(names):
                 raise PalmError(f"{source.name} has two columns of one name. Rename one.")
             names = [name for name in names if not name.startswith("__index_level_")]
+            classes = class_names((table.schema_arrow.metadata or {}).get(b"huggingface", b""))
             for batch in table.iter_batches(1024, columns=names, use_threads=False):
                 for values in batch.to_pylist():
                     number += 1
                     row = Row(values, source, number)
                     for name, value in values.items():
                         row[name] = _plain(value, row, 1)
+                    name_classes(row, classes, options)
                     yield row
         except (pyarrow.ArrowException, OSError, UnicodeError) as error:
             raise PalmError(

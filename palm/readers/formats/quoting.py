@@ -1,62 +1,55 @@
 """Quotes in a table: cutting a quoted row into cells, and telling quoting from punctuation."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import islice
+from itertools import chain, islice, tee
 from typing import NamedTuple
 
-_INSIDE = re.compile(r'[^"]*(?:""[^"]*)*')
+from palm.readers.formats.options import MAX_ROW
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+# Noncharacters stand in for what `csv` takes as a line's end: a carriage return inside a text,
+# and the delimiter of a table with one column.
+_RETURN, _NO_DELIMITER = "\ufffe", "\uffff"
 
 
 class Record(NamedTuple):
     cells: list[str]
-    quoted: list[bool]
     lines: int
-
-
-@cache
-def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    spaces = "" if delimiter == " " else " *"
-    return re.compile(f'{spaces}"'), re.compile(rf'"{spaces}(?={re.escape(delimiter)}|\Z)')
 
 
 def split_quoted(line: str, following: Iterator[str], delimiter: str) -> Record | None:
     """The row that starts with `line`, or None if its quotes break the rules of CSV."""
-    opening, closing = _patterns(delimiter)
-    cells, quoted, lines, at = [], [], 1, 0
-    while at <= len(line):
-        opened = opening.match(line, at)
-        if opened:
-            parts, at = [], opened.end()
-            while (end := _end_of_quoted(line, at)) == len(line):
-                parts.append(line[at:])
-                if (more := next(following, None)) is None:
-                    return None
-                line, at, lines = more, 0, lines + 1
-            if not (closed := closing.match(line, end)):
-                return None
-            cells.append("\n".join([*parts, line[at:end]]).replace('""', '"'))
-            end = closed.end()
-        else:
-            end = line.find(delimiter, at)
-            end = len(line) if end < 0 else end
-            cells.append(line[at:end])
-        quoted.append(bool(opened))
-        at = end + 1
-    return Record(cells, quoted, lines)
+    lines, again = tee(chain([line], following))
+    record = _parse(lines, delimiter)
+    if delimiter == " " or (record and not any(re.match(' +"', cell) for cell in record.cells)):
+        return record
+    # People leave spaces around the quotes.
+    after = re.compile(rf'" +(?={re.escape(delimiter)}|\Z)')
+    tidy = again if record else (after.sub('"', one) for one in again)
+    return _parse(tidy, delimiter, skipinitialspace=True)
 
 
-def _end_of_quoted(line: str, at: int) -> int:
-    inside = _INSIDE.match(line, at)
-    return inside.end() if inside else at
+def _parse(lines: Iterator[str], delimiter: str, skipinitialspace: bool = False) -> Record | None:
+    reader = csv.reader(
+        (line.replace("\r", _RETURN) + "\n" for line in lines),
+        delimiter=delimiter.replace("\n", _NO_DELIMITER),
+        skipinitialspace=skipinitialspace,
+        strict=True,
+    )
+    try:
+        return Record([cell.replace(_RETURN, "\r") for cell in next(reader)], reader.line_num)
+    except csv.Error:
+        return None
 
 
 def swallows_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     """Whether the lines of one quoted row are each a whole row, between two stray quotes."""
     filled = [line for line in lines if line.strip()]
     whole = all(line.count(delimiter) == width - 1 for line in filled)
-    return width > 1 and len(filled) > 1 and whole
+    ends_in_break = lines[-1].startswith(f'"{delimiter}')
+    return width > 1 and len(filled) > 1 and whole and not ends_in_break
 
 
 def uses_quoting(lines: Sequence[str], delimiter: str, width: int) -> bool | None:
@@ -76,9 +69,10 @@ def uses_quoting(lines: Sequence[str], delimiter: str, width: int) -> bool | Non
         if record is None or swallows_rows(lines[index : index + record.lines], delimiter, width):
             stray, index = stray + 1, index + 1
             continue
+        written = "\n".join(lines[index : index + record.lines])
         index += record.lines
-        for column, (cell, quoted) in enumerate(zip(record.cells, record.quoted, strict=True)):
-            if quoted:
+        for column, cell in enumerate(record.cells):
+            if cell and '"{}"'.format(cell.replace('"', '""')) in written:
                 wrapped.append(cell)
                 wrapped_columns.add(column)
                 needed += '"' in cell or "\n" in cell or delimiter in cell

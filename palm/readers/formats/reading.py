@@ -9,11 +9,15 @@ from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.conll import read_conll, read_conllu
 from palm.readers.formats.detection import detect, may_be_prose
+from palm.readers.formats.fasttext import read_fasttext
 from palm.readers.formats.json_documents import read_json, read_squad
 from palm.readers.formats.json_lines import read_json_lines
 from palm.readers.formats.options import Options
+from palm.readers.formats.parallel import is_parallel, read_parallel
 from palm.readers.formats.parquet import MAGIC, read_parquet
 from palm.readers.formats.plain import read_plain
+from palm.readers.formats.rasa import read_rasa
+from palm.readers.formats.shapes import reshape
 from palm.readers.formats.stream import Text, read_blocks
 from palm.readers.formats.tables import read_csv, read_tsv
 
@@ -26,6 +30,8 @@ _READERS = {
     "conll": read_conll,
     "conllu": read_conllu,
     "text": read_plain,
+    "fasttext": read_fasttext,
+    "rasa": read_rasa,
 }
 
 
@@ -41,8 +47,7 @@ def read_rows(source: Source, **keys: Any) -> Iterator[Row]:
         raise PalmError(
             f"{source.name} has no rows (read as {format}); check the step that wrote it."
         )
-    yield first
-    yield from rows
+    yield from reshape(first, rows, options)
 
 
 def detect_format(path: str | os.PathLike[str]) -> str:
@@ -51,6 +56,10 @@ def detect_format(path: str | os.PathLike[str]) -> str:
 
 
 def _open(source: Source, options: Options) -> tuple[str, Iterator[Row]]:
+    if is_parallel(source.name) and options.format in (None, "parallel"):
+        return "parallel", read_parallel(source, options)
+    if options.format == "parallel":
+        raise PalmError(f"{source.name} is no folder with a seq.in. Remove `reader.format`.")
     rest = read_blocks(source.name)
     start = next(rest)
     blocks = chain([start], rest)
@@ -60,7 +69,7 @@ def _open(source: Source, options: Options) -> tuple[str, Iterator[Row]]:
     if options.format == "parquet" or start.startswith(MAGIC + b"\x15"):
         if options.format not in (None, "parquet"):
             raise PalmError(f"{source.name} is Parquet, but `reader.format` is {options.format}.")
-        return "parquet", read_parquet(blocks, source)
+        return "parquet", read_parquet(blocks, source, options)
     text = Text(blocks, source, options.encoding)
     format = options.format or detect(source.name, text, options)
     if format == "parquet":

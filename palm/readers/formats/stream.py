@@ -1,7 +1,9 @@
 """A file or standard input as bytes, text and lines, read once and a block at a time."""
 
+import codecs
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections import deque
@@ -19,6 +21,8 @@ from palm.readers.formats.options import MAX_ROW, TOO_LONG
 
 _BLOCK = 1 << 18
 _HEAD = 1 << 16
+_MOST_STRAY_BYTES = 10
+_STRAY = re.compile("[\udc80-\udcff]")
 
 
 def read_blocks(name: str) -> Iterator[bytes]:
@@ -70,6 +74,7 @@ class Text:
             source.note(f"not UTF-8, so read as {found} (set `reader.encoding` if wrong)", line)
 
         key = "reader.encoding"
+        blocks = blocks if encoding else _without_strays(blocks, source)
         chunks = decode(blocks, source.name, encoding=encoding, key=key, on_guess=on_guess)
         self._chunks = _with_line_feeds(chunks)
         self.head = ""
@@ -87,6 +92,27 @@ class Text:
         lines = self.head.split("\n")
         cut = len(lines) > 20 or not lines[-1]
         return (lines[:-1] if cut else lines)[:500]
+
+
+def _without_strays(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
+    """Mend UTF-8 that has a few damaged bytes. Anything else is passed on as it is."""
+    held, line, sound, stray = b"", 1, 0, 0
+    for block in blocks:
+        block = held + block
+        text, used = codecs.utf_8_decode(block, "surrogateescape")
+        places = [] if text.isascii() else [match.start() for match in _STRAY.finditer(text)]
+        stray += len(places)
+        sound += len(text) - len(text.encode("ascii", "ignore")) - len(places)
+        if stray > min(_MOST_STRAY_BYTES, sound / 2) or (places and b"\0" in block):
+            yield from chain([block], blocks)
+            return
+        for at in places:
+            source.note("damaged bytes replaced by U+FFFD", line + text.count("\n", 0, at))
+        if used:
+            yield _STRAY.sub("\ufffd", text).encode() if places else block[:used]
+        held, line = block[used:], line + text.count("\n")
+    if held:
+        yield held
 
 
 def _with_line_feeds(chunks: Iterator[str]) -> Iterator[str]:

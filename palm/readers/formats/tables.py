@@ -7,6 +7,7 @@ from itertools import islice
 from palm.data.row import Row, Source, fold
 from palm.errors import PalmError
 from palm.readers.formats.layout import Layout, find_layout
+from palm.readers.formats.list_cells import unpack_lists
 from palm.readers.formats.options import TEXT_NAMES, Options
 from palm.readers.formats.quoting import split_quoted, swallows_rows, uses_quoting
 from palm.readers.formats.stream import Lines, Text
@@ -14,6 +15,12 @@ from palm.readers.formats.stream import Lines, Text
 WORD_SEPARATOR = "\x02"
 _QUOTING_SAMPLE = 5000
 _TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计", "总计"))
+
+
+class NoHeader(PalmError):
+    """A table whose first row is data."""
+
+    width: int
 
 
 def read_tsv(text: Text, source: Source, options: Options) -> Iterator[Row]:
@@ -43,6 +50,7 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
     }
     delimiter, width = layout.delimiter, len(names)
     blank = f" \t\xa0\u3000{delimiter}"
+    texts = TEXT_NAMES | set(map(fold, options.expect[:1]))
 
     for line in lines:
         number = lines.number
@@ -71,6 +79,8 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             for name in lists:
                 cell = row[name].removesuffix(WORD_SEPARATOR)
                 row[name] = cell.split(WORD_SEPARATOR) if cell else ""
+        if "[" in line:
+            unpack_lists(row, texts)
         yield row
 
 
@@ -89,11 +99,14 @@ def _names(layout: Layout, source: Source, options: Options) -> tuple[list[str],
     if header is None:
         raise PalmError(f"{source.name} has no header and no rows.")
     if layout.header_is_data:
-        raise source.error(
+        error = source.error(
             f"{_show(header.cells)} looks like data, not a header. List the columns' names in "
             f"`reader.columns` or, if this is the header, set `reader.header_line: {header.line}`.",
             header.line,
         )
+        refusal = NoHeader(str(error))
+        refusal.width = max(entry.width for entry in layout.entries)
+        raise refusal
     # The unnamed first column is a data frame's index.
     names = [
         cell.strip() or (f"column_{index}" if index > 1 else "")
@@ -174,12 +187,7 @@ class _Splitter:
         if record is not None:
             spanned = [line, *islice(lines.ahead(), record.lines - 1)]
             if not self._told and swallows_rows(spanned, delimiter, self._width):
-                raise self._source.error(
-                    f"a quote opens here and closes on line {lines.number + record.lines - 1}, but "
-                    "each of these lines is also a whole row. Set `reader.quoting` to true if they "
-                    "are one row, or to false if quotes are ordinary characters.",
-                    lines.number,
-                )
+                self._note("quoted cells over several lines that each look like a row")
             lines.skip(record.lines - 1)
             return record.cells
         cells = line.split(delimiter)

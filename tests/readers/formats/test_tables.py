@@ -61,6 +61,20 @@ def test_what_the_csv_module_writes_reads_back(read, texts, delimiter, quoting):
     table = [["label", "text"], *(["y", text] for text in texts)]
     csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(table)
     assert [row["text"] for row in read("a.csv", file.getvalue(), quoting=True)] == texts
+    if delimiter == ",":
+        assert [row["text"] for row in read("a.csv", file.getvalue())] == texts
+
+
+def test_valid_csv_is_csv_even_where_its_lines_look_like_rows(read):
+    rows = read("a.csv", 'text,label\n"one, two\n",a\n"open,b\nclosed",c\n')
+    assert [row["text"] for row in rows] == ["one, two\n", "open,b\nclosed"]
+    assert rows.noted("look like a row") == 1
+
+
+def test_spaces_around_quotes_long_cells_and_carriage_returns(read):
+    long = "a" * 200_000
+    rows = read("a.csv", f'label,text\nx, "b, c" \n"y",d\re\nz,"{long}"\n')
+    assert [row["text"] for row in rows] == ["b, c", "d\re", long]
 
 
 @pytest.mark.parametrize(
@@ -159,7 +173,6 @@ def test_the_decimal_mark_is_set_only_where_the_file_settles_it(read, numbers, m
         ("label\ttext\na\tbroken\nline\n", "line 3: expected 2 cells.*found 1"),
         ("label,text,Text\na,b,c\n", "line 1: columns 2 and 3 are both named 'Text'"),
         ("pos\tgood\nneg\tbad\npos\tfine\n", "line 1: .*not a header.*reader.columns"),
-        ('label,text\na,"open\nb,closed"\n', "line 2: .*closes on line 3.*reader.quoting"),
         ('label,text\na,"open, still\n', "line 2: .*not closed.*reader.quoting"),
         ("label,text\n", "has no rows"),
     ],

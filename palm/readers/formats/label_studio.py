@@ -1,0 +1,125 @@
+"""Label Studio: its full JSON, and the short form of JSON-MIN, CSV and TSV.
+
+Each control of the labelling interface becomes a column under its own name.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from palm.data.row import Row
+from palm.readers.formats.options import Options
+from palm.readers.formats.shape import LOOK_AHEAD, Shape, like
+
+_Labels = dict[str, Any]
+
+
+def _is_full(row: Row, options: Options) -> bool:
+    return isinstance(row.get("data"), dict) and isinstance(_annotations(row), list)
+
+
+def _annotations(row: Row) -> Any:
+    return row.get("annotations", row.get("completions"))
+
+
+def _read_full(rows: Iterator[Row], options: Options) -> Iterator[Row]:
+    def tasks() -> Iterator[tuple[Row, _Labels | None]]:
+        for row in rows:
+            try:
+                yield like(row, {"id": row.get("id"), **row["data"]}), _chosen(row)
+            except (AttributeError, KeyError, TypeError):
+                raise row.error("this is no task of Label Studio. Export it again.") from None
+
+    return _completed(tasks())
+
+
+def _chosen(row: Row) -> _Labels | None:
+    """The annotation marked as ground truth, or else the newest."""
+    done = [one for one in _annotations(row) or () if not one.get("was_cancelled")]
+    if not done:
+        row.note("tasks that were skipped or not yet annotated, left without labels")
+        return None
+    done.sort(key=lambda one: (bool(one.get("ground_truth")), one.get("updated_at") or ""))
+    if len(done) > 1:
+        row.note("tasks with several annotations, of which the ground truth or newest is used")
+    labels: _Labels = {}
+    places, results = {}, done[-1]["result"]
+    for result in results:
+        if result.get("type") == "relation":
+            continue
+        value = _value(result.get("value", {}))
+        if value is None:
+            row.note(f"results of the type {result.get('type')!r} left out")
+        elif isinstance(value, list):
+            items = labels.setdefault(result["from_name"], [])
+            places[result.get("id")] = len(items)
+            items += value
+        else:
+            labels[result["from_name"]] = value
+    for link in results:
+        if link.get("from_id") in places and link.get("to_id") in places and "from_id" in link:
+            ends = {"head": places[link["from_id"]], "tail": places[link["to_id"]]}
+            if link.get("direction") == "left":
+                ends = {"head": ends["tail"], "tail": ends["head"]}
+            for label in link.get("labels") or [None]:
+                labels.setdefault("relations", []).append({**ends, "label": label})
+    return labels
+
+
+def _value(value: dict[str, Any]) -> Any:
+    """Spans, choices or a number; None for what no head learns."""
+    if "start" in value:
+        span = {key: value[key] for key in ("start", "end", "text") if key in value}
+        return [{**span, "label": label} for label in value.get("labels", ())] or None
+    if "taxonomy" in value:
+        return ["/".join(path) for path in value["taxonomy"]]
+    return next((value[key] for key in ("choices", "rating", "number") if key in value), None)
+
+
+def _completed(tasks: Iterator[tuple[Row, _Labels | None]]) -> Iterator[Row]:
+    """An annotation leaves out a control that found nothing, so only other tasks show it."""
+    ahead = list(islice(tasks, LOOK_AHEAD))
+    is_list = {n: isinstance(v, list) for _, labels in ahead for n, v in (labels or {}).items()}
+    for row, labels in chain(ahead, tasks):
+        is_list |= {name: isinstance(value, list) for name, value in (labels or {}).items()}
+        for name, many in is_list.items():
+            row[name] = None if labels is None else labels.get(name, [] if many else None)
+        yield row
+
+
+def _controls(rows: Sequence[Row]) -> set[str]:
+    done = (one for row in rows for one in _annotations(row) or ())
+    return {result.get("from_name") for one in done for result in one.get("result", ())}
+
+
+def _read_short(rows: Iterator[Row], options: Options) -> Iterator[Row]:
+    ahead = list(islice(rows, LOOK_AHEAD))
+    lists = {
+        name for row in ahead for name, cell in row.items() if isinstance(_cell(cell), list)
+    } & {name for row in ahead for name, cell in row.items() if _cell(cell) is not cell}
+    for row in chain(ahead, rows):
+        row.update({name: _cell(cell) for name, cell in row.items()})
+        for name in lists:
+            if row.get(name) in (None, ""):
+                row[name] = None if row.get("annotation_id") in (None, "") else []
+            elif isinstance(row[name], str):  # A lone choice is written bare.
+                row[name] = [row[name]]
+        yield row
+
+
+def _cell(cell: Any) -> Any:
+    """A control's value, or the cell itself if it holds none."""
+    with suppress(ValueError, TypeError, RecursionError):
+        in_json = isinstance(cell, str) and cell.startswith(('[{"', '{"'))
+        parsed = json.loads(cell) if in_json else cell
+        items = parsed if isinstance(parsed, list) else [parsed]
+        values = [_value(item) if isinstance(item, dict) else None for item in items]
+        if found := [value for value in values if value is not None]:
+            return list(chain(*found)) if isinstance(found[0], list) else found[0]
+    return cell
+
+
+FULL = Shape(_is_full, _read_full, heads=_controls)
+SHORT = Shape(lambda row, _: {"annotation_id", "annotator", "lead_time"} <= row.keys(), _read_short)

@@ -1,0 +1,33 @@
+"""A folder whose files `seq.in`, `seq.out` and `label` have a line for each row."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+from palm.data.row import Row, Source
+from palm.readers.formats.options import Options
+from palm.readers.formats.stream import Lines, Text, read_blocks
+
+_COLUMNS = {"seq.in": "tokens", "seq.out": "tags", "label": "label"}
+
+
+def is_parallel(path: str | Path) -> bool:
+    return Path(path, "seq.in").is_file()
+
+
+def read_parallel(source: Source, options: Options) -> Iterator[Row]:
+    files = {}
+    for name in _COLUMNS:
+        if (path := Path(source.name, name)).is_file():
+            part = Source(str(path), notes=source.notes)
+            files[name] = Lines(Text(read_blocks(part.name), part, options.encoding), part)
+    for number, lines in enumerate(zip_longest(*files.values()), 1):
+        if not any(line and line.strip() for line in lines):
+            source.note("blank rows skipped", number)
+            continue
+        row = Row({}, source, number)
+        for name, line in zip(files, lines, strict=True):
+            if line is None:
+                raise row.error(f"{name} ends before the others. Give each a line for every row.")
+            row[_COLUMNS[name]] = line.strip() if name == "label" else line.split()
+        yield row

@@ -1,0 +1,124 @@
+import json
+
+import pytest
+import yaml
+
+from palm.drafting.draft import draft_job
+from palm.errors import PalmError
+from tests import tiny
+
+TABLE = "text,label\n" + "".join(f"this is text {n},{'ab'[n % 2]}\n" for n in range(60))
+CONLL = "-DOCSTART- -X- -X- O\n\n" + "to TO B-PP O\nOslo NNP B-NP B-LOC\n\n" * 3
+PARALLEL = {"seq.in": "to Oslo\nhi you\n", "seq.out": "O B-LOC\nO O\n", "label": "go\ngreet\n"}
+
+
+def draft(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    job, notes = draft_job([folder], folder)
+    [task] = job["tasks"].values()
+    assert "trainer" not in job
+    return task, "\n".join(notes)
+
+
+def heads(task):
+    return {head.get("label"): head["type"] for head in task["heads"].values()}
+
+
+@pytest.mark.parametrize(
+    ("splits", "others"),
+    [
+        (["x.train", 0.2, "x.test"], ["README.txt", "LICENSE", "intent_labels.txt", "tags.txt"]),
+        (["train.csv", "valid.csv", None], ["unnamed.csv", "job.yaml"]),
+        (["myTrain.csv", "myVal.csv", "myTest.csv"], ["extra_test.csv"]),
+        (["train/a.csv", "validation/a.csv", "test/a.csv"], []),
+        (["constraints.csv", 0.2, "test.csv"], []),
+        (["dev.csv", 0.2, "test.csv"], []),
+        ([[f"data/train-0000{n}-of-00002.csv" for n in (0, 1)], 0.2, None], ["README.md"]),
+    ],
+)
+def test_splits_are_found_as_people_name_them(tmp_path, splits, others):
+    names = [n for one in splits for n in (one if isinstance(one, list) else [one])]
+    task, _ = draft(tmp_path, {n: TABLE for n in [*names, *others] if isinstance(n, str)})
+    assert [task.get(split) for split in ("train", "dev", "test")] == splits
+
+
+def test_conll_2003(tmp_path):
+    task, _ = draft(tmp_path, dict.fromkeys(["eng.train", "eng.testa", "eng.testb"], CONLL))
+    assert (task["dev"], task["test"], heads(task)) == ("eng.testa", "eng.testb", {"tags": "tag"})
+
+
+def test_folders_of_parallel_files(tmp_path):
+    files = {f"{s}/{name}": text for s in ("train", "dev") for name, text in PARALLEL.items()}
+    task, _ = draft(tmp_path, files | {"intent_label.txt": "go\ngreet\n"})
+    assert (task["train"], task["dev"]) == ("train", "dev")
+    assert heads(task) == {"tags": "tag", "label": "classify"}
+
+
+def test_a_test_file_alone_is_refused(tmp_path):
+    with pytest.raises(PalmError, match="never trained on"):
+        draft(tmp_path, {"test.csv": TABLE})
+
+
+def test_bookkeeping_is_no_head(tmp_path):
+    rows = (
+        {"text": f"this is text {n}", "label": n % 2, "annotator": "ab"[n % 2], "_hash": n % 3}
+        | {"when": f"2025-01-0{n % 3 + 1}", "batch_id": n % 4}
+        for n in range(20)
+    )
+    task, _ = draft(tmp_path, {"a.jsonl": "\n".join(map(json.dumps, rows))})
+    assert (task["reader"], heads(task)) == ({"text": "text"}, {"label": "classify"})
+
+
+def test_only_text_without_labels_gets_a_language_model(tmp_path):
+    task, notes = draft(tmp_path, {"a.txt": "I like it\nI do not\nWe do\nWe like it\n"})
+    assert (heads(task), "has no labels" in notes) == ({None: "mlm"}, True)
+    with pytest.raises(PalmError, match="'label' seems to hold labels"):
+        draft(tmp_path, {"a.txt": "text\tlabel\nI like it\ta\nI do not\ta\n"})
+
+
+@pytest.mark.parametrize(
+    ("line", "columns"),
+    [
+        ("i feel {n} times better;{label}", ["text", "label"]),
+        ("{label}\ti feel {n} times better", ["label", "text"]),
+        (
+            "row{n}\tis it {n}\tno it is not {n} at all\t{label}",
+            ["column_1", "text", "text_pair", "label"],
+        ),
+    ],
+)
+def test_columns_without_a_header_are_named(tmp_path, line, columns):
+    lines = (line.format(n=n, label="ab"[n % 2]) for n in range(30))
+    task, _ = draft(tmp_path, {"a.txt": "\n".join(lines)})
+    assert (task["reader"]["columns"], heads(task)) == (columns, {"label": "classify"})
+
+
+def test_one_stray_byte_does_not_stop_a_draft(tmp_path):
+    lines = b"LOC:city Which city is it ?\nHUM:ind Who is she ?\n" * 50
+    task, _ = draft(tmp_path, {"train.label": lines + b"LOC:city Which sister\xf0city is it ?\n"})
+    assert (task["reader"]["shape"], heads(task)) == ("label-first", {"label": "classify"})
+
+
+def test_numbered_labels_take_the_names_beside_them_or_ask(tmp_path):
+    files = {"train.jsonl": json.dumps({"tokens": ["to", "Oslo"], "ner": [0, 1]})}
+    assert "rename: {" in draft(tmp_path, files)[1]
+    task, _ = draft(tmp_path, files | {"labels.txt": "O\nB-LOC\n"})
+    assert task["heads"]["ner"]["rename"] == {"0": "O", "1": "B-LOC"}
+
+
+def test_minus_one_is_a_class_only_among_three_common_sentiments(tmp_path):
+    def table(*labels):
+        return "text,label\n" + "".join(f"so it is {n},{x}\n" for n, x in enumerate(labels * 5))
+
+    assert "shape" not in draft(tmp_path, {"train.csv": table(-1, 0, 1)})[0]["reader"]
+    task, _ = draft(tmp_path, {"train.csv": table(0, 1), "test.csv": table(-1)})
+    assert task["reader"]["shape"] == "huggingface"
+
+
+def test_init_takes_the_keys_of_a_reader(tmp_path):
+    (tmp_path / "a.txt").write_text("a~so good\nb~so bad\n")
+    keys = ["--reader", "delimiter=~", "--reader", "columns=[mood, body]"]
+    task = yaml.safe_load(tiny.cli("init", tmp_path / "a.txt", *keys).stdout)["tasks"]["a"]
+    assert task["reader"] == {"text": "body", "delimiter": "~", "columns": ["mood", "body"]}
