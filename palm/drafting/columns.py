@@ -98,7 +98,7 @@ def name_columns(rows: Sequence[Row]) -> list[str]:
     for column in others:
         cells = values[column]
         if _word_count(cells) >= 3 and _is_prose(cells) and "text_pair" not in names.values():
-            tags = _guess_head(cells, [row for row in rows if row[column]], "", first)
+            tags = _guess_head(cells, [row for row in rows if row[column]], column, first)
             names[column] = "tags" if tags else "text_pair"
         elif not _is_prose(cells) and (_variety(cells) < 1 or len(others) == 1):
             count = sum(name.startswith("label") for name in names.values())

@@ -21,14 +21,14 @@ class Record(NamedTuple):
 
 def split_quoted(line: str, following: Iterator[str], delimiter: str) -> Record | None:
     """The row that starts with `line`, or None if its quotes break the rules of CSV."""
-    lines, again = tee(chain([line], following))
+    lines, again, last = tee(chain([line], following), 3)
     record = _parse(lines, delimiter)
     if delimiter == " " or (record and not any(re.match(' +"', cell) for cell in record.cells)):
         return record
     # People leave spaces around the quotes.
     after = re.compile(rf'" +(?={re.escape(delimiter)}|\Z)')
-    tidy = again if record else (after.sub('"', one) for one in again)
-    return _parse(tidy, delimiter, skipinitialspace=True)
+    tidy = (after.sub('"', one) for one in last)
+    return _parse(again, delimiter, True) or _parse(tidy, delimiter, True) or record
 
 
 def _parse(lines: Iterator[str], delimiter: str, skipinitialspace: bool = False) -> Record | None:

@@ -89,7 +89,8 @@ def test_prodigy_keeps_the_labels_of_accepted_rows(read):
     )
     assert column(rows, "spans") == [None, [OSLO], [], None, None]
     assert (column(rows, "accept")[3:], rows.noted("rejected")) == ([None, ["a"]], 2)
-    assert read("a.jsonl", lines(*rows[1:2]) + "\n", shape="as-written") == rows[1:2]
+    rejected = {"text": "to Oslo", "spans": [OSLO], "answer": "reject"}
+    assert read("a.jsonl", lines(rejected), shape="as-written") == [rejected]
 
 
 def test_a_no_to_prodigys_question_is_a_label(read):
