@@ -142,7 +142,9 @@ def _is_text(values: list[Any]) -> bool:
 
 
 def _are_marks(values: list[Any]) -> bool:
-    return None not in map(as_mark, values)
+    """A few cells may be broken, for the reader to name. A 2 is rather a third class."""
+    others = [str(value) for value in values if as_mark(value) is None]
+    return len(others) <= 0.05 * len(values) and not any(map(_NUMBER.fullmatch, others))
 
 
 def _are_spans(values: list[Any]) -> bool:
@@ -174,9 +176,11 @@ def _guess_head(
     if not _is_text(values) and any(isinstance(value, dict | list) for value in values):
         return None
     parts = [part for value in values for part in _words(value)]
-    per_word = all(len(_words(row[column])) == len(_words(row.get(text))) for row in rows)
+    # A few broken rows are for `palm check` to name, and must not change the kind of head.
+    aligned = sum(len(_words(row[column])) == len(_words(row.get(text))) for row in rows)
+    per_word = aligned >= 0.9 * len(rows)
     if per_word and len(parts) > len(values):
-        copy = all(_words(row[column]) == _words(row.get(text)) for row in rows)
+        copy = 2 * sum(_words(row[column]) == _words(row.get(text)) for row in rows) > len(rows)
         return None if copy or len(set(parts)) < 2 else {"type": "tag"}
     if any(isinstance(value, list) for value in values):
         if all(_words(row[column]) == _words(row.get(text)) for row in rows):

@@ -14,6 +14,7 @@ from palm.drafting.label_names import names_beside
 from palm.errors import PalmError
 from palm.readers.formats import detect_format, huggingface, read_rows
 from palm.readers.formats.options import Options
+from palm.readers.formats.quoting import Record, split_quoted
 from palm.readers.formats.shapes import AS_WRITTEN, SHAPES, guess_shape
 from palm.readers.formats.tables import NoHeader
 from palm.targets.spelling import unpacked
@@ -78,7 +79,7 @@ def _hugging_face(
 
 
 def _labels(rows: list[Row]) -> set[str]:
-    return {str(row.value("label")) for row in rows}
+    return {str(row.value("label")).removesuffix(".0") for row in rows}
 
 
 def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,6 +90,8 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
         rows = _read(file, plain)
     except NoHeader as error:
         width = error.width
+        if not {".tsv", ".csv"} & set(file.suffixes) and error.delimiter != "\n":
+            found = {"delimiter": error.delimiter}
     else:
         format = keys.get("format") or ("encoding" not in keys and detect_format(file))
         if format == "text" and "format" not in keys and (mark := _label_delimiter(rows)):
@@ -104,7 +107,7 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
 def _label_delimiter(rows: list[Row]) -> str | None:
     """The mark that divides every line into a text and one of a few words."""
     for mark in ";|,":
-        lines = [row["text"].split(mark) for row in rows]
+        lines = [(split_quoted(row["text"], iter(()), mark) or Record([], 1)).cells for row in rows]
         if all(len(cells) == 2 for cells in lines):
             for side in map(set, zip(*lines, strict=True)):
                 if 1 < len(side) <= len(rows) / 4 and not any(" " in cell for cell in side):

@@ -52,7 +52,7 @@ def find_tasks(data: Sequence[Path], notes: list[str]) -> list[TaskFiles]:
     if not tasks:
         raise PalmError(
             "Only test files were found, and those are never trained on. Name a training file "
-            "too or, if this is one, take `test` out of its name."
+            "too or, if this is one, take `test` out of its path."
         )
     return tasks
 
@@ -86,10 +86,19 @@ def _place(file: Path) -> tuple[Path, str, str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", file.name).lower().removesuffix(".gz")
     name = _SHARD.sub("", re.sub(r"\.(ya?ml|md)$", "", _SUFFIX.sub("", spaced)))
     match = next(reversed(list(_SPLIT.finditer(name))), None)
-    if around := _SPLIT.fullmatch(file.parent.name.lower()):
+    if around := _folder_split(file.parent):
         return file.parent.parent, "", (match or around).lastgroup or ""
     rest = name[: match.start()] + name[match.end() :] if match else name
     return file.parent, re.sub(r"[\W_]+", "_", rest).strip("_"), (match and match.lastgroup) or ""
+
+
+def _folder_split(folder: Path) -> re.Match[str] | None:
+    """Anyone may work in a folder named `dev`, so it needs another split's folder beside it."""
+    match = _SPLIT.fullmatch(folder.name.lower())
+    if match and match.lastgroup == "dev":
+        others = (one for one in folder.parent.iterdir() if one != folder and one.is_dir())
+        return match if any(_SPLIT.fullmatch(one.name.lower()) for one in others) else None
+    return match
 
 
 def _files(path: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from palm.readers.formats import detect_format, read_rows
 from palm.readers.formats.options import Tagger, presuming
 from palm.readers.formats.stream import read_blocks
 from palm.readers.reader import Reader, single_label_columns
+from palm.targets import Target
 
 FILE_KEYS = (
     *("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal"),
@@ -82,7 +83,7 @@ def file_rows(
         "expect": expect,
         "taggers": taggers,
         "single": single_label_columns(targets),
-        "labels": {str(name) for t in targets for name in getattr(t, "labels", None) or ()},
+        "labels": None if "shape" in given else _known_labels(targets),
     }
 
     def by(keys: Mapping[str, Any]) -> _Way:
@@ -135,6 +136,12 @@ def _ways(
             yield by(keys), presuming(keys["columns"])
         elif keys.get("format") not in (None, "text"):
             yield by(keys), ""
+
+
+def _known_labels(targets: Sequence[Target]) -> set[str]:
+    """As a file may write them, so also before a head's `rename`."""
+    lists = (target.options().get(key) for target in targets for key in ("labels", "rename"))
+    return {str(name) for names in lists if isinstance(names, list | dict) for name in names}
 
 
 def _shape_keys(readers: Sequence[Reader]) -> dict[str, Any]:

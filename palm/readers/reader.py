@@ -16,6 +16,7 @@ from palm.readers.encodings import choose_encoding
 from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats import read_rows
+from palm.readers.formats.shapes import AS_WRITTEN
 from palm.readers.tokenizers.tokenizer import Tokenizer
 
 
@@ -115,10 +116,13 @@ class Reader(Component):
     def rows(self, source: Source, *, keep_blank: bool = False) -> Iterator[Row]:
         """The rows of the file `source.name`, one at a time."""
         expect = [name for name in (self.text, self.text_pair, *self._label_columns()) if name]
-        single = single_label_columns(self.targets.values())
-        return read_rows(
-            source, **self._file_options, expect=expect, single=single, keep_blank=keep_blank
-        )
+        keys: dict[str, Any] = {
+            "single": single_label_columns(self.targets.values()),
+            **self._file_options,
+        }
+        if type(self).rows is not Reader.rows:  # A plug-in converts the file's rows itself.
+            keys = {"shape": AS_WRITTEN, **self._file_options}
+        return read_rows(source, **keys, expect=expect, keep_blank=keep_blank)
 
     def resolve(self, row: Row) -> None:
         """Name for good the text columns that were left unnamed, from a training row."""

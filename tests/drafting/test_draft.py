@@ -26,6 +26,9 @@ def test_a_draft_runs(tmp_path):
         ("atis/joint", ["classify", "tag"], None, ENGLISH),
         ("atis/intent", ["classify"], None, ENGLISH),
         ("atis/slot", ["tag"], None, ENGLISH),
+        ("clinc150", ["classify"], None, ENGLISH),
+        ("conll04", ["tag"], None, ENGLISH),
+        ("cmrc2018", ["span"], "context", MULTILINGUAL_WORDS),
         ("rte", ["classify"], "text_b", ENGLISH),
         ("stsb", ["regress"], "text_b", ENGLISH),
         ("goemotions", ["multilabel"], None, ENGLISH),
@@ -41,7 +44,8 @@ def test_the_guesses_for_public_data(public_data, folder, types, pair, backbone)
     [task] = job["tasks"].values()
     assert [head["type"] for head in task["heads"].values()] == types
     assert (task["reader"].get("text_pair"), job["backbone"]["pretrained"]) == (pair, backbone)
-    assert task.keys() & {"dev", "test"}
+    assert "dev" in task
+    assert "test" not in task["train"].rpartition("/")[2]
 
 
 def test_the_example_is_written_anywhere_and_never_over_a_users_file(tmp_path):

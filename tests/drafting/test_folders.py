@@ -5,6 +5,8 @@ import yaml
 
 from palm.drafting.draft import draft_job
 from palm.errors import PalmError
+from palm.job.data import read_data
+from palm.job.reading import read_job
 from tests import tiny
 
 TABLE = "text,label\n" + "".join(f"this is text {n},{'ab'[n % 2]}\n" for n in range(60))
@@ -20,6 +22,14 @@ def draft(folder, files):
     [task] = job["tasks"].values()
     assert "trainer" not in job
     return task, "\n".join(notes)
+
+
+def labels_learned(folder):
+    (folder / "vocab.txt").write_text("\n".join(tiny.VOCABULARY))
+    backbone = {"tokenizer": str(folder / "vocab.txt"), **tiny.SIZES}
+    job = draft_job([folder], None)[0] | {"backbone": backbone}
+    [corpus] = read_data(read_job(job)).values()
+    return [target.labels for target in corpus.targets.values()]
 
 
 def heads(task):
@@ -54,11 +64,19 @@ def test_folders_of_parallel_files(tmp_path):
     task, _ = draft(tmp_path, files | {"intent_label.txt": "go\ngreet\n"})
     assert (task["train"], task["dev"]) == ("train", "dev")
     assert heads(task) == {"tags": "tag", "label": "classify"}
+    assert labels_learned(tmp_path) == [["B-LOC", "O"], ["go", "greet"]]
 
 
 def test_a_test_file_alone_is_refused(tmp_path):
     with pytest.raises(PalmError, match="never trained on"):
         draft(tmp_path, {"test.csv": TABLE})
+
+
+def test_a_lone_folder_named_dev_is_no_split(tmp_path):
+    (tmp_path / "dev").mkdir()
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / "dev" / name).write_text(TABLE)
+    assert list(draft_job([tmp_path / "dev"], None)[0]["tasks"]) == ["a", "b"]
 
 
 def test_bookkeeping_is_no_head(tmp_path):
@@ -106,6 +124,27 @@ def test_numbered_labels_take_the_names_beside_them_or_ask(tmp_path):
     assert "rename: {" in draft(tmp_path, files)[1]
     task, _ = draft(tmp_path, files | {"labels.txt": "O\nB-LOC\n"})
     assert task["heads"]["ner"]["rename"] == {"0": "O", "1": "B-LOC"}
+    assert labels_learned(tmp_path) == [["B-LOC", "O"]]
+
+
+def test_parquet_from_the_hub_is_drafted_with_its_names(tmp_path):
+    pyarrow = pytest.importorskip("pyarrow")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    info = {"info": {"features": {"label": {"names": ["bad", "good"], "_type": "ClassLabel"}}}}
+    columns = {"text": ["so bad", "so good", "so so"], "label": [0, 1, -1]}
+    table = pyarrow.table(columns, metadata={"huggingface": json.dumps(info)})
+    for shard in (0, 1):
+        parquet.write_table(table, tmp_path / f"train-0000{shard}-of-00002.parquet")
+    assert labels_learned(tmp_path) == [["bad", "good"]]
+
+
+def test_a_broken_row_does_not_change_the_kind_of_head(tmp_path):
+    rows = [{"tokens": ["to", "Oslo"], "tags": ["O", "B-LOC"]}] * 20
+    content = "\n".join(map(json.dumps, [*rows, {"tokens": ["to"], "tags": ["O", "O"]}]))
+    assert heads(draft(tmp_path, {"a.jsonl": content})[0]) == {"tags": "tag"}
+    marks = "text,a,b\n" + "so it is,1,0\nso it was,0,1\n" * 15 + "so what,#N/A,1\n"
+    with pytest.raises(PalmError, match="line 32: 'a' must be 0 or 1"):
+        draft(tmp_path / "marks", {"a.csv": marks})
 
 
 def test_minus_one_is_a_class_only_among_three_common_sentiments(tmp_path):
@@ -113,7 +152,7 @@ def test_minus_one_is_a_class_only_among_three_common_sentiments(tmp_path):
         return "text,label\n" + "".join(f"so it is {n},{x}\n" for n, x in enumerate(labels * 5))
 
     assert "shape" not in draft(tmp_path, {"train.csv": table(-1, 0, 1)})[0]["reader"]
-    task, _ = draft(tmp_path, {"train.csv": table(0, 1), "test.csv": table(-1)})
+    task, _ = draft(tmp_path, {"train.csv": table(0, 1), "test.csv": table(-1.0)})
     assert task["reader"]["shape"] == "huggingface"
 
 

@@ -53,7 +53,7 @@ def _unlabel(row: Row, column: str) -> None:
 
 def _likely(rows: Sequence[Row]) -> bool:
     """-1, 0 and 1 may also be three sentiments, but then -1 is common."""
-    labels = [str(row.value("label")) for row in rows]
+    labels = [str(row.value("label")).removesuffix(".0") for row in rows]
     classes = set(labels) - {"-1"}
     if "-1" not in labels or classes != set(map(str, range(len(classes)))):
         return False
@@ -62,7 +62,7 @@ def _likely(rows: Sequence[Row]) -> bool:
 
 def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:
     for row in rows:
-        if (column := row.column("label")) and row[column] in (-1, "-1"):
+        if (column := row.column("label")) and row[column] in (-1, "-1", "-1.0"):
             _unlabel(row, column)
         yield row
 

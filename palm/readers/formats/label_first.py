@@ -22,8 +22,9 @@ def _fits(row: Row, options: Options) -> bool:
 
 
 def _likely(rows: Sequence[Row]) -> bool:
-    labels = {_split(row)[0] for row in rows}
-    return 1 < len(labels) <= len(rows) / 2 and all(map(_LABEL.fullmatch, labels))
+    labels = [_split(row)[0] for row in rows]
+    like_labels = sum(bool(_LABEL.fullmatch(label)) for label in labels)
+    return 1 < len(set(labels)) <= len(rows) / 2 and like_labels >= 0.9 * len(rows)
 
 
 def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:

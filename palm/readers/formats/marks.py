@@ -9,14 +9,15 @@ from palm.readers.formats.options import Options
 
 COLUMN = "labels"
 """Where the labels of several columns go."""
-_MARKS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false"), False),
-}
+_WORDS = {"true": "1", "false": "0"}
 
 
 def as_mark(value: Any) -> bool | None:
-    return _MARKS.get(str(value).strip().lower())
+    text = str(value).strip().lower()
+    try:
+        return {0.0: False, 1.0: True}.get(float(_WORDS.get(text, text).replace(",0", ".0")))
+    except ValueError:
+        return None
 
 
 def read_marks(rows: Iterator[Row], options: Options) -> Iterator[Row]:
@@ -41,7 +42,7 @@ def _lists(row: Row, length: int) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _marked(values: Sequence[Any], names: Sequence[str], row: Row) -> list[str] | None:
-    if all(value in (None, "", -1, "-1") for value in values):
+    if all(value in (None, "", -1, "-1", "-1.0") for value in values):
         row.note("rows with no mark at all, taken as not annotated")
         return None
     for name, value in zip(names, values, strict=True):

@@ -10,6 +10,7 @@ from palm.readers.formats.shape import Shape
 def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:
     for row in rows:
         if isinstance(cats := row.get("cats"), dict):
+            cats = {name: score for name, score in cats.items() if score is not None}
             if not all(isinstance(score, int | float) for score in cats.values()):
                 raise row.error("`cats` must give each label a number, such as 1.0 or 0.0.")
             if not set(cats.values()) <= {0, 1}:

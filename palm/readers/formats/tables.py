@@ -21,6 +21,7 @@ class NoHeader(PalmError):
     """A table whose first row is data."""
 
     width: int
+    delimiter: str
 
 
 def read_tsv(text: Text, source: Source, options: Options) -> Iterator[Row]:
@@ -106,6 +107,7 @@ def _names(layout: Layout, source: Source, options: Options) -> tuple[list[str],
         )
         refusal = NoHeader(str(error))
         refusal.width = max(entry.width for entry in layout.entries)
+        refusal.delimiter = layout.delimiter
         raise refusal
     # The unnamed first column is a data frame's index.
     names = [
