@@ -53,7 +53,7 @@ def run_examples(
                 length = len(one.window.ids)
                 for head, attrs in one.wanted.items():
                     one.outputs[head] = {
-                        name: of_window(outputs[head][name], attr, index, length)
+                        name: _own_part(outputs[head][name], attr, index, length)
                         for name, attr in attrs.items()
                     }
     return [
@@ -66,6 +66,16 @@ def of_window(output: np.ndarray, attr: Attr, index: int, length: int) -> np.nda
     """One window's part of a batch's output, without the padding."""
     cuts: dict[int | str, int | slice] = {BATCH: index, TOKENS: slice(length)}
     return output[tuple(cuts.get(axis, slice(None)) for axis in attr.shape)]
+
+
+def _own_part(output: np.ndarray, attr: Attr, index: int, length: int) -> np.ndarray:
+    """A copy, so that the batch's block is freed at once and serves the next batch.
+
+    Paddle aligns its blocks. Small objects that outlive them settle in the gaps between, and
+    glibc then finds each freed block too short for the next, so memory would grow with the file.
+    """
+    part = of_window(output, attr, index, length)
+    return part.copy() if BATCH in attr.shape else part
 
 
 def _batches(passes: Sequence[_Pass], size: int) -> Iterator[list[_Pass]]:
