@@ -1,5 +1,6 @@
 """What a job's data holds and what training would do with it, before any compute is spent."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from palm.datasets.dataset import Dataset
 from palm.errors import filtered
 from palm.inference.scoring import chunks
 from palm.job.running import prepare
+from palm.targets.spelling import loosely, shown
 from palm.training.corpus import Corpus
 
 if TYPE_CHECKING:
@@ -19,9 +21,10 @@ if TYPE_CHECKING:
 
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
+_FULL_STOP = re.compile(r"[.。](?!\d)")
 
 
-def audit(job: Job) -> dict[str, Any]:
+def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     """The JSON of `palm check`."""
     # Its warnings are given at the end, with the others.
     with filtered("palm.training.loop", lambda _: False):
@@ -47,10 +50,17 @@ def audit(job: Job) -> dict[str, Any]:
                 "heads": {
                     head: _head(corpus, corpus.train, head, repeats) for head in corpus.targets
                 },
-                "overlap": repeats.overlap,
+                "overlap": {split: len(leaks) for split, leaks in repeats.leaks.items()},
+                "leaks": repeats.leaks,
             }
             warnings += [*_doubts(name, facts), *repeats.warnings()]
-    return {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+    found = {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+    if suspects:
+        # Only now, as it loads Paddle, which a mistake in the data must not wait for.
+        from palm.analysis.suspects import find_suspects
+
+        return found | {"suspects": find_suspects(trainer)}
+    return found
 
 
 def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
@@ -105,6 +115,7 @@ def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[s
         "labelled": train.labelled[head],
         "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),
         "conflicting_duplicates": len(repeats.conflicts[head]),
+        "conflicts": repeats.conflicts[head],
     }
 
 
@@ -122,3 +133,17 @@ def _doubts(task: str, facts: dict[str, Any]) -> Iterator[str]:
         if one_each and count > _MOST_FOR_ONE_LABEL * of_head["labelled"]:
             share = count / of_head["labelled"]
             yield f"Head {head!r}: {share:.0%} of its rows are {label!r}, so accuracy says little."
+        yield from _lookalikes(head, of_head["labels"])
+
+
+def _lookalikes(head: str, counts: dict[str, int]) -> Iterator[str]:
+    """Labels apart by case or spacing alone are not named here, as reading the rows did that."""
+    commonest: dict[str, str] = {}
+    for label, count in counts.items():
+        bare = _FULL_STOP.sub("", loosely(label))
+        other = commonest.setdefault(bare, label)
+        if bare and loosely(other) != loosely(label):
+            yield (
+                f"Head {head!r}: the labels {shown(label)} ({count:,}) and {shown(other)} "
+                f"({counts[other]:,}) differ only by a full stop. If they are one, mend them."
+            )

@@ -9,51 +9,63 @@ from palm.readers.reader import Reader
 from palm.targets import LabelSets
 from palm.training.corpus import Corpus
 
+Place = tuple[str, int]
+"""A file's name and a line of it."""
+Repeat = dict[str, Any]
+"""A row's `file` and `line`, and those of the training row that it `repeats`."""
+
 
 class Repeats:
     """Texts are the same if they differ at most in their spacing."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self.files = {split: corpus.file(split) for split in ("train", *corpus.held_out)}
         columns = {head: target.label for head, target in corpus.targets.items() if target.label}
         if corpus.reader.encoder.together > 1:
             # A pair is rightly listed once for each of its worse texts.
             columns = {}
-        self.conflicts: dict[str, list[tuple[int, int]]] = {head: [] for head in corpus.targets}
-        """For each head, the line of each row whose text had another label, and that line."""
-        unordered = [isinstance(corpus.targets[head], LabelSets) for head in columns]
-        # For each text and head, the first label and its line.
-        first: dict[int, tuple[int, ...]] = {}
+        self.conflicts: dict[str, list[Repeat]] = {head: [] for head in corpus.targets}
+        """For each head, the rows whose text had another label when it was first labelled."""
+        unordered = {head: isinstance(corpus.targets[head], LabelSets) for head in columns}
+        first: dict[int, Place] = {}
+        labelled: dict[str, dict[int, tuple[int, Place]]] = {head: {} for head in columns}
         for row in corpus.rows("train"):
-            text = _text_hash(row, corpus.reader)
-            seen = list(first.get(text) or (0, 0) * len(columns))
-            for index, (head, column) in enumerate(columns.items()):
-                label = _label_hash(row.value(column), unordered[index])
-                earlier, line = seen[2 * index : 2 * index + 2]
-                if not earlier:
-                    seen[2 * index : 2 * index + 2] = label, row.line
-                elif label and label != earlier:
-                    self.conflicts[head].append((row.line, line))
-            first[text] = tuple(seen)
-        self.overlap = {
-            split: sum(_text_hash(e.row, corpus.reader) in first for e in annotated.examples)
+            text, place = _text_hash(row, corpus.reader), (row.source.name, row.line)
+            first.setdefault(text, place)
+            for head, column in columns.items():
+                if label := _label_hash(row.value(column), unordered[head]):
+                    earlier, where = labelled[head].setdefault(text, (label, place))
+                    if label != earlier:
+                        self.conflicts[head].append(_repeat(row, where))
+        self.leaks = {
+            split: [
+                _repeat(example.row, trained)
+                for example in annotated.examples
+                if (trained := first.get(_text_hash(example.row, corpus.reader)))
+            ]
             for split, annotated in corpus.held_out.items()
         }
 
     def warnings(self) -> Iterator[str]:
-        for head, lines in self.conflicts.items():
-            if lines:
-                line, earlier = lines[0]
+        for head, rows in self.conflicts.items():
+            if rows:
+                row, earlier = rows[0], rows[0]["repeats"]
+                elsewhere = "" if earlier["file"] == row["file"] else f" of {earlier['file']}"
                 yield (
-                    f"{self.files['train']}: duplicates of an earlier text with a different label "
-                    f"for head {head!r}: {len(lines):,} (first at line {line}, against {earlier})"
+                    f"{row['file']}: duplicates of an earlier text with a different label for head "
+                    f"{head!r}: {len(rows):,} (first at line {row['line']}, against "
+                    f"{earlier['line']}{elsewhere})"
                 )
-        for split, count in self.overlap.items():
-            if count:
+        for split, rows in self.leaks.items():
+            if rows:
                 yield (
-                    f"{self.files[split]}: rows that overlap with the training file, and so "
-                    f"flatter the {split} scores: {count:,}"
+                    f"{rows[0]['file']}: rows that overlap with the training file, and so flatter "
+                    f"the {split} scores: {len(rows):,} (first at line {rows[0]['line']})"
                 )
+
+
+def _repeat(row: Row, earlier: Place) -> Repeat:
+    file, line = earlier
+    return {"file": row.source.name, "line": row.line, "repeats": {"file": file, "line": line}}
 
 
 def _text_hash(row: Row, reader: Reader) -> int:

@@ -1,23 +1,37 @@
 """`palm check`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from palm.cli.options import AsJson, JobFile, Overrides
 from palm.cli.terminal import print_json, print_table, say
 
+_SHOWN_SUSPECTS = 20
 
-def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+
+def check(
+    job: JobFile,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    suspects: Annotated[
+        bool, typer.Option("--suspects", help="Rank the rows whose labels are probably wrong.")
+    ] = False,
+) -> None:
     """Audit a job's data, and refuse whatever `train` would."""
     from palm.job.reading import read_job
 
     valid = read_job(job, overrides or [])
     from palm.analysis.audit import audit
 
-    found = audit(valid)
+    found = audit(valid, suspects=suspects)
     if as_json:
         print_json(found)
         return
     _print_tables(found["tasks"])
+    if suspects:
+        _print_suspects(**found["suspects"])
     for warning in found["warnings"]:
         say(f"warning: {warning}", "yellow")
     say("The job and its data are in order.")
@@ -59,6 +73,30 @@ def _print_tables(tasks: dict[str, Any]) -> None:
         ),
         "Labels",
     )
+
+
+def _print_suspects(heads: dict[str, list[dict[str, Any]]], left_out: dict[str, str]) -> None:
+    from palm.targets.mistakes import around
+
+    for head, rows in heads.items():
+        print_table(
+            ["row", "text", "given", "likely", "doubt"],
+            (
+                [
+                    f"{Path(row['file']).name}:{row['line']}",
+                    around(row["text"], 0),
+                    *(", ".join(row[key]) for key in ("given", "likely")),
+                    row["doubt"],
+                ]
+                for row in rows[:_SHOWN_SUSPECTS]
+            ),
+            f"Suspects of {head}",
+            decimals=2,
+        )
+        rest = " --json lists them all." * (len(rows) > _SHOWN_SUSPECTS)
+        say(f"Head {head!r} has {len(rows):,} suspects.{rest}")
+    for head, why in left_out.items():
+        say(f"Head {head!r} is not searched for suspects: {why}.")
 
 
 def _setting(value: Any) -> Any:

@@ -21,6 +21,11 @@ def test_check_reports_what_a_count_by_hand_gives(tmp_path):
     }
     path = tiny.write_job(tmp_path, job)
     found = json.loads(tiny.cli("check", path, "--json").stdout)
+    train, dev = str(tmp_path / "a.tsv"), str(tmp_path / "b.tsv")
+    assert found["tasks"]["t"].pop("training")["batch_size"] == 3
+    assert found["tasks"]["t"]["heads"]["h"].pop("conflicts") == [
+        {"file": train, "line": 4, "repeats": {"file": train, "line": 2}}
+    ]
     assert found["tasks"]["t"] == {
         "rows": {"train": 4, "dev": 2},
         "updates": 6,
@@ -29,6 +34,7 @@ def test_check_reports_what_a_count_by_hand_gives(tmp_path):
         "unknown_token_rate": pytest.approx(1 / 12),
         "heads": {"h": {"labelled": 4, "labels": {"x": 3, "y": 1}, "conflicting_duplicates": 1}},
         "overlap": {"dev": 1},
+        "leaks": {"dev": [{"file": dev, "line": 2, "repeats": {"file": train, "line": 3}}]},
     }
     warnings = "\n".join(found["warnings"])
     for expected in (
@@ -52,3 +58,14 @@ def test_duplicates_conflict_by_meaning(tmp_path):
     found = json.loads(tiny.cli("check", tiny.write_job(tmp_path, job), "--json").stdout)
     assert found["tasks"]["t"]["heads"]["h"]["conflicting_duplicates"] == 1
     assert "line 5, against 4" in found["warnings"][-1]
+
+
+def test_labels_apart_by_a_full_stop_or_a_blank_are_named(tmp_path):
+    labels = ["late", "late", "late.", "no bus", "nobus", "1.5", "15"]
+    rows = [{"text": "fly " * (at + 1), "label": label} for at, label in enumerate(labels)]
+    tiny.write_rows(tmp_path / "a.jsonl", rows)
+    job = tiny.job(tmp_path) | {"tasks": {"t": {"train": "a.jsonl", "heads": {"h": "classify"}}}}
+    warnings = tiny.cli("check", tiny.write_job(tmp_path, job)).stderr
+    assert "'late.' (1) and 'late' (2) differ only by a full stop" in warnings
+    assert "'nobus' beside 'no bus'" in warnings
+    assert "'15'" not in warnings
