@@ -1,6 +1,7 @@
 """`palm evaluate`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,22 +10,39 @@ from palm.cli.options import (
     AsJson,
     BatchSize,
     Device,
+    HeadNames,
+    KeptColumns,
     ModelFolder,
     ReaderKeys,
     TaskNames,
+    choose_heads,
     file_options,
+    listed,
 )
-from palm.cli.terminal import print_groups, print_json, print_scores, stderr
+from palm.cli.terminal import print_groups, print_json, print_scores, print_table, say, stderr
+from palm.errors import PalmError
+
+if TYPE_CHECKING:
+    from palm.inference.scoring import Scored
 
 
 def evaluate(
     model: ModelFolder,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Labelled rows; - is stdin.")],
     task: TaskNames = None,
+    heads: HeadNames = None,
     as_json: AsJson = False,
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Score each value apart.")
     ] = None,
+    labels: Annotated[
+        bool, typer.Option("--labels", help="Add precision and recall by label.")
+    ] = False,
+    mistakes: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT", help="Write the wrong rows: .csv, .tsv, .jsonl, .parquet."),
+    ] = None,
+    keep: KeptColumns = None,
     reader: ReaderKeys = None,
     batch_size: BatchSize = 32,
     device: Device = None,
@@ -32,14 +50,47 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled file, by head."""
     from palm.api import load
+    from palm.inference.records import MISTAKE_COLUMNS, mistake_records
+    from palm.inference.tables import Destination
 
+    if keep and not mistakes:
+        raise PalmError("--keep adds columns to the file of --mistakes. Name one, or remove it.")
+    if labels and by:
+        raise PalmError("Give either --labels or --by, not both.")
     options = file_options(reader)
+    destination = mistakes and Destination(mistakes, file)
     with stderr.status("Evaluating"):
         predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
-        scored = predictor.score(file, task, keep=[by] if by else [], **options)
+        task, columns = choose_heads(predictor, task, heads), [by] if by else []
+        scored = predictor.score(file, task, keep=columns, mistakes=bool(mistakes), **options)
+    if destination:
+        count = destination.write(mistake_records(scored, listed(keep)), MISTAKE_COLUMNS)
+        say(f"Wrote {count:,} mistakes to {mistakes}.")
     if by:
         groups = {head: of_head.by(by, "--by") for head, of_head in scored.items()}
         print_json(groups) if as_json else print_groups(groups, by)
     else:
         scores = {head: of_head.metrics() for head, of_head in scored.items()}
-        print_json(scores) if as_json else print_scores({"score": scores})
+        _print(scores, _by_label(scored) if labels else {}, as_json)
+
+
+def _by_label(scored: dict[str, "Scored"]) -> dict[str, list[dict[str, Any]]]:
+    from palm.inference.scoring import label_scores
+
+    found = {}
+    for head, of_head in scored.items():
+        if of_head.target.label_unit:
+            found[head] = label_scores(of_head.label_pairs())
+        else:
+            say(f"Head {head!r} has no labels to be scored one by one.")
+    return found
+
+
+def _print(scores: dict[str, Any], labels: dict[str, list[dict[str, Any]]], as_json: bool) -> None:
+    if as_json:
+        print_json(scores | {head: scores[head] | {"labels": of} for head, of in labels.items()})
+        return
+    print_scores({"score": scores})
+    columns = ["label", "support", "precision", "recall", "f1"]
+    for head, rows in labels.items():
+        print_table(columns, ([row[column] for column in columns] for row in rows), head)

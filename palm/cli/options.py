@@ -1,11 +1,14 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from palm.errors import PalmError, suggest
+
+if TYPE_CHECKING:
+    from palm.inference.predictor import Predictor
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A YAML job.")]
 Overrides = Annotated[
@@ -18,6 +21,13 @@ ModelFolder = Annotated[
 TaskNames = Annotated[
     list[str] | None, typer.Option("--task", help="Use this task's heads only; repeatable.")
 ]
+HeadNames = Annotated[
+    list[str] | None, typer.Option("--heads", metavar="A,B", help="Use these heads only.")
+]
+KeptColumns = Annotated[
+    list[str] | None,
+    typer.Option("--keep", metavar="A,B", help="Carry these columns of FILE along, or all."),
+]
 Device = Annotated[
     str | None, typer.Option(help="auto, cpu, gpu or gpu:N. By default a GPU, if it can be used.")
 ]
@@ -28,9 +38,7 @@ AllowPlugins = Annotated[
 BatchSize = Annotated[int, typer.Option(min=1, help="Windows in one pass of the model.")]
 ReaderKeys = Annotated[
     list[str] | None,
-    typer.Option(
-        "--reader", metavar="KEY=VALUE", help="How to read FILE, such as encoding=cp1252."
-    ),
+    typer.Option("--reader", metavar="KEY=VALUE", help="How to read FILE, such as text=body."),
 ]
 
 
@@ -38,12 +46,32 @@ def file_options(pairs: list[str] | None) -> dict[str, Any]:
     from palm.config.loading import parse_value
     from palm.config.schema import TextReaderSpec
     from palm.config.section import validate
+    from palm.inference.choosing import TEXT_KEYS
     from palm.inference.inputs import FILE_KEYS
 
-    options = {}
+    options, keys, verbatim = {}, (*TEXT_KEYS, *FILE_KEYS), (*TEXT_KEYS, "delimiter", "decimal")
     for pair in pairs or []:
         key, _, value = pair.removeprefix("reader.").partition("=")
-        if key not in FILE_KEYS or not value:
-            raise PalmError(f"--reader takes KEY=VALUE. {suggest(key, FILE_KEYS, noun='keys')}")
-        options[key] = value if key in ("delimiter", "decimal") else parse_value(value)
+        if key not in keys or not value:
+            raise PalmError(f"--reader takes KEY=VALUE. {suggest(key, keys, noun='keys')}")
+        options[key] = value if key in verbatim else parse_value(value)
     return validate(TextReaderSpec, options).given()
+
+
+def listed(values: list[str] | None) -> list[str]:
+    """The names of an option that is repeated, or has commas between them."""
+    return list(dict.fromkeys(name.strip() for value in values or () for name in value.split(",")))
+
+
+def choose_heads(
+    predictor: "Predictor", tasks: list[str] | None, heads: list[str] | None
+) -> list[str] | None:
+    """Leave the predictor with the named heads alone, and give the tasks that must answer."""
+    from palm.inference.choosing import with_heads
+
+    if not heads:
+        return tasks
+    if tasks:
+        raise PalmError("Give either --task or --heads, not both: a head names its task.")
+    predictor.routes = with_heads(predictor.routes, listed(heads))
+    return list(predictor.routes)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,7 @@ from palm.attrs import Arrays
 from palm.data.example import Example
 from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
+from palm.inference.choosing import TEXT_KEYS, with_texts
 from palm.inference.inputs import Input, as_rows, file_rows, row_chunks
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
@@ -59,7 +61,7 @@ class Predictor:
                 "predict takes a list of rows, even of one. For a file, use predict_file."
             )
         source = Source("input", unit="row")
-        return list(self._stream(source, as_rows(rows, source), task, top_k))
+        return [answer for _, answer in self._stream(source, as_rows(rows, source), task, top_k)]
 
     def predict_file(
         self,
@@ -70,9 +72,19 @@ class Predictor:
         **file_options: Any,
     ) -> Iterator[Answer]:
         """One answer for each row of a file, in order and in constant memory."""
-        routes = list(self._routes_for(task).values())
-        source, rows = file_rows(path, routes, options=file_options, keep_blank=True)
-        return self._stream(source, rows, task, top_k)
+        return (answer for _, answer in self.answer_file(path, task, top_k=top_k, **file_options))
+
+    def answer_file(
+        self,
+        path: str | os.PathLike[str],
+        task: Tasks = None,
+        *,
+        top_k: int | None = None,
+        **file_options: Any,
+    ) -> Iterator[tuple[Row, Answer]]:
+        """As `predict_file`, with each row before its answer."""
+        reading, source, rows = self._open(path, task, file_options, keep_blank=True)
+        return reading._stream(source, rows, task, top_k)
 
     def evaluate(self, data: Data, task: Tasks = None, **file_options: Any) -> Scores:
         """Metrics by head, for a file or for rows, from each head whose labels they have."""
@@ -85,22 +97,21 @@ class Predictor:
         task: Tasks = None,
         *,
         keep: Sequence[str] | None = None,
+        mistakes: bool = False,
         **file_options: Any,
     ) -> dict[str, Scored]:
         """What `evaluate` computes its metrics from.
 
-        With `keep`, memory is spent only on those columns and on what the metrics need.
+        With `keep`, memory is spent only on those columns and on what the metrics need. With
+        `mistakes`, each head also lists its wrong rows.
         """
-        routes = self._routes_for(task)
-        if isinstance(data, str | os.PathLike):
-            source, rows = file_rows(data, [*routes.values()], options=file_options, labelled=True)
-        else:
-            rows = as_rows(data, source := Source("input", unit="row"))
+        reading, source, rows = self._open(data, task, file_options, labelled=True)
+        routes = reading._routes_for(task)
         if (first := next(rows, None)) is None:
             raise PalmError(f"{source.name} has no rows to evaluate.")
         readable = self._readers_of(first, routes, all_must=task is not None)
         chosen = _whose_columns(readable, first) if task is None else readable
-        tallies = {name: Tally(route, keep) for name, route in routes.items() if route in chosen}
+        tallies = {n: Tally(r, keep, mistakes=mistakes) for n, r in routes.items() if r in chosen}
         failures = self._count(chain([first], rows), tallies)
         scored: dict[str, Scored] = {}
         for name, tally in tallies.items():
@@ -151,14 +162,30 @@ class Predictor:
                     )
                 yield answer
 
+    def _open(
+        self, data: Data, task: Tasks, options: Mapping[str, Any], **how: bool
+    ) -> tuple["Predictor", Source, Iterator[Row]]:
+        """The rows, and a predictor that finds their texts where `options` say."""
+        texts = {key: options[key] for key in TEXT_KEYS if options.get(key) is not None}
+        reading = copy(self) if texts else self
+        if texts:
+            reading.routes = with_texts(self._routes_for(task), texts)
+        routes = list(reading._routes_for(task).values())
+        if isinstance(data, str | os.PathLike):
+            keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
+            source, rows = file_rows(data, routes, options=keys, **how)
+        else:
+            rows = as_rows(data, source := Source("input", unit="row"))
+        return reading, source, (_having(texts, row) for row in rows)
+
     def _stream(
         self, source: Source, rows: Iterable[Row], task: Tasks, top_k: int | None
-    ) -> Iterator[Answer]:
+    ) -> Iterator[tuple[Row, Answer]]:
         self._routes_for(task)
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise PalmError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
         for chunk in row_chunks(rows):
-            yield from self._answers(self.encode(chunk, task), top_k)
+            yield from zip(chunk, self._answers(self.encode(chunk, task), top_k), strict=True)
         _warn(source)
 
     def _count(self, rows: Iterable[Row], tallies: dict[str, Tally]) -> dict[str, PalmError]:
@@ -198,6 +225,14 @@ class Predictor:
             unable = {name: route for name, route in routes.items() if route not in able}
             raise _unreadable(row, unable, "not every named task" if able else "no task")
         return able
+
+
+def _having(texts: Mapping[str, str], row: Row) -> Row:
+    """No column stands in for one that was named, or a misspelling would answer another text."""
+    for key, column in texts.items():
+        if not row.column(column):
+            raise row.missing(column, f"--reader {key}=COLUMN")
+    return row
 
 
 def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:

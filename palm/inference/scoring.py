@@ -1,15 +1,18 @@
 """Annotated rows beside a model's answers, and their metrics."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.inference.route import Route
+from palm.readers.reader import Reader
 from palm.targets import Target
 from palm.targets.confidence import Judged, calibration_error
+from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.target import Prediction
 
 Scores = dict[str, dict[str, float]]
@@ -77,6 +80,17 @@ class Annotated:
         return scored
 
 
+class Wrong(NamedTuple):
+    """A mistake with its row."""
+
+    row: Row
+    mistake: Mistake
+    score: float | None
+    """The highest that the answer gave to anything wrong, if it has scores."""
+    values: tuple[float, float] | None
+    """The gold and the answer unrounded, if they are numbers."""
+
+
 @dataclass
 class Scored:
     """One head's annotated rows with its predictions for them."""
@@ -85,11 +99,21 @@ class Scored:
     examples: list[Example] = field(default_factory=list)
     golds: list[Any] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
+    mistakes: list[Wrong] = field(default_factory=list)
+    """Empty unless they were asked for."""
 
     def add(self, example: Example, gold: Any, prediction: Prediction) -> None:
         self.examples.append(example)
         self.golds.append(gold)
         self.predictions.append(prediction)
+
+    def add_mistakes(self, example: Example, gold: Any, answer: Prediction, reader: Reader) -> None:
+        target = self.target
+        for mistake in target.find_mistakes(gold, answer, example, reader):
+            wrong = (score for score, right in target.pair_scores(gold, answer) if not right)
+            sure = mistake.size if target.mistake_size == "confidence" else max(wrong, default=None)
+            values = next(iter(target.pair_values(gold, answer)), None)
+            self.mistakes.append(Wrong(example.row, mistake, sure, values))
 
     def metrics(self) -> dict[str, float]:
         scores = self.target.score(self.golds, self.predictions)
@@ -100,6 +124,10 @@ class Scored:
     def judged(self) -> list[Judged]:
         rows = zip(self.golds, self.predictions, strict=True)
         return [pair for row in rows for pair in self.target.pair_scores(*row)]
+
+    def label_pairs(self) -> Counter[LabelPair]:
+        rows = zip(self.golds, self.predictions, strict=True)
+        return Counter(pair for row in rows for pair in self.target.pair_labels(*row))
 
     def by(self, column: str, key: str = "group_by") -> dict[str, dict[str, float]]:
         """The metrics, and the number of `rows`, for each value of a column."""
@@ -113,6 +141,25 @@ class Scored:
             name: {**group.metrics(), "rows": len(group.golds)}
             for name, group in sorted(groups.items())
         }
+
+
+def label_scores(pairs: Counter[LabelPair]) -> list[dict[str, Any]]:
+    """The commonest first. A precision or recall of no cases is None."""
+    wanted, given = Counter[str | None](), Counter[str | None]()
+    for (gold, guess), count in pairs.items():
+        wanted[gold] += count
+        given[guess] += count
+    names = [name for name in wanted | given if name is not None]
+    return [
+        {
+            "label": name,
+            "support": wanted[name],
+            "precision": pairs[name, name] / given[name] if given[name] else None,
+            "recall": pairs[name, name] / wanted[name] if wanted[name] else None,
+            "f1": 2 * pairs[name, name] / (wanted[name] + given[name]),
+        }
+        for name in sorted(names, key=lambda name: (-wanted[name], name))
+    ]
 
 
 def require_column(examples: Sequence[Example], column: str, key: str) -> None:

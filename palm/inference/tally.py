@@ -15,9 +15,12 @@ class Tally:
     With `columns`, it keeps those of each row and what the metrics need, and nothing else.
     """
 
-    def __init__(self, route: Route, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, route: Route, columns: Sequence[str] | None, *, mistakes: bool = False
+    ) -> None:
         self.route = route
         self._columns = columns
+        self._mistakes = mistakes
         self._scored = {head: Scored(target) for head, target in route.targets.items()}
         self._unlabelled = Source("")
 
@@ -41,6 +44,8 @@ class Tally:
     ) -> None:
         for head, gold in golds.items():
             scored = self._scored[head]
+            if self._mistakes:
+                scored.add_mistakes(example, gold, answer[head], self.route.reader)
             if self._columns is None:
                 scored.add(example, gold, answer[head])
             else:

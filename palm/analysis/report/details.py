@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from palm.inference.scoring import Scored
+from palm.inference.scoring import Scored, label_scores
 from palm.readers.reader import Reader
 from palm.targets.confidence import Judged, cuts, reliability, spread
 from palm.targets.mistakes import LabelPair, Mistake
@@ -29,8 +29,8 @@ def head_details(scored: Scored, reader: Reader) -> dict[str, Any]:
     }
     answered = list(zip(scored.golds, scored.predictions, strict=True))
     if target.label_unit:
-        pairs = Counter(pair for row in answered for pair in target.pair_labels(*row))
-        labels = _label_scores(pairs)
+        pairs = scored.label_pairs()
+        labels = [of | {"label": _clip(of["label"])} for of in label_scores(pairs)]
         details["unit"] = target.label_unit
         details |= {"labels": labels[:MOST_LABELS], "label_count": len(labels)}
         if labels and target.exclusive_labels:
@@ -61,25 +61,6 @@ def _confidence(judged: list[Judged]) -> dict[str, Any]:
     thresholds, answered, hits = cuts(*np.array(judged, np.float64).T)
     points = np.column_stack([answered / len(judged), hits / answered, thresholds]).tolist()
     return {"bins": reliability(judged), "cuts": spread(points[::-1], MOST_CUTS)[::-1]}
-
-
-def _label_scores(pairs: Counter[LabelPair]) -> list[dict[str, Any]]:
-    """The commonest first. A precision or recall of no cases is None."""
-    wanted, given = Counter[str | None](), Counter[str | None]()
-    for (gold, guess), count in pairs.items():
-        wanted[gold] += count
-        given[guess] += count
-    names = [name for name in wanted | given if name is not None]
-    return [
-        {
-            "label": _clip(name),
-            "support": wanted[name],
-            "precision": pairs[name, name] / given[name] if given[name] else None,
-            "recall": pairs[name, name] / wanted[name] if wanted[name] else None,
-            "f1": 2 * pairs[name, name] / (wanted[name] + given[name]),
-        }
-        for name in sorted(names, key=lambda name: (-wanted[name], name))
-    ]
 
 
 def _confusion(pairs: Counter[LabelPair]) -> dict[str, Any]:

@@ -1,0 +1,94 @@
+"""Answers and mistakes as the records of a file, beside the columns that the user keeps."""
+
+import json
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from palm.data.row import Row, fold
+from palm.errors import suggest
+from palm.files.strict_json import strict_json
+from palm.inference.scoring import Scored, Wrong
+from palm.targets.target import Prediction, Target
+
+log = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+_ANSWER_ITSELF = ("label", "labels", "value", "text")
+"""The fields of an answer whose column has the head's own name."""
+MISTAKE_COLUMNS = ("head", "line", "gold", "answer", "score", "text")
+
+
+class Keeper:
+    """Takes the named columns, or `all`, from rows, and keeps them clear of the `taken` names."""
+
+    def __init__(self, columns: Sequence[str], taken: Collection[str]) -> None:
+        self._columns = None if list(columns) == ["all"] else columns
+        self._taken = {fold(name) for name in taken}
+        self._names: dict[str, str] = {}
+
+    def __call__(self, row: Row) -> Record:
+        if not self._names:
+            self._require(row)
+        columns = row if self._columns is None else self._columns
+        kept = {self._name(column, row): row.value(column) for column in columns}
+        # Parquet has NaN for a missing number.
+        return json.loads(strict_json(kept))
+
+    def _require(self, row: Row) -> None:
+        for column in self._columns or ():
+            if not row.column(column):
+                raise row.error(
+                    f"there is no column {column!r} to keep. {suggest(column, row, noun='columns')}"
+                    " If only later rows have it, use --keep all."
+                )
+
+    def _name(self, column: str, row: Row) -> str:
+        if column not in self._names:
+            name = column
+            while self._is_taken(name) or (name != column and row.column(name)):
+                name = f"input_{name}"
+            if name != column:
+                log.warning(f"The column {column!r} is kept as {name!r}, as its name is taken.")
+            self._names[column] = name
+        return self._names[column]
+
+    def _is_taken(self, name: str) -> bool:
+        under = any(f"{fold(name)}.".startswith(f"{taken}.") for taken in self._taken)
+        return under or name in self._names.values()
+
+
+def flat(answer: Mapping[str, Prediction]) -> Record:
+    """A column for each field, such as `intent`, `intent.score` and `topics.scores.sport`."""
+    columns: Record = {}
+    for head, fields in answer.items():
+        itself = next((key for key in _ANSWER_ITSELF if key in fields), None)
+        for key, value in fields.items():
+            name = head if key == itself else f"{head}.{key}"
+            if isinstance(value, Mapping):
+                columns |= {f"{name}.{part}": item for part, item in value.items()}
+            else:
+                columns[name] = value
+    return columns
+
+
+def mistake_records(scored: Mapping[str, Scored], keep: Sequence[str]) -> Iterator[Record]:
+    """Head by head, the most confident first; those with no score follow, the largest first."""
+    sizes = {of_head.target.mistake_size or "" for of_head in scored.values()}
+    kept = Keeper(keep, {*MISTAKE_COLUMNS, "text_pair", *sizes - {"", "confidence"}})
+    for head, of_head in scored.items():
+        if not of_head.target.mistake_size:
+            log.warning(f"Head {head!r} lists no mistakes, as its target has no `mistake_size`.")
+        for wrong in sorted(of_head.mistakes, key=lambda w: (-(w.score or 0), -w.mistake.size)):
+            described = _described(wrong, of_head.target)
+            yield {"head": head, "line": wrong.row.line, **described, **kept(wrong.row)}
+
+
+def _described(wrong: Wrong, target: Target) -> Record:
+    size, texts, gold, given = wrong.mistake
+    sides = wrong.values or (" | ".join(gold), " | ".join(given))
+    record: Record = {"gold": sides[0], "answer": sides[1], "score": wrong.score}
+    if target.mistake_size != "confidence":
+        record[str(target.mistake_size)] = size
+    return record | dict(zip(("text", "text_pair"), texts, strict=False))
