@@ -79,7 +79,7 @@ def file_rows(
         and given.keys() <= {"encoding", "decimal"}
     )
     taggers = [tagger for route in routes for tagger in _taggers(route)]
-    known = {
+    known: dict[str, Any] = {
         "expect": expect,
         "taggers": taggers,
         "single": single_label_columns(targets),
