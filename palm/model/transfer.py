@@ -88,6 +88,12 @@ def private_counts(earlier: Manifest) -> dict[str, int]:
     return {head: task.get("private_layers", 0) for task in tasks for head in task["heads"]}
 
 
+def renamed_heads(rename: Mapping[str, str]) -> dict[str, str]:
+    """The heads whose weights `rename` moves: new names with their old ones."""
+    sides = [(new.split("."), old.split(".")) for old, new in rename.items()]
+    return {n[1]: o[1] for n, o in sides if n[0] == o[0] == "heads" and n[1:] and o[1:]}
+
+
 def _encoder_sources(
     model: Model, earlier: Manifest, kept: Mapping[str, str], usual: Mapping[str, str], state: Tree
 ) -> dict[str, str]:

@@ -80,7 +80,9 @@ class Classes(Vocabulary):
         best = int(probabilities.argmax())
         answer: Prediction = {"label": self.labels[best], "score": float(probabilities[best])}
         if self._abstain:
-            least = self._abstain.get("below") or self.calibration.get("abstain_below", 0.0)
+            # Until it is fitted, an accuracy is best matched by a score of the same size.
+            (asked,) = self._abstain.values()
+            least = self._abstain.get("below") or self.calibration.get("abstain_below", asked)
             answer["abstain"] = answer["score"] < least or not example.text.strip()
         return answer
 

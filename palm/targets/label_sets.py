@@ -118,7 +118,9 @@ class LabelSets(Vocabulary):
         return self._ranked(self._probabilities(outputs))
 
     def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
-        always = self.rows > 0 and not self._rows_without_labels
+        # A head that gains labels has had other rows, which may have had none.
+        so_far = self.calibration.get("at_least_one", True)
+        always = so_far and self.rows > 0 and not self._rows_without_labels
         unset = self._threshold is None
         fitted: dict[str, Any] = {"threshold": THRESHOLD_WITHOUT_DEV, "at_least_one": always}
         self.calibration = fitted = fitted if unset else {}

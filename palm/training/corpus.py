@@ -46,6 +46,8 @@ class Corpus:
     """False in version 1, where a tag head always read whole words and offsets of characters."""
     found: list[str] = field(default_factory=list)
     """What the rows have settled that the user should hear of."""
+    half_seen: set[str] = field(default_factory=set)
+    """Heads that gain labels, and of whose old labels the dev rows show too few to judge them."""
 
     def file(self, split: str) -> Split:
         return Split.of(self.files["train" if split == "dev" and self.dev_share else split])

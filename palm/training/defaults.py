@@ -14,6 +14,7 @@ from palm.config.settings import Settings
 from palm.datasets.mixing import Plan, counts_epochs
 from palm.heads import Head
 from palm.model.private import can_branch
+from palm.training.optim.groups import is_frozen
 from palm.training.task import Task
 
 CHOSEN = (
@@ -57,6 +58,10 @@ def choose(
         settings.watch_heads = pretrained and trains and len(trained) == len(tasks) > 1
     if trains and settings.steps is None:
         _choose_length(settings, options, trained, given)
+    rates_set = bool({"learning_rate", "head_learning_rate"} & given.keys()) or any(
+        group.learning_rate is not None for group in settings.groups
+    )
+    branches = pretrained and trains and _can_train_copies(backbone, tasks.values(), settings)
     for name, own in options.items():
         heads = tasks[name].heads
         fitted = [
@@ -64,14 +69,10 @@ def choose(
             for h in heads
         ]
         # Such a task starts near its goal, and the full rate would only carry it away.
-        if own.rate_scale is None and "learning_rate" not in given and all(fitted):
+        if own.rate_scale is None and not rates_set and all(fitted):
             own.rate_scale = 0.5
         if own.private_layers is None:
-            usual = (
-                _private_layers(tasks[name], tasks.values(), backbone)
-                if pretrained and trains
-                else 0
-            )
+            usual = _private_layers(tasks[name], tasks.values(), backbone) if branches else 0
             own.private_layers = max(usual, *(kept.get(head, 0) for head in heads))
     return settings, options
 
@@ -151,11 +152,22 @@ def _choose_length(
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 
+def _can_train_copies(backbone: Backbone, tasks: Collection[Task], settings: Settings) -> bool:
+    """Copies of frozen layers would be frozen too, unless `extend` is what froze them."""
+    if not can_branch(backbone):
+        return False
+    last = f"layers.{_depth(backbone) - 1}."
+    top = [(name, p) for name, p in backbone.named_parameters() if name.startswith(last)]
+    return any(task.is_carried for task in tasks) or not all(
+        is_frozen(f"backbone.{name}", parameter, settings.groups) for name, parameter in top
+    )
+
+
 def _private_layers(task: Task, tasks: Collection[Task], backbone: Backbone) -> int:
     depth, others = _depth(backbone), [other for other in tasks if other is not task]
     extending = any(other.is_carried for other in others)
     # An auxiliary task is there to be shared with, so it alone is no reason for any.
-    if not can_branch(backbone) or not (extending or sum(not t.given.auxiliary for t in tasks) > 1):
+    if not extending and sum(not one.given.auxiliary for one in tasks) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if task.corpus.reader.text_pair and not all(other.corpus.reader.text_pair for other in others):

@@ -57,6 +57,6 @@ def read_whole_words(corpus: Corpus) -> None:
 
 
 def inherit_calibration(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> None:
-    """A head that has no rows to learn from goes on scoring as it did."""
-    for head in corpus.targets.keys() & kept.keys() if corpus.train is None else ():
+    """For a task that makes no update: its kept heads go on scoring as they did."""
+    for head in corpus.targets.keys() & kept.keys():
         corpus.targets[head].calibration = earlier.calibration(kept[head])

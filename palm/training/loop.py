@@ -24,11 +24,13 @@ from palm.heads import Head
 from palm.inference.manifest import Manifest
 from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
-from palm.model.origins import pretrained_origins
+from palm.model.origins import checksum, pretrained_origins
 from palm.model.private import check_private
+from palm.model.state import assign, named_tensors
 from palm.model.storage import save_model
-from palm.model.transfer import Transfer, private_counts, start_from
+from palm.model.transfer import Transfer, private_counts, renamed_heads, start_from
 from palm.model.trees import Tree
+from palm.runtime import nn
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
 from palm.training.corpus import Corpus
@@ -43,6 +45,7 @@ from palm.training.inheriting import (
 )
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
+from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
 from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
@@ -92,6 +95,8 @@ class Loop:
         self.settings, self._planned = given, dict[str, Any]()
         self._before_inheriting: dict[str, Corpus] = {}
         self.warnings: list[str] = []
+        self._as_made: dict[Any, str] = {head: _checksum(head) for head in heads.values()}
+        """Of heads and private layers, to tell whether a program has set their weights since."""
         self.configure()
         self._warn(*(w for task in tasks for w in task.corpus.warnings()), *self.plan.warnings())
 
@@ -146,16 +151,36 @@ class Loop:
             with about(f"Task {name!r}"):
                 check_private(self.model.backbone, counts[name])
             self.model.branch(name, task.heads, 0 if name == keeper else counts[name])
+        self._as_made |= {
+            p: _checksum(p) for p in self.model.private.values() if p not in self._as_made
+        }
         carried = [head for task in self.tasks.values() if task.is_carried for head in task.heads]
         for parameter in self.model.parameters_of(carried).values():
             parameter.stop_gradient = True
 
+    def follow_backbone(self) -> None:
+        """What a program has loaded or frozen in the backbone holds for its fresh copies too."""
+        originals = dict(self.model.backbone.named_parameters())
+        for copy in () if "start_from" in self.origins else self.model.private.values():
+            if self._is_as_made(copy):
+                for name, parameter in copy.named_parameters():
+                    assign(parameter, originals[name].numpy())
+                    by_hand = is_frozen(name, originals[name], [])
+                    parameter.stop_gradient = parameter.stop_gradient or by_hand
+
     def heads_to_fit(self, task: Task) -> list[str]:
-        """Those that start from a linear fit. Kept or trained ones already know better."""
-        new = [
-            n for n, head in task.heads.items() if n not in self.kept and head not in _trained_with
+        """Those that start from a linear fit: not kept, trained, frozen or set by hand."""
+        return [
+            name
+            for name, head in task.heads.items()
+            if starts_fitted(task, head, self.settings.head_start)
+            and not (name in self.kept or head in _trained_with)
+            and not any(parameter.stop_gradient for parameter in head.parameters())
+            and self._is_as_made(head)
         ]
-        return [n for n in new if starts_fitted(task, task.heads[n], self.settings.head_start)]
+
+    def _is_as_made(self, part: nn.Layer) -> bool:
+        return self._as_made.get(part) == _checksum(part)
 
     def updates(self) -> Iterator[Update]:
         """Train from the current step to the last, yielding after each update. Writes nothing."""
@@ -165,7 +190,7 @@ class Loop:
             task = self.tasks[self.plan.task_at(self.step)]
             rows, epoch = self.plan.rows_at(task.name, self._done[task.name])
             hook = partial(self.call, "before_update", task)
-            clock, share = self._clock(task.name)
+            clock, share = self.clock(task.name)
             share *= task.options.rate_scale or 1
             runtime.seed(self.settings.seed, clock, self.workers.rank)
             try:
@@ -180,7 +205,7 @@ class Loop:
             self.call("after_update", update)
             yield update
 
-    def _clock(self, task: str) -> tuple[int, float]:
+    def clock(self, task: str) -> tuple[int, float]:
         """The number that seeds the next update, and its share of the peak rate.
 
         With private layers each task counts its own updates, as it would alone. So a task with a
@@ -251,18 +276,22 @@ class Loop:
     ) -> Transfer:
         """The weights of `start_from` alone, for tasks that already read as the kept heads did."""
         earlier = Manifest.open(model, allow_plugins=True)
-        self.kept = {new: private_counts(earlier)[old] for new, old in heads.items()}
+        moved = renamed_heads(rename or {})
+        self.kept = dict.fromkeys(moved.keys() & set(self.model.heads), 0)
+        self.kept |= {new: private_counts(earlier)[old] for new, old in heads.items()}
         self.origins["start_from"] = json.dumps(
             [earlier.checksum, heads, rename or {}], sort_keys=True
         )
-        if dropped := [head for head in earlier.heads() if head not in heads.values()]:
+        if dropped := [
+            head for head in earlier.heads() if head not in {*heads.values(), *moved.values()}
+        ]:
             self._warn(
                 f"The new model will not have {earlier.folder}'s heads {', '.join(dropped)}. "
                 "To add tasks to a model and keep all that it has, use `extend`."
             )
-        for task in self.tasks.values():
-            inherit_calibration(task.corpus, earlier, heads)
         self.configure()
+        for task in [task for name, task in self.tasks.items() if not self.plan.quotas[name]]:
+            inherit_calibration(task.corpus, earlier, heads)
         return start_from(self.model, earlier, heads, rename)
 
     def program(self, task: str, mode: Mode) -> Program:
@@ -308,6 +337,10 @@ class Loop:
             f"{task.corpus.locate(rows)}. The update was not made. Check those rows, or lower "
             "the learning rate."
         )
+
+
+def _checksum(part: nn.Layer) -> str:
+    return checksum(named_tensors(part))
 
 
 def plan_of(tasks: Mapping[str, Task], settings: Settings) -> Plan:

@@ -15,7 +15,7 @@ from palm.training.methods.affinity import Affinity
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.head_start import start_heads
 from palm.training.methods.pcgrad import PCGrad
-from palm.training.methods.reminding import Reminder, make_up_rows
+from palm.training.methods.reminding import Reminder, labels_in_dev, make_up_rows
 from palm.training.methods.straying import Straying
 from palm.training.methods.unlabelled import add_made_up_rows
 from palm.training.run.fitting import Fit
@@ -73,8 +73,17 @@ class MultiHeadTrainer(Loop):
             return
         add_made_up_rows(task.corpus, make_up_rows(task.corpus, known))
         self.callbacks.insert(0, Reminder(head, earlier.folder, old, gained))
+        target.calibration = earlier.calibration(old)
+        if 2 * len(labels_in_dev(task.corpus, head) & {*known} - {"O"}) < len({*known} - {"O"}):
+            task.corpus.half_seen.add(head)
+            self._warn(
+                f"Head {head!r} has dev rows for under half of its old labels, so it keeps its "
+                "earlier calibration, and no score shows what it forgets. Add some to `dev`."
+            )
 
     def updates(self) -> Iterator[Update]:
+        if self.step == 0:
+            self.follow_backbone()
         if self.step == 0 and self.plan.steps and self.settings.head_start != "random":
             started = time.perf_counter()
             start_heads(self)

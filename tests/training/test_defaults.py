@@ -134,3 +134,51 @@ def test_several_tasks_get_private_layers_and_a_pair_more(tmp_path):
     assert counts() == [2, 2]
     assert counts("tasks.reviews.reader.text_pair=intent") == [2, 5]
     assert counts("tasks.reviews.auxiliary=true") == [0, 0]
+    assert counts("trainer.groups=[{match: backbone, frozen: true}]") == [0, 0]
+    assert counts("trainer.groups=[{match: backbone.layers.4, frozen: true}]") == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "rate", ["head_learning_rate=0.01", "groups=[{match: heads, learning_rate: 0.01}]"]
+)
+def test_no_rate_that_the_user_sets_is_scaled(trained, tmp_path, rate):
+    found = chosen(tmp_path, bare_job(tmp_path, trained), f"trainer.{rate}")
+    assert found["reviews"]["learning_rate"] == found["travel"]["learning_rate"]
+
+
+@pytest.mark.parametrize("how", ["frozen", "by hand", "renamed", "untouched"])
+def test_only_an_untouched_head_is_fitted(trained, tmp_path, how, caplog):
+    head = palm.Classify("intent")
+    trainer = palm.Trainer(
+        palm.load_backbone(trained),
+        tiny.task(tmp_path, heads={"purpose": head}),
+        head_start="fitted",
+        steps=1,
+        learning_rate=0,
+        head_learning_rate=0,
+        groups=[{"match": "heads", "frozen": how == "frozen"}],
+    )
+    if how == "by hand":
+        head.output.weight.set_value(head.output.weight.numpy() * 2)
+    if how == "renamed":
+        trainer.start_from(trained, rename={"heads.intent": "heads.purpose"})
+        assert "heads slots, mood." in caplog.text
+    before = head.output.weight.numpy().copy()
+    list(trainer.updates())
+    assert np.array_equal(head.output.weight.numpy(), before) == (how != "untouched")
+
+
+def test_private_layers_follow_what_a_program_does_to_the_backbone(tmp_path):
+    moods = tiny.task(tmp_path, "moods", {"mood": palm.Classify("mood")}, private_layers=1)
+    trainer = palm.MultiHeadTrainer(tiny.backbone(), [tiny.task(tmp_path), moods], epochs=1)
+    trainer.model.backbone.set_state_dict(tiny.backbone(seed=9).state_dict())
+    for parameter in trainer.model.backbone.parameters():
+        parameter.stop_gradient = True
+    list(trainer.updates())
+    wanted, copies = (
+        tiny.weights(tiny.backbone(seed=9)),
+        tiny.weights(trainer.model.private["moods"]),
+    )
+    assert copies
+    for name, values in copies.items():
+        np.testing.assert_array_equal(values, wanted[name])

@@ -47,12 +47,13 @@ def calibrate(trainer: Loop) -> bool:
 
 
 def _to_calibrate(trainer: Loop) -> Iterator[tuple[Task, dict[str, Target]]]:
-    """A head that is only carried over from an earlier model stays as it was."""
+    """A kept head stays as it was if it learns nothing, or if dev lacks most of its labels."""
     for task in trainer.tasks.values() if trainer.settings.calibrate else ():
+        as_before = task.corpus.half_seen if trainer.plan.quotas[task.name] else trainer.kept
         targets = {
             head: target
             for head, target in task.corpus.targets.items()
-            if target.gives_scores and (task.corpus.train or head not in trainer.kept)
+            if target.gives_scores and head not in as_before
         }
         if targets:
             yield task, targets

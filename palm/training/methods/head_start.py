@@ -27,7 +27,7 @@ def start_heads(trainer: Loop) -> None:
     chosen = [
         (task, name) for task in trainer.tasks.values() for name in trainer.heads_to_fit(task)
     ]
-    if not chosen and trainer.settings.head_start == "fitted":
+    if not chosen and trainer.given.get("head_start") == "fitted":
         log.warning(
             "trainer.head_start has no effect: only a new classify head on one text is fitted."
         )

@@ -34,7 +34,9 @@ class PCGrad(Callback):
     def before_update(self, trainer: Loop, task: Task, gradients: dict[str, Tensor]) -> None:
         learner, step = trainer.learner, trainer.step + 1
         if len(task.heads) > 1:
-            own = head_gradients(learner, task, trainer.current_batches, step)
+            own = head_gradients(
+                learner, task, trainer.current_batches, trainer.clock(task.name)[0]
+            )
         else:
             vector = flatten(learner, gradients)
             own = {} if vector is None else dict.fromkeys(task.heads, vector)

@@ -8,6 +8,7 @@ import random
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,6 +86,14 @@ def make_up_rows(corpus: Corpus, old_labels: Sequence[str]) -> list[Row]:
         ]
         rows.append(Row(zip(columns, texts, strict=True), source, at + 1))
     return rows
+
+
+def labels_in_dev(corpus: Corpus, head: str) -> set[str]:
+    target = corpus.targets[head]
+    counter: Any = type(target)(**target.options() | {"labels": None})
+    for example in corpus.held_out["dev"].examples if corpus.has_dev(head) else ():
+        counter.observe(example.row)
+    return set(counter.counts)
 
 
 def _words(text: str) -> list[str]:

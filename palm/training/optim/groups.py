@@ -65,16 +65,23 @@ def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
     return treatments
 
 
+def is_frozen(name: str, parameter: Tensor, groups: list[GroupSpec]) -> bool:
+    """Whether a parameter of the backbone is frozen, by hand or by the first group to match it."""
+    by_hand = parameter.stop_gradient and not getattr(parameter, "frozen_by_group", False)
+    matching = (group for group in groups if any(_matches(name, p) for p in group.match))
+    return by_hand or next(matching, _UNGROUPED).frozen
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+
+
 def _match_groups(
     model: Model, names: list[str], groups: list[GroupSpec], originals: Mapping[str, str]
 ) -> dict[str, GroupSpec]:
     def matches(name: str, pattern: str) -> bool:
         """A private copy also answers to the name of its original."""
-        return any(
-            fnmatchcase(n, p)
-            for n in {name, originals.get(name, name)}
-            for p in (pattern, f"{pattern}.*")
-        )
+        return _matches(name, pattern) or _matches(originals.get(name, name), pattern)
 
     aliases = {
         f"heads.{head}{name.removeprefix(f'heads.{owner}')}": name

@@ -1,7 +1,7 @@
 """Which evaluation was the best, and when to stop waiting for a better one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +14,7 @@ from palm.training.corpus import Corpus
 class Selection:
     """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
 
-    def __init__(self, corpora: Iterable[Corpus], settings: Settings) -> None:
+    def __init__(self, corpora: Sequence[Corpus], settings: Settings) -> None:
         """`corpora` are those of the tasks that are not auxiliary."""
         judged = {
             head: target
@@ -23,8 +23,10 @@ class Selection:
             for head, target in corpus.targets.items()
             if head not in corpus.held_out["dev"].unlabelled_heads()
         }
+        # By its new labels alone, the best model would be the one that has forgotten most.
+        passed_over = set() if settings.patience else {h for c in corpora for h in c.half_seen}
         self.metrics: list[tuple[str, str]] = []
-        for name in settings.best_metric or judged:
+        for name in settings.best_metric or [head for head in judged if head not in passed_over]:
             head, _, metric = name.partition(".")
             if head not in judged:
                 raise PalmError(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import palm
+from palm.inference.manifest import Manifest
 from tests import tiny
 
 HEADS = {
@@ -66,3 +67,52 @@ def test_a_python_head_gains_labels_too(trained, tmp_path):
     assert task.heads["slots"].target.labels == ["B-city", "I-city", "O", "B-noun"]
     kept = task.heads["slots"].output.weight.numpy()[:, 0]
     np.testing.assert_array_equal(kept, output_of(trained, "slots")["B-city"])
+
+
+def calibration_of(run):
+    return Manifest.open(run).calibration("intent")
+
+
+@pytest.mark.parametrize("old_labels_in_dev", [False, True])
+def test_dev_rows_of_the_new_label_alone_neither_calibrate_nor_choose(
+    trained, tmp_path, old_labels_in_dev, caplog
+):
+    job = gaining(tmp_path, trained, ["intent"], steps=6, eval_every=2)
+    job["tasks"]["travel"]["dev"] = (
+        tiny.write_rows(tmp_path / "dev.jsonl", tiny.rows(20)) if old_labels_in_dev else 0.2
+    )
+    palm.train(job)
+    assert calibration_of(trained)
+    assert (calibration_of(tmp_path / "run") != calibration_of(trained)) == old_labels_in_dev
+    assert ("under half of its old labels" not in caplog.text) == old_labels_in_dev
+
+
+def test_a_head_that_makes_no_update_keeps_its_calibration(trained, tmp_path):
+    job = tiny.job(tmp_path, steps=0) | {"start_from": trained}
+    del job["backbone"], job["tasks"]["travel"]["dev"]
+    palm.train(job)
+    assert calibration_of(tmp_path / "run") == calibration_of(trained) != {}
+
+
+def test_a_multilabel_head_gains_a_label_and_may_still_answer_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("palm.training.methods.reminding.as_words", lambda _: "")
+
+    def job(name, rows, **start):
+        task = {"train": tiny.write_rows(tmp_path / f"{name}.jsonl", rows)}
+        task["heads"] = {"marks": {"type": "multilabel", "label": "marks"}}
+        trainer = {"epochs": 15, "learning_rate": 2e-3, "head_learning_rate": 1e-2}
+        return {**start, "output": tmp_path / name, "tasks": {"all": task}, "trainer": trainer}
+
+    def marked(count, seed):
+        return [
+            {"text": row["text"], "marks": [row["intent"]] * (row["intent"] != "food")}
+            for row in tiny.rows(count, seed)
+        ]
+
+    palm.train(job("v1", marked(100, 0), backbone=tiny.job(tmp_path)["backbone"]))
+    new = [{"text": f"{row['text']} zebra zebra", "marks": ["zoo"]} for row in marked(60, 1)]
+    palm.train(job("v2", new, start_from=tmp_path / "v1"))
+    model = palm.load(tmp_path / "v2")
+    assert model.evaluate(marked(100, 2))["marks"]["exact_match"] > 0.95
+    (answer,) = model.predict(["fly in rome good zebra zebra"])
+    assert set(answer["marks"]["labels"]) == {"flight", "zoo"}
