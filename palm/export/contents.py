@@ -62,10 +62,15 @@ class Contents:
 
     @cached_property
     def switches(self) -> dict[str, str]:
-        """An input for each head that would slow the others down if it always ran."""
+        """An input for each head that would slow the others down if it always ran.
+
+        Where the encoder branches, that is every head: the layers of its branch follow its switch.
+        """
         if len(self.outputs) == 1:
             return {}
-        return {head: f"run.{by}" for head, by in self.owners.items() if self._is_costly(by)}
+        branches = len(set(map(self.model.task_of.get, self.heads))) > 1
+        owners = self.owners.items()
+        return {head: f"run.{by}" for head, by in owners if branches or self._is_costly(by)}
 
     def output_names(self, names: Sequence[str] | None = None) -> dict[str, dict[str, str]]:
         """The signature's `outputs`, given the graph's names in order; by default `head.key`."""

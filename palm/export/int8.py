@@ -12,9 +12,9 @@ _MIDDLE = np.uint8(128)
 _LEAST_TABLE_ROWS = 2048
 
 
-def quantize(graph: OnnxGraph) -> dict[str, str]:
-    """Rewrite the nodes so far. Gives, for each table that shrank, a value that restores it."""
-    nodes, graph.nodes = graph.nodes, []
+def quantize(graph: OnnxGraph, start: int = 0) -> dict[str, str]:
+    """Rewrite the nodes from `start`. Gives, for each table that shrank, a value to restore it."""
+    nodes, graph.nodes = graph.nodes[start:], graph.nodes[:start]
     restored = {}
     for node in nodes:
         if node.op_type == "MatMul" and _is_matrix(graph, node.input[1]):

@@ -1,27 +1,32 @@
 """A model as one ONNX graph, joined from its backbone's and each head's."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import numpy as np
 import onnx
 
-from palm.attrs import Attrs
-from palm.backbones.transformer import Transformer
+from palm.attrs import Attr, Attrs
+from palm.backbones.transformer import State, Transformer
 from palm.export.contents import Contents
 from palm.export.converter import convert
 from palm.export.int8 import quantize
 from palm.export.onnx_graph import OPSET, OnnxGraph
-from palm.export.onnx_kernels import OnnxKernels
+from palm.export.onnx_kernels import OnnxKernels, OnnxLayout
 from palm.export.onnx_operations import UntranslatableError
 from palm.export.tracing import SWITCH, trace_features, trace_head
 from palm.export.translation import translate
 from palm.inference.engines.graph import GRAPH_FILES
 from palm.inference.signature import Signature
 from palm.kernels import choose_kernels
+from palm.runtime import nn
 
 _BACKBONE = "The backbone"
+_PACKED = Attr((-1, -1), "float32")
 # A protocol buffer ends at 2 GB.
 _MOST_INLINE_BYTES = 1_900_000_000
 
@@ -45,7 +50,7 @@ class OnnxWriter:
     def write(self, folder: Path, *, int8: bool) -> Signature:
         contents, graph = self.contents, OnnxGraph()
         values = {name: graph.input(name, attr) for name, attr in contents.inputs.items()}
-        features = self._write_features(graph, values)
+        features = self._write_features(graph, values, int8)
         # Heads stay in float32: they are small, and no later layer could absorb their error.
         restored = quantize(graph) if int8 else {}
         names = contents.output_names()
@@ -63,7 +68,7 @@ class OnnxWriter:
         return Signature("onnx", int8, contents.inputs, names, contents.switches)
 
     def _write_features(
-        self, graph: OnnxGraph, inputs: dict[str, str]
+        self, graph: OnnxGraph, inputs: dict[str, str], int8: bool
     ) -> dict[str, dict[str, str]]:
         """The names of what each head reads."""
         model, heads = self.model, list(self.contents.outputs)
@@ -72,7 +77,7 @@ class OnnxWriter:
             return {head: {key: next(outputs) for key in self._inputs_of(head)} for head in heads}
         model.backbone.use_kernels(OnnxKernels(graph))
         try:
-            features = model.features(inputs, heads)
+            features = model.features(inputs, heads, partial(self._guard, graph, int8))
         finally:
             model.backbone.use_kernels(choose_kernels("auto"))
         # The word table comes as the parameter itself.
@@ -80,6 +85,25 @@ class OnnxWriter:
             head: {k: v if isinstance(v, str) else graph.name(v.numpy()) for k, v in own.items()}
             for head, own in features.items()
         }
+
+    def _guard(
+        self,
+        graph: OnnxGraph,
+        int8: bool,
+        state: State,
+        layers: Sequence[nn.Layer],
+        heads: Sequence[str],
+    ) -> State:
+        encoder = self.model.backbone
+        asked = reduce(partial(graph.op, "Or"), [self.contents.switches[head] for head in heads])
+        # The layout keeps these for later layers, which could not see into this branch.
+        cast(OnnxLayout, state.layout).head_rows(encoder.attention_heads)
+        with graph.only_if(asked, {"tokens": _PACKED}, tokens=state.tokens) as results:
+            start = len(graph.nodes)
+            results["tokens"] = encoder.run(state, layers).tokens
+            if int8:
+                quantize(graph, start)
+        return state._replace(tokens=results["tokens"])
 
     def _inputs_of(self, head: str) -> Attrs:
         given = {**self.contents.inputs, **self.model.backbone.outputs}

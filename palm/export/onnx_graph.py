@@ -56,8 +56,10 @@ class OnnxGraph:
         return self.node(kind, inputs, 1, attributes)[0]
 
     @contextmanager
-    def only_if(self, switch: str, attrs: Mapping[str, Attr]) -> Iterator[dict[str, str]]:
-        """Nodes added in the block run only if `switch` is true; else their results are empty.
+    def only_if(
+        self, switch: str, attrs: Mapping[str, Attr], **otherwise: str
+    ) -> Iterator[dict[str, str]]:
+        """The block's nodes run only if `switch` is true; else a result is `otherwise`, or empty.
 
         The block names its results in the mapping, where the guarded ones then replace them.
         """
@@ -65,7 +67,7 @@ class OnnxGraph:
         yield results
         empty = {key: np.zeros([0] * len(a.shape), a.dtype) for key, a in attrs.items()}
         branches = {}
-        for branch, values in (("then_branch", results), ("else_branch", empty)):
+        for branch, values in (("then_branch", results), ("else_branch", empty | otherwise)):
             ends = [
                 _declared(self.op("Identity", values[key]), Attr((-1,) * len(a.shape), a.dtype))
                 for key, a in attrs.items()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from palm.attrs import Attr, Attrs
 from palm.backbones.backbone import Tensors
+from palm.backbones.transformer import State
 from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.kernels import choose_kernels
@@ -65,14 +66,23 @@ class _Whole(_Features):
             _Part(model.heads[model.owner_of(head)], list(attrs))
             for head, attrs in contents.outputs.items()
         )
-        self.switches = [contents.switches.get(head) for head in contents.outputs]
+        self.switches = contents.switches
         self.attrs = list(contents.outputs.values())
 
     def forward(self, inputs: Tensors) -> list[Tensor]:
-        features = self.features(inputs, self.heads)
+        def guard(state: State, layers: Sequence[nn.Layer], heads: Sequence[str]) -> State:
+            asked = paddle.concat([inputs[self.switches[head]] for head in heads]).any()
+            tokens = paddle.static.nn.cond(
+                asked,
+                lambda: self.backbone.run(state, layers).tokens,
+                lambda: paddle.assign(state.tokens),
+            )
+            return State(tokens, state.layout, state.mask)
+
+        features = self.features(inputs, self.heads, guard)
         outputs: list[Tensor] = []
-        for index in range(len(self.switches)):
-            part, switch = self.parts[index], self.switches[index]
+        for index in range(len(self.heads)):
+            part, switch = self.parts[index], self.switches.get(self.heads[index])
             own = features[self.heads[index]]
             if switch is None:
                 outputs.extend(part(own))

@@ -1,13 +1,14 @@
 """One backbone, named heads."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from palm import runtime
 from palm.attrs import Arrays, check_attrs
 from palm.backbones.backbone import Backbone, Tensors
+from palm.backbones.transformer import State
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
@@ -15,6 +16,9 @@ from palm.inference.route import Route
 from palm.model.private import PrivateLayers
 from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
+
+Guard = Callable[[State, Sequence[nn.Layer], Sequence[str]], State]
+"""Passes a state through layers if one of the named heads is asked for when the graph runs."""
 
 # Paddle's modes are the whole process's, so eager predictions take turns.
 _PREDICTING = threading.RLock()
@@ -47,33 +51,52 @@ class Model(nn.Layer):
         features = self.features(inputs, heads)
         return {name: self.heads[name](features[name]) for name in heads}
 
-    def features(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, Tensors]:
-        """What each of the named heads reads. This alone wires the encoder to the heads."""
+    def features(
+        self, inputs: Tensors, heads: Sequence[str], guard: Guard | None = None
+    ) -> dict[str, Tensors]:
+        """What each of the named heads reads. This alone wires the encoder to the heads.
+
+        Layers that only some of the heads need are run through `guard`, if there is one.
+        """
         read = {name: inputs[name] for name in self.backbone.inputs}
         tops = [self.task_of.get(name) for name in heads]
-        outputs = self._encode(read, list(dict.fromkeys(tops)))
+        outputs = self._encode(read, heads, guard)
         features: dict[str, Tensors] = {}
         for index in range(len(heads)):
             given = {**inputs, **outputs[tops[index]]}
             features[heads[index]] = {key: given[key] for key in self.heads[heads[index]].inputs}
         return features
 
-    def _encode(self, inputs: Tensors, tasks: Sequence[str | None]) -> dict[str | None, Tensors]:
+    def _encode(
+        self, inputs: Tensors, heads: Sequence[str], guard: Guard | None
+    ) -> dict[str | None, Tensors]:
         """The encoder's outputs through each task's private layers, or for None through its own."""
-        if list(tasks) == [None]:
+        tasks = list(dict.fromkeys([self.task_of.get(name) for name in heads]))
+        if tasks == [None]:
             return {None: self.backbone(inputs)}
-        encoder, depth = self.backbone, len(self.backbone.layers)
-        forks = {task: depth if task is None else self.private[task].first for task in tasks}
-        states = [encoder.start(inputs)] if max(forks.values()) else []
-        for layer in list(encoder.layers)[: max(forks.values())]:
-            states.append(encoder.run(states[-1], [layer]))
+        encoder, shared = self.backbone, list(self.backbone.layers)
+        forks = {task: len(shared) if task is None else self.private[task].first for task in tasks}
+
+        def run(state: State, layers: Sequence[nn.Layer], takers: Sequence[str | None]) -> State:
+            if guard is None or len(takers) == len(tasks):
+                return encoder.run(state, layers)
+            return guard(state, layers, [h for h in heads if self.task_of.get(h) in takers])
+
+        stops = sorted({0, *forks.values()})
+        states = {0: encoder.start(inputs)} if stops[-1] else {}
+        for index in range(1, len(stops)):
+            low, high = stops[index - 1], stops[index]
+            states[high] = run(
+                states[low], shared[low:high], [t for t in tasks if forks[t] >= high]
+            )
         outputs: dict[str | None, Tensors] = {}
         for task in tasks:
             if task is None:
-                outputs[task] = encoder.pool(states[depth])
+                outputs[task] = encoder.pool(states[len(shared)])
             else:
-                below = states[forks[task]] if forks[task] else None
-                outputs[task] = self.private[task].finish(encoder, inputs, below)
+                own = self.private[task]
+                below = states[own.first] if own.first else encoder.start(inputs, own.embeddings)
+                outputs[task] = own.pool(encoder, run(below, list(own.layers.values()), [task]))
         return outputs
 
     def branch(self, task: str, heads: Iterable[str], count: int) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 
-from palm.backbones.backbone import Backbone, Tensors
+from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import State, Transformer
 from palm.errors import PalmError
 from palm.runtime import Tensor, nn
@@ -32,12 +32,9 @@ class PrivateLayers(nn.Layer):
         self.layers = nn.LayerDict({str(at): copy.deepcopy(backbone.layers[at]) for at in places})
         self.pooler = copy.deepcopy(getattr(backbone, "pooler", None))
 
-    def finish(
-        self, backbone: Transformer, inputs: Tensors, below: State | None
-    ) -> dict[str, Tensor]:
-        """The encoder's outputs, given the state after the shared layers, if there are any."""
-        state = below if below is not None else backbone.start(inputs, self.embeddings)
-        outputs = backbone.pool(backbone.run(state, self.layers.values()), self.pooler)
+    def pool(self, backbone: Transformer, state: State) -> dict[str, Tensor]:
+        """The encoder's outputs, given the state after these layers."""
+        outputs = backbone.pool(state, self.pooler)
         if self.embeddings is not None:
             outputs["embedding_table"] = self.embeddings.words
         return outputs

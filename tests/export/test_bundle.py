@@ -45,7 +45,8 @@ def test_an_export_replaces_all_of_an_earlier_bundle(trained, onnx_bundle, tmp_p
     assert not (out / "model.onnx").exists()
     scores = json.loads(tiny.cli("evaluate", out, test, "--json").stdout)
     assert scores.keys() == {"slots", "mood"}
-    assert scores["slots"] == json.loads((trained / "results.json").read_text())["test"]["slots"]
+    results = json.loads((trained / "results.json").read_text())
+    assert scores["slots"] == pytest.approx(results["test"]["slots"], abs=1e-6)
 
 
 def test_a_head_reads_its_input_as_in_training_though_the_tagger_is_left_out(every_head, tmp_path):

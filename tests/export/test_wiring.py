@@ -18,7 +18,7 @@ from tests.export.bundles import scramble
 class Branching(Model):
     """The head `twin` has a top layer and a pooler of its own."""
 
-    def features(self, inputs, heads):
+    def features(self, inputs, heads, guard=None):
         encoder = self.backbone
         shared = encoder.run(encoder.start(inputs), encoder.layers[:1])
         usual = encoder.pool(encoder.run(shared, encoder.layers[1:]))
