@@ -1,12 +1,15 @@
 """Training rows that repeat with other labels, and held-out rows that were trained on."""
 
-import re
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
+from palm.data.example import Example
 from palm.data.row import Row
+from palm.inference.scoring import chunks
 from palm.readers.reader import Reader
-from palm.targets import LabelSets
+from palm.targets import Target
 from palm.training.corpus import Corpus
 
 Place = tuple[str, int]
@@ -19,23 +22,14 @@ class Repeats:
     """Texts are the same if they differ at most in their spacing."""
 
     def __init__(self, corpus: Corpus) -> None:
-        columns = {head: target.label for head, target in corpus.targets.items() if target.label}
-        if corpus.reader.encoder.together > 1:
-            # A pair is rightly listed once for each of its worse texts.
-            columns = {}
-        self.conflicts: dict[str, list[Repeat]] = {head: [] for head in corpus.targets}
-        """For each head, the rows whose text had another label when it was first labelled."""
-        unordered = {head: isinstance(corpus.targets[head], LabelSets) for head in columns}
         first: dict[int, Place] = {}
-        labelled: dict[str, dict[int, tuple[int, Place]]] = {head: {} for head in columns}
+        repeated = set()
         for row in corpus.rows("train"):
-            text, place = _text_hash(row, corpus.reader), (row.source.name, row.line)
-            first.setdefault(text, place)
-            for head, column in columns.items():
-                if label := _label_hash(row.value(column), unordered[head]):
-                    earlier, where = labelled[head].setdefault(text, (label, place))
-                    if label != earlier:
-                        self.conflicts[head].append(_repeat(row, where))
+            if (text := _text_hash(row, corpus.reader)) in first:
+                repeated.add(text)
+            first.setdefault(text, _place(row))
+        self.conflicts = _conflicts(corpus, repeated)
+        """For each head, the rows whose text had another label when it was first labelled."""
         self.leaks = {
             split: [
                 _repeat(example.row, trained)
@@ -47,20 +41,50 @@ class Repeats:
 
     def warnings(self) -> Iterator[str]:
         for head, rows in self.conflicts.items():
-            if rows:
-                row, earlier = rows[0], rows[0]["repeats"]
-                elsewhere = "" if earlier["file"] == row["file"] else f" of {earlier['file']}"
-                yield (
-                    f"{row['file']}: duplicates of an earlier text with a different label for head "
-                    f"{head!r}: {len(rows):,} (first at line {row['line']}, against "
-                    f"{earlier['line']}{elsewhere})"
-                )
+            what = f"duplicates of an earlier text with a different label for head {head!r}"
+            yield from _by_file(what, rows)
         for split, rows in self.leaks.items():
-            if rows:
-                yield (
-                    f"{rows[0]['file']}: rows that overlap with the training file, and so flatter "
-                    f"the {split} scores: {len(rows):,} (first at line {rows[0]['line']})"
-                )
+            what = f"rows that overlap with the training data, and so flatter the {split} scores"
+            yield from _by_file(what, rows)
+
+
+def _conflicts(corpus: Corpus, repeated: set[int]) -> dict[str, list[Repeat]]:
+    reader = corpus.reader
+    found: dict[str, list[Repeat]] = {head: [] for head in corpus.targets}
+    # A pair is rightly listed once for each of its worse texts.
+    if not repeated or reader.encoder.together > 1:
+        return found
+    targets = {head: target for head, target in corpus.targets.items() if target.label}
+    first: dict[tuple[str, int], tuple[int, Place]] = {}
+    rows = (row for row in corpus.rows("train") if _text_hash(row, reader) in repeated)
+    for example in (example for chunk in chunks(rows) for example in reader.encode(chunk)):
+        row, text = example.row, _text_hash(example.row, reader)
+        for head, target in targets.items():
+            if (lesson := _lesson(target, example)) is not None:
+                earlier, place = first.setdefault((head, text), (lesson, _place(row)))
+                if lesson != earlier:
+                    found[head].append(_repeat(row, place))
+    return found
+
+
+def _lesson(target: Target, example: Example) -> int | None:
+    """A hash of what the head is taught, which is free of spelling, order and old names."""
+    if (gold := target.gold(example)) is None:
+        return None
+    windows = target.encode(gold, example)
+    return hash(tuple(array.tobytes() for arrays in windows for array in arrays.values()))
+
+
+def _by_file(what: str, repeats: list[Repeat]) -> Iterator[str]:
+    for file, group in groupby(repeats, key=itemgetter("file")):
+        rows = list(group)
+        line, earlier = rows[0]["line"], rows[0]["repeats"]
+        against = f"{earlier['line']}" + f" of {earlier['file']}" * (earlier["file"] != file)
+        yield f"{file}: {what}: {len(rows):,} (first at line {line}, against {against})"
+
+
+def _place(row: Row) -> Place:
+    return row.source.name, row.line
 
 
 def _repeat(row: Row, earlier: Place) -> Repeat:
@@ -75,15 +99,3 @@ def _text_hash(row: Row, reader: Reader) -> int:
 
 def _words(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list) else tuple(str(value).split())
-
-
-def _label_hash(value: Any, unordered: bool) -> int:
-    """0 for no label. `1` and `1.0` are one label."""
-    if value is None or value == "":
-        return 0
-    if unordered:
-        return hash(frozenset(re.findall(r"\w+", str(value))))
-    try:
-        return hash(("number", float(value)))
-    except (TypeError, ValueError, OverflowError):
-        return hash(_words(value))

@@ -69,3 +69,33 @@ def test_labels_apart_by_a_full_stop_or_a_blank_are_named(tmp_path):
     assert "'late.' (1) and 'late' (2) differ only by a full stop" in warnings
     assert "'nobus' beside 'no bus'" in warnings
     assert "'15'" not in warnings
+
+
+def test_conflicts_are_of_what_is_taught_and_each_file_has_its_count(tmp_path):
+    def row(text, label, number, start=0):
+        span = {"id": number, "start": start, "end": start + 3, "label": "verb"}
+        return {"text": text, "label": label, "spans": [span]}
+
+    files = {
+        "a": [row("fly eat", "air", 1), row("eat", "food", 2), row("eat", "air", 3)],
+        "b": [row("fly eat", "plane", 4), row("eat", "junk", 5), row("fly eat", "food", 6, 4)],
+        "dev": [row("eat", "food", 7)],
+    }
+    a, b, dev = (str(tiny.write_rows(tmp_path / f"{n}.jsonl", of)) for n, of in files.items())
+    heads = {
+        "h": {"type": "classify", "rename": {"plane": "air", "junk": None}},
+        "s": {"type": "tag", "label": "spans"},
+    }
+    job = tiny.job(tmp_path) | {"tasks": {"t": {"train": [a, b], "dev": dev, "heads": heads}}}
+    found = json.loads(tiny.cli("check", tiny.write_job(tmp_path, job), "--json").stdout)
+    conflicts = {
+        name: [(one["file"], one["line"]) for one in head["conflicts"]]
+        for name, head in found["tasks"]["t"]["heads"].items()
+    }
+    assert conflicts == {"h": [(a, 3), (b, 3)], "s": [(b, 3)]}
+    against = [w.split(": ")[::2] for w in found["warnings"] if ", against " in w]
+    assert against == [
+        [a, "1 (first at line 3, against 2)"],
+        *[[b, f"1 (first at line 3, against 1 of {a})"]] * 2,
+        [dev, f"1 (first at line 1, against 2 of {a})"],
+    ]
