@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from heapq import nlargest
 from itertools import chain
 from statistics import fmean
 from types import MappingProxyType
@@ -26,7 +25,7 @@ from palm.targets.thresholds import fit_thresholds
 from palm.targets.vocabulary import Vocabulary
 
 KEPT_SCORES = 32
-"""How many of a row's best scores are kept for scoring. The rest count as 0."""
+"""How many of a row's best scores calibration looks at."""
 THRESHOLD_WITHOUT_DEV = 0.2
 """Below a half, as a head that has seen few rows is seldom that sure of any label."""
 
@@ -147,10 +146,9 @@ class LabelSets(Vocabulary):
         return ((scores[name], name in gold) for name in answer.get("labels", ()) if name in scores)
 
     def for_scoring(self, prediction: Prediction) -> Prediction:
-        if len(scores := prediction.get("scores", ())) <= KEPT_SCORES:
-            return prediction
-        kept = [*prediction["labels"], *nlargest(KEPT_SCORES, scores, key=scores.get)]
-        return {**prediction, "scores": {name: scores[name] for name in kept}}
+        scores = prediction.get("scores", {})
+        chosen = {name: scores[name] for name in prediction.get("labels", ()) if name in scores}
+        return {**prediction, "scores": chosen}
 
     def score(
         self, golds: Sequence[frozenset[str]], predictions: Sequence[Prediction]

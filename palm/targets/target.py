@@ -105,7 +105,7 @@ class Target(Component, ABC):
         return None
 
     def for_scoring(self, prediction: Prediction) -> Prediction:
-        """The part of an answer that `score` and a report need, which is kept for every row."""
+        """The part of an answer that its metrics need, which is kept for every row."""
         return prediction
 
     def lower_is_better(self, metric: str) -> bool:
