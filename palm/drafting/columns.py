@@ -1,28 +1,26 @@
 """Guessing from a sample of rows which columns are text, and which head suits each other one."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from palm.data.row import Row, fold
+from palm.drafting.bookkeeping import CLASS_NAME, is_bookkeeping
 from palm.readers.cells import PAIR_COLUMNS, SECOND_COLUMNS, WORD_COLUMNS
 from palm.readers.formats.marks import as_mark
 from palm.readers.splitting import is_unspaced
 from palm.targets.spelling import shown
 
 _NEGATIVES = ("text_b_neg", "negative")
-_ID = re.compile(r"|(.*_)?(id|idx|index|qid|uid|uuid|guid)|unnamed.*")
-_BOOKKEEPING = re.compile(
-    r"_.*|column_\d+|.*_(at|by)|(.*_)?(hash|date|time|timestamp|utc|url|annotators?|author)"
-    r"|(user|worker|rater|reviewer|labell?er)(_?name)?|created|updated|agreement|split|fold|meta"
-)
-_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ][\d:.+APMZ -]+)?")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
-_CLASS = re.compile(r"label|class|intent|category|topic")
-_LABEL = re.compile(rf"{_CLASS.pattern}|sentiment|target|tags?$|annotation|entit|spans")
+_LABEL = re.compile(rf"{CLASS_NAME.pattern}|sentiment|target|tags?$|annotation|entit|spans")
 _SPAN_STARTS = ("start", "start_offset", "begin")
+_SPAN_KINDS = ("label", "labels", "type", "tag", "entity")
 _MOST_CLASSES_AMONG_NUMBERS = 20
+FIRST_ROWS = 1000
+"""How many rows of a file are sampled without a gap."""
 
 
 def guess_task(
@@ -45,7 +43,7 @@ def guess_task(
     if {"tokens", "upos"} <= named.keys():
         return {"text": "tokens"}, {"upos": {"type": "tag", "label": "upos"}}, []
 
-    columns = [column for column in named.values() if not _is_bookkeeping(column, values[column])]
+    columns = [column for column in named.values() if not is_bookkeeping(column, values[column])]
     wordiest = _wordiest({c: values[c] for c in columns if _is_text(values[c])})
     if not wordiest and "text" not in texts:
         raise rows[0].error("there is no column of text.")
@@ -70,6 +68,7 @@ def guess_task(
         reader.setdefault("text_pair", pair)
         if negative := _first(rest, _NEGATIVES):
             heads = {negative: {"type": "match", "pairwise": True, "label": negative}}
+    heads = {c: head for c, head in heads.items() if not _is_free_text(c, head, values[c])} or heads
     if not heads:
         _refuse_labelled(rows, [c for c in columns if c != text], values)
         reader, heads = {"text": text}, {"mlm": {"type": "mlm"}}
@@ -78,7 +77,7 @@ def guess_task(
 
 def guess_marks(rows: Sequence[Row]) -> list[str]:
     """The columns that hold a 0 or 1 for a label each, or the places of a list that does."""
-    values = {c: v for c, v in _values(rows).items() if v and not _is_bookkeeping(c, v)}
+    values = {c: v for c, v in _values(rows).items() if v and not is_bookkeeping(c, v)}
     words = {len(_words(value)) for value in values[_wordiest(values)[0]]} if values else set()
     for cells in values.values():
         lengths = {len(cell) if isinstance(cell, list) else 0 for cell in cells}
@@ -125,15 +124,8 @@ def _refuse_labelled(rows: Sequence[Row], columns: list[str], values: dict[str, 
             raise rows[0].error(
                 f"{column!r} seems to hold labels, but no head suits the rows that were sampled, "
                 f"such as {shown(values[column][0])}. A head needs two or more labels, in one of "
-                "the shapes of docs/data.md. If the rows are sorted by label, shuffle them."
+                "the shapes of docs/data.md."
             )
-
-
-def _is_bookkeeping(column: str, values: list[Any]) -> bool:
-    name = fold(column)
-    if _ID.fullmatch(name):
-        return not _CLASS.search(name) or _variety(values) > 0.9
-    return bool(_BOOKKEEPING.fullmatch(name)) or all(_DATE.fullmatch(str(v)) for v in values)
 
 
 def _is_text(values: list[Any]) -> bool:
@@ -152,7 +144,8 @@ def _are_spans(values: list[Any]) -> bool:
     return bool(items) and all(
         len(item) == 3
         if isinstance(item, list)
-        else isinstance(item, dict) and not item.keys().isdisjoint(_SPAN_STARTS)
+        else isinstance(item, dict)
+        and not any(map(item.keys().isdisjoint, (_SPAN_STARTS, _SPAN_KINDS)))
         for item in items
     )
 
@@ -189,17 +182,27 @@ def _guess_head(
         one_each = max(counts) == 1 and fmean(counts) >= 0.9 and len(set(parts)) > 1
         return {"type": "classify" if one_each else "multilabel"}
     distinct = {str(value).strip() for value in values}
+    if len(distinct) == 1:  # A long file that is sorted by its labels has the others further on.
+        is_sorted = len(values) > FIRST_ROWS and _LABEL.search(fold(column))
+        return {"type": "classify"} if is_sorted else None
     if all(_NUMBER.fullmatch(value) for value in distinct):
         whole = all(float(value.replace(",", ".")).is_integer() for value in distinct)
-        few = len(distinct) <= _MOST_CLASSES_AMONG_NUMBERS or bool(_CLASS.search(fold(column)))
-        return {"type": "classify" if whole and few else "regress"} if len(distinct) > 1 else None
+        few = len(distinct) <= _MOST_CLASSES_AMONG_NUMBERS or bool(CLASS_NAME.search(fold(column)))
+        return {"type": "classify" if whole and few else "regress"}
     for separator in ",;|":
         names = {name.strip() for value in distinct for name in value.split(separator)}
         count = sum(len(value.split(separator)) for value in distinct)
         tight = count > len(names) and not any(f"{separator} " in value for value in distinct)
         if names != distinct and (len(names) <= len(distinct) or tight) and not _is_prose(values):
             return {"type": "multilabel"} | ({"separator": separator} if separator != "," else {})
-    return {"type": "classify"} if len(distinct) > 1 and not _is_prose(values) else None
+    return None if _is_prose(values) else {"type": "classify"}
+
+
+def _is_free_text(column: str, head: dict[str, Any], values: list[Any]) -> bool:
+    """Whether people typed what they liked, as for a place: much of it is met only once."""
+    once = sum(count == 1 for count in Counter(map(str, values)).values())
+    is_varied = len(values) >= 50 and once > 0.25 * len(values)
+    return is_varied and head["type"] == "classify" and not _LABEL.search(fold(column))
 
 
 def _is_prose(values: list[Any]) -> bool:

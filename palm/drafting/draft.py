@@ -11,6 +11,7 @@ from palm.drafting.columns import guess_task
 from palm.drafting.label_names import names_beside
 from palm.drafting.sampling import sample
 from palm.drafting.splits import TaskFiles, find_tasks
+from palm.errors import PalmError
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -38,7 +39,7 @@ def draft_job(
         task, rows = _draft_task(name, files, reader or {}, notes)
         heads = {}
         for column, head in task["heads"].items():
-            head_name = _unique(name if fold(column) in _GENERIC else column, head_names)
+            head_name = _unique(_head_name(column, name, len(task["heads"])), head_names)
             head_names.add(head_name)
             heads[head_name] = head
         splits: dict[str, Any] = {s: _paths(paths, folder) for s, paths in files.splits.items()}
@@ -72,19 +73,46 @@ def _draft_task(
     notes += rows[0].source.warnings()
     if "columns" in keys.keys() - given.keys():
         notes.append(f"{file} has no header, so its columns are named in `reader.columns`.")
-    if unused := [column for column in unused if column not in keys.get("marks", ())]:
+    if unused := [column for column in unused if column and column not in keys.get("marks", ())]:
         notes.append(f"Task {name!r} leaves out the columns {', '.join(map(repr, unused))}.")
     if keys.get("marks", [""])[0] == "0":
         notes.append(f"Task {name!r} has labels without names. Put those in `reader.marks`.")
     for column, head in heads.items():
         if head["type"] == "mlm":
+            _refuse_labels_apart(file)
             notes.append(
-                f"{file} has no labels, so task {name!r} only learns its language (mlm). If it "
-                "has some, say how to read it with --reader."
+                f"{file} has no labels, so task {name!r} only learns its language (mlm). If each "
+                "line starts with one, add --reader shape=label-first. If the name of the file or "
+                "its folder is the label, gather the texts in a table with a `label` column."
             )
         elif head["type"] in ("classify", "multilabel", "tag"):
-            _name_numbers(head, [row.get(column) for row in rows], file, notes)
+            values = [row.get(column) for row in rows]
+            _name_numbers(head, values, file, notes)
+            if head["type"] == "multilabel" and "marks" not in keys and _one_or_none(values):
+                notes.append(
+                    f"No row has two labels in {column!r}. If those with none are not yet "
+                    "annotated, change the head's type to classify, which skips them."
+                )
     return {"reader": reader | keys, "heads": heads}, rows
+
+
+def _head_name(column: str, task: str, heads: int) -> str:
+    """A lone head takes its task's name, unless its column says what it answers."""
+    return task if heads == 1 and fold(column) in _GENERIC else column
+
+
+def _one_or_none(values: list[Any]) -> bool:
+    return [] in values and all(len(value) < 2 for value in values if isinstance(value, list))
+
+
+def _refuse_labels_apart(file: Path) -> None:
+    stem = re.sub(r"[_.-]?(texts?|sentences)$", "", file.stem)
+    for name in (f"{stem}{mark}label{s}.txt" for mark in "_.-" for s in ("s", "")):
+        if (labels := file.with_name(name)).is_file():
+            raise PalmError(
+                f"The labels of {file} seem to be in {labels.name}. Join each such pair, as with "
+                f"`paste {file.name} {labels.name} > {stem}.tsv`, and name the joined files."
+            )
 
 
 def _name_numbers(head: dict[str, Any], values: list[Any], file: Path, notes: list[str]) -> None:

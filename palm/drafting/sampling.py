@@ -9,17 +9,17 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from palm.data.row import Row, Source
-from palm.drafting.columns import guess_marks, name_columns
+from palm.drafting.columns import FIRST_ROWS, guess_marks, name_columns
 from palm.drafting.label_names import names_beside
 from palm.errors import PalmError
 from palm.readers.formats import detect_format, huggingface, read_rows
+from palm.readers.formats.json_values import Unnamed
 from palm.readers.formats.options import Options
 from palm.readers.formats.quoting import Record, split_quoted
 from palm.readers.formats.shapes import AS_WRITTEN, SHAPES, guess_shape
 from palm.readers.formats.tables import NoHeader
 from palm.targets.spelling import unpacked
 
-_ROWS = 1000
 _STEP = 20
 
 
@@ -52,12 +52,12 @@ def sample(file: Path, others: Sequence[Path], given: Mapping[str, Any]) -> Samp
 
 def _read(file: Path, keys: Mapping[str, Any]) -> list[Row]:
     stream = read_rows(Source(str(file)), **keys)
-    rows = list(islice(stream, _ROWS))
+    rows = list(islice(stream, FIRST_ROWS))
     # A file may be sorted by its labels, so rows from further on are seen too.
-    rows += islice(stream, 0, _ROWS * _STEP, _STEP)
+    rows += islice(stream, 0, FIRST_ROWS * _STEP, _STEP)
     for column in {column for row in rows for column in row}:
         cells = [(row, unpacked(row[column])) for row in rows if row.get(column) not in (None, "")]
-        if all(isinstance(value, list) for _, value in cells):
+        if all(isinstance(value, list | dict) for _, value in cells):
             for row, value in cells:
                 row[column] = value
     return rows
@@ -88,6 +88,8 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     try:
         rows = _read(file, plain)
+    except Unnamed as error:
+        width = error.width
     except NoHeader as error:
         width = error.width
         if not {".tsv", ".csv"} & set(file.suffixes) and error.delimiter != "\n":
@@ -106,7 +108,7 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def _label_delimiter(rows: list[Row]) -> str | None:
     """The mark that divides every line into a text and one of a few words."""
-    for mark in ";|,":
+    for mark in ";|,@":
         lines = [(split_quoted(row["text"], iter(()), mark) or Record([], 1)).cells for row in rows]
         if all(len(cells) == 2 for cells in lines):
             for side in map(set, zip(*lines, strict=True)):

@@ -26,6 +26,7 @@ _NOT_DATA = re.compile(
     r"|vocab|mapping)|intents|slots|stopwords|dataset_(infos?|dict)|state|config)\.(txt|json)"
 )
 _DEEPEST = 3
+_MOST_TASKS = 100
 
 
 @dataclass
@@ -53,6 +54,11 @@ def find_tasks(data: Sequence[Path], notes: list[str]) -> list[TaskFiles]:
         raise PalmError(
             "Only test files were found, and those are never trained on. Name a training file "
             "too or, if this is one, take `test` out of its path."
+        )
+    if len(tasks) > _MOST_TASKS:
+        raise PalmError(
+            f"{len(tasks):,} files would each be a task, and a draft has at most {_MOST_TASKS}. If "
+            "each file is one text, gather them in a table with the columns `text` and `label`."
         )
     return tasks
 

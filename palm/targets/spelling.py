@@ -1,21 +1,16 @@
 """The ways in which files write one label, one number or one list."""
 
-import ast
-import json
 import math
 import re
 import reprlib
 import unicodedata
-import warnings
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from palm.data.row import Row
-
-MAX_LITERAL = 1_000_000
-"""The most characters of a cell that is tried as a Python literal, whose parser is costly."""
+from palm.readers.formats.list_cells import read_literal
 
 _WHOLE = re.compile(r"(-?[0-9]+)([.,])0+")
 _DIGITS = re.compile(r"([0-9]{1,100})")
@@ -96,22 +91,7 @@ def read_number(row: Row, column: str) -> float | None:
 
 def unpacked(value: Any) -> Any:
     """The list or mapping that a table's cell spells in JSON or Python; else the value itself."""
-    if not isinstance(value, str):
-        return value.tolist() if isinstance(value, np.ndarray) else value
-    text = value.strip()
-    if text[:1] + text[-1:] not in ("[]", "{}"):
-        return value
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            parsed = ast.literal_eval(text) if len(text) <= MAX_LITERAL else None
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return value
-    return parsed if isinstance(parsed, list | dict) else value
+    return value.tolist() if isinstance(value, np.ndarray) else read_literal(value)
 
 
 def whole_number(value: Any) -> int | None:

@@ -161,3 +161,100 @@ def test_init_takes_the_keys_of_a_reader(tmp_path):
     keys = ["--reader", "delimiter=~", "--reader", "columns=[mood, body]"]
     task = yaml.safe_load(tiny.cli("init", tmp_path / "a.txt", *keys).stdout)["tasks"]["a"]
     assert task["reader"] == {"text": "body", "delimiter": "~", "columns": ["mood", "body"]}
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        ("userId", "{few}"),
+        ("Ticket-ID", "{n}"),
+        ("created_on", "17000000{n}"),
+        ("annotator_name", "ann{few}"),
+        ("contact", "a{few}@example.org"),
+        ("day", "Jan 1{few}, 2024"),
+        ("day", "Tue Oct 3{few} 22:10:47 +0000 2017"),
+        ("day", "1{few}/2/24 9:30"),
+        ("digest", "{few:032x}"),
+        ("place", "town{some}"),
+    ],
+)
+def test_a_column_of_who_when_or_where_is_no_head(tmp_path, column, cell):
+    cells = [cell.format(n=n, few=n % 2, some=n * (n % 2)) for n in range(60)]
+    rows = [{"text": f"it is {n}", column: c, "queue": "ab"[n % 2]} for n, c in enumerate(cells)]
+    task, notes = draft(tmp_path, {"a.json": json.dumps(rows)})
+    assert (task["reader"], heads(task)) == ({"text": "text"}, {"queue": "classify"})
+    assert repr(column) in notes
+
+
+SPAN = {"start": 3, "end": 7}
+TEXTS = [(f"to Oslo in {n} days", "ab"[n % 2]) for n in range(12)]
+CITIES, CLASSES = ["B-LOC", "I-LOC", "O"], ["a", "b"]
+ANNOTATED = {
+    "lists.json": (json.dumps(TEXTS), CLASSES),
+    "at.txt": ("\n".join(f"{text}@{label}" for text, label in TEXTS), CLASSES),
+    "cats.csv": (
+        "text,cats\n" + "".join(f"{t},\"{{'{x}': 1.0, 'c': 0.0}}\"\n" for t, x in TEXTS),
+        CLASSES,
+    ),
+    "annotator.json": (
+        json.dumps(
+            {
+                "classes": ["LOC"],
+                "annotations": [[text, {"entities": [[3, 7, "LOC"]]}] for text, _ in TEXTS],
+            }
+        ),
+        CITIES,
+    ),
+    "docs.json": (
+        json.dumps(
+            [
+                {"text": text, "ents": [SPAN | {"label": "LOC"}], "sents": [SPAN], "tokens": [SPAN]}
+                for text, _ in TEXTS
+            ]
+        ),
+        CITIES,
+    ),
+    "doccano.json": (
+        json.dumps([{"text": t, "label": [x], "Comments": [f"see {x}"]} for t, x in TEXTS]),
+        CLASSES,
+    ),
+    "studio.csv": (
+        "text,label,annotation_id,annotator,lead_time\n"
+        + "".join(f'{text},"{[SPAN | {"labels": ["LOC"]}]}",1,1,2.5\n' for text, _ in TEXTS),
+        CITIES,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ANNOTATED)
+def test_other_forms_give_one_head_with_their_labels(tmp_path, name):
+    content, labels = ANNOTATED[name]
+    draft(tmp_path, {name: content})
+    assert labels_learned(tmp_path) == [labels]
+
+
+def test_labels_in_a_file_of_their_own_are_not_passed_over(tmp_path):
+    texts, labels = ("\n".join(side) for side in zip(*TEXTS, strict=True))
+    with pytest.raises(PalmError, match=r"paste train_text.txt train_labels.txt > train.tsv"):
+        draft(tmp_path, {"train_text.txt": texts, "train_labels.txt": labels})
+    task, _ = draft(tmp_path / "joined", {"train.tsv": "\n".join(map("\t".join, TEXTS))})
+    assert heads(task) == {"label": "classify"}
+
+
+def test_a_file_for_each_text_is_refused(tmp_path):
+    with pytest.raises(PalmError, match="gather them in a table"):
+        draft(tmp_path, {f"good/{n}.txt": "so good" for n in range(101)})
+
+
+def test_a_long_file_may_be_sorted_by_its_labels(tmp_path):
+    content = "text,label\n" + "so it is,a\n" * 21_000 + "so it is not,b\n"
+    assert heads(draft(tmp_path, {"a.csv": content})[0]) == {"label": "classify"}
+
+
+def test_a_test_split_may_hide_every_tag(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    tags = datasets.List(datasets.ClassLabel(names=["O", "B-LOC"]))
+    for split, ids in {"train": [0, 1], "test": [-1, -1]}.items():
+        rows = datasets.Dataset.from_list([{"tokens": ["to", "Oslo"], "ner": ids}])
+        rows.cast_column("ner", tags).to_parquet(tmp_path / f"{split}.parquet")
+    assert labels_learned(tmp_path) == [["B-LOC", "O"]]

@@ -30,12 +30,18 @@ def _names(feature: Any) -> list[str] | None:
 def name_classes(row: Row, names: dict[str, list[str]], options: Options) -> None:
     """A model that learned the numbers must still meet them, so a job asks for the names."""
     for column in names.keys() & row.keys():
-        if row[column] == -1:
+        if _is_hidden(row[column]):
             _unlabel(row, column)
         elif options.shape == NAME:
             row[column] = _named(row[column], names[column], row, column)
         elif fold(column) in options.wanted and options.labels is None:
             row.note(f"rows with {column!r} as numbers (`reader.shape: {NAME}` gives the names)")
+
+
+def _is_hidden(value: Any) -> bool:
+    """A test split has -1 for its label, or for the tag of every word."""
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(item == -1 for item in items)
 
 
 def _named(value: Any, names: list[str], row: Row, column: str) -> Any:

@@ -96,7 +96,9 @@ class _Cursor:
             if not isinstance(key, str) or key in values:
                 raise self._error(f"the key {str(key)[:60]!r} is repeated or not in quotes.")
             self._expect(":")
-            if key in wrappers and self._opens_objects():
+            # Annotating tools for spaCy list their `classes`, and then the [text, {...}] pairs.
+            pairs = key == "annotations" and list(values) == ["classes"] and self._peek() == "["
+            if pairs or (key in wrappers and self._opens_objects()):
                 wraps = True
                 yield from self._array(inner)
             else:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from palm.data.row import Row, Source
+from palm.errors import PalmError
 from palm.readers.formats.options import MAX_DEPTH, TOO_DEEP, Options
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -23,6 +24,12 @@ _FIXES = (
 
 class Unreadable(ValueError):
     """Valid JSON that cannot be a row."""
+
+
+class Unnamed(PalmError):
+    """A row that is a list, whose values have no names."""
+
+    width: int
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -79,7 +86,9 @@ def as_row(value: Any, source: Source, line: int, options: Options) -> Row:
         return Row({"text": value[0], **value[1]}, source, line)
     if isinstance(value, list):
         problem = f"this row is a list of {len(value)} values. Name each in `reader.columns`."
-        raise source.error(problem, line)
+        error = Unnamed(*source.error(problem, line).args)
+        error.width = len(value)
+        raise error
     raise source.error(
         f'a row is an object, as in {{"text": "..."}}, not {json.dumps(value)}.', line
     )

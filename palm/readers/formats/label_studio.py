@@ -3,13 +3,13 @@
 Each control of the labelling interface becomes a column under its own name.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from palm.data.row import Row
+from palm.readers.formats.list_cells import read_literal
 from palm.readers.formats.options import Options
 from palm.readers.formats.shape import LOOK_AHEAD, Shape, like
 
@@ -111,9 +111,8 @@ def _read_short(rows: Iterator[Row], options: Options) -> Iterator[Row]:
 
 def _cell(cell: Any) -> Any:
     """A control's value, or the cell itself if it holds none."""
-    with suppress(ValueError, TypeError, RecursionError):
-        in_json = isinstance(cell, str) and cell.startswith(('[{"', '{"'))
-        parsed = json.loads(cell) if in_json else cell
+    with suppress(TypeError):
+        parsed = read_literal(cell)
         items = parsed if isinstance(parsed, list) else [parsed]
         values = [_value(item) if isinstance(item, dict) else None for item in items]
         if found := [value for value in values if value is not None]:

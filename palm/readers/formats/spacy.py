@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from palm.data.row import Row
+from palm.readers.formats.list_cells import read_literal
 from palm.readers.formats.options import Options
 from palm.readers.formats.shape import Shape
 
 
 def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:
     for row in rows:
-        if isinstance(cats := row.get("cats"), dict):
+        if isinstance(cats := read_literal(row.get("cats")), dict):
             cats = {name: score for name, score in cats.items() if score is not None}
             if not all(isinstance(score, int | float) for score in cats.values()):
                 raise row.error("`cats` must give each label a number, such as 1.0 or 0.0.")
@@ -19,4 +20,4 @@ def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:
         yield row
 
 
-SHAPE = Shape(lambda row, _: isinstance(row.get("cats"), dict), _convert)
+SHAPE = Shape(lambda row, _: isinstance(read_literal(row.get("cats")), dict), _convert)
