@@ -1,9 +1,11 @@
-"""Only the beginning of a long text is tokenised, and nothing shows it."""
+"""A long text is tokenised in parts, or only at its beginning, and nothing shows it."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
 
+from palm.readers.tokenizers import parts, tokenizer
 from tests.readers import tiny
 
 PARTS = [*tiny.WORDS, "playing", "é", "\u0301", "\0" * 30, "'ll", "x" * 120, "\ud83d", "!?", "\n"]
@@ -16,6 +18,38 @@ def test_the_first_ids_are_those_of_the_whole_text(any_tokenizer):
     whole = dict(zip(texts, any_tokenizer.ids(texts), strict=True))
     for count in (1, 2, 3, 5, 9):
         assert any_tokenizer.first_ids(texts, count) == {t: ids[:count] for t, ids in whole.items()}
+
+
+def test_a_text_in_parts_has_the_tokens_and_offsets_of_the_whole(any_tokenizer, monkeypatch):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices(draw.sample(PARTS, 6), k=60)) for _ in range(60)]
+    whole = any_tokenizer.ids_with_offsets(texts)
+    for module in (parts, tokenizer):
+        monkeypatch.setattr(module, "PART_CHARACTERS", 25)
+    assert any_tokenizer.ids_with_offsets(texts) == whole
+    assert any_tokenizer.ids(texts) == [ids for ids, _ in whole]
+
+
+@pytest.mark.parametrize("kind", ["question", "masked"])
+def test_the_library_never_holds_all_of_a_long_text(any_tokenizer, kind, monkeypatch):
+    text = " ".join(tiny.sentences(5000))[:100_000]
+    reader = tiny.bound(any_tokenizer, kind)
+    monkeypatch.setattr(any_tokenizer, "backend", spy := Mock(wraps=any_tokenizer.backend))
+    spy.normalizer = spy._mock_wraps.normalizer
+    row = {"question": "cat", "context": text} if kind == "question" else {"text": text}
+    assert tiny.encode(reader, **row).length > 15_000
+    given = [call.args[0] for call in spy.method_calls if call[0].startswith("encode")]
+    assert max(len("".join(one)) for one in given) < 40_000
+
+
+def test_only_the_beginning_of_a_long_question_is_tokenised(wordpiece, monkeypatch):
+    monkeypatch.setattr(wordpiece, "ids", spy := Mock(wraps=wordpiece.ids))
+    reader = tiny.bound(wordpiece, "question", max_question_length=4)
+    example = tiny.encode(reader, question="cat " * 900, context="dog")
+    assert tiny.pieces(wordpiece, example.windows[0].ids) == "[CLS] cat cat cat cat [SEP] dog [SEP]"
+    assert list(example.row.source.notes) == ["questions cut to 4 tokens"]
+    assert not any(call.args[0] for call in spy.call_args_list)
+    assert example.length == 904
 
 
 def test_a_cut_row_is_counted_and_measured_only_if_asked(any_tokenizer, monkeypatch):

@@ -1,8 +1,9 @@
 """A question beside each of the overlapping windows of its passage."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from palm.data.example import NO_OFFSET, Example, Window
+from palm.data.example import NO_OFFSET, CutExample, Example, Window
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers import cells
@@ -46,17 +47,25 @@ class QuestionEncoding(Encoding):
         # Many questions ask about one passage.
         distinct = list(dict.fromkeys(passages))
         known = dict(zip(distinct, self.tokenizer.ids_with_offsets(distinct), strict=True))
-        questions = self.tokenizer.ids(as_string(one.first) for one in texts)
+        questions = [as_string(one.first) for one in texts]
+        # One more than is kept tells that a question is cut.
+        firsts = self.tokenizer.first_ids(questions, self.max_question_length + 1)
         examples = []
         for one, question, passage in zip(texts, questions, passages, strict=True):
             ids, offsets = known[passage]
-            if len(question) > self.max_question_length:
+            asked, rest = firsts[question], len(ids) + self.max_length - self.room
+            windows = self._windows(asked[: self.max_question_length], ids, offsets)
+            if len(asked) <= self.max_question_length:
+                examples.append(Example(one.row, windows, passage, length=len(asked) + rest))
+            else:
                 one.row.note(f"questions cut to {self.max_question_length} tokens")
-            windows = self._windows(question[: self.max_question_length], ids, offsets)
-            length = len(question) + len(ids) + self.max_length - self.room
-            examples.append(Example(one.row, windows, passage, length=length))
+                measure = partial(self._uncut_length, question, rest)
+                examples.append(CutExample(one.row, windows, passage, measure=measure))
             self.note_windows(examples[-1])
         return examples
+
+    def _uncut_length(self, question: str, rest: int) -> int:
+        return len(self.tokenizer.ids([question])[0]) + rest
 
     def _windows(self, question: list[int], ids: list[int], offsets: Offsets) -> list[Window]:
         template = self.tokenizer.pair

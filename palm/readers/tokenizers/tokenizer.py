@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -15,6 +15,7 @@ import tokenizers
 from palm.data.example import Window
 from palm.errors import PalmError
 from palm.readers.tokenizers.files import SPECIAL_TOKENS, TOKENIZER_FILE, read_tokenizer
+from palm.readers.tokenizers.parts import PART_CHARACTERS, encode_in_parts
 
 Offsets = list[tuple[int, int]]
 
@@ -147,15 +148,14 @@ class Tokenizer:
         """Each text's tokens and the characters they stand on, without the spaces around them."""
         slips = self._slips
         cleaned = [slips.sub("", text) for text in texts] if slips else texts
-        encoded = self.backend.encode_batch(_encodable(cleaned), add_special_tokens=False)
+        encoded = _ids_and_offsets(self.backend, cleaned)
         found = []
-        for text, clean, one in zip(texts, cleaned, encoded, strict=True):
-            offsets = one.offsets
+        for text, clean, (ids, offsets) in zip(texts, cleaned, encoded, strict=True):
             if not self._word_by_word:
                 offsets = [_trimmed(clean, start, end) for start, end in offsets]
             if slips and len(clean) < len(text):
                 offsets = _restored(offsets, text, slips)
-            found.append((one.ids, offsets))
+            found.append((ids, offsets))
         return found
 
     def word_pieces(self, words: Iterable[str], count: int | None = None) -> dict[str, list[int]]:
@@ -238,8 +238,32 @@ class Tokenizer:
 
 
 def _ids(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> list[list[int]]:
-    encoded = backend.encode_batch_fast(_encodable(texts), add_special_tokens=False)
-    return [one.ids for one in encoded]
+    texts = _encodable(texts)
+    encoded = backend.encode_batch_fast(_short_ones(texts), add_special_tokens=False)
+    return [
+        one.ids
+        if len(text) <= PART_CHARACTERS
+        else [token for _, part in encode_in_parts(backend, text) for token in part.ids]
+        for text, one in zip(texts, encoded, strict=True)
+    ]
+
+
+def _ids_and_offsets(
+    backend: tokenizers.Tokenizer, texts: Iterable[str]
+) -> Iterator[tuple[list[int], Offsets]]:
+    texts = _encodable(texts)
+    encoded = backend.encode_batch(_short_ones(texts), add_special_tokens=False)
+    for text, one in zip(texts, encoded, strict=True):
+        ids, offsets = one.ids, one.offsets
+        if len(text) > PART_CHARACTERS:
+            for at, part in encode_in_parts(backend, text):
+                ids += part.ids
+                offsets += [(at + start, at + end) for start, end in part.offsets]
+        yield ids, offsets
+
+
+def _short_ones(texts: Iterable[str]) -> list[str]:
+    return [text if len(text) <= PART_CHARACTERS else "" for text in texts]
 
 
 def _encodable(texts: Iterable[str]) -> list[str]:
