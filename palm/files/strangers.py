@@ -18,7 +18,8 @@ def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:
         raise PalmError(f"{folder} is a file. Name a folder.")
     old, new = _contents(folder), _contents(draft)
     manifests = [folder / name for name in _MANIFESTS if name in old & new]
-    own = (_listed(manifests[0]) if manifests else None) or new
+    # A manifest that cannot be read still shows that palm wrote the folder.
+    own = (_listed(manifests[0]) or new) if manifests else set()
     for name in sorted(old - own):
         if not (manifests or shared) or name in new:
             raise PalmError(

@@ -57,6 +57,14 @@ def test_a_folder_of_other_things_is_not_replaced(tmp_path):
     assert (tmp_path / "thesis.tex").read_text() == "years of work"
 
 
+def test_a_file_is_not_palms_for_its_name_alone(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/weights").write_text("mine")
+    with pytest.raises(PalmError, match="holds weights, which writing there would delete"):
+        write(tmp_path / "model", "new")
+    assert (tmp_path / "model/weights").read_text() == "mine"
+
+
 def test_a_link_keeps_pointing_at_the_folder(tmp_path):
     write(tmp_path / "disk", "old")
     (tmp_path / "model").symlink_to(tmp_path / "disk")

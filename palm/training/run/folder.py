@@ -52,6 +52,11 @@ class RunFolder:
                 f"{self.path} already holds a run. Continue it with --resume, replace it with "
                 "--overwrite, or choose another `output`."
             )
+        if not self.has_model() and any(self.model.glob("*")):
+            raise PalmError(
+                f"{self.model} has no {MANIFEST}, so its files may not be palm's, and a run would "
+                "replace them. Move or delete that folder, or choose another `output`."
+            )
         if overwrite and self.model.is_symlink() and self.has_model():
             raise PalmError(
                 f"{self.model} is a link, so {self.model.resolve()} would be replaced. "

@@ -110,6 +110,18 @@ def test_a_bundle_that_could_not_be_replaced_is_told_before_training(run):
     assert checksum(run) == before
 
 
+@pytest.mark.parametrize("how", ["resume", "overwrite"])
+def test_a_model_folder_without_a_manifest_is_left_and_told_before_training(run, how):
+    (run / "model/palm.json").unlink()
+    are_intact = add(run, "model/model.safetensors")
+    with pytest.raises(palm.PalmError, match=r"has no palm\.json.*Move or delete"):
+        palm.train(small_job(run.parent), **{how: True})
+    assert are_intact()
+    shutil.rmtree(run / "model")
+    palm.train(small_job(run.parent), **{how: True})
+    assert checksum(run)
+
+
 def test_mending_a_cut_model_leaves_the_bundle(run):
     before = checksum(run / "bundle")
     cut(run / "model/model.safetensors")
