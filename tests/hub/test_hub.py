@@ -293,3 +293,14 @@ def test_random_weights_pin_their_tokenizer_and_a_folder_drops_the_revision(serv
     offline = ["check", str(file), f"backbone.tokenizer={tmp_path / 'copy'}"]
     assert "backbone.revision=null" in tiny.cli(*offline).stderr
     assert tiny.cli(*offline, "backbone.revision=null").status == 0
+
+
+def test_a_run_resumes_from_the_job_that_it_recorded(server, tmp_path):
+    server.files = files_of_a_classifier(tmp_path / "copy", "ab", "old")
+    rows = tiny.write_rows(tmp_path / "rows.jsonl", [{"text": "old", "label": x} for x in "ab"])
+    task = {"train": str(rows), "heads": {"h": {"type": "classify", "init_from": "acme/tiny"}}}
+    job = {"backbone": "acme/tiny", "tasks": {"t": task}, "output": "run", "trainer": {"steps": 1}}
+    results = palm.train(job)
+    assert palm.train(tmp_path / "run/job.yaml", resume=True) == results
+    palm.train(tmp_path / "run/job.yaml", "output=again")
+    assert "snapshots" not in (tmp_path / "again/model/palm.json").read_text()

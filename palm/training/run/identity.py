@@ -74,6 +74,7 @@ def check_same(saved: Identity, now: Identity, run: Path) -> None:
 
 def list_changes(saved: Identity, now: Identity) -> str:
     """A line for each difference between two identities."""
+    saved, now = _with_both_rates(saved), _with_both_rates(now)
     keys = [key for key in now if key not in ("encoded", "format_version")]
     changes = [change for key in keys for change in _changes(saved.get(key), now[key], key)]
     # Most changes show here too, so this is told only if nothing else explains it.
@@ -83,6 +84,14 @@ def list_changes(saved: Identity, now: Identity) -> str:
         if fingerprint != saved.get("encoded", {}).get(task)
     ]
     return "\n".join(changes[:_MOST_CHANGES])
+
+
+def _with_both_rates(identity: Identity) -> Identity:
+    """A pretrained model names its rate on attention; a run's job.yaml leaves it to `dropout`."""
+    backbone = identity.get("backbone", {})
+    if "dropout" not in backbone or backbone.get("attention_dropout") is not None:
+        return identity
+    return identity | {"backbone": backbone | {"attention_dropout": backbone["dropout"]}}
 
 
 def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Identity:
