@@ -45,7 +45,12 @@ def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
     @app.post("/predict", **_predict_documentation(limits))
     async def predict(request: Request) -> Response:
         """One prediction for each row, in order, keyed by head."""
-        asked = _parse(await _read_body(request, limits), limits)
+        try:
+            return await answer(_parse(await _read_body(request, limits), limits))
+        except asyncio.CancelledError:  # The deadline for stopping has passed.
+            return _json({"detail": "The server has stopped. Try again."}, 503)
+
+    async def answer(asked: PredictRequest) -> Response:
         try:
             reply = await asyncio.wrap_future(batcher.submit(asked.inputs, asked.task))
             warnings = {"warnings": reply.warnings} if reply.warnings else {}
@@ -101,7 +106,7 @@ def _parse(body: bytes, limits: Limits) -> PredictRequest:
 
     try:
         # pydantic's own parser would refuse the whole body for half an emoji in one row.
-        content = json.loads(body.decode())
+        content = json.loads(body.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise malformed("body", f"Invalid JSON: {error}") from error
     if not isinstance(content, dict):

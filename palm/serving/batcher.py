@@ -10,7 +10,7 @@ from typing import NamedTuple
 from palm.data.row import Source
 from palm.errors import PalmError
 from palm.inference.inputs import Input, as_rows
-from palm.inference.predictor import Answer, Encoded, Predictor
+from palm.inference.predictor import Answer, Encoded, Predictor, Tasks
 from palm.readers.formats.json_values import mend_surrogates
 from palm.serving.limits import Limits
 
@@ -27,7 +27,7 @@ class Reply(NamedTuple):
 @dataclass
 class _Request:
     inputs: Sequence[Input]
-    task: str | None
+    task: Tasks
     source: Source = field(default_factory=lambda: Source("inputs", unit="row"))
     encoded: list[Encoded] = field(default_factory=list)
     future: "Future[Reply]" = field(default_factory=Future)
@@ -45,7 +45,7 @@ class Batcher:
         self._worker = threading.Thread(target=self._work, name="palm-batcher", daemon=True)
         self._worker.start()
 
-    def submit(self, inputs: Sequence[Input], task: str | None) -> "Future[Reply]":
+    def submit(self, inputs: Sequence[Input], task: Tasks) -> "Future[Reply]":
         request = _Request(inputs, task)
         with self._changed:
             if self._closed:

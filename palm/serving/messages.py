@@ -28,7 +28,9 @@ class PredictRequest(BaseModel):
         description="Rows: each a text, a list of words, or an object of columns.",
         json_schema_extra={"items": _ROW},  # type: ignore[dict-item]
     )
-    task: str | None = Field(None, description="By default, every task that can read a row.")
+    task: str | list[str] | None = Field(
+        None, description="One task or several; by default, every task that can read a row."
+    )
 
 
 class Predictions(BaseModel):

@@ -224,6 +224,21 @@ def test_a_client_that_never_reads_does_not_keep_the_server_up(predictor):
             assert (start, thread.is_alive()) == (b"HTTP/1.1 200", False)
 
 
+def test_a_request_that_misses_the_deadline_for_stopping_gets_503(predictor, caplog):
+    with socket.socket() as raw:
+        with serving(predictor, stop_seconds=1) as ask:
+            raw.connect(ask.address)
+            raw.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 19\r\n\r\n{")
+            assert ask(path="/health")[0] == 200
+        assert raw.recv(12) == b"HTTP/1.1 503"
+    assert not any(record.exc_info for record in caplog.records)
+
+
+def test_several_tasks_may_be_named_in_a_body_saved_with_a_byte_order_mark(ask):
+    body = json.dumps({"inputs": ["eat"], "task": ["reviews", "travel"]}).encode("utf-8-sig")
+    assert list(ask(body)[1]["predictions"][0]) == ["mood", "intent", "slots"]
+
+
 def test_a_port_is_claimed_exclusively_where_reuse_would_share_it(monkeypatch):
     monkeypatch.setattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_KEEPALIVE, raising=False)
     with claim_port("127.0.0.1", 0) as claimed:
