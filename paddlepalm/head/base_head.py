@@ -1,13 +1,13 @@
 """The old contract for a head."""
 
 import copy
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from paddlepalm.bridge.declarations import Arrays, Declared
 from palm.files.folders import write_text
+from palm.files.strict_json import strict_json
 from palm.runtime import Tensor
 
 Inputs = Mapping[str, Mapping[str, Tensor]]
@@ -71,5 +71,5 @@ def write_lines(folder: str | None, name: str, rows: Iterable[Any]) -> None:
     """JSON lines, if there is a folder to write them to."""
     if folder is not None:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        lines = (json.dumps(row, ensure_ascii=False, default=lambda v: v.tolist()) for row in rows)
+        lines = (strict_json(row, ensure_ascii=False, default=lambda v: v.tolist()) for row in rows)
         write_text(Path(folder, name), "".join(f"{line}\n" for line in lines))

@@ -139,3 +139,10 @@ def test_the_crf_against_every_path():
         paths.append([*max(scores, key=scores.get), *[-1] * (4 - length)])
     assert run("train")["loss"].item() == pytest.approx(np.mean(losses), abs=1e-5)
     assert run("predict")["tags"].tolist() == paths
+
+
+def test_a_heads_prediction_lines_are_strict_json(tmp_path):
+    head = palm.head.base_head.Head("predict")
+    head.batch_postprocess({"é": np.array([[np.nan, -np.inf, 0.5]])})
+    head.epoch_postprocess(output_dir=tmp_path)
+    assert (tmp_path / "predict").read_text(encoding="utf-8") == '{"é": [null, null, 0.5]}\n'
