@@ -36,7 +36,7 @@ def seed(*parts: int) -> None:
 
 def set_device(name: str = "auto") -> str:
     """Make new tensors on "cpu", "gpu" or "gpu:N"; "auto" takes a GPU if there is one."""
-    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]{1,4})?", name):
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|gpu(:[0-9]{1,4})?", name):
         raise PalmError(f"The device {name!r} is unknown. Use auto, cpu, gpu, or gpu:N.")
     gpus = paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0
     if name == "auto":

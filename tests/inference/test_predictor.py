@@ -141,6 +141,8 @@ def test_a_device_is_used_or_refused(trained, monkeypatch):
     for command in (["predict", "--text", "x"], ["evaluate", "-"], ["serve", "--port", 0]):
         outcome = tiny.cli(command[0], trained, *command[1:], "--device", "gpu:99")
         assert (outcome.status, "'gpu:99' is not there" in outcome.stderr) == (2, True)
+    with pytest.raises(palm.PalmError, match="The device 0 is unknown"):
+        palm.load(trained, device=0)
     asked, set_device = [], runtime.set_device
     monkeypatch.setattr(runtime, "set_device", lambda name: asked.append(name) or set_device(name))
     assert palm.load(trained, device="cpu").predict(["eat in oslo"])[0]["intent"]["label"] == "food"

@@ -98,7 +98,7 @@ def _settings(folder: Path) -> Settings:
 
 def _check_class(path: Path, settings: Settings) -> None:
     """A vocabulary does not say how to split text: the class does, in code that palm lacks."""
-    if not (name := settings["class"]):
+    if not (name := settings["class"] or settings.get("auto_map")):
         return
     kind = re.sub("Tokenizer(Fast)?$", "", str(name))
     whole = path.suffix == ".json" and path.name != "vocab.json"

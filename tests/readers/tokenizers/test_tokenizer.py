@@ -153,6 +153,13 @@ def test_a_class_whose_rules_are_unknown_is_refused(tmp_path, file, name, whole)
         Tokenizer.load(tmp_path)
 
 
+def test_a_tokenizer_of_its_own_code_is_refused_without_a_class(tmp_path):
+    from_lines(tmp_path, VOCABULARY)
+    (tmp_path / "tokenizer_config.json").write_text('{"auto_map": ["own.OwnTokenizer", null]}')
+    with pytest.raises(PalmError, match="OwnTokenizer"):
+        Tokenizer.load(tmp_path)
+
+
 def test_a_known_class_or_a_file_with_all_the_rules_is_read(tmp_path):
     settings = tmp_path / "tokenizer_config.json"
     settings.write_text('{"tokenizer_class": "DistilBertTokenizerFast"}')
