@@ -13,6 +13,7 @@ from palm.config.section import KeyPath, Problem
 from palm.errors import suggest
 
 _SIZES = ("hidden_size", "layers", "attention_heads")
+_OF_EACH_SHARER = {"share", "weight", "teacher", "label", "head", "relations", "rename", "offsets"}
 _OWN_TASK = "changes the text that the backbone sees, so it needs a task of its own."
 
 
@@ -129,7 +130,7 @@ def _heads(heads: list[tuple[KeyPath, dict[str, Any]]]) -> Iterator[Problem]:
         theirs = first[owner][1]
         if "share" in theirs:
             yield (*at, "share"), f"{owner!r} itself shares {theirs['share']!r}. Name that head."
-        for key in head.keys() - {"share", "label", "weight", "teacher", "rename", "offsets"}:
+        for key in head.keys() - _OF_EACH_SHARER:
             if head[key] != theirs.get(key):
                 sides = f"is {head[key]!r} in head {at[-1]!r} but {theirs.get(key, 'unset')!r}"
                 yield (*at, key), f"{sides} in {owner!r}, which it shares. Make them equal."

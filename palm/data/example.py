@@ -1,6 +1,6 @@
 """A row once it is tokenised: what readers make and targets read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from palm.data.row import Row
@@ -24,6 +24,19 @@ class Window:
     """For a question: each token's characters in the passage, or NO_OFFSET outside it."""
     extra: dict[str, list[int]] = field(default_factory=dict)
     """Further inputs with a value per token, as the reader's `outputs` declare them."""
+    context: tuple[Sequence[int], Sequence[int]] = ((), ())
+    """Likewise the first pieces of its other words: before those it answers for, and after."""
+
+    @property
+    def held_words(self) -> range:
+        """The row's words that are in this window, context included."""
+        before, after = map(len, self.context)
+        return range(self.first_word - before, self.first_word + len(self.word_starts) + after)
+
+    @property
+    def held_starts(self) -> list[int]:
+        """Where the first piece is of each of `held_words`."""
+        return [*self.context[0], *self.word_starts, *self.context[1]]
 
 
 @dataclass(slots=True)

@@ -1,18 +1,19 @@
-"""Settling, from a task's training spans, how its tag heads count offsets and split texts."""
+"""Settling, from a task's training spans, how its heads count offsets and split texts."""
 
 from collections.abc import Iterable, Mapping
 
 from palm.data.row import Row
 from palm.readers.cells import as_string, read_text
 from palm.readers.reader import Reader
-from palm.targets import Tags, Target
+from palm.targets import Target
 from palm.targets.offsets import Ruler
 from palm.targets.span_survey import SpanSurvey
+from palm.targets.word_labels import WordLabels
 
 
 def fit_to_spans(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Target]) -> list[str]:
     """Set each `unit` and `offsets` that is unset and should not be the usual one, and say so."""
-    taggers = {head: target for head, target in targets.items() if isinstance(target, Tags)}
+    taggers = {head: target for head, target in targets.items() if isinstance(target, WordLabels)}
     surveys = {head: SpanSurvey() for head, tags in taggers.items() if tags.learns_from_spans}
     for row in rows if surveys else ():
         if column := row.column(reader.text or "text"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from palm.data.row import Row, fold
 from palm.drafting.bookkeeping import CLASS_NAME, is_bookkeeping
+from palm.drafting.extracting import are_relations, extract_heads
 from palm.readers.cells import PAIR_COLUMNS, SECOND_COLUMNS, WORD_COLUMNS
 from palm.readers.formats.marks import as_mark
 from palm.readers.splitting import is_unspaced
@@ -41,9 +42,11 @@ def guess_task(
         reader = {"text": named["question"], "text_pair": named["context"]}
         return reader, {named["answers"]: {"type": "span", "label": named["answers"]}}, []
     if {"tokens", "upos"} <= named.keys():
-        return {"text": "tokens"}, {"upos": {"type": "tag", "label": "upos"}}, []
+        return {"text": "tokens"}, _treebank_heads(values), []
 
     columns = [column for column in named.values() if not is_bookkeeping(column, values[column])]
+    relations = next((column for column in columns if are_relations(column, values[column])), None)
+    columns = [column for column in columns if column != relations]
     wordiest = _wordiest({c: values[c] for c in columns if _is_text(values[c])})
     if not wordiest and "text" not in texts:
         raise rows[0].error("there is no column of text.")
@@ -59,12 +62,14 @@ def guess_task(
         is_annotation = annotations is None or column in annotations
         if head and is_annotation and fold(column) not in (*SECOND_COLUMNS, *_NEGATIVES):
             heads[column] = head | {"label": column}
+    spans = [column for column in heads if _are_spans(values[column])]
+    heads |= extract_heads(values, spans, relations)
     rest = {fold(c): c for c in wordiest if c != text and c not in heads}
     if annotations is not None:
         rest = {name: column for name, column in rest.items() if column in prose}
     pair = _first(rest, PAIR_COLUMNS) or next((c for c in prose if c in rest.values()), None)
     repeats_text = pair and all(_words(row.get(pair)) == _words(row.get(text)) for row in rows)
-    if pair and not repeats_text and not any(head["type"] == "tag" for head in heads.values()):
+    if pair and not repeats_text and not (spans or any(h["type"] == "tag" for h in heads.values())):
         reader.setdefault("text_pair", pair)
         if negative := _first(rest, _NEGATIVES):
             heads = {negative: {"type": "match", "pairwise": True, "label": negative}}
@@ -72,7 +77,8 @@ def guess_task(
     if not heads:
         _refuse_labelled(rows, [c for c in columns if c != text], values)
         reader, heads = {"text": text}, {"mlm": {"type": "mlm"}}
-    return reader, heads, [c for c in values if c not in heads and c not in reader.values()]
+    used = {*heads, *reader.values(), *(head.get("relations") for head in heads.values())}
+    return reader, heads, [column for column in values if column not in used]
 
 
 def guess_marks(rows: Sequence[Row]) -> list[str]:
@@ -115,6 +121,14 @@ def _values(rows: Sequence[Row]) -> dict[str, list[Any]]:
         column: [row[column] for row in rows if row.get(column) not in (None, "")]
         for column in {column: None for row in rows for column in row}
     }
+
+
+def _treebank_heads(values: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
+    """CoNLL-U has `_` in a field that is not annotated."""
+    filled = {c for c, cells in values.items() if any(set(_words(cell)) - {"_"} for cell in cells)}
+    tree = {"tree": {"type": "parse"}} if {"head", "deprel"} <= filled else {}
+    upos = {"upos": {"type": "tag", "label": "upos"}}
+    return tree if tree and "upos" not in filled else upos | tree
 
 
 def _refuse_labelled(rows: Sequence[Row], columns: list[str], values: dict[str, list[Any]]) -> None:

@@ -54,7 +54,8 @@ def draft_job(
         letters += "".join(str(row.get(task["reader"]["text"])) for row in rows[:200])
     foreign = sum(not c.isascii() for c in letters if c.isalpha()) > 0.01 * len(letters)
     types = {head["type"] for task in tasks.values() for head in task["heads"].values()}
-    multilingual = MULTILINGUAL_WORDS if types & {"tag", "span", "mlm"} else MULTILINGUAL
+    of_words = types & {"tag", "extract", "parse", "span", "mlm"}
+    multilingual = MULTILINGUAL_WORDS if of_words else MULTILINGUAL
     return {
         "backbone": {"pretrained": multilingual if foreign else ENGLISH},
         "output": f"runs/{next(iter(tasks))}",

@@ -44,6 +44,8 @@ class Head(Component, nn.Layer):
 
     label_axes: Mapping[str, tuple[int, ...]] = {}
     """Each parameter's axes that run over the labels. With these, a kept head can gain labels."""
+    other_label_axes: Mapping[str, Mapping[str, tuple[int, ...]]] = {}
+    """The same for each further one of the target's `label_sets`."""
     eager_loss = False
     """Keep `loss` out of static programs, as one with a loop of variable length must be."""
 

@@ -17,7 +17,7 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target, make_target
 from palm.targets.vocabulary import Vocabulary
-from palm.training.corpus import OF_THE_FILE, Corpus, read_corpora
+from palm.training.corpus import Corpus, read_corpora
 from palm.training.inheriting import inherit_reader
 
 _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []` keeps none."
@@ -101,17 +101,19 @@ def _make_target(
     job: Job, spec: HeadSpec, reading: HeadSpec, kept: Mapping[str, Any] | None
 ) -> Target:
     """`reading` is `spec`, or a head that shares it and may read its data in another way."""
-    of_file = {key: value for key, value in reading.target_options().items() if key in OF_THE_FILE}
-    options = spec.target_options() | of_file
     own = head_options(job, spec)
     head = head_class(spec.type) if own or spec.type not in TARGETS else None
     kind = head.target_type_for(own) if head else spec.type
     saved = kept["target"]["options"] if kept and same_type(kept["target"]["type"], kind) else {}
-    inherited = {key: value for key, value in saved.items() if key not in OF_THE_FILE}
-    target = make_target(kind, inherited | options, beside=head)
-    if isinstance(target, Vocabulary) and saved and "labels" not in options:
-        target = make_target(kind, inherited | options | {"labels": None}, beside=head)
-        target.earlier = saved["labels"]  # type: ignore[attr-defined]
+    usual = make_target(kind, saved | spec.target_options(), beside=head)
+    of_file = {k: value for k, value in reading.target_options().items() if k in usual.file_keys}
+    options = spec.target_options() | of_file
+    inherited = {key: value for key, value in saved.items() if key not in usual.file_keys}
+    label_sets = usual.label_sets if isinstance(usual, Vocabulary) else ()
+    growing = [key for key in label_sets if key in saved and key not in options]
+    target = make_target(kind, inherited | options | dict.fromkeys(growing), beside=head)
+    if isinstance(target, Vocabulary):
+        target.earlier = {key: saved[key] or [] for key in growing}
     if own.get("init_from"):
         # Such a head brings its labels, which the data must then fit.
         construct(head_class(spec.type), target, **own)

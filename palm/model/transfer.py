@@ -121,41 +121,47 @@ def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
 
 
 def gained_labels(model: Model, new: str, earlier: Manifest, old: str) -> list[str]:
-    ours, theirs = _labels(model, new, earlier, old)
-    return [label for label in ours if label not in theirs]
+    sets = _labels(model, new, earlier, old).values()
+    return [label for ours, theirs in sets for label in ours if label not in theirs]
 
 
-def _labels(model: Model, new: str, earlier: Manifest, old: str) -> tuple[list[str], list[str]]:
-    sides = model.heads[new].target.options(), earlier.heads()[old]["target"]["options"]
-    return sides[0].get("labels") or [], sides[1].get("labels") or []
+def _labels(
+    model: Model, new: str, earlier: Manifest, old: str
+) -> dict[str, tuple[list[str], list[str]]]:
+    """Each of a kept head's label sets, as it is now and as it was."""
+    target = model.heads[new].target
+    ours, theirs = target.options(), earlier.heads()[old]["target"]["options"]
+    return {key: (ours.get(key) or [], theirs.get(key) or []) for key in target.label_sets}
 
 
 def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) -> Tree:
     """If a kept head's labels differ: its weights, with each old label's in that label's place."""
-    ours, theirs = _labels(model, new, earlier, old)
-    if ours == theirs:
-        return {}
     owner, source = model.owner_of(new), earlier.heads()[old].get("share", old)
     head = model.heads[owner]
-    if not set(theirs) <= set(ours) or not head.label_axes:
-        rule = (
-            "can gain labels but not lose any"
-            if head.label_axes
-            else "with no `label_axes` keeps its labels"
-        )
-        raise PalmError(
-            f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has {theirs}. A "
-            f"kept head {rule}. Give it those as `labels`, or leave it out of `start_from.heads`."
-        )
-    places, weights = [ours.index(label) for label in theirs], {}
+    places: dict[str, dict[int, list[int]]] = {}
+    for key, (ours, theirs) in _labels(model, new, earlier, old).items():
+        if ours == theirs:
+            continue
+        label_axes = {"labels": head.label_axes, **head.other_label_axes}.get(key)
+        if not set(theirs) <= set(ours) or not label_axes:
+            rule = (
+                "can gain labels but not lose any"
+                if label_axes
+                else "with no `label_axes` keeps its labels"
+            )
+            raise PalmError(
+                f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has "
+                f"{theirs}. A kept head {rule}. Give it those as `{key}`, or leave it out of "
+                "`start_from.heads`."
+            )
+        for name, axes in label_axes.items():
+            places.setdefault(name, {}).update(dict.fromkeys(axes, list(map(ours.index, theirs))))
+    weights = {}
     for name, tensor in named_tensors(head).items():
-        if name in head.label_axes and f"heads.{source}.{name}" in state:
+        if name in places and f"heads.{source}.{name}" in state:
             values = tensor.numpy().copy()
-            axes = [
-                places if n in head.label_axes[name] else range(size)
-                for n, size in enumerate(values.shape)
-            ]
-            values[np.ix_(*axes)] = state[f"heads.{source}.{name}"]
+            kept = [places[name].get(axis, range(size)) for axis, size in enumerate(values.shape)]
+            values[np.ix_(*kept)] = state[f"heads.{source}.{name}"]
             weights[f"heads.{owner}.{name}"] = values
     return weights
 

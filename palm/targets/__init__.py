@@ -7,23 +7,27 @@ from typing import Any
 from palm.plugins import construct, find_class, source_file
 from palm.targets.answers import Answers
 from palm.targets.classes import Classes, Matches
+from palm.targets.extractions import Extractions
 from palm.targets.label_sets import LabelSets
 from palm.targets.masked_tokens import MaskedTokens
 from palm.targets.preferences import Preferences
 from palm.targets.tags import Tags
 from palm.targets.target import Target
+from palm.targets.trees import Trees
 from palm.targets.values import Values
 
 __all__ = [
     "TARGETS",
     "Answers",
     "Classes",
+    "Extractions",
     "LabelSets",
     "MaskedTokens",
     "Matches",
     "Preferences",
     "Tags",
     "Target",
+    "Trees",
     "Values",
     "make_target",
 ]
@@ -35,6 +39,8 @@ TARGETS = {
     "match": "palm.targets.classes:Matches",
     "pairwise": "palm.targets.preferences:Preferences",
     "tag": "palm.targets.tags:Tags",
+    "extract": "palm.targets.extractions:Extractions",
+    "parse": "palm.targets.trees:Trees",
     "span": "palm.targets.answers:Answers",
     "mlm": "palm.targets.masked_tokens:MaskedTokens",
 }

@@ -90,16 +90,12 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     return start, start + len(covered.strip())
 
 
-def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity], list[Entity]]:
-    """The spans to score against, by character, and those that tags can spell, by word.
-
-    A span grows to the edges of its words, and the longer of two that overlap is kept.
-    """
+def find_words(spans: Sequence[Entity], example: Example) -> list[tuple[Entity, Entity]]:
+    """Each span as it is scored, by character, and as it is taught, grown to whole words."""
     row, text = example.row, example.text
     starts = [start for start, _ in example.word_offsets]
     ends = [end for _, end in example.word_offsets]
-    scored: set[Entity] = set()
-    by_word = []
+    found, seen = [], set()
     for kind, start, end in spans:
         covered = text[start:end]
         if end > len(text) or not covered.strip():
@@ -110,16 +106,24 @@ def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity],
         if covered != covered.strip():
             row.note("spans trimmed of the spaces at their edges")
             start, end = trimmed(text, start, end)
-        if (kind, start, end) in scored:
-            row.note("spans given twice, counted once")
-            continue
-        scored.add((kind, start, end))
         first, last = bisect_right(ends, start), bisect_left(starts, end)
-        if first >= last or (starts[first], ends[last - 1]) != (start, end):
+        if (kind, start, end) in seen:
+            row.note("spans given twice, counted once")
+        elif first >= last or (starts[first], ends[last - 1]) != (start, end):
             row.note("spans off the edges of words, widened for training and scored as given")
-        by_word.append((kind, first, last))
+        seen.add((kind, start, end))
+        found.append(((kind, start, end), (kind, first, last)))
+    return found
 
-    taken = bytearray(len(starts))
+
+def align_spans(spans: Sequence[Entity], example: Example) -> tuple[set[Entity], list[Entity]]:
+    """The spans to score against, by character, and those that tags can spell, by word.
+
+    The longer of two that overlap is kept.
+    """
+    row, words_of = example.row, dict(find_words(spans, example))
+    scored, by_word = set(words_of), words_of.values()
+    taken = bytearray(len(example.words))
     kept = []
     for kind, first, last in sorted(by_word, key=lambda span: (span[1] - span[2], span[1])):
         if 1 in taken[first:last]:

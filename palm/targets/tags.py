@@ -12,15 +12,12 @@ from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
-from palm.readers.encodings.words import WordsEncoding
 from palm.readers.reader import Reader
-from palm.readers.splitting import UNITS
 from palm.targets.chain import entity_scores
-from palm.targets.character_spans import Span, align_spans, place_spans, read_spans
+from palm.targets.character_spans import Span, align_spans, read_spans
 from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature, spread
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
-from palm.targets.offsets import COUNTS, Ruler
 from palm.targets.options import check_flag
 from palm.targets.schemes import (
     OUTSIDE,
@@ -32,11 +29,11 @@ from palm.targets.schemes import (
     roles_of,
     spell_entities,
 )
-from palm.targets.spelling import is_missing, shown, unpacked
+from palm.targets.spelling import shown
 from palm.targets.target import Prediction
 from palm.targets.teaching import TagTeaching
 from palm.targets.viterbi import best_path
-from palm.targets.vocabulary import Vocabulary
+from palm.targets.word_labels import WordLabels
 
 _CALIBRATION_ROWS = 500
 """Rows with entities enough to fit one number."""
@@ -53,19 +50,14 @@ class Tagging(NamedTuple):
     """The tags with any breach of the scheme mended."""
 
 
-class Tags(Vocabulary):
+class Tags(WordLabels):
     """Reads tags per word or character spans, and decodes a whole row at once.
 
     The scheme stays "auto" where B and I tags come with no training rows to tell BIO from IOB1,
     as with a fine-tuned model. Then no sequence is forbidden. With `crf`, which a head sets,
     decoding also reads the output `transitions`.
-
-    Args:
-        unit: What gets a tag: words, parts or characters. By default the spans decide.
-        offsets: What spans count: characters, utf-16, bytes or words. By default they decide.
     """
 
-    encoding = WordsEncoding
     metric = "f1"
     teaching = TagTeaching
     label_unit = "entities"
@@ -83,13 +75,10 @@ class Tags(Vocabulary):
         offsets: str | None = None,
         rename: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(label, labels, rename=rename)
+        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename)
         if scheme not in SCHEMES:
             raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
-        for key, value, choices in (("unit", unit, UNITS), ("offsets", offsets, COUNTS)):
-            if value is not None and value not in choices:
-                raise PalmError(f"`{key}` is {value!r}. {suggest(value, choices)}")
-        self.scheme, self.unit, self.offsets = scheme, unit, offsets
+        self.scheme = scheme
         self.crf = check_flag("crf", crf)
         self._grammar: Grammar | None = None
         self._ordinary: set[str] = set()
@@ -98,9 +87,7 @@ class Tags(Vocabulary):
         self._forms: set[str] = set()
 
     def options(self) -> dict[str, Any]:
-        found = {"unit": self.unit, "offsets": self.offsets}
-        options = {**super().options(), "scheme": self.scheme, "crf": self.crf}
-        return options | {key: value for key, value in found.items() if value}
+        return {**super().options(), "scheme": self.scheme, "crf": self.crf}
 
     @property
     def learns_from_spans(self) -> bool:
@@ -108,7 +95,6 @@ class Tags(Vocabulary):
 
     @property
     def needs_words(self) -> bool:
-        """Whether any training row gave a tag for each word."""
         return "tags" in self._forms
 
     def spans_of(self, row: Row) -> list[Span]:
@@ -294,14 +280,6 @@ class Tags(Vocabulary):
 
         return [{"text": text, self.column: tags(text)} for text in texts]
 
-    def _items(self, row: Row) -> Sequence[Any] | None:
-        value = unpacked(row.value(self.column))
-        if is_missing(value):
-            return None
-        if isinstance(value, str):
-            return value.split()
-        return value if isinstance(value, list | tuple) else [value]
-
     def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
         known = self.ids or self.counts
         tags = [i if type(i) is str and i in known else self._spell(i, row) for i in items]
@@ -325,8 +303,7 @@ class Tags(Vocabulary):
     def _from_spans(self, spans: Sequence[Span], example: Example) -> Tagging:
         if self._grammar is None:
             raise self._no_spans(example.row)
-        ruler, count = Ruler(example.text, example.row), self.offsets or "characters"
-        scored, entities = align_spans(place_spans(spans, ruler, count, example.row), example)
+        scored, entities = align_spans(self._place(spans, example), example)
         tags = [OUTSIDE] * len(example.words)
         if not self._grammar.write(entities, tags):
             for kind, start, end in entities:

@@ -50,6 +50,11 @@ class Target(Component, ABC):
     uncalibrated: Mapping[str, Any] = {}
     """What options that are None stand for in a run that does not calibrate."""
 
+    file_keys = frozenset({"label", "offsets", "rename"})
+    """The options that say how its own data is written, so that no other head takes them over."""
+    label_sets: tuple[str, ...] = ("labels",)
+    """The options that list labels, which a kept head keeps and may add to."""
+
     boldness_of: str | None = None
     """What `boldness` is a share of. With it, a run watches the head on other tasks' text."""
 

@@ -38,8 +38,8 @@ class Vocabulary(Target):
         """How often `observe` saw each label."""
         self.rows = 0
         """How many annotated rows `observe` saw."""
-        self.earlier: list[str] = []
-        """Those of a kept head. Labels that are learned from the rows follow them."""
+        self.earlier: dict[str, list[str]] = {}
+        """A kept head's `label_sets`. Labels that are learned from the rows follow them."""
         self.ids: dict[str, int] = {}
         self._lookalikes: dict[str, str] = {}
         self._by_loose_name: dict[str, str] = {}
@@ -75,9 +75,9 @@ class Vocabulary(Target):
     def settle(self) -> None:
         if self.labels:
             return
-        if self.earlier:
-            gained = sorted(self.counts.keys() - set(self.earlier), key=natural_order)
-            return self.use_labels([*self.earlier, *gained])
+        if earlier := self.earlier.get("labels"):
+            gained = sorted(self.counts.keys() - set(earlier), key=natural_order)
+            return self.use_labels([*earlier, *gained])
         if not self.counts:
             raise PalmError(
                 f"no training row has a label in {self.column!r}. "

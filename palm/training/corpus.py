@@ -17,9 +17,6 @@ from palm.readers.reader import Reader
 from palm.targets import Target
 from palm.targets.vocabulary import Vocabulary
 
-OF_THE_FILE = frozenset({"label", "offsets", "rename"})
-"""A target's keys that say how its own data is written, so that no other head takes them over."""
-
 File = str | os.PathLike[str]
 
 
@@ -138,12 +135,14 @@ def _learn(corpus: Corpus, heads: list[str]) -> None:
 
 
 def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None:
-    ours = corpus.targets[head].options()
-    options = {key: value for key, value in theirs.options().items() if key not in OF_THE_FILE}
-    corpus.targets[head] = type(theirs)(**options | {k: ours[k] for k in OF_THE_FILE & ours.keys()})
+    ours, own = corpus.targets[head].options(), theirs.file_keys
+    options = {key: value for key, value in theirs.options().items() if key not in own}
+    corpus.targets[head] = type(theirs)(**options | {key: ours[key] for key in own & ours.keys()})
     corpus.reader.bind(corpus.targets)
     try:
         _learn(corpus, [head])
+        if lacking := corpus.targets[head].label_attrs.keys() - theirs.label_attrs.keys():
+            raise PalmError(f"only this one has {max(lacking)}. Let {owner!r} share it instead.")
     except PalmError as error:
         raise PalmError(
             f"Head {head!r} shares the labels of head {owner!r}, and its data does not fit them: "

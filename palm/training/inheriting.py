@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from palm.inference.manifest import Manifest
 from palm.targets import Tags
-from palm.training.corpus import OF_THE_FILE, Corpus
+from palm.training.corpus import Corpus
 
 
 def inherit_reader(
@@ -38,10 +38,11 @@ def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) 
     for head in corpus.targets.keys() & kept.keys():
         target = corpus.targets[head]
         options, saved = target.options(), earlier.heads()[kept[head]]["target"]["options"]
-        fixed = {"labels", "crf", *OF_THE_FILE, *target._keywords}
+        fixed = {"crf", *target.label_sets, *target.file_keys, *target._keywords}
         taken = {key: saved[key] for key in (saved.keys() & {*options, "unit"}) - fixed}
-        if options.get("labels") and saved.get("labels") and not target._keywords.get("labels"):
-            taken["labels"] = list(dict.fromkeys([*saved["labels"], *options["labels"]]))
+        for key in [key for key in target.label_sets if key in options]:
+            if saved.get(key) and not target._keywords.get(key):
+                taken[key] = list(dict.fromkeys([*saved[key], *(options[key] or ())]))
         if any(options.get(key) != value for key, value in taken.items()):
             corpus.targets[head], changed = type(target)(**options | taken), True
     return changed

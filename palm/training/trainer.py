@@ -65,7 +65,10 @@ class MultiHeadTrainer(Loop):
             target.counts[label] >= _ROWS_TO_REMEMBER for label in known
         ):
             return
-        if earlier.plugins or target.teaching is None:
+        if target.teaching is None:
+            self._warn(f"Head {head!r} may forget its old labels. Add some rows that have them.")
+            return
+        if earlier.plugins:
             self._warn(
                 f"Head {head!r} may forget its old labels, as a model with plug-ins is not run "
                 "unasked. Name that model as the head's `teacher`, or add rows of the old labels."

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from palm.data.example import NO_OFFSET, Example, Window
 from palm.data.row import Row, Source
 
@@ -40,3 +42,14 @@ def question(answers, passage, room=100, stride=100, **columns):
 
 def notes(item):
     return "\n".join(item.row.source.warnings())
+
+
+def random_outputs(target, example):
+    draw = np.random.default_rng(0)
+
+    def of(window, attr):
+        sizes = [len(window.ids) if axis == "tokens" else axis for axis in attr.shape]
+        return draw.normal(size=[size for size in sizes if size != "batch"]).astype("float32")
+
+    attrs = target.output_attrs
+    return [{name: of(window, attr) for name, attr in attrs.items()} for window in example.windows]

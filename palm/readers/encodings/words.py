@@ -130,7 +130,8 @@ class WordsEncoding(Encoding):
             middle = (following + end) // 2
             window = self._window(pieces[start:end])
             window.first_word = answered
-            window.word_starts = window.word_starts[answered - start : middle - start]
+            starts, first, last = window.word_starts, answered - start, middle - start
+            window.word_starts, window.context = starts[first:last], (starts[:first], starts[last:])
             windows.append(window)
             start, answered = following, middle
         return windows

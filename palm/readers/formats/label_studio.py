@@ -54,18 +54,27 @@ def _chosen(row: Row) -> _Labels | None:
             row.note(f"results of the type {result.get('type')!r} left out")
         elif isinstance(value, list):
             items = labels.setdefault(result["from_name"], [])
-            places[result.get("id")] = len(items)
+            places[result.get("id")] = result["from_name"], len(items)
             items += value
         else:
             labels[result["from_name"]] = value
-    for link in results:
-        if link.get("from_id") in places and link.get("to_id") in places and "from_id" in link:
-            ends = {"head": places[link["from_id"]], "tail": places[link["to_id"]]}
-            if link.get("direction") == "left":
-                ends = {"head": ends["tail"], "tail": ends["head"]}
-            for label in link.get("labels") or [None]:
-                labels.setdefault("relations", []).append({**ends, "label": label})
+    for link in [result for result in results if result.get("type") == "relation"]:
+        head, tail = places.get(link.get("from_id")), places.get(link.get("to_id"))
+        if head and tail and head[0] == tail[0]:
+            labels.setdefault("relations", []).extend(_relations(link, *head, tail[1]))
+        else:
+            row.note("relations left out, as they do not join two spans of one control")
     return labels
+
+
+def _relations(link: dict[str, Any], control: str, head: int, tail: int) -> list[dict[str, Any]]:
+    """`spans` names the column whose spans are counted, as a task may have several."""
+    ways = {"left": [(tail, head)], "bi": [(head, tail), (tail, head)]}
+    return [
+        {"head": one, "tail": other, "label": label, "spans": control}
+        for one, other in ways.get(link.get("direction", ""), [(head, tail)])
+        for label in link.get("labels") or [None]
+    ]
 
 
 def _value(value: dict[str, Any]) -> Any:

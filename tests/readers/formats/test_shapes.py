@@ -60,7 +60,7 @@ def test_label_studio_gives_spans_relations_and_ratings(read):
     )
     assert (empty["ner"], empty["stars"]) == ([], None)
     assert (full["ner"][1], full["stars"], rows.noted("textarea")) == (OSLO, 4, 1)
-    assert full["relations"] == [{"head": 1, "tail": 0, "label": "by"}]
+    assert full["relations"] == [{"head": 1, "tail": 0, "label": "by", "spans": "ner"}]
 
 
 def test_label_studios_csv_holds_json_in_cells(read):

@@ -1,0 +1,353 @@
+"""Spans that may nest or overlap, and relations between them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example, Window
+from palm.data.row import Row
+from palm.errors import PalmError, suggest
+from palm.readers.reader import Reader
+from palm.targets import findings
+from palm.targets.character_spans import Span, find_words, read_spans
+from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid, spread
+from palm.targets.findings import Extraction, Link
+from palm.targets.metrics import share, sigmoid
+from palm.targets.mistakes import LabelPair, Mistake
+from palm.targets.options import check_count, check_number
+from palm.targets.overlaps import OVERLAPS, overlaps_among
+from palm.targets.relations import Relation, read_relations
+from palm.targets.schemes import Entity
+from palm.targets.span_scorer import NEIGHBOURS, relation_attrs, shapes_of, span_attrs
+from palm.targets.span_search import SpanSearch
+from palm.targets.spelling import natural_order, shown, spell_label
+from palm.targets.target import Prediction
+from palm.targets.word_labels import WordLabels
+from palm.targets.word_scoring import by_word, horizons
+
+_CALIBRATION_ROWS = 2000
+_UNTAUGHT = "left out of training but still scored"
+
+
+class Extractions(WordLabels):
+    """Reads character spans and, if a column is named for them, relations between those.
+
+    Args:
+        relations: The column of the relations.
+        relation_labels: Fixes their labels, as `labels` does the spans'.
+        max_span_length: The most words in a span.
+        threshold: The least score of a span or a relation in an answer.
+        overlaps: How an answer's spans may overlap, besides as the training spans do.
+    """
+
+    label_unit = "spans and relations"
+    mistake_size = "errors"
+    boldness_of = "the texts have a span"
+    gives_scores = True
+    fewest_labels = 1
+    file_keys = WordLabels.file_keys | {"relations"}
+    label_sets = ("labels", "relation_labels")
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        *,
+        relations: str | None = None,
+        relation_labels: Sequence[Any] | None = None,
+        max_span_length: int = 32,
+        threshold: float = 0.4,
+        overlaps: Sequence[str] = (),
+        unit: str | None = None,
+        offsets: str | None = None,
+        rename: Mapping[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename)
+        self.relations = relations
+        self.relation_labels = _check_relation_labels(relation_labels)
+        self.max_span_length = check_count("max_span_length", max_span_length)
+        wanted = "a number between 0 and 1"
+        self.threshold = check_number("threshold", threshold, wanted, lambda value: 0 < value < 1)
+        self.overlaps = {overlaps} if isinstance(overlaps, str) else set(overlaps)
+        for name in self.overlaps - set(OVERLAPS):
+            raise PalmError(f"`overlaps` has {shown(name)}. {suggest(str(name), OVERLAPS)}")
+        self._signatures: Counter[tuple[str, str, str]] = Counter()
+        """The types of head and tail, and the label, of the training relations."""
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {
+            "relations": self.relations,
+            "relation_labels": list(self.relation_labels) or None,
+            "max_span_length": self.max_span_length,
+            "threshold": self.threshold,
+            "overlaps": sorted(self.overlaps),
+        }
+
+    @property
+    def learns_from_spans(self) -> bool:
+        return True
+
+    def spans_of(self, row: Row) -> list[Span]:
+        return (self._read(row) or ([], None))[0]
+
+    @property
+    def label_attrs(self) -> Attrs:
+        listed = Attr((BATCH, -1, 3), "int64")
+        relations = {"relations": listed, "related": Attr((BATCH,), "int64")}
+        spans = {"shapes": Attr((BATCH, TOKENS), "int64"), "spans": listed}
+        return spans | (relations if self.relation_labels else {})
+
+    @property
+    def output_attrs(self) -> Attrs:
+        labels, relations = len(self.labels), len(self.relation_labels)
+        return {**span_attrs(labels), **(relation_attrs(labels, relations) if relations else {})}
+
+    def observe(self, row: Row) -> None:
+        if (read := self._read(row)) is None:
+            return
+        spans, relations = read
+        self._learn([span.kind for span in spans], row)
+        self.overlaps |= overlaps_among(place[1:] for place in {span[:3] for span in spans})
+        for head, tail, label in relations or ():
+            if self.relation_labels and label not in self.relation_labels:
+                raise row.error(
+                    f"the label {shown(label)} in {self.relations!r} is not among the head's "
+                    f"`relation_labels`. {suggest(label, self.relation_labels, noun='labels')} "
+                    "Mend the row, or add it to them."
+                )
+            self._signatures[spans[head].kind, spans[tail].kind, label] += 1
+
+    def settle(self) -> None:
+        super().settle()
+        if not self.relation_labels:
+            earlier = self.earlier.get("relation_labels", [])
+            seen = {label for *_, label in self._signatures} - set(earlier)
+            self.relation_labels = [*earlier, *sorted(seen, key=natural_order)]
+        if self.relations and not self.relation_labels:
+            raise PalmError(
+                f"no training row has a relation in {self.relations!r}. Name the right column as "
+                "`relations`, or remove that key."
+            )
+        self.metric = "mean_f1" if self.relation_labels and self.relations else "f1"
+
+    def seen_signatures(self) -> np.ndarray:
+        """[head's type, tail's type, relation]: whether any training relation is of that kind."""
+        seen = np.zeros((len(self.labels), len(self.labels), len(self.relation_labels)), bool)
+        for head, tail, label in self._signatures:
+            seen[self.ids[head], self.ids[tail], self.relation_labels.index(label)] = True
+        return seen
+
+    def gold(self, example: Example) -> Extraction | None:
+        row, read = example.row, self._read(example.row)
+        if read is None:
+            return None
+        found, relations = find_words(self._place(read[0], example), example), read[1]
+        for kind in dict.fromkeys(span.kind for span in read[0]):
+            self._note_odd(kind, row)
+        taught = self._teachable(dict.fromkeys(words for _, words in found), example)
+        spans = {characters for characters, _ in found}
+        if relations is None:
+            if self.relations:
+                row.note(f"rows with spans but no {self.relations!r}, which count for spans alone")
+            elif row.value("relations"):
+                row.note("rows whose 'relations' is not read, as the head's `relations` is not set")
+            return Extraction(spans, None, taught, [])
+        links: dict[Link, Link] = {}
+        for head, tail, label in relations:
+            if (link := (found[head][0], found[tail][0], label)) in links:
+                row.note("relations given twice, counted once")
+            links[link] = found[head][1], found[tail][1], label
+        taught_links = self._teachable_links(list(links.values()), taught, example)
+        return Extraction(spans, set(links), taught, taught_links)
+
+    def encode(self, gold: Extraction, example: Example) -> list[Arrays]:
+        shapes = shapes_of(example.words)
+        return [self._encode_window(gold, window, shapes) for window in example.windows]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        (spans, scores), (relations, relation_scores) = self._find(outputs, example)
+        answer: Prediction = {
+            "spans": [
+                {"label": kind, "start": at, "end": end, "text": example.text[at:end], "score": one}
+                for (kind, at, end), one in zip(spans, scores.tolist(), strict=True)
+            ]
+        }
+        if self.relation_labels:
+            scored = zip(relations, relation_scores.tolist(), strict=True)
+            answer["relations"] = [{**one._asdict(), "score": score} for one, score in scored]
+        return answer
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        """Spans first, as relations are sought among those that pass the threshold."""
+        self.calibration, rows = {}, spread(dev, _CALIBRATION_ROWS)
+        logits, right = [], []
+        for gold, outputs, example in (row for row in rows if row.example.words):
+            spans, own = self._search(outputs, example).spans(self.max_span_length, self.overlaps)
+            logits += own.tolist()
+            right += [span in gold.spans for span in self._in_characters(spans, example)]
+        if not any(right):
+            return [
+                "finds no span on dev, so its scores are uncalibrated." if dev else UNCALIBRATED
+            ]
+        temperature, bias = fit_sigmoid(np.array(logits), np.array(right))
+        self.calibration = {"temperature": temperature, "bias": bias}
+        logits, right = [], []
+        for gold, outputs, example in (row for row in rows if row.gold.links is not None):
+            (spans, _), (relations, own) = self._find(outputs, example, all_relations=True)
+            logits += own.tolist()
+            right += [
+                (spans[head], spans[tail], label) in gold.links for head, tail, label in relations
+            ]
+        if any(right):
+            temperature, bias = fit_sigmoid(np.array(logits), np.array(right))
+            self.calibration |= {"relation_temperature": temperature, "relation_bias": bias}
+        elif self.relations:
+            return ["finds no relation on dev, so its relations' scores are uncalibrated."]
+        return []
+
+    def score(
+        self, golds: Sequence[Extraction], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        return findings.score(golds, predictions)
+
+    def pair_scores(self, gold: Extraction, answer: Prediction) -> Iterator[Judged]:
+        return findings.pair_scores(gold, answer)
+
+    def pair_labels(self, gold: Extraction, answer: Prediction) -> Iterator[LabelPair]:
+        return findings.pair_labels(gold, answer)
+
+    def find_mistakes(
+        self, gold: Extraction, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        return findings.find_mistakes(gold, answer, example.text)
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        return share(sum(bool(answer["spans"]) for answer in answers), len(answers))
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        kinds = self.labels or ["quality", "thing"]
+        label = (self.relation_labels or ["of"])[0]
+
+        def spans(text: str) -> list[Any]:
+            last = [text.rindex(" ") + 1, len(text), kinds[-1]]
+            return [[0, text.index(" "), kinds[0]], last, [0, len(text), kinds[-1]]]
+
+        relations = {self.relations: [[0, 1, label]]} if self.relations else {}
+        return [{"text": text, self.column: spans(text), **relations} for text in texts]
+
+    def _read(self, row: Row) -> tuple[list[Span], list[Relation] | None] | None:
+        """The spans and relations that `rename` leaves."""
+        items = self._items(row)
+        if items is None:
+            return None
+        spans, places = [], {}
+        for at, span in enumerate(read_spans(items, row, self.column)):
+            if kind := self._renamed(span.kind, row):
+                places[at] = len(spans)
+                spans.append(span._replace(kind=kind))
+        if not self.relations or (listed := self._items(row, self.relations)) is None:
+            return spans, None
+        relations = []
+        for head, tail, name in read_relations(listed, items, row, self.relations, self.column):
+            if head not in places or tail not in places:
+                row.note("relations of a span that `rename` drops, dropped with it")
+            elif label := self._renamed(name, row):
+                relations.append(Relation(places[head], places[tail], label))
+        return spans, relations
+
+    def _teachable(self, spans: Mapping[Entity, None], example: Example) -> list[Entity]:
+        """Those that can be answered, by word and in the order of the scorer."""
+        ends, kept = horizons(example), []
+        for kind, first, end in spans:
+            if end - first > self.max_span_length:
+                example.row.note(
+                    f"spans of more words than `max_span_length`, {self.max_span_length}, {_UNTAUGHT}"
+                )
+            elif first < end and end > ends[first]:
+                example.row.note(f"spans that no window holds, {_UNTAUGHT}")
+            elif first < end and kind in self.ids:
+                kept.append((kind, first, end))
+        return sorted(kept, key=lambda span: (*span[1:], self.ids[span[0]]))
+
+    def _teachable_links(
+        self, links: Sequence[Link], spans: Sequence[Entity], example: Example
+    ) -> list[Relation]:
+        row, ends, kept = example.row, horizons(example), []
+        places = {span: at for at, span in enumerate(spans)}
+        for head, tail, label in links:
+            if label not in self.relation_labels:
+                self._note_named(row, "a relation that the head lacks, counted as a miss", label)
+            elif head == tail or head not in places or tail not in places:
+                row.note(f"relations of a span to itself or to one that is left out, {_UNTAUGHT}")
+            elif max(head[2], tail[2]) > ends[min(head[1], tail[1])]:
+                row.note(f"relations that no window holds (see `reader.max_length`), {_UNTAUGHT}")
+            elif abs(places[head] - places[tail]) > NEIGHBOURS:
+                row.note(f"relations of spans that are over {NEIGHBOURS} spans apart, {_UNTAUGHT}")
+            else:
+                kept.append(Relation(places[head], places[tail], label))
+        return kept
+
+    def _encode_window(self, gold: Extraction, window: Window, shapes: np.ndarray) -> Arrays:
+        held, by_token = window.held_words, np.full(len(window.ids), IGNORE)
+        by_token[window.held_starts] = shapes[held.start : held.stop]
+        spans, places = [], {}
+        for at, (kind, first, end) in enumerate(gold.taught):
+            if held.start <= first and end <= held.stop:
+                places[at] = len(spans)
+                spans.append((first - held.start, end - 1 - held.start, self.ids[kind]))
+        relations = [
+            (places[head], places[tail], self.relation_labels.index(label))
+            for head, tail, label in gold.taught_relations
+            if head in places and tail in places
+        ]
+        return {
+            "shapes": by_token,
+            "spans": np.array(spans, np.int64).reshape(-1, 3),
+            "relations": np.array(relations, np.int64).reshape(-1, 3),
+            "related": np.array(IGNORE if gold.links is None else 1),
+        }
+
+    def _search(self, outputs: Sequence[Arrays], example: Example) -> SpanSearch:
+        return SpanSearch(by_word(outputs, example, self.output_attrs), example)
+
+    def _find(
+        self, outputs: Sequence[Arrays], example: Example, *, all_relations: bool = False
+    ) -> tuple[tuple[list[Entity], np.ndarray], tuple[list[Relation], np.ndarray]]:
+        """Spans and relations with their scores; or with `all_relations`, those with logits."""
+        if not example.words:
+            return ([], np.empty(0)), ([], np.empty(0))
+        search = self._search(outputs, example)
+        spans, logits = search.spans(self.max_span_length, self.overlaps)
+        scores = self._calibrated(logits, "")
+        spans, scores = spans[scores >= self.threshold], scores[scores >= self.threshold]
+        pairs, values = np.empty((0, 3), np.int64), np.empty(0)
+        if self.relation_labels and len(spans) > 1:
+            pairs, logits = search.relations(spans)
+            # A relation is right only if both its spans are.
+            joint = (sigmoid(logits) * scores[pairs[:, 0]] * scores[pairs[:, 1]]).clip(max=1 - 1e-9)
+            values = np.log(joint) - np.log1p(-joint)
+            if not all_relations:
+                values = self._calibrated(values, "relation_")
+                pairs, values = pairs[values >= self.threshold], values[values >= self.threshold]
+        relations = [Relation(h, t, self.relation_labels[label]) for h, t, label in pairs.tolist()]
+        return (self._in_characters(spans, example), scores), (relations, values)
+
+    def _calibrated(self, logits: np.ndarray, prefix: str) -> np.ndarray:
+        fitted = self.calibration
+        return sigmoid(
+            logits / fitted.get(f"{prefix}temperature", 1) + fitted.get(f"{prefix}bias", 0)
+        )
+
+    def _in_characters(self, spans: np.ndarray, example: Example) -> list[Entity]:
+        offsets = example.word_offsets
+        return [(self.labels[k], offsets[first][0], offsets[last][1]) for first, last, k in spans]
+
+
+def _check_relation_labels(given: Sequence[Any] | None) -> list[str]:
+    names = [spell_label(value) for value in given] if isinstance(given, list | tuple) else [None]
+    if given is not None and (None in names or len(set(names)) < len(names)):
+        raise PalmError(f"`relation_labels` is {shown(given)}. Give a list with each label once.")
+    return [name for name in names if name]
