@@ -155,7 +155,8 @@ def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) 
                 "`start_from.heads`."
             )
         for name, axes in label_axes.items():
-            places.setdefault(name, {}).update(dict.fromkeys(axes, list(map(ours.index, theirs))))
+            for axis in axes:
+                places.setdefault(name, {})[axis] = [ours.index(label) for label in theirs]
     weights = {}
     for name, tensor in named_tensors(head).items():
         if name in places and f"heads.{source}.{name}" in state:

@@ -1,35 +1,38 @@
 """Spans that may nest or overlap, and relations between them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
-from palm.data.example import Example, Window
+from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
 from palm.readers.reader import Reader
 from palm.targets import findings
 from palm.targets.character_spans import Span, find_words, read_spans
 from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid, spread
-from palm.targets.findings import Extraction, Link
+from palm.targets.findings import Extraction
 from palm.targets.metrics import share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.options import check_count, check_number
 from palm.targets.overlaps import OVERLAPS, overlaps_among
-from palm.targets.relations import Relation, read_relations
+from palm.targets.relations import Link, Relation, read_relations
 from palm.targets.schemes import Entity
-from palm.targets.span_scorer import NEIGHBOURS, relation_attrs, shapes_of, span_attrs
-from palm.targets.span_search import SpanSearch
+from palm.targets.span_lessons import Lesson, teachable_relations, teachable_spans
+from palm.targets.span_scorer import relation_attrs, span_attrs
+from palm.targets.span_search import Found, SpanSearch
 from palm.targets.spelling import natural_order, shown, spell_label
 from palm.targets.target import Prediction
 from palm.targets.word_labels import WordLabels
-from palm.targets.word_scoring import by_word, horizons
+from palm.targets.word_scoring import by_word
 
 _CALIBRATION_ROWS = 2000
-_UNTAUGHT = "left out of training but still scored"
+_SPANS, _RELATIONS = ("temperature", "bias"), ("relation_temperature", "relation_bias")
+"""The keys of what is fitted for each."""
 
 
 class Extractions(WordLabels):
@@ -147,64 +150,53 @@ class Extractions(WordLabels):
         found, relations = find_words(self._place(read[0], example), example), read[1]
         for kind in dict.fromkeys(span.kind for span in read[0]):
             self._note_odd(kind, row)
-        taught = self._teachable(dict.fromkeys(words for _, words in found), example)
-        spans = {characters for characters, _ in found}
+        spans, by_words = {pair[0] for pair in found}, [pair[1] for pair in found]
+        taught = teachable_spans(by_words, example, self.ids, self.max_span_length)
         if relations is None:
             if self.relations:
                 row.note(f"rows with spans but no {self.relations!r}, which count for spans alone")
             elif row.value("relations"):
                 row.note("rows whose 'relations' is not read, as the head's `relations` is not set")
-            return Extraction(spans, None, taught, [])
+            return Extraction(spans, None, Lesson(list(taught.values()), None))
         links: dict[Link, Link] = {}
         for head, tail, label in relations:
             if (link := (found[head][0], found[tail][0], label)) in links:
                 row.note("relations given twice, counted once")
-            links[link] = found[head][1], found[tail][1], label
-        taught_links = self._teachable_links(list(links.values()), taught, example)
-        return Extraction(spans, set(links), taught, taught_links)
+            elif label not in self.relation_labels:
+                self._note_named(row, "a relation that the head lacks, counted as a miss", label)
+            links[link] = by_words[head], by_words[tail], label
+        related = teachable_relations(links.values(), taught, example, self.relation_labels)
+        return Extraction(spans, set(links), Lesson(list(taught.values()), related))
 
     def encode(self, gold: Extraction, example: Example) -> list[Arrays]:
-        shapes = shapes_of(example.words)
-        return [self._encode_window(gold, window, shapes) for window in example.windows]
+        return list(gold.lesson.arrays(example))
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        (spans, scores), (relations, relation_scores) = self._find(outputs, example)
+        search = self._search(outputs, example)
+        spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
+        scored = zip(self._in_characters(spans, example), scores.tolist(), strict=True)
         answer: Prediction = {
             "spans": [
                 {"label": kind, "start": at, "end": end, "text": example.text[at:end], "score": one}
-                for (kind, at, end), one in zip(spans, scores.tolist(), strict=True)
+                for (kind, at, end), one in scored
             ]
         }
         if self.relation_labels:
-            scored = zip(relations, relation_scores.tolist(), strict=True)
-            answer["relations"] = [{**one._asdict(), "score": score} for one, score in scored]
+            pairs, scores = self._passing(search.relations(spans, scores), _RELATIONS)
+            answer["relations"] = [
+                {"head": head, "tail": tail, "label": self.relation_labels[label], "score": score}
+                for (head, tail, label), score in zip(pairs.tolist(), scores.tolist(), strict=True)
+            ]
         return answer
 
     def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
-        """Spans first, as relations are sought among those that pass the threshold."""
+        """Spans first, as relations are sought among those that then pass the threshold."""
         self.calibration, rows = {}, spread(dev, _CALIBRATION_ROWS)
-        logits, right = [], []
-        for gold, outputs, example in (row for row in rows if row.example.words):
-            spans, own = self._search(outputs, example).spans(self.max_span_length, self.overlaps)
-            logits += own.tolist()
-            right += [span in gold.spans for span in self._in_characters(spans, example)]
-        if not any(right):
-            return [
-                "finds no span on dev, so its scores are uncalibrated." if dev else UNCALIBRATED
-            ]
-        temperature, bias = fit_sigmoid(np.array(logits), np.array(right))
-        self.calibration = {"temperature": temperature, "bias": bias}
-        logits, right = [], []
-        for gold, outputs, example in (row for row in rows if row.gold.links is not None):
-            (spans, _), (relations, own) = self._find(outputs, example, all_relations=True)
-            logits += own.tolist()
-            right += [
-                (spans[head], spans[tail], label) in gold.links for head, tail, label in relations
-            ]
-        if any(right):
-            temperature, bias = fit_sigmoid(np.array(logits), np.array(right))
-            self.calibration |= {"relation_temperature": temperature, "relation_bias": bias}
-        elif self.relations:
+        if not self._fit(_SPANS, map(self._judge_spans, rows)):
+            lack = "finds no span on dev, so its scores are uncalibrated."
+            return [lack if dev else UNCALIBRATED]
+        related = [row for row in rows if row.gold.links is not None]
+        if self.relations and not self._fit(_RELATIONS, map(self._judge_relations, related)):
             return ["finds no relation on dev, so its relations' scores are uncalibrated."]
         return []
 
@@ -243,7 +235,7 @@ class Extractions(WordLabels):
         items = self._items(row)
         if items is None:
             return None
-        spans, places = [], {}
+        spans, places = list[Span](), {}
         for at, span in enumerate(read_spans(items, row, self.column)):
             if kind := self._renamed(span.kind, row):
                 places[at] = len(spans)
@@ -258,88 +250,35 @@ class Extractions(WordLabels):
                 relations.append(Relation(places[head], places[tail], label))
         return spans, relations
 
-    def _teachable(self, spans: Mapping[Entity, None], example: Example) -> list[Entity]:
-        """Those that can be answered, by word and in the order of the scorer."""
-        ends, kept = horizons(example), []
-        for kind, first, end in spans:
-            if end - first > self.max_span_length:
-                example.row.note(
-                    f"spans of more words than `max_span_length`, {self.max_span_length}, {_UNTAUGHT}"
-                )
-            elif first < end and end > ends[first]:
-                example.row.note(f"spans that no window holds, {_UNTAUGHT}")
-            elif first < end and kind in self.ids:
-                kept.append((kind, first, end))
-        return sorted(kept, key=lambda span: (*span[1:], self.ids[span[0]]))
-
-    def _teachable_links(
-        self, links: Sequence[Link], spans: Sequence[Entity], example: Example
-    ) -> list[Relation]:
-        row, ends, kept = example.row, horizons(example), []
-        places = {span: at for at, span in enumerate(spans)}
-        for head, tail, label in links:
-            if label not in self.relation_labels:
-                self._note_named(row, "a relation that the head lacks, counted as a miss", label)
-            elif head == tail or head not in places or tail not in places:
-                row.note(f"relations of a span to itself or to one that is left out, {_UNTAUGHT}")
-            elif max(head[2], tail[2]) > ends[min(head[1], tail[1])]:
-                row.note(f"relations that no window holds (see `reader.max_length`), {_UNTAUGHT}")
-            elif abs(places[head] - places[tail]) > NEIGHBOURS:
-                row.note(f"relations of spans that are over {NEIGHBOURS} spans apart, {_UNTAUGHT}")
-            else:
-                kept.append(Relation(places[head], places[tail], label))
-        return kept
-
-    def _encode_window(self, gold: Extraction, window: Window, shapes: np.ndarray) -> Arrays:
-        held, by_token = window.held_words, np.full(len(window.ids), IGNORE)
-        by_token[window.held_starts] = shapes[held.start : held.stop]
-        spans, places = [], {}
-        for at, (kind, first, end) in enumerate(gold.taught):
-            if held.start <= first and end <= held.stop:
-                places[at] = len(spans)
-                spans.append((first - held.start, end - 1 - held.start, self.ids[kind]))
-        relations = [
-            (places[head], places[tail], self.relation_labels.index(label))
-            for head, tail, label in gold.taught_relations
-            if head in places and tail in places
-        ]
-        return {
-            "shapes": by_token,
-            "spans": np.array(spans, np.int64).reshape(-1, 3),
-            "relations": np.array(relations, np.int64).reshape(-1, 3),
-            "related": np.array(IGNORE if gold.links is None else 1),
-        }
-
     def _search(self, outputs: Sequence[Arrays], example: Example) -> SpanSearch:
         return SpanSearch(by_word(outputs, example, self.output_attrs), example)
 
-    def _find(
-        self, outputs: Sequence[Arrays], example: Example, *, all_relations: bool = False
-    ) -> tuple[tuple[list[Entity], np.ndarray], tuple[list[Relation], np.ndarray]]:
-        """Spans and relations with their scores; or with `all_relations`, those with logits."""
-        if not example.words:
-            return ([], np.empty(0)), ([], np.empty(0))
-        search = self._search(outputs, example)
-        spans, logits = search.spans(self.max_span_length, self.overlaps)
-        scores = self._calibrated(logits, "")
-        spans, scores = spans[scores >= self.threshold], scores[scores >= self.threshold]
-        pairs, values = np.empty((0, 3), np.int64), np.empty(0)
-        if self.relation_labels and len(spans) > 1:
-            pairs, logits = search.relations(spans)
-            # A relation is right only if both its spans are.
-            joint = (sigmoid(logits) * scores[pairs[:, 0]] * scores[pairs[:, 1]]).clip(max=1 - 1e-9)
-            values = np.log(joint) - np.log1p(-joint)
-            if not all_relations:
-                values = self._calibrated(values, "relation_")
-                pairs, values = pairs[values >= self.threshold], values[values >= self.threshold]
-        relations = [Relation(h, t, self.relation_labels[label]) for h, t, label in pairs.tolist()]
-        return (self._in_characters(spans, example), scores), (relations, values)
+    def _passing(self, found: Found, keys: tuple[str, str]) -> Found:
+        """Those whose calibrated scores reach the threshold, with those scores."""
+        temperature, bias = self.calibration.get(keys[0], 1), self.calibration.get(keys[1], 0)
+        scores = sigmoid(found[1] / temperature + bias)
+        return found[0][scores >= self.threshold], scores[scores >= self.threshold]
 
-    def _calibrated(self, logits: np.ndarray, prefix: str) -> np.ndarray:
-        fitted = self.calibration
-        return sigmoid(
-            logits / fitted.get(f"{prefix}temperature", 1) + fitted.get(f"{prefix}bias", 0)
-        )
+    def _fit(self, keys: tuple[str, str], rows: Iterable[Iterable[Judged]]) -> bool:
+        """From candidates' logits, unless none of them is right."""
+        logits, right = np.array(list(chain.from_iterable(rows))).reshape(-1, 2).T
+        if right.any():
+            fitted = zip(keys, fit_sigmoid(logits, right > 0), strict=True)
+            self.calibration = {**self.calibration, **dict(fitted)}
+        return bool(right.any())
+
+    def _judge_spans(self, row: DevRow) -> Iterator[Judged]:
+        search = self._search(row.outputs, row.example)
+        spans, logits = search.spans(self.max_span_length, self.overlaps)
+        for span, logit in zip(self._in_characters(spans, row.example), logits, strict=True):
+            yield logit, span in row.gold.spans
+
+    def _judge_relations(self, row: DevRow) -> Iterator[Judged]:
+        search = self._search(row.outputs, row.example)
+        spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
+        ends = self._in_characters(spans, row.example)
+        for (head, tail, label), logit in zip(*search.relations(spans, scores), strict=True):
+            yield logit, (ends[head], ends[tail], self.relation_labels[label]) in row.gold.links
 
     def _in_characters(self, spans: np.ndarray, example: Example) -> list[Entity]:
         offsets = example.word_offsets

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 from palm.targets.confidence import Judged
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
-from palm.targets.relations import Relation
+from palm.targets.relations import Link
 from palm.targets.schemes import Entity
+from palm.targets.span_lessons import Lesson
 from palm.targets.target import Prediction
-
-Link = tuple[Entity, Entity, str]
-"""A relation with its head and its tail written out."""
 
 
 class Extraction(NamedTuple):
@@ -23,10 +21,7 @@ class Extraction(NamedTuple):
     """Label, start and end, in characters."""
     links: set[Link] | None
     """None if the row's relations are not annotated."""
-    taught: list[Entity]
-    """The spans that can be answered, by word."""
-    taught_relations: list[Relation]
-    """Likewise, by index into those."""
+    lesson: Lesson
 
 
 def score(golds: Sequence[Extraction], answers: Sequence[Prediction]) -> dict[str, float]:

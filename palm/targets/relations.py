@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from palm.data.row import Row, fold
+from palm.targets.schemes import Entity
 from palm.targets.spelling import is_missing, shown, spell_label, whole_number
 
 UNNAMED = "related"
 """The label of a relation that has none, as Label Studio allows."""
+
+Link = tuple[Entity, Entity, str]
+"""A relation with its head and its tail written out."""
 
 
 class Relation(NamedTuple):

@@ -80,11 +80,11 @@ class SpanScorer:
 
     def __init__(self, outputs: Mapping[str, Values], library: Library, shapes: np.ndarray) -> None:
         self._outputs, self._library = outputs, library
-        take, words = library.take, np.arange(len(shapes))
+        take, words, end = library.take, np.arange(len(shapes)), len(shapes) - 1
         roles = outputs["roles"] + take(outputs["shapes"], shapes)
         before, first, inside, last, after = (roles[:, role] for role in range(_ROLES))
         before = take(before, np.maximum(words - 1, 0)) * self._column(words > 0)
-        after = take(after, np.minimum(words + 1, words[-1])) * self._column(words < words[-1])
+        after = take(after, np.minimum(words + 1, end)) * self._column(words < end)
         vetoes = penalty(inside)
         so_far = vetoes.cumsum(0)
         self._opening, self._closing = before + first + vetoes - so_far, last + after + so_far

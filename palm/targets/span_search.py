@@ -6,6 +6,7 @@ import numpy as np
 
 from palm.attrs import Arrays
 from palm.data.example import Example
+from palm.targets.metrics import sigmoid
 from palm.targets.overlaps import best_compatible
 from palm.targets.span_scorer import SpanScorer, candidate_pairs, following, shapes_of
 from palm.targets.word_scoring import NUMPY, horizons
@@ -25,7 +26,7 @@ def candidate_spans(horizons: np.ndarray, longest: int) -> tuple[np.ndarray, np.
 
 
 class SpanSearch:
-    """For a row with at least one word, and the outputs by word."""
+    """For one row, given the outputs by word."""
 
     def __init__(self, outputs: Arrays, example: Example) -> None:
         # The scorer subtracts running sums, which grow with the row.
@@ -41,10 +42,13 @@ class SpanSearch:
         kept = best_compatible(spans, logits, overlaps)
         return spans[kept], logits[kept]
 
-    def relations(self, spans: np.ndarray) -> Found:
-        """Head, tail and label, by index into these sorted spans."""
-        pairs = candidate_pairs(spans, self._horizons)
-        return self._likely(self._scorer.relations_of(spans), *pairs)
+    def relations(self, spans: np.ndarray, scores: np.ndarray) -> Found:
+        """Head, tail and label, by index into these sorted spans, which have these scores."""
+        candidates = candidate_pairs(spans, self._horizons)
+        pairs, logits = self._likely(self._scorer.relations_of(spans), *candidates)
+        # A relation is right only if both its spans are.
+        joint = (sigmoid(logits) * scores[pairs[:, 0]] * scores[pairs[:, 1]]).clip(max=1 - 1e-9)
+        return pairs, np.log(joint) - np.log1p(-joint)
 
     def _likely(
         self,

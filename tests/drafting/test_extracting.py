@@ -49,7 +49,7 @@ def test_relations_reach_an_extract_head(tmp_path, form):
     file = tmp_path / "notes.json"
     file.write_text(json.dumps([form(row) for row in structures.rows(20)]))
     job = draft_job([file], None)[0]
-    job["backbone"] = {"tokenizer": str(tiny.write_files(tmp_path) / "vocab.txt")}
+    job["backbone"] = {"tokenizer": str(tiny.write_files(tmp_path) / "vocab.txt"), **tiny.SIZES}
     job["tasks"]["notes"]["dev"] = str(file)
     heads = job["tasks"]["notes"]["heads"]
     assert heads["entities"] == {"type": "extract", "label": "entities", "relations": "relations"}

@@ -68,7 +68,9 @@ def test_long_rows_are_learned_across_windows(tmp_path):
     def joined(rows):
         text, spans, links = "", [], []
         for row in rows:
-            links += [[r["head"] + len(spans), r["tail"] + len(spans), "where"] for r in row["links"]]
+            links += [
+                [r["head"] + len(spans), r["tail"] + len(spans), "where"] for r in row["links"]
+            ]
             spans += [[start + len(text), end + len(text), k] for start, end, k in row["spans"]]
             text += row["text"] + " "
         return {"text": text, "spans": spans, "links": links}

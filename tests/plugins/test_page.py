@@ -55,3 +55,20 @@ def test_a_bundle_keeps_the_target_and_the_reader(project, tmp_path):
     assert sorted(file.name for file in tmp_path.rglob("*.py")) == ["fasttext.py", "grades.py"]
     (answer,) = palm.load(tmp_path / "out", allow_plugins=True).predict(["fly in rome good"])
     assert answer["grade"]["expected"] == pytest.approx(5, abs=1)
+
+
+def test_the_plug_in_that_reads_word_positions(project):
+    # "romes" takes two tokens, and most rows take several windows.
+    texts = [f"romes {row['text']} romes" for row in tiny.rows(40)]
+    rows = [{"text": t, "label": [float(w in tiny.MOODS) for w in t.split()]} for t in texts]
+    head = {"type": f"{project}/stress.py:Stress"}
+    job = tiny.job(project, steps=60, learning_rate=1e-2) | {"output": str(project / "stress")}
+    job["backbone"] |= {"layers": 1, "dropout": 0.0}
+    job["tasks"] = {"words": {"train": rows, "reader": {"max_length": 8}, "heads": {"it": head}}}
+    palm.train(job)
+    model = palm.load(project / "stress", allow_plugins=True)
+    assert model.evaluate(rows)["it"]["mae"] < 0.1
+    text = "romes good i want to fly in romes now bad trip"
+    answer = model.predict([text])[0]["it"]
+    scored = zip(answer["offsets"], answer["values"], strict=True)
+    assert [text[start:end] for (start, end), value in scored if value > 0.5] == ["good", "bad"]

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 import palm
@@ -41,7 +43,9 @@ def test_scores_as_counted_by_hand(read):
         | {"relation_f1": 2 / 5, "relation_precision": 1 / 3, "relation_recall": 1 / 2}
     )
     assert [right for _, right in target.pair_scores(gold, answer)] == [1, 0, 1, 0, 1, 0, 0]
-    assert {("trip", "act"), ("→ to", "→ to"), ("→ ends", None)} < {*target.pair_labels(gold, answer)}
+    assert {("trip", "act"), ("→ to", "→ to"), ("→ ends", None)} < {
+        *target.pair_labels(gold, answer)
+    }
     [mistake] = target.find_mistakes(gold, answer, example, None)
     assert mistake.gold == ["fly to new york → trip", "fly to new york → ends → new york"]
 
@@ -132,7 +136,10 @@ def test_bad_relations_are_named(read, links, message):
     ("options", "message"),
     [
         ({"relations": "lnks"}, "no training row has a relation in 'lnks'"),
-        ({"relation_labels": ["to"]}, "'ends' in 'links' is not among the head's `relation_labels`"),
+        (
+            {"relation_labels": ["to"]},
+            "'ends' in 'links' is not among the head's `relation_labels`",
+        ),
         ({"relation_labels": "to"}, "Give a list"),
         ({"overlaps": ["nestd"]}, "nested"),
         ({"threshold": 1}, "between 0 and 1"),
@@ -147,7 +154,7 @@ def test_answers_overlap_only_as_the_training_spans_do(read):
     def overlap(**options):
         target, example, _ = read({"text": "a " * 30}, **options)
         spans = target.decode(random_outputs(target, example), example)["spans"]
-        return any(one["end"] > other["start"] for one, other in zip(spans, spans[1:]))
+        return any(one["end"] > other["start"] for one, other in pairwise(spans))
 
     flat = ROW | {"label": SPANS[:2], "links": [[1, 0, "to"]]}
     assert (overlap(), overlap(train=flat), overlap(train=flat, overlaps=["same"])) == (1, 0, 1)
@@ -161,5 +168,7 @@ def test_a_wild_head_gives_a_bounded_answer_within_windows(read):
     assert 200 < len(spans) <= 800 and 200 < len(answer["relations"]) <= 800
     windows = [window.held_words for window in example.windows]
     for relation in answer["relations"]:
-        ends = [spans[relation[side]][at] // 2 for side in ("head", "tail") for at in ("start", "end")]
+        ends = [
+            spans[relation[side]][at] // 2 for side in ("head", "tail") for at in ("start", "end")
+        ]
         assert any(min(ends) in words and max(ends) in words for words in windows)

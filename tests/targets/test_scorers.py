@@ -82,7 +82,9 @@ def test_relations(library):
     scores = np.array(scorer.relations_of(spans)(heads, tails))
     for head, tail, score in zip(heads, tails, scores, strict=True):
         left, right = sorted((head, tail))
-        one, other = (out["arguments"][spans[s, :2], at].mean(0) for at, s in enumerate((head, tail)))
+        one, other = (
+            out["arguments"][spans[s, :2], at].mean(0) for at, s in enumerate((head, tail))
+        )
         cues = np.maximum(out["cues"][spans[left, 1] + 1 : spans[right, 0]], 0).sum(0)
         gap = max(spans[right, 0] - spans[left, 1], 0) * (1 if head < tail else -1)
         rivals = [min(list(spans[left + 1 : right, 2]).count(spans[s, 2]), 2) for s in (head, tail)]
@@ -107,10 +109,14 @@ def test_a_capital_says_less_where_a_sentence_opens():
 
 
 @pytest.mark.parametrize(
-    ("other", "kind"), [((2, 5), "same"), ((2, 3), "nested"), ((0, 5), "nested"), ((4, 6), "crossing")]
+    ("other", "kind"),
+    [((2, 5), "same"), ((2, 3), "nested"), ((0, 5), "nested"), ((4, 6), "crossing")],
 )
 def test_overlaps(other, kind):
     assert overlaps_among([(2, 5), other, (6, 9)]) == {kind}
     spans, scores = np.array([(2, 5), other, (6, 9)]) - [0, 1], np.array([1.0, 2.0, 0.0])
     assert best_compatible(spans, scores, {kind}).tolist() == [0, 1, 2]
-    assert best_compatible(spans, scores, {"same", "nested", "crossing"} - {kind}).tolist() == [1, 2]
+    assert best_compatible(spans, scores, {"same", "nested", "crossing"} - {kind}).tolist() == [
+        1,
+        2,
+    ]

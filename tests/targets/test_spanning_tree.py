@@ -24,7 +24,12 @@ def test_the_tree_is_the_best_of_all_trees(count):
     for trial in range(120):
         scores = draw.normal(size=(count, count))
         # Many cycles, many roots, no root, and ties.
-        scores = [scores + scores.T, scores + 3 * np.eye(count), scores - 9 * np.eye(count), scores.round()][trial % 4]
+        scores = [
+            scores + scores.T,
+            scores + 3 * np.eye(count),
+            scores - 9 * np.eye(count),
+            scores.round(),
+        ][trial % 4]
         heads = best_tree(scores)
         assert is_tree(heads)
         assert scores[words, heads].sum() == pytest.approx(scores[words, trees].sum(axis=1).max())
