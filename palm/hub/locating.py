@@ -1,6 +1,7 @@
 """Finding a pretrained model, in a folder or on the Hugging Face hub."""
 
 import logging
+import os
 import re
 from difflib import get_close_matches
 from functools import cache
@@ -83,6 +84,8 @@ def _near(path: Path) -> str:
 
 @cache
 def _fetch_settings(name: str, revision: str | None) -> Path:
+    # Unless told before it loads, the client reports on the program that runs it.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Imported here: a job on local folders never pays for the hub's client.
     from palm.hub.client import Repository
 

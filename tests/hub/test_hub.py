@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -238,6 +239,19 @@ def test_settings_and_weights_are_read_without_paddle_or_the_hubs_client(request
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=request.config.rootpath).returncode == 0
     )
+
+
+@pytest.mark.parametrize(("own", "quiet"), [({}, True), ({"HF_HUB_DISABLE_TELEMETRY": "0"}, False)])
+def test_the_hubs_client_reports_nothing_unless_asked_to(server, tmp_path, request, own, quiet):
+    script = (
+        "import palm.hub; palm.hub.locate('acme/tiny', weights=False);"
+        "from huggingface_hub import constants; print(constants.HF_HUB_DISABLE_TELEMETRY)"
+    )
+    usual = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "DISABLE_", "DO_NOT"))}
+    env = usual | own | {"HF_ENDPOINT": constants.ENDPOINT, "HF_HOME": str(tmp_path / "home")}
+    command = [sys.executable, "-c", script]
+    printed = subprocess.check_output(command, cwd=request.config.rootpath, env=env, text=True)
+    assert printed.strip() == str(quiet)
 
 
 def files_of_a_classifier(folder, labels, word):
