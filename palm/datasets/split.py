@@ -57,7 +57,8 @@ class Split:
                 yield from reader.rows(source)
             else:
                 source.decimal = reader.options().get("decimal")
-                yield from (Row(row, source, at) for at, row in enumerate(part.rows, start=1))
+                rows = (Row(row, source, at) for at, row in enumerate(part.rows, start=1))
+                yield from reader.reshape(rows)
 
     def content(self) -> list[str]:
         """Checksums, which do not change when the files move."""

@@ -17,6 +17,7 @@ from palm.targets.spelling import shown
 _NEGATIVES = ("text_b_neg", "negative")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 _LABEL = re.compile(rf"{CLASS_NAME.pattern}|sentiment|target|tags?$|annotation|entit|spans")
+_LABELS_ALONE = re.compile(r"(\w+_)?(labels?|tags?)")
 _SPAN_STARTS = ("start", "start_offset", "begin")
 _SPAN_KINDS = ("label", "labels", "type", "tag", "entity")
 _MOST_CLASSES_AMONG_NUMBERS = 20
@@ -56,6 +57,11 @@ def guess_task(
     if "text" in named and any(_are_spans(values[column]) for column in columns):
         usual = named["text"]
     text = texts.get("text") or usual or (prose or wordiest)[0]
+    if "text" not in texts and _LABELS_ALONE.fullmatch(fold(text)):
+        raise rows[0].error(
+            f"there is no column of text, as {text!r} seems to hold labels. Add the texts or, if "
+            f"it does hold them, add --reader text={text}."
+        )
     reader, heads = {"text": text, **texts}, {}
     for column in [column for column in columns if column not in reader.values()]:
         head = _guess_head(values[column], [row for row in rows if row.get(column)], column, text)

@@ -8,20 +8,23 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from palm.config.memory_rows import MemoryRows
 from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
 from palm.inference.route import Route
 from palm.inference.scoring import CHUNK_ROWS
 from palm.readers.encodings.words import WordsEncoding
 from palm.readers.formats import detect_format, read_rows
-from palm.readers.formats.options import Tagger, presuming
+from palm.readers.formats.options import Options, Tagger, presuming
+from palm.readers.formats.shapes import reshape
 from palm.readers.formats.stream import read_blocks
 from palm.readers.reader import Reader, single_label_columns
 from palm.targets import Target
 
+_SHAPE_KEYS = ("shape", "marks")
 FILE_KEYS = (
     *("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal"),
-    *("shape", "marks"),
+    *_SHAPE_KEYS,
 )
 _CHUNK_CHARACTERS = 1 << 19
 _Way = Callable[..., Iterable[Row]]
@@ -31,6 +34,12 @@ Input = str | Mapping[str, Any] | Sequence[str]
 
 
 def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
+    # A frame's own items are its columns' names, and a data set's labels are numbers.
+    if hasattr(inputs, "columns") or hasattr(inputs, "features"):
+        try:
+            inputs = MemoryRows(inputs).rows
+        except ValueError as error:
+            raise PalmError(f"The {source.name} {error}") from None
     for number, item in enumerate(inputs, start=1):
         if isinstance(item, Row):
             yield item
@@ -41,6 +50,17 @@ def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
         else:
             kinds = "a string, a list of words or a mapping of columns"
             raise source.error(f"a row is {kinds}, not {type(item).__name__}.", number)
+
+
+def labelled_rows(
+    inputs: Iterable[Input], source: Source, routes: Sequence[Route], options: Mapping[str, Any]
+) -> Iterator[Row]:
+    """Rows from memory, with their labels read as a file's would be."""
+    targets = [target for route in routes for target in route.targets.values()]
+    keys = _shape_keys([route.reader for route in routes])
+    keys |= {key: options[key] for key in _SHAPE_KEYS if key in options}
+    known = Options(**keys, single=single_label_columns(targets), labels=_known_labels(targets))
+    return reshape(as_rows(inputs, source), known)
 
 
 def row_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -146,7 +166,7 @@ def _known_labels(targets: Sequence[Target]) -> set[str]:
 
 def _shape_keys(readers: Sequence[Reader]) -> dict[str, Any]:
     saved = [reader.options() for reader in reversed(readers)]
-    return {key: keys[key] for keys in saved for key in ("shape", "marks") if keys.get(key)}
+    return {key: keys[key] for keys in saved for key in _SHAPE_KEYS if keys.get(key)}
 
 
 def _note_other_header(row: Row, readers: Sequence[Reader]) -> None:

@@ -14,7 +14,7 @@ from palm.data.example import Example
 from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_texts
-from palm.inference.inputs import Input, as_rows, file_rows, row_chunks
+from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
 from palm.inference.scoring import Scored, Scores, chunks
@@ -175,7 +175,7 @@ class Predictor:
             keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
             source, rows = file_rows(data, routes, options=keys, **how)
         else:
-            rows = as_rows(data, source := Source("input", unit="row"))
+            rows = labelled_rows(data, source := Source("input", unit="row"), routes, options)
         return reading, source, (_having(texts, row) for row in rows)
 
     def _stream(
@@ -243,7 +243,7 @@ def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:
     ]
     return row.error(
         f"{who} can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
-        f"Task {'; task '.join(needs)}."
+        f"Task {'; task '.join(needs)}. Rename the column or, for a file, add --reader text=COLUMN."
     )
 
 

@@ -16,7 +16,8 @@ from palm.readers.encodings import choose_encoding
 from palm.readers.encodings.encoding import Client, Encoding, Texts
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats import read_rows
-from palm.readers.formats.shapes import AS_WRITTEN
+from palm.readers.formats.options import Options
+from palm.readers.formats.shapes import AS_WRITTEN, reshape
 from palm.readers.tokenizers.tokenizer import Tokenizer
 
 
@@ -115,14 +116,18 @@ class Reader(Component):
 
     def rows(self, source: Source, *, keep_blank: bool = False) -> Iterator[Row]:
         """The rows of the file `source.name`, one at a time."""
+        return read_rows(source, **self._reading_keys(), keep_blank=keep_blank)
+
+    def _reading_keys(self) -> dict[str, Any]:
         expect = [name for name in (self.text, self.text_pair, *self._label_columns()) if name]
-        keys: dict[str, Any] = {
-            "single": single_label_columns(self.targets.values()),
-            **self._file_options,
-        }
+        keys: dict[str, Any] = {"single": single_label_columns(self.targets.values())}
         if type(self).rows is not Reader.rows:  # A plug-in converts the file's rows itself.
-            keys = {"shape": AS_WRITTEN, **self._file_options}
-        return read_rows(source, **keys, expect=expect, keep_blank=keep_blank)
+            keys = {"shape": AS_WRITTEN}
+        return {**keys, **self._file_options, "expect": expect}
+
+    def reshape(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Rows from memory, with their labels read as a file's would be."""
+        return reshape(rows, Options(**self._reading_keys()))
 
     def resolve(self, row: Row) -> None:
         """Name for good the text columns that were left unnamed, from a training row."""

@@ -258,3 +258,8 @@ def test_a_test_split_may_hide_every_tag(tmp_path):
         rows = datasets.Dataset.from_list([{"tokens": ["to", "Oslo"], "ner": ids}])
         rows.cast_column("ner", tags).to_parquet(tmp_path / f"{split}.parquet")
     assert labels_learned(tmp_path) == [["B-LOC", "O"]]
+
+
+def test_labels_are_not_taken_for_a_missing_text(tmp_path):
+    with pytest.raises(PalmError, match="no column of text"):
+        draft(tmp_path, {"a.csv": "id,text,late,damage\n" + "1,,1,0\n2,,1,1\n"})

@@ -47,7 +47,7 @@ def read_rows(source: Source, **keys: Any) -> Iterator[Row]:
         raise PalmError(
             f"{source.name} has no rows (read as {format}); check the step that wrote it."
         )
-    yield from reshape(first, rows, options)
+    yield from reshape(chain([first], rows), options)
 
 
 def detect_format(path: str | os.PathLike[str]) -> str:

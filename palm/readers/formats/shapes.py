@@ -32,8 +32,10 @@ SHAPES = {
 }
 
 
-def reshape(first: Row, rest: Iterator[Row], options: Options) -> Iterator[Row]:
-    rows: Iterator[Row] = chain([first], rest)
+def reshape(rows: Iterator[Row], options: Options) -> Iterator[Row]:
+    if (first := next(rows, None)) is None:
+        return rows
+    rows = chain([first], rows)
     name = options.shape
     if name is not None and name not in SHAPES:
         raise PalmError(f"`reader.shape` is {name!r}. {suggest(name, SHAPES, noun='shapes')}")
