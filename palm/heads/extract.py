@@ -42,6 +42,7 @@ class Extract(WordFactors):
         "types": (0,),
         "signatures": (0, 1),
     }
+    paces = {"shapes": 32.0}
     other_label_axes = {"relation_labels": {"verdict": (1,), "signatures": (2,)}}
 
     def __init__(self, target: Target | str = "label", **options: Any) -> None:

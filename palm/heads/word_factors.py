@@ -1,7 +1,7 @@
 """What heads that score pairs of words have in common. `targets/word_scoring.py` has why."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,6 @@ PADDLE = Library(
 
 _CONTEXT = 256
 _TABLE_PACE = 8.0
-"""An entry of a table is one weight where a token's vector has hundreds, so it must move faster."""
 
 
 class WordFactors(Head):
@@ -29,6 +28,9 @@ class WordFactors(Head):
 
     inputs = {**TOKEN_VECTORS, "mask": TOKEN_IDS}
     eager_loss = True
+    paces: Mapping[str, float] = {}
+    """What scales a table, if not the usual. Its entry is one weight where a token's vector has
+    hundreds, so it must move faster to count as much."""
 
     def start_of(self, name: str, shape: Sequence[int]) -> float | np.ndarray:
         """A table's first values; or the spread of those, or of a vector's, to draw them with."""
@@ -47,7 +49,7 @@ class WordFactors(Head):
                 shape, start = [width + 1, *shape], start / math.sqrt(width)
             else:
                 self.tables.append(name)
-                start = start / _TABLE_PACE
+                start = start / self.paces.get(name, _TABLE_PACE)
             drawn = paddle.randn(shape) * start if isinstance(start, float) else start
             first = nn.initializer.Assign(np.array(drawn, np.float32))
             self.add_parameter(name, self.create_parameter(shape, default_initializer=first))
@@ -65,7 +67,7 @@ class WordFactors(Head):
             weight = getattr(self, name).reshape([-1, math.prod(shape)])
             outputs[name] = paddle.matmul(features, weight).reshape([0, 0, *shape])
         for name in self.tables:
-            outputs[name] = getattr(self, name) * _TABLE_PACE
+            outputs[name] = getattr(self, name) * self.paces.get(name, _TABLE_PACE)
         return outputs
 
     def windows(self, outputs: Tensors, words: np.ndarray) -> Iterator[tuple[int, Tensors]]:

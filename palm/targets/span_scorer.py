@@ -1,10 +1,11 @@
 """The logits of spans, and of relations between spans, from the outputs of an extract head."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from palm.attrs import Attr, Attrs
+from palm.data.example import Example
 from palm.targets.word_scoring import (
     DISTANCES,
     SIZES,
@@ -21,7 +22,7 @@ NEIGHBOURS = 32
 
 _ROLES = 5
 """A word may be before a span, its first, inside it, its last, or after it."""
-_SHAPES = 6
+_LOWER, _UPPER, _OPENING, _CAPITAL, _DIGIT, _MARK = range(_CASES := 6)
 _EDGE, _HIDDEN, _CUES, _MOST_RIVALS = 32, 96, 64, 2
 _LAYOUTS = 2 * DISTANCES + 2 * (_MOST_RIVALS + 1)
 
@@ -30,7 +31,7 @@ def span_attrs(labels: int) -> Attrs:
     return {
         "roles": of_tokens(_ROLES, labels),
         "edges": of_tokens(2, _EDGE),
-        "shapes": Attr((_SHAPES, _ROLES, labels)),
+        "shapes": Attr((2 * _CASES, _ROLES, labels)),
         "widths": Attr((SIZES, labels)),
     }
 
@@ -47,15 +48,16 @@ def relation_attrs(labels: int, relations: int) -> Attrs:
     }
 
 
-def shapes_of(words: Sequence[str]) -> np.ndarray:
-    """How each word is written, which an uncased encoder cannot see."""
-    shapes, opens = [], True
-    for word in words:
+def shapes_of(example: Example) -> np.ndarray:
+    """Each word's case, and whether it touches the one before: what tokens may not show."""
+    shapes, opens, before = [], True, -1
+    for word, (start, end) in zip(example.words, example.word_offsets, strict=True):
         if word[:1].isupper():
-            shapes.append(1 if word[1:].isupper() else 2 if opens else 3)
+            case = _UPPER if word[1:].isupper() else _OPENING if opens else _CAPITAL
         else:
-            shapes.append(4 if word[:1].isdigit() else 0 if word[:1].isalpha() else 5)
-        opens = word in (".", "!", "?") or (opens and shapes[-1] == 5)
+            case = _DIGIT if word[:1].isdigit() else _LOWER if word[:1].isalpha() else _MARK
+        shapes.append(case + _CASES * (start == before))
+        opens, before = word in (".", "!", "?") or (opens and case == _MARK), end
     return np.array(shapes, np.int64)
 
 
