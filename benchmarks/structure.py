@@ -6,6 +6,7 @@ python -m benchmarks.structure --long
 
 import argparse
 import multiprocessing
+import os
 import resource
 import time
 from functools import partial
@@ -19,19 +20,19 @@ import yaml
 
 import palm
 from benchmarks.ledger import Ledger, timed
-from benchmarks.samples import ROOT
+from benchmarks.samples import ENCODER, ROOT
 from palm.targets.overlaps import OVERLAPS
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+DATA = Path(os.environ.get("PALM_DATA", ROOT / "data"))
 SEEDS = range(3)
 WORDS = 510
 
 
 def train(config: str, seed: int, folder: Path) -> dict[str, Any]:
-    job = yaml.safe_load((CONFIGS / f"{config}.yaml").read_text("utf-8"))
+    job = yaml.safe_load((ROOT / f"configs/{config}.yaml").read_text("utf-8"))
     for task in job["tasks"].values():
         for split in task.keys() & {"train", "dev", "test"}:
-            task[split] = str(ROOT / task[split].removeprefix("../data/"))
+            task[split] = str(DATA / task[split].removeprefix("../data/"))
     results, seconds = timed(palm.train, job | {"output": str(folder), "trainer": {"seed": seed}})
     return {"dev": results["dev"], "test": results["test"], "seconds": seconds}
 
@@ -65,7 +66,7 @@ def print_cost(head: dict[str, Any]) -> None:
     with TemporaryDirectory() as folder:
         task = {"train": [long_row()], "reader": {"max_length": 512}, "heads": {"it": head}}
         job = {
-            "backbone": "sentence-transformers/all-MiniLM-L6-v2",
+            "backbone": ENCODER,
             "output": folder,
             "tasks": {"long": task},
             "trainer": {"steps": 3, "learning_rate": 1e-9, "calibrate": False},
