@@ -97,9 +97,15 @@ def main() -> None:
     if ledger := parser.parse_args().ledger:
         return print_scores(Ledger(ledger))
     print("| Head | An update, s | An answer, s | Peak MB |", flush=True)
-    extract = {"type": "extract", "relations": "links", "threshold": 1e-6, "overlaps": OVERLAPS}
+    extract: dict[str, Any] = {
+        "type": "extract",
+        "relations": "links",
+        "threshold": 1e-6,
+        "overlaps": OVERLAPS,
+    }
+    heads: list[dict[str, Any]] = [{"type": "tag"}, extract, {"type": "parse"}]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        pool.map(print_cost, [{"type": "tag"}, extract, {"type": "parse"}], chunksize=1)
+        pool.map(print_cost, heads, chunksize=1)
 
 
 if __name__ == "__main__":

@@ -110,7 +110,8 @@ def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
 
 
 def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[str, Any]:
-    counts = getattr(corpus.targets[head], "counts", None) or {}
+    target = corpus.targets[head]
+    counts = getattr(target, "all_counts", None) or getattr(target, "counts", None) or {}
     return {
         "labelled": train.labelled[head],
         "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),

@@ -136,6 +136,11 @@ class Extractions(WordLabels):
             )
         self.metric = "mean_f1" if self.relation_labels and self.relations else "f1"
 
+    @property
+    def all_counts(self) -> Mapping[str, int]:
+        relations = (findings.as_relation(label) for *_, label in self._signatures.elements())
+        return self.counts + Counter(relations)
+
     def seen_signatures(self) -> np.ndarray:
         """[head's type, tail's type, relation]: whether any training relation is of that kind."""
         seen = np.zeros((len(self.labels), len(self.labels), len(self.relation_labels)), bool)

@@ -33,6 +33,11 @@ def score(golds: Sequence[Extraction], answers: Sequence[Prediction]) -> dict[st
     return ({"mean_f1": mean} if "relations" in answers[0] else {}) | scores | relations
 
 
+def as_relation(label: str) -> str:
+    """Its name in a list that has the types of spans too."""
+    return f"→ {label}"
+
+
 def pair_scores(gold: Extraction, answer: Prediction) -> Iterator[Judged]:
     yield from ((score, span in gold.spans) for span, score in _spans(answer).items())
     if gold.links is not None:
@@ -40,13 +45,13 @@ def pair_scores(gold: Extraction, answer: Prediction) -> Iterator[Judged]:
 
 
 def pair_labels(gold: Extraction, answer: Prediction) -> Iterator[LabelPair]:
-    """Labels in the same place are paired: equal ones first. A relation's has an arrow."""
+    """Labels in the same place are paired: equal ones first."""
     places: dict[Hashable, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for side, (spans, links) in enumerate(_sides(gold, answer)):
         for label, *place in spans:
             places[tuple(place)][side].add(label)
         for head, tail, label in links:
-            places[head, tail][side].add(f"→ {label}")
+            places[head, tail][side].add(as_relation(label))
     for wanted, given in places.values():
         yield from ((label, label) for label in wanted & given)
         yield from zip_longest(sorted(wanted - given), sorted(given - wanted))

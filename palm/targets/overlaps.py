@@ -1,5 +1,6 @@
 """The ways in which spans overlap, and a choice of spans that keeps to some of them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -19,14 +20,14 @@ def overlaps_among(spans: Iterable[tuple[int, int]]) -> set[str]:
 
 def best_compatible(spans: np.ndarray, scores: np.ndarray, allowed: Collection[str]) -> np.ndarray:
     """The indices, in order, of spans (first, last) that overlap no better one but as allowed."""
-    kept, at_word = [], dict[int, list[tuple[int, int]]]()
+    kept, at_word = [], defaultdict[int, set[tuple[int, int]]](set)
     for index in np.argsort(-scores, kind="stable").tolist():
         span = int(spans[index, 0]), int(spans[index, 1]) + 1
-        others = (other for word in range(*span) for other in at_word.get(word, ()))
+        others = set().union(*(at_word[word] for word in range(*span)))
         if all(_overlap(span, other) in allowed for other in others):
             kept.append(index)
             for word in range(*span):
-                at_word.setdefault(word, []).append(span)
+                at_word[word].add(span)
     return np.array(sorted(kept), np.int64)
 
 

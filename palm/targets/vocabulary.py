@@ -50,6 +50,11 @@ class Vocabulary(Target):
         options = {**super().options(), "labels": list(self.labels) or None}
         return options | ({"rename": dict(self._renaming.names)} if self._renaming.names else {})
 
+    @property
+    def all_counts(self) -> Mapping[str, int]:
+        """`counts`, with those of any further label set, as `palm check` lists them."""
+        return self.counts
+
     def unused_renames(self) -> Iterator[str]:
         """Once all rows are read. Each finishes a sentence that begins with the head."""
         return self._renaming.warnings(self.labels)

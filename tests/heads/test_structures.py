@@ -2,6 +2,7 @@
 
 import csv
 import json
+import subprocess
 import sys
 
 import numpy as np
@@ -92,6 +93,16 @@ def test_bundles_answer_alike(run, tmp_path, monkeypatch, format, int8):
     assert palm.load(tmp_path / "bundle").predict(texts) == expected
 
 
+def test_an_onnx_bundle_answers_without_paddle(run, tmp_path):
+    palm.export_model(run, tmp_path / "bundle", format="onnx")
+    script = (
+        "import json, sys; sys.modules['paddle'] = None; import palm; "
+        "print(json.dumps(palm.load(sys.argv[1]).predict(sys.argv[2:])))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "bundle", TEXT])
+    assert json.loads(printed) == close_to(palm.load(run).predict([TEXT]))
+
+
 def test_the_report_and_the_mistakes(run, tmp_path):
     assert all(name in (run / "report.html").read_text() for name in ("→ ", "advmod"))
     [row] = structures.rows(1)
@@ -108,7 +119,7 @@ def test_the_report_and_the_mistakes(run, tmp_path):
 def test_check_counts_labels(tmp_path):
     job = tiny.write_job(tmp_path, structures.job(tmp_path, steps=4))
     heads = json.loads(tiny.cli("check", job, "--json").stdout)["tasks"]["travel"]["heads"]
-    assert heads["facts"]["labels"] == {"act": 60, "city": 60, "trip": 60}
+    assert heads["facts"]["labels"] == {"act": 60, "city": 60, "trip": 60, "→ where": 60}
     assert heads["tree"]["labels"]["root"] == 60
 
 

@@ -157,7 +157,7 @@ def test_answers_overlap_only_as_the_training_spans_do(read):
         return any(one["end"] > other["start"] for one, other in pairwise(spans))
 
     flat = ROW | {"label": SPANS[:2], "links": [[1, 0, "to"]]}
-    assert (overlap(), overlap(train=flat), overlap(train=flat, overlaps=["same"])) == (1, 0, 1)
+    assert (overlap(), overlap(train=flat), overlap(train=flat, overlaps="nested")) == (1, 0, 1)
 
 
 def test_a_wild_head_gives_a_bounded_answer_within_windows(read):
