@@ -16,6 +16,7 @@ from .data.row import Source as Source
 from .errors import PalmError as PalmError
 from .export.bundle import export_model as export_model
 from .heads import Classify as Classify
+from .heads import Embed as Embed
 from .heads import Extract as Extract
 from .heads import Head as Head
 from .heads import Loss as Loss
@@ -46,6 +47,7 @@ from .targets import Tags as Tags
 from .targets import Target as Target
 from .targets import Trees as Trees
 from .targets import Values as Values
+from .targets import Vectors as Vectors
 from .training.callbacks import Callback as Callback
 from .training.methods.distillation import Distillation as Distillation
 from .training.optim.optimizers import Optimizer as Optimizer

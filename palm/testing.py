@@ -161,7 +161,8 @@ def _padding_problems(trainer: Trainer, task: Task) -> Iterator[str]:
     rows = np.arange(len(task.corpus.train or ()))
     hook = trainer.model.backbone.register_forward_post_hook(_fill_padding)
     outputs = [_outputs(trainer.model, task.route, task, together=t) for t in (False, True)]
-    apart = [_losses(trainer, task, one, padding=0) for one in rows.reshape(-1, 1)]
+    parts = [rows] if task.heads[_NAME].compares_rows else list(rows.reshape(-1, 1))
+    apart = [_losses(trainer, task, part, padding=0) for part in parts]
     together = _losses(trainer, task, rows, padding=_MORE_PADDING)
     hook.remove()
     for name in _differing(*outputs):

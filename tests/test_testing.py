@@ -94,7 +94,7 @@ class Parity(palm.Target):
     [
         *(Sound, StartsAtZero, palm.Classify, palm.MultiLabel, palm.Regress, palm.Match),
         *(palm.Match(pairwise=True), palm.Tag(crf=True), palm.Tag(palm.Tags(scheme="plain"))),
-        *(palm.Span, palm.MaskedLM),
+        *(palm.Span, palm.MaskedLM, palm.Embed),
     ],
     ids=lambda head: getattr(head, "__name__", type(head).__name__),
 )

@@ -104,7 +104,7 @@ def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:
 
 def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
     tokenizer, lengths = corpus.reader.tokenizer, train.window_lengths
-    template = tokenizer.pair if corpus.reader.text_pair else tokenizer.single
+    template = tokenizer.pair if corpus.reader.joined_pair else tokenizer.single
     text_tokens = int(lengths.sum()) - template.size * len(lengths)
     return train.count_token(tokenizer.unk_id) / max(text_tokens, 1)
 

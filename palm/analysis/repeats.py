@@ -52,7 +52,7 @@ def _conflicts(corpus: Corpus, repeated: set[int]) -> dict[str, list[Repeat]]:
     reader = corpus.reader
     found: dict[str, list[Repeat]] = {head: [] for head in corpus.targets}
     # A pair is rightly listed once for each of its worse texts.
-    if not repeated or reader.encoder.together > 1:
+    if not repeated or (reader.encoder.together > 1 and reader.joined_pair):
         return found
     targets = {head: target for head, target in corpus.targets.items() if target.label}
     first: dict[tuple[str, int], tuple[int, Place]] = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from palm.attrs import BATCH
+from palm.attrs import BATCH, Attr
 from palm.data.example import Example
 from palm.inference.scoring import chunks
 from palm.training.methods.head_start import vectors_of
@@ -88,7 +88,7 @@ def _form(task: "Task", head: str) -> Form | None:
             return "value"
         case (axis, int()) if axis == BATCH and label == output:
             return "sigmoid"
-        case (axis, int()) if label.shape == (axis,) == (BATCH,) and label.dtype == "int64":
+        case (axis, int(width)) if width > 0 and label == Attr((axis,), "int64") and axis == BATCH:
             return "softmax"
     return None
 

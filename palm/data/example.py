@@ -53,6 +53,8 @@ class Example:
     """For masked text: the characters that each masked token stands on, in order."""
     length: int = 0
     """How many tokens, special ones included, the row would take if it were not cut or windowed."""
+    text_pair: str = ""
+    """The second text, where it has a window of its own."""
 
 
 @dataclass

@@ -82,7 +82,10 @@ def guess_task(
     heads = {c: head for c, head in heads.items() if not _is_free_text(c, head, values[c])} or heads
     if not heads:
         _refuse_labelled(rows, [c for c in columns if c != text], values)
-        reader, heads = {"text": text}, {"mlm": {"type": "mlm"}}
+        heads = {"embed": {"type": "embed"}} if "text_pair" in reader else {"mlm": {"type": "mlm"}}
+        if "text_pair" in reader and not (texts or usual):
+            # The query comes first in a file, and is seldom the wordier.
+            reader["text"], reader["text_pair"] = sorted(reader.values(), key=columns.index)
     used = {*heads, *reader.values(), *(head.get("relations") for head in heads.values())}
     return reader, heads, [column for column in values if column not in used]
 

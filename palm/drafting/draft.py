@@ -86,6 +86,16 @@ def _draft_task(
                 "line starts with one, add --reader shape=label-first. If the name of the file or "
                 "its folder is the label, gather the texts in a table with a `label` column."
             )
+        elif head["type"] == "embed":
+            notes.append(
+                f"{file} has pairs and no labels, so task {name!r} learns vectors that bring each "
+                "pair together (embed). If they do not belong together, add a label."
+            )
+        elif head["type"] == "regress" and "text_pair" in reader:
+            notes.append(
+                f"Task {name!r} reads both texts of a pair at once. For a vector of each text, to "
+                "search or cluster by, give its head `type: embed`."
+            )
         elif head["type"] in ("classify", "multilabel", "tag"):
             values = [row.get(column) for row in rows]
             _name_numbers(head, values, file, notes)

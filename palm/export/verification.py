@@ -83,7 +83,7 @@ def _probes(reader: Reader) -> Iterator[Arrays]:
     extras = [name for name in reader.outputs if name not in TEXT_INPUTS]
 
     def window(count: int | None) -> Window:
-        paired = reader.text_pair is not None
+        paired = reader.joined_pair is not None
         template = tokenizer.pair if paired else tokenizer.single
         room = reader.max_length - template.size
         ids = draw.integers(tokenizer.vocab_size, size=min(count or room, room)).tolist()

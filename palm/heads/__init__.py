@@ -1,6 +1,7 @@
 """What turns a backbone's vectors into one task's outputs: a small file for each kind."""
 
 from palm.heads.classify import Classify
+from palm.heads.embed import Embed
 from palm.heads.extract import Extract
 from palm.heads.head import Head, Loss
 from palm.heads.losses import binary_cross_entropy, cross_entropy, squared_error, sum_where
@@ -15,6 +16,7 @@ from palm.heads.tag import Tag
 __all__ = [
     "HEADS",
     "Classify",
+    "Embed",
     "Extract",
     "Head",
     "Loss",
@@ -36,6 +38,7 @@ HEADS = {
     "multilabel": "palm.heads.multilabel:MultiLabel",
     "regress": "palm.heads.regress:Regress",
     "match": "palm.heads.match:Match",
+    "embed": "palm.heads.embed:Embed",
     "tag": "palm.heads.tag:Tag",
     "extract": "palm.heads.extract:Extract",
     "parse": "palm.heads.parse:Parse",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from palm.attrs import BATCH, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Share
@@ -48,6 +50,10 @@ class Head(Component, nn.Layer):
     """The same for each further one of the target's `label_sets`."""
     eager_loss = False
     """Keep `loss` out of static programs, as one with a loop of variable length must be."""
+    usual_rate = 1.0
+    """The share of the default learning rate that suits it. A task takes its heads' highest."""
+    usual_passes = 1.0
+    """Likewise, the share of the default number of epochs."""
 
     def __init__(
         self,
@@ -74,6 +80,20 @@ class Head(Component, nn.Layer):
     def has_linear_start(self) -> bool:
         """Whether its logits are `self.output` of the pooled vector, with one label for a row."""
         return False
+
+    @property
+    def compares_rows(self) -> bool:
+        """Whether a row's loss depends on the other rows of its batch."""
+        return False
+
+    @property
+    def starts_from_rows(self) -> bool:
+        """Whether `start` must be called before the first update."""
+        return False
+
+    def start(self, vectors: np.ndarray, labels: np.ndarray) -> None:
+        """Set weights from its one input and its `labels`, for a sample of the training rows."""
+        raise NotImplementedError(f"{type(self).__name__} must define start(vectors, labels)")
 
     def build(self, backbone: Backbone) -> None:
         """Make the layers. It is called once, when the target's labels are known."""

@@ -30,6 +30,11 @@ class Shared(Head):
         # Not a sublayer, so that the parameters have one name in the model and in its files.
         self.__dict__["owner"] = owner.owner if isinstance(owner, Shared) else owner
         self.inputs, self.eager_loss = owner.inputs, owner.eager_loss
+        self.usual_rate, self.usual_passes = owner.usual_rate, owner.usual_passes
+
+    @property
+    def compares_rows(self) -> bool:
+        return self.owner.compares_rows
 
     def build(self, backbone: Backbone) -> None:
         """The owner has the layers."""

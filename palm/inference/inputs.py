@@ -95,7 +95,7 @@ def file_rows(
     # Plain text has neither labels nor second texts, nor any use for the keys of a layout.
     prefer_plain = (
         not (labelled and all(target.label for target in targets))
-        and any(reader.text_pair is None for reader in readers)
+        and any(reader.joined_pair is None for reader in readers)
         and given.keys() <= {"encoding", "decimal"}
     )
     taggers = [tagger for route in routes for tagger in _taggers(route)]

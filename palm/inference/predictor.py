@@ -238,7 +238,7 @@ def _having(texts: Mapping[str, str], row: Row) -> Row:
 def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:
     needs = [
         f"{name!r} reads "
-        + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.text_pair) if c)
+        + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.joined_pair) if c)
         for name, r in routes.items()
     ]
     return row.error(

@@ -77,6 +77,8 @@ class Annotated:
                     if head not in scored:
                         scored[head] = Scored(route.targets[head])
                     scored[head].add(example, gold, answer[head])
+        for one in scored.values():
+            one.relate()
         return scored
 
 
@@ -114,6 +116,11 @@ class Scored:
             sure = mistake.size if target.mistake_size == "confidence" else max(wrong, default=None)
             values = next(iter(target.pair_values(gold, answer)), None)
             self.mistakes.append(Wrong(example.row, mistake, sure, values))
+
+    def relate(self) -> None:
+        """Once, when all rows are in. Any part of them is then scored as it fared among all."""
+        if self.target.relates_rows:
+            self.predictions = self.target.relate(self.golds, self.predictions)
 
     def metrics(self) -> dict[str, float]:
         scores = self.target.score(self.golds, self.predictions)

@@ -103,6 +103,8 @@ def _kind(value: Any) -> str:
         return "whole" if abs(value) <= 2**53 else "long" if abs(value) < 2**63 else "text"
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "texts"
+    if isinstance(value, list) and all(isinstance(item, float) for item in value):
+        return "numbers"
     return "number" if isinstance(value, float) else "text"
 
 
@@ -140,6 +142,7 @@ def _write_parquet(spool: IO[str], kinds: Kinds, draft: Path) -> None:
         ({"whole", "long"}, pa.int64()),
         ({"whole", "number"}, pa.float64()),
         ({"texts"}, pa.list_(pa.string())),
+        ({"numbers"}, pa.list_(pa.float64())),
     ]
     typed = {c: t for c, seen in kinds.items() for of, t in types[::-1] if seen and seen <= of}
     schema = pa.schema({column: typed.get(column, pa.string()) for column in kinds})

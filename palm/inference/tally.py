@@ -44,18 +44,25 @@ class Tally:
     ) -> None:
         for head, gold in golds.items():
             scored = self._scored[head]
-            if self._mistakes:
+            deferred = self._mistakes and scored.target.relates_rows
+            if self._mistakes and not deferred:
                 scored.add_mistakes(example, gold, answer[head], self.route.reader)
             if self._columns is None:
                 scored.add(example, gold, answer[head])
             else:
                 # The first row stays whole, to say which columns there are if one is missing.
-                kept = _only(self._columns, example.row) if scored.examples else example
+                whole = deferred or not scored.examples
+                kept = example if whole else _only(self._columns, example.row)
                 scored.add(kept, gold, scored.target.for_scoring(answer[head]))
 
     def close(self, source: Source) -> dict[str, Scored]:
         """The heads that had any gold. The rows that had none for them are noted."""
         scored = {head: one for head, one in self._scored.items() if one.golds}
+        for one in scored.values():
+            one.relate()
+            if self._mistakes and one.target.relates_rows:
+                for row in zip(one.examples, one.golds, one.predictions, strict=True):
+                    one.add_mistakes(*row, self.route.reader)
         for head, seen in self._unlabelled.notes.items():
             if head in scored:
                 source.notes[lacking_label(head)] = seen

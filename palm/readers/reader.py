@@ -90,12 +90,19 @@ class Reader(Component):
         """The arrays that `pad` gives."""
         return {**TEXT_INPUTS, **self.encoder.extras}
 
+    @property
+    def joined_pair(self) -> str | None:
+        """`text_pair`, if it shares a window with the first text, so that every row needs it."""
+        return None if self.encoder.apart else self.text_pair
+
     def options(self) -> dict[str, Any]:
         resolved = _given(text=self.text, text_pair=self.text_pair, max_length=self.max_length)
         return super().options() | resolved
 
     def bind(self, targets: Mapping[str, Client]) -> None:
         """Take on the targets of a task's heads, which decide how its rows are encoded."""
+        for target in targets.values():
+            target.expect_texts(pair=self.text_pair is not None)
         kind = choose_encoding(targets)
         for key in _given(text_pair=self.text_pair, **self._layout):
             if key not in kind.takes:
@@ -193,11 +200,12 @@ class Reader(Component):
 
     @property
     def _reads_pair(self) -> bool:
-        return self._needs_pair or self.text_pair is not None
+        return self._needs_pair or self.joined_pair is not None
 
     def _length_for(self, kind: type[Encoding]) -> int:
         length = self._max_length or kind.default_length
-        template = self.tokenizer.pair if self._reads_pair else self.tokenizer.single
+        joined = not kind.apart and (self._needs_pair or self.text_pair is not None)
+        template = self.tokenizer.pair if joined else self.tokenizer.single
         least = template.size + len(template.text_types)
         if length < least:
             raise PalmError(

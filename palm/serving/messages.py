@@ -68,7 +68,7 @@ def describe_predictor(predictor: Predictor, limits: Limits) -> ModelInfo:
     heads, tasks = {}, {}
     for task, route in predictor.routes.items():
         reader = route.reader
-        columns = [name for name in (reader.text or "text", reader.text_pair) if name]
+        columns = [name for name in (reader.text or "text", reader.joined_pair) if name]
         tasks[task] = TaskInfo(
             columns=columns, max_length=reader.max_length, auxiliary=route.auxiliary
         )

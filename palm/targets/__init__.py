@@ -15,6 +15,7 @@ from palm.targets.tags import Tags
 from palm.targets.target import Target
 from palm.targets.trees import Trees
 from palm.targets.values import Values
+from palm.targets.vectors import Vectors
 
 __all__ = [
     "TARGETS",
@@ -29,6 +30,7 @@ __all__ = [
     "Target",
     "Trees",
     "Values",
+    "Vectors",
     "make_target",
 ]
 
@@ -38,6 +40,7 @@ TARGETS = {
     "regress": "palm.targets.values:Values",
     "match": "palm.targets.classes:Matches",
     "pairwise": "palm.targets.preferences:Preferences",
+    "embed": "palm.targets.vectors:Vectors",
     "tag": "palm.targets.tags:Tags",
     "extract": "palm.targets.extractions:Extractions",
     "parse": "palm.targets.trees:Trees",

@@ -33,6 +33,8 @@ class Target(Component, ABC):
     """The score that chooses the best model unless the job names another."""
     paired = False
     """Whether it is about two texts, so that the reader must find a second."""
+    relates_rows = False
+    """Whether a row is judged beside all the others of its file, which `relate` does."""
     tokenizer: Tokenizer
     """Set when a reader takes this target on."""
     teaching: type[Teaching] | None = None
@@ -75,6 +77,10 @@ class Target(Component, ABC):
     def output_attrs(self) -> Attrs:
         """The outputs that `decode` reads. One with no batch axis is the same for every window."""
 
+    def expect_texts(self, *, pair: bool) -> None:
+        """Learn whether the reader names a second text, before it asks for the `encoding`."""
+        return
+
     def observe(self, row: Row) -> None:
         """See a training row before any is encoded, to learn the label set."""
         return
@@ -112,6 +118,10 @@ class Target(Component, ABC):
     def for_scoring(self, prediction: Prediction) -> Prediction:
         """The part of an answer that its metrics need, which is kept for every row."""
         return prediction
+
+    def relate(self, golds: Sequence[Any], answers: Sequence[Prediction]) -> list[Prediction]:
+        """What stands for each of a whole file's answers in `score` and in a report."""
+        raise NotImplementedError(f"{type(self).__name__} must define relate(golds, answers)")
 
     def lower_is_better(self, metric: str) -> bool:
         """Which way one of this target's metrics improves."""

@@ -64,13 +64,15 @@ def choose(
     branches = pretrained and trains and _can_train_copies(backbone, tasks.values(), settings)
     for name, own in options.items():
         heads = tasks[name].heads
-        fitted = [
-            h not in kept and starts_fitted(tasks[name], heads[h], settings.head_start)
-            for h in heads
-        ]
-        # Such a task starts near its goal, and the full rate would only carry it away.
-        if own.rate_scale is None and not rates_set and all(fitted):
-            own.rate_scale = 0.5
+        # A fitted head starts near its goal, and the full rate would only carry it away.
+        scale = max(
+            0.5
+            if h not in kept and starts_fitted(tasks[name], head, settings.head_start)
+            else (head.usual_rate if pretrained else 1)
+            for h, head in heads.items()
+        )
+        if own.rate_scale is None and not rates_set and scale != 1:
+            own.rate_scale = scale
         if own.private_layers is None:
             usual = _private_layers(tasks[name], tasks.values(), backbone) if branches else 0
             own.private_layers = max(usual, *(kept.get(head, 0) for head in heads))
@@ -170,7 +172,7 @@ def _private_layers(task: Task, tasks: Collection[Task], backbone: Backbone) -> 
     if not extending and sum(not one.given.auxiliary for one in tasks) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
-    if task.corpus.reader.text_pair and not all(other.corpus.reader.text_pair for other in others):
+    if task.corpus.reader.joined_pair and not all(o.corpus.reader.joined_pair for o in others):
         return max(depth - 1, 0)
     return math.ceil(2 * depth / 3) if extending else depth // 3
 
@@ -180,8 +182,10 @@ def _batch_size(rows: int) -> int:
 
 
 def _epochs(task: Task, rows: int) -> int:
-    """More passes over fewer rows, and twice as many for anything but a text's one class."""
-    passes = round((100 if _only_classifies(task) else 200) / math.sqrt(rows))
+    """More passes over fewer rows, and half as many for a text's one class."""
+    single, heads = not task.corpus.reader.text_pair, task.heads.values()
+    usual = max(0.5 if single and head.has_linear_start else head.usual_passes for head in heads)
+    passes = round(200 * usual / math.sqrt(rows))
     return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 

@@ -1,10 +1,11 @@
 """One data set, one reader, and the heads that read it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
+from palm.config.settings import Settings
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
@@ -67,6 +68,21 @@ class Task:
     @property
     def route(self) -> Route:
         return Route(self.corpus.reader, self.corpus.targets, self.options.auxiliary)
+
+    def batch_warnings(self, settings: Settings, workers: int) -> Iterator[str]:
+        """Of heads that compare rows, which only meet those of their own pass."""
+        rows = -(-(self.options.batch_size or settings.batch_size) // workers)
+        for name in [name for name, head in self.heads.items() if head.compares_rows]:
+            if rows == 1:
+                raise PalmError(
+                    f"Head {name!r} learns by comparing the rows of a batch, and each has one. "
+                    f"Raise `batch_size` to at least {2 * workers}."
+                )
+            if settings.accumulate > 1 or workers > 1:
+                yield (
+                    f"Head {name!r} compares each row only with the {rows - 1} others of its pass, "
+                    "and neither `accumulate` nor workers add any. For more, raise `batch_size`."
+                )
 
 
 def read_tasks(tasks: Sequence[Task]) -> dict[str, Head]:

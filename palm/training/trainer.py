@@ -16,6 +16,7 @@ from palm.training.methods.distillation import Distillation
 from palm.training.methods.head_start import start_heads
 from palm.training.methods.pcgrad import PCGrad
 from palm.training.methods.reminding import Reminder, labels_in_dev, make_up_rows
+from palm.training.methods.row_start import start_from_rows
 from palm.training.methods.straying import Straying
 from palm.training.methods.unlabelled import add_made_up_rows
 from palm.training.run.fitting import Fit
@@ -36,6 +37,9 @@ class MultiHeadTrainer(Loop):
         super().__init__(backbone, tasks, **settings)
         methods = {PCGrad: self.settings.pcgrad, Affinity: self.settings.affinity}
         self.callbacks[:0] = [method() for method, asked in methods.items() if asked]
+        for task in self.tasks.values():
+            if self.plan.quotas[task.name]:
+                self._warn(*task.batch_warnings(self.settings, self.workers.count))
 
     def configure(self, began: Mapping[str, Any] | None = None) -> None:
         super().configure(began)
@@ -91,6 +95,8 @@ class MultiHeadTrainer(Loop):
             started = time.perf_counter()
             start_heads(self)
             self.seconds += time.perf_counter() - started
+        if self.step == 0:
+            start_from_rows(self)
         yield from super().updates()
 
     def fit(

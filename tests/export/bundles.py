@@ -75,11 +75,13 @@ def job_of_every_head(folder):
             {
                 "topics": {"type": "multilabel", "label": "topics"},
                 "stars": {"type": "regress", "label": "stars"},
+                "topic": {"type": "embed", "label": "intent"},
                 "intent_too": {"type": "classify", "share": "intent", "label": "intent"},
             },
         ),
         "pairs": (pair, {"same": {"type": "match", "label": "mood"}}),
         "ranks": (pair, {"better": {"type": "match", "pairwise": True}}),
+        "vectors": (pair, {"near": {"type": "embed"}}),
         "questions": ({"max_length": 48}, {"answer": {"type": "span"}}),
         "masks": (text, {"fill": {"type": "mlm"}}),
         "helper": (text, {"mood": {"type": "classify", "label": "mood"}}),

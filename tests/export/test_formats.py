@@ -19,7 +19,8 @@ def test_every_head_answers_as_in_the_model(bundle, every_head):
     answers = palm.load(bundle).predict(ROWS)
     assert answers == close_to(palm.load(every_head).predict(ROWS))
     assert {head for answer in answers for head in answer} == {
-        *("intent", "slots", "topics", "stars", "intent_too", "same", "better", "answer", "fill")
+        *("intent", "slots", "topics", "stars", "intent_too", "same", "better", "answer", "fill"),
+        *("topic", "near"),
     }
 
 

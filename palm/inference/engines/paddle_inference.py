@@ -23,6 +23,8 @@ class PaddleEngine:
         config.disable_glog_info()
         config.set_cpu_math_library_num_threads(runtime.threads())
         config.disable_mkldnn()
+        # Where two heads compute the same, this pass loses one of the outputs.
+        config.delete_pass("common_subexpression_elimination_pass")
         if not runtime.on_cpu():
             config.enable_use_gpu(_FIRST_GPU_POOL_MB, int(paddle.get_device().partition(":")[2]))
         try:

@@ -23,6 +23,8 @@ class Client(Protocol):
     paired: bool
     tokenizer: Tokenizer
 
+    def expect_texts(self, *, pair: bool) -> None: ...
+
 
 class Texts(NamedTuple):
     row: Row
@@ -44,6 +46,8 @@ class Encoding(ABC):
     default_length: ClassVar[int] = 128
     pair_columns: ClassVar[Sequence[str]] = cells.PAIR_COLUMNS
     needs_pair: ClassVar[bool] = False
+    apart: ClassVar[bool] = False
+    """Whether a second text has a window of its own, so that a row is answered without one too."""
     extras: ClassVar[Attrs] = {}
     hidden: ClassVar[tuple[str, ...]] = ()
     """Those `extras` that hold the ids of tokens taken out of the input, and IGNORE elsewhere."""

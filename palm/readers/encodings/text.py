@@ -1,4 +1,4 @@
-"""One text or a pair in a single window, and two such pairs to be ranked."""
+"""One text or a pair in a single window, two such pairs to be ranked, and a pair in two."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -87,6 +87,23 @@ class PairwiseEncoding(TextEncoding):
         if columns or column is None:
             raise PalmError("The pairwise heads of one task must name the same `label` column.")
         return column
+
+
+class ApartEncoding(TextEncoding):
+    purpose = "reads the two texts of a pair apart"
+    alone = "reads each text of a pair by itself"
+    apart = True
+    together = 2
+
+    def encode(self, texts: Sequence[Texts]) -> list[Example]:
+        examples = super().encode(texts)
+        for example, one in zip(examples, texts, strict=True):
+            example.text_pair = as_string(one.second or "")
+        return examples
+
+    def readings(self, texts: Texts) -> list[Reading]:
+        first, second = as_string(texts.first), as_string(texts.second or "")
+        return [(first,), (second,)] if second.strip() else [(first,)]
 
 
 def _longest_first(first: int, second: int, room: int) -> int:
