@@ -39,6 +39,8 @@ class Vectors(Vocabulary):
         label: The column of the class or the score. By default `label`, which pairs may lack.
     """
 
+    relates_rows = True
+
     def __init__(
         self,
         label: str | None = None,
@@ -132,6 +134,49 @@ class Vectors(Vocabulary):
         return {key: np.array(value, np.float32) for key, value in prediction.items()}
 
     def relate(self, golds: Sequence[Gold], answers: Sequence[Prediction]) -> list[Prediction]:
+        if self.kind != "scores":
+            return self._search(golds, answers)
+        # A cosine stands for the gold score that has the same place in the order.
+        cosines = [answer["similarity"] for answer in answers]
+        scores = np.sort([gold.value for gold in golds])[np.argsort(np.argsort(cosines))].tolist()
+        return [{"similarity": c, "as_score": s} for c, s in zip(cosines, scores, strict=True)]
+
+    def score(self, golds: Sequence[Gold], predictions: Sequence[Prediction]) -> dict[str, float]:
+        if self.kind == "scores":
+            wanted = np.array([gold.value for gold in golds], np.float64)
+            given = np.array([answer["similarity"] for answer in predictions], np.float64)
+            spearman = pearson(ranks(wanted), ranks(given))
+            return {"spearman": spearman, "pearson": pearson(wanted, given)}
+        found = [answer["rank"] for answer in predictions if answer]
+        scores = {
+            "recall_at_1": share(found.count(1), len(found)),
+            "mrr": fmean(1 / rank for rank in found) if found else 0.0,
+        }
+        return scores | ({"searched": len(found) / len(golds)} if self.kind == "classes" else {})
+
+    def pair_labels(self, gold: Gold, answer: Prediction) -> Iterator[LabelPair]:
+        if self.kind == "classes" and answer:
+            yield gold.value, gold.value if answer["rank"] == 1 else answer["nearest"]
+
+    def pair_values(self, gold: Gold, answer: Prediction) -> Iterator[tuple[float, float]]:
+        if self.kind == "scores":
+            yield gold.value, answer["similarity"]
+
+    def find_mistakes(
+        self, gold: Gold, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if self.kind == "scores" and (error := abs(answer["as_score"] - gold.value)):
+            sides = [f"{gold.value:g}"], [f"{answer['as_score']:g}"]
+            yield Mistake(error, texts_of(example, reader), *sides)
+        elif answer.get("rank", 1) > 1:
+            text = texts_of(example, reader)[:1]
+            yield Mistake(answer["margin"], text, [gold.value], [answer["nearest"]])
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        names = cycle(self.labels or "123")
+        return [{"text": text, self.column: next(names)} for text in texts]
+
+    def _search(self, golds: Sequence[Gold], answers: Sequence[Prediction]) -> list[Prediction]:
         """Each text is sought among the other texts; a pair's first among the second ones."""
         side = "vector" if self.kind == "classes" else "pair_vector"
         groups = [gold.value if self.kind == "classes" else gold.identities[0] for gold in golds]
@@ -159,42 +204,9 @@ class Vectors(Vocabulary):
             for found in search(map(query, groups, golds, answers), candidates)
         ]
 
-    def score(self, golds: Sequence[Gold], predictions: Sequence[Prediction]) -> dict[str, float]:
-        if self.kind == "scores":
-            wanted = np.array([gold.value for gold in golds], np.float64)
-            given = np.array([answer["similarity"] for answer in predictions], np.float64)
-            spearman = pearson(ranks(wanted), ranks(given))
-            return {"spearman": spearman, "pearson": pearson(wanted, given)}
-        found = [answer["rank"] for answer in predictions if answer]
-        scores = {
-            "recall_at_1": share(found.count(1), len(found)),
-            "mrr": fmean(1 / rank for rank in found) if found else 0.0,
-        }
-        return scores | ({"searched": len(found) / len(golds)} if self.kind == "classes" else {})
-
-    def pair_labels(self, gold: Gold, answer: Prediction) -> Iterator[LabelPair]:
-        if self.kind == "classes" and answer:
-            yield gold.value, gold.value if answer["rank"] == 1 else answer["nearest"]
-
-    def pair_values(self, gold: Gold, answer: Prediction) -> Iterator[tuple[float, float]]:
-        if self.kind == "scores":
-            yield gold.value, answer["similarity"]
-
-    def find_mistakes(
-        self, gold: Gold, answer: Prediction, example: Example, reader: Reader
-    ) -> Iterator[Mistake]:
-        if answer.get("rank", 1) > 1:
-            text = texts_of(example, reader)[:1]
-            yield Mistake(answer["margin"], text, [gold.value], [answer["nearest"]])
-
-    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
-        names = cycle(self.labels or "123")
-        return [{"text": text, self.column: next(names)} for text in texts]
-
     def _describe(self) -> None:
-        self.relates_rows = self.kind != "scores"
-        self.metric = "recall_at_1" if self.relates_rows else "spearman"
-        self.mistake_size = "margin" if self.relates_rows else None
+        self.metric = "spearman" if self.kind == "scores" else "recall_at_1"
+        self.mistake_size = "error" if self.kind == "scores" else "margin"
         self.label_unit = "rows" if self.kind == "classes" else None
 
     def _too_many(self, amount: str) -> str:

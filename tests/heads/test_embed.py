@@ -13,6 +13,7 @@ from palm.analysis.audit import audit
 from palm.job.reading import read_job
 from palm.runtime import paddle
 from palm.testing import check_head
+from palm.training.defaults import default_rate
 from tests import tiny
 from tests.training import durable
 
@@ -180,6 +181,30 @@ def test_it_extends_a_model_and_gains_classes(tmp_path, trained):
     job["tasks"]["near"]["heads"]["near"]["label"] = "mood"
     palm.train(job | {"start_from": job["output"], "output": str(tmp_path / "next")})
     assert len(palm.load(tmp_path / "next").routes["near"].targets["near"].labels) == 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_pretrained_encoder_is_moved_gently_and_shared_as_single_texts_are(
+    tmp_path, trained, kind
+):
+    job = tiny.job(tmp_path) | {"trainer": {}, "start_from": {"model": str(trained), "heads": []}}
+    del job["backbone"], job["tasks"]["travel"]
+    job["tasks"]["near"] = task_of(tmp_path, kind, count=100)
+    near, other = (audit(read_job(job, ()))["tasks"][name] for name in ("near", "reviews"))
+    assert near["passes"] == 10
+    assert near["training"]["learning_rate"] == default_rate(32, 2) / 2
+    assert near["training"]["private_layers"] == other["training"]["private_layers"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_head_that_is_kept_or_shared_reads_as_it_did(tmp_path, kind):
+    job = job_of(tmp_path, kind, steps=2)
+    job["tasks"]["more"] = task_of(tmp_path, kind, "more")
+    job["tasks"]["more"]["heads"]["more"]["share"] = "near"
+    scores = palm.train(job)["dev"]
+    del job["backbone"]
+    job |= {"start_from": job["output"], "output": str(tmp_path / "next")}
+    assert palm.train(job, "trainer.steps=0")["dev"] == scores
 
 
 def test_a_label_column_scores_the_pairs_and_another_is_not_passed_over(tmp_path, caplog):

@@ -54,6 +54,17 @@ def test_scored_pairs_are_judged_as_scipy_does(tmp_path, table):
     )
 
 
+def test_the_pairs_that_are_out_of_order_are_the_mistakes(tmp_path, table):
+    others = sorted(WORDS[1:6], key=lambda word: cosine(table, WORDS[0], word))
+    scores = zip(others, [10, 40, 30, 20, 50], strict=True)
+    rows = [{"a": WORDS[0], "b": other, "score": score} for other, score in scores]
+    model = predictor(tmp_path, table, palm.Vectors("score"), text_pair="b")
+    assert [wrong.mistake for wrong in model.score(rows, mistakes=True)["near"].mistakes] == [
+        (20, [WORDS[0], others[1]], ["40"], ["20"]),
+        (20, [WORDS[0], others[3]], ["20"], ["40"]),
+    ]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_partner_of_a_repeated_text_is_a_hit(tmp_path, table, seed):
     pairs = np.random.default_rng(seed).choice(WORDS, (40, 2)).tolist()
