@@ -17,8 +17,8 @@ from benchmarks.ledger import Ledger, Result, timed
 from benchmarks.little_data_peers import frozen, setfit
 from benchmarks.samples import ENCODER, ROOT, SETS, PublicSet, Rows
 
-CHOSEN_ON = ("clinc150", "atis_slots", "goemotions", "sst2")
-CONFIRMED_ON = ("atis_intents", "conll04", "wnut17", "stsb")
+CHOSEN_ON = ("clinc150", "atis_slots", "goemotions", "sst2", "stsb")
+CONFIRMED_ON = ("atis_intents", "conll04", "wnut17", "rte")
 SIZES = {"clinc150": (150, 300, 1500), "conll04": (100, 300, 922)}
 
 

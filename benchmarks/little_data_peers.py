@@ -12,6 +12,7 @@ from benchmarks.samples import ENCODER, PublicSet, Rows
 from palm.job.reading import read_job
 from palm.job.running import prepare
 from palm.model.model import to_tensors
+from palm.readers.cells import as_string
 from palm.runtime import paddle
 
 STRENGTHS = (1, 10, 100, 1000)
@@ -80,6 +81,10 @@ def setfit(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     torch.set_num_threads(1)
+    rows, held_out = (
+        [row | {"text": as_string(row["text"])} for row in part]
+        for part in (rows, public.held_out())
+    )
     model = SetFitModel.from_pretrained(ENCODER)
     arguments = TrainingArguments(
         str(folder), max_steps=SETFIT_UPDATES, seed=draw, save_strategy="no", report_to="none"
@@ -87,7 +92,7 @@ def setfit(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
     _, seconds = timed(Trainer(model, arguments, Dataset.from_list(rows)).train)
     (x, y), (scored, wanted) = (
         (model.encode([row["text"] for row in part]), [row["label"] for row in part])
-        for part in (rows, public.held_out())
+        for part in (rows, held_out)
     )
     heads = (LogisticRegression(C=strength, max_iter=300).fit(x, y) for strength in STRENGTHS)
     return {"score": max(head.score(scored, wanted) for head in heads), "seconds": seconds}

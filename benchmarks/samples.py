@@ -83,6 +83,7 @@ SETS = {
     "wnut17": PublicSet(
         "tag", "wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "tokens", "tags"
     ),
+    "rte": PublicSet("classify", "rte/train.tsv", "rte/dev.tsv", "text_a", text_pair="text_b"),
     "stsb": PublicSet(
         "regress", "stsb/train.tsv", "stsb/dev.tsv", "text_a", text_pair="text_b", scored_rows=750
     ),

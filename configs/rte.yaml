@@ -16,3 +16,4 @@ trainer:
   epochs: 2
   batch_size: 16
   learning_rate: 1e-4
+  head_start: random  # this encoder already compares the two texts

@@ -68,7 +68,8 @@ def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
     settings, options = trainer.settings, task.options
     rates = (settings.learning_rate, settings.head_learning_rate)
     encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
-    fitted = trainer.heads_to_fit(task)
+    likened = [name for name, head in task.heads.items() if getattr(head, "likeness", False)]
+    fitted = trainer.heads_to_fit(task) + list(filter(trainer.is_untouched, likened))
     return {
         "batch_size": options.batch_size or settings.batch_size,
         "learning_rate": encoder,

@@ -66,7 +66,8 @@ def _obstacle(task: "Task", head: str) -> str | None:
     corpus, target = task.corpus, task.corpus.targets[head]
     if corpus.train is None or "train" not in corpus.files:
         return "it has no training rows"
-    if not (_form(task, head) and target.mistake_size and len(task.heads[head].inputs) == 1):
+    linear = len(task.heads[head].inputs) == 1 or getattr(task.heads[head], "likeness", False)
+    if not (_form(task, head) and target.mistake_size and linear):
         return "it does not give a whole text a label, a set of labels or a number"
     if corpus.reader.text_pair:
         return "the vector of a pair of texts says too little until the encoder is trained"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Amount, Share
 from palm.errors import PalmError, suggest
-from palm.heads.head import Head, Loss
+from palm.heads.head import Loss
 from palm.heads.init_from import fetch_labelled_head
 from palm.heads.layers import (
     ACTIVATIONS,
@@ -17,6 +17,7 @@ from palm.heads.layers import (
     check_target,
     dense,
 )
+from palm.heads.likeness import Likening
 from palm.heads.losses import cross_entropy
 from palm.runtime import Tensor, paddle
 from palm.targets import Classes, Target
@@ -24,7 +25,7 @@ from palm.targets.options import check_amount, check_share
 from palm.targets.spelling import spell_label
 
 
-class Classify(Head):
+class Classify(Likening):
     """A dense layer on the pooled vector.
 
     Args:
@@ -69,20 +70,24 @@ class Classify(Head):
     def has_linear_start(self) -> bool:
         return type(self).forward is Classify.forward and not self.activation and not self._start
 
+    @property
+    def can_liken(self) -> bool:
+        return super().can_liken and self.has_linear_start
+
     def build(self, backbone: Backbone) -> None:
         width, start = backbone.hidden_size, self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
         self.output = dense(width, len(self.target.labels), start.output if start else None)
+        self.liken(self.likeness)
         if self.class_weights is not None:
             weights = paddle.to_tensor(self._weights(), "float32")
             self.register_buffer("weights", weights, persistable=False)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        if self.activation:
-            vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
-        else:
-            vectors = inputs["pooled"]
+        if not self.activation:
+            return {"logits": self._logits(inputs)}
+        vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
         return {"logits": self.output(self.dropout(vectors))}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:

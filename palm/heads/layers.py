@@ -13,7 +13,7 @@ from palm.runtime import Tensor, nn, paddle
 from palm.targets import Target
 
 TOKEN_VECTORS: Attrs = {"tokens": Attr((BATCH, TOKENS, -1))}
-LABEL_AXES = {"output.weight": (1,), "output.bias": (0,)}
+LABEL_AXES = {"output.weight": (1,), "output.bias": (0,), "likeness_weight": (0,)}
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:

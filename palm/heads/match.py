@@ -8,8 +8,9 @@ from pydantic import Field
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive
 from palm.errors import PalmError
-from palm.heads.head import Head, Loss
+from palm.heads.head import Loss
 from palm.heads.layers import LABEL_AXES, check_target, dense
+from palm.heads.likeness import Likening
 from palm.heads.losses import cross_entropy, sum_where
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Classes, Matches, Preferences, Target
@@ -18,7 +19,7 @@ from palm.targets.options import check_flag, check_number
 MARGIN = 0.5
 
 
-class Match(Head):
+class Match(Likening):
     """Classifies a pair, or learns to score a better pair above a worse one.
 
     Args:
@@ -53,12 +54,17 @@ class Match(Head):
     def target_type_for(cls, options: Mapping[str, Any]) -> str:
         return "pairwise" if options.get("pairwise") else cls.target_type
 
+    @property
+    def can_liken(self) -> bool:
+        return super().can_liken and not self.pairwise
+
     def build(self, backbone: Backbone) -> None:
         outputs = len(self.target.labels) if isinstance(self.target, Classes) else 1
         self.output = dense(backbone.hidden_size, outputs)
+        self.liken(self.likeness)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        logits = self.output(self.dropout(inputs["pooled"]))
+        logits = self._logits(inputs)
         return {"logits": logits.squeeze(-1) if self.pairwise else logits}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:

@@ -3,14 +3,15 @@
 from typing import Any
 
 from palm.backbones.backbone import Backbone, Tensors
-from palm.heads.head import Head, Loss
+from palm.heads.head import Loss
 from palm.heads.layers import check_target, dense
+from palm.heads.likeness import Likening
 from palm.heads.losses import squared_error
 from palm.runtime import Tensor
 from palm.targets import Target, Values
 
 
-class Regress(Head):
+class Regress(Likening):
     """Learns the standardised value from the pooled vector; the target scales it back."""
 
     target_type = "regress"
@@ -21,9 +22,10 @@ class Regress(Head):
 
     def build(self, backbone: Backbone) -> None:
         self.output = dense(backbone.hidden_size, 1)
+        self.liken(self.likeness)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        return {"values": self.output(self.dropout(inputs["pooled"])).squeeze(-1)}
+        return {"values": self._logits(inputs).squeeze(-1)}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         return squared_error(outputs["values"], labels["labels"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from palm.attrs import Attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.head import Head, Losses
 from palm.runtime import Tensor
@@ -29,8 +30,12 @@ class Shared(Head):
         super().__init__(target, weight=weight)
         # Not a sublayer, so that the parameters have one name in the model and in its files.
         self.__dict__["owner"] = owner.owner if isinstance(owner, Shared) else owner
-        self.inputs, self.eager_loss = owner.inputs, owner.eager_loss
+        self.eager_loss = owner.eager_loss
         self.usual_rate, self.usual_passes = owner.usual_rate, owner.usual_passes
+
+    @property
+    def inputs(self) -> Attrs:  # type: ignore[override]
+        return self.owner.inputs
 
     @property
     def compares_rows(self) -> bool:

@@ -25,7 +25,7 @@ CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
-_LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
 
 Choice = tuple[Settings, dict[str, TaskOptions]]
 
@@ -107,7 +107,7 @@ def starts_fitted(task: Task, head: Head, head_start: str) -> bool:
 def _has_few_rows(head: Head) -> bool:
     """So few that a head at random would scramble what the encoder knew."""
     counts = getattr(head.target, "counts", {})
-    return 0 < sum(counts.values()) < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
+    return 0 < sum(counts.values()) < max(LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
 def default_rate(width: int, layers: int) -> float:
@@ -178,7 +178,7 @@ def _private_layers(task: Task, tasks: Collection[Task], backbone: Backbone) -> 
 
 
 def _batch_size(rows: int) -> int:
-    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32
+    return 8 if rows < 500 else 16 if rows < LITTLE_DATA else 32
 
 
 def _epochs(task: Task, rows: int) -> int:

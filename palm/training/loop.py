@@ -26,7 +26,7 @@ from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
 from palm.model.origins import checksum, pretrained_origins
 from palm.model.private import check_private
-from palm.model.state import assign, named_tensors
+from palm.model.state import assign
 from palm.model.storage import save_model
 from palm.model.transfer import Transfer, private_counts, renamed_heads, start_from
 from palm.model.trees import Tree
@@ -44,6 +44,7 @@ from palm.training.inheriting import (
     read_whole_words,
 )
 from palm.training.learner import Learner, NotFiniteError, Update
+from palm.training.likening import choose_likeness, inherit_likeness
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
@@ -111,6 +112,11 @@ class Loop:
         if self._planned:
             # What a program has written into `settings` since counts as set.
             self.given |= {k: value for k, value in self.settings if value != self._planned[k]}
+        pretrained = not self.origins.keys().isdisjoint(("backbone", "start_from"))
+        fits = pretrained and self.given.get("head_start") != "random"
+        for task in self.tasks.values():
+            for name in [name for name in task.heads if self._is_new(name)]:
+                choose_likeness(self.model, task, name, by_default=fits, began=began)
         if began:
             if began["format_version"] == 1:
                 self._undo_inheriting()
@@ -120,7 +126,6 @@ class Loop:
             ):
                 return
         else:
-            pretrained = not self.origins.keys().isdisjoint(("backbone", "start_from"))
             settings, options = choose(
                 self.given, self.tasks, backbone, pretrained=pretrained, kept=self.kept
             )
@@ -169,15 +174,18 @@ class Loop:
                     parameter.stop_gradient = parameter.stop_gradient or by_hand
 
     def heads_to_fit(self, task: Task) -> list[str]:
-        """Those that start from a linear fit: not kept, trained, frozen or set by hand."""
-        return [
-            name
-            for name, head in task.heads.items()
-            if starts_fitted(task, head, self.settings.head_start)
-            and not (name in self.kept or head in _trained_with)
-            and not any(parameter.stop_gradient for parameter in head.parameters())
-            and self._is_as_made(head)
-        ]
+        """Those that start from a linear fit."""
+        heads = [name for name in task.heads if self.is_untouched(name)]
+        return [n for n in heads if starts_fitted(task, task.heads[n], self.settings.head_start)]
+
+    def is_untouched(self, name: str) -> bool:
+        """Whether a head is not kept, trained, frozen or set by hand."""
+        head = self.model.heads[name]
+        frozen = any(parameter.stop_gradient for parameter in head.parameters())
+        return self._is_new(name) and not frozen and self._is_as_made(head)
+
+    def _is_new(self, name: str) -> bool:
+        return name not in self.kept and self.model.heads[name] not in _trained_with
 
     def _is_as_made(self, part: nn.Layer) -> bool:
         return self._as_made.get(part) == _checksum(part)
@@ -279,6 +287,9 @@ class Loop:
         moved = renamed_heads(rename or {})
         self.kept = dict.fromkeys(moved.keys() & set(self.model.heads), 0)
         self.kept |= {new: private_counts(earlier)[old] for new, old in heads.items()}
+        for new, old in (moved | dict(heads)).items():
+            if new in self.kept and old in earlier.heads():
+                inherit_likeness(new, self.model.heads[new], earlier, old)
         self.origins["start_from"] = json.dumps(
             [earlier.checksum, heads, rename or {}], sort_keys=True
         )
@@ -340,7 +351,7 @@ class Loop:
 
 
 def _checksum(part: nn.Layer) -> str:
-    return checksum(named_tensors(part))
+    return checksum(dict(part.named_parameters()))
 
 
 def plan_of(tasks: Mapping[str, Task], settings: Settings) -> Plan:

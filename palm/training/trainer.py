@@ -14,6 +14,7 @@ from palm.training.loop import Loop
 from palm.training.methods.affinity import Affinity
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.head_start import start_heads
+from palm.training.methods.likeness_start import start_from_likeness
 from palm.training.methods.pcgrad import PCGrad
 from palm.training.methods.reminding import Reminder, labels_in_dev, make_up_rows
 from palm.training.methods.row_start import start_from_rows
@@ -89,14 +90,12 @@ class MultiHeadTrainer(Loop):
             )
 
     def updates(self) -> Iterator[Update]:
-        if self.step == 0:
-            self.follow_backbone()
-        if self.step == 0 and self.plan.steps and self.settings.head_start != "random":
+        if self.step == 0 and self.plan.steps:
             started = time.perf_counter()
-            start_heads(self)
+            self.follow_backbone()
+            for start in (start_heads, start_from_likeness, start_from_rows):
+                start(self)
             self.seconds += time.perf_counter() - started
-        if self.step == 0:
-            start_from_rows(self)
         yield from super().updates()
 
     def fit(

@@ -38,6 +38,11 @@ class Template:
     def size(self) -> int:
         return sum(len(run.ids) for run in self.specials)
 
+    @property
+    def separator(self) -> int | None:
+        """The special token that ends the first text, if there is one."""
+        return next(iter(self.specials[1].ids), None)
+
     def fill(self, first: list[int], second: list[int] | None = None) -> Window:
         before, after = self.specials[0], self.specials[1]
         ids = [*before.ids, *first, *after.ids]

@@ -1,7 +1,7 @@
 """Starting a classifier from a linear fit on the encoder as it is, before any update."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def start_heads(trainer: Loop) -> None:
     for task, name in chosen:
         log.info(f"Head {name!r} starts from a linear fit on the encoder's vectors.")
         _start(trainer, task, name)
-    trainer.workers.align(trainer.model)
+        trainer.workers.align(task.heads[name])
 
 
 def _start(trainer: Loop, task: Task, name: str) -> None:
@@ -52,15 +52,20 @@ def _start(trainer: Loop, task: Task, name: str) -> None:
 
 
 def labelled_vectors(
-    trainer: Loop, task: Task, head: str, most: int
+    trainer: Loop,
+    task: Task,
+    head: str,
+    most: int,
+    of: Callable[[Arrays], np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What a head reads for each label of up to `most` training rows, and those labels."""
+    """What a head reads, or `of` gives, for each label of up to `most` rows, and those labels."""
     train = task.corpus.train
     assert train is not None
     rows = np.random.default_rng(trainer.settings.seed).permutation(len(train))[:most]
     vectors, labels = [], []
     for batch in train.batches(rows, limit=_BATCH, seed=0, epoch=0):
-        read, given = vectors_of(trainer.model, batch.inputs, head), batch.labels[head]["labels"]
+        read = of(batch.inputs) if of else vectors_of(trainer.model, batch.inputs, head)
+        given = batch.labels[head]["labels"]
         known = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
         known = known.reshape(*read.shape[:-1], -1).all(axis=-1)
         vectors.append(read[known])
@@ -69,9 +74,9 @@ def labelled_vectors(
 
 
 def vectors_of(model: Model, inputs: Arrays, head: str) -> np.ndarray:
-    """The one input of a head that is a dense layer."""
+    """The first input of a head that is a dense layer."""
     with model.mode(training=False), paddle.no_grad():
-        (vectors,) = model.features(to_tensors(inputs), [head])[head].values()
+        vectors, *_ = model.features(to_tensors(inputs), [head])[head].values()
     return vectors.numpy()
 
 
