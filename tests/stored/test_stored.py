@@ -40,8 +40,10 @@ def without_new_fields(now, then):
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_it_answers_as_when_it_was_written(folder):
     answers = json.loads((folder.parent / "answers.json").read_text(), parse_float=near)
+    # A tab parts the two texts of a pair.
+    rows = [dict(zip(("text", "text_pair"), key.split("\t"), strict=False)) for key in answers]
     then = list(answers.values())
-    assert without_new_fields(palm.load(folder).predict(list(answers)), then) == then
+    assert without_new_fields(palm.load(folder).predict(rows), then) == then
 
 
 def assert_same_weights(run, expected):
