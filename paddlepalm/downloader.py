@@ -88,6 +88,11 @@ def _lay_out(source: str, folder: Path) -> None:
     except PalmError:
         # DistilBERT has no pooler. Any other mistake is raised again here.
         backbone = load_backbone(source, pooling="first")
+    if backbone.family != "bert":
+        raise PalmError(
+            f"{source} is of the family {backbone.family}, but PaddlePALM's encoder is BERT's. "
+            "Choose another model, or train this one in a palm job."
+        )
     if folder.exists() and any(folder.iterdir()):
         raise PalmError(f"{folder} holds other files. Move them, or choose another path.")
     vocabulary: Any = Vocabulary.load(source)

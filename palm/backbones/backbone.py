@@ -1,6 +1,7 @@
 """The contract for the encoder that all heads share."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from palm.attrs import BATCH, TEXT_INPUTS, TOKENS, Attr, Attrs
 from palm.kernels import Kernels
@@ -35,6 +36,9 @@ class Backbone(Component, nn.Layer):
 
     def use_kernels(self, kernels: Kernels) -> None:
         """Compute with these kernels from now on. A backbone of plain layers has no choice."""
+
+    def continue_from(self, options: Mapping[str, Any]) -> None:
+        """A run or a model whose backbone had these options goes on: its defaults hold."""
 
     def depth_of(self, parameter: str) -> int:
         """How many layers lie above a parameter, for layer-wise rate decay."""

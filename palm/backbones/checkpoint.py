@@ -104,17 +104,19 @@ class Checkpoint:
         if self.saved:
             return None, "backbone."
         names = FAMILIES[self.family].naming
-        if weights.is_dir():
+        berts = "family" not in self.options  # Only BERT's block has names in other libraries.
+        if berts and weights.is_dir():
             names = naming.PADDLEPALM
-        elif any(".self_attn." in name for name in self._stored):
+        elif berts and any(".self_attn." in name for name in self._stored):
             names = naming.PADDLENLP
         elif weights.suffix == ".pdparams":
             names = replace(names, transposed=False)
-        for ending in (names.tables[0], names.embedding_norm + names.norm_endings[0]):
+        words = names.tables["words"]
+        for ending in (words, names.embedding_norm + names.norm_endings[0]):
             if matches := [name for name in self._stored if name.endswith(ending)]:
                 return names, min(matches, key=len).removesuffix(ending)
         raise PalmError(
-            f"Nothing in {weights} matches the backbone: it has no {names.tables[0]}, but "
+            f"Nothing in {weights} matches the backbone: it has no {words}, but "
             f"{_some(map(repr, self._stored)) or 'nothing'}. Give a pretrained encoder's folder."
         )
 

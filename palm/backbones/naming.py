@@ -6,24 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_TABLES = ("words", "positions", "token_types", "tasks")
-
 
 @dataclass(frozen=True)
 class Naming:
     """One library's names. `{}` in `layer` is its number; in `qkv`, one of `qkv_parts`."""
 
-    tables: tuple[str, str, str, str]
+    tables: Mapping[str, str]
     embedding_norm: str
     pooler: str
     layer: str
     qkv: str
-    qkv_parts: tuple[str, str, str]
+    qkv_parts: tuple[str, ...]
     attention_output: str
     attention_norm: str
     expand: str
     contract: str
     output_norm: str
+    final_norm: str = ""
     dense_endings: tuple[str, str] = (".weight", ".bias")
     norm_endings: tuple[str, str] = (".weight", ".bias")
     transposed: bool = False
@@ -33,12 +32,17 @@ class Naming:
         """The stored arrays that make a parameter: one, or three side by side."""
         *path, part, kind = parameter.split(".")
         if part == "embeddings":
-            return [self.tables[_TABLES.index(kind)]]
+            return [self.tables[kind]]
         ending = (self.norm_endings if part.endswith("norm") else self.dense_endings)[
             kind == "bias"
         ]
-        if part in ("norm", "pooler"):
-            return [(self.embedding_norm if part == "norm" else self.pooler) + ending]
+        outside = {
+            "norm": self.embedding_norm,
+            "pooler": self.pooler,
+            "final_norm": self.final_norm,
+        }
+        if part in outside:
+            return [outside[part] + ending]
         stems = map(self.qkv.format, self.qkv_parts) if part == "qkv" else [getattr(self, part)]
         return [self.layer.format(path[1]) + stem + ending for stem in stems]
 
@@ -60,12 +64,12 @@ class Naming:
         return dict(zip(names, map(np.ascontiguousarray, flipped), strict=True))
 
 
-EMBEDDINGS = (
-    "embeddings.word_embeddings.weight",
-    "embeddings.position_embeddings.weight",
-    "embeddings.token_type_embeddings.weight",
-    "embeddings.task_type_embeddings.weight",
-)
+EMBEDDINGS = {
+    "words": "embeddings.word_embeddings.weight",
+    "positions": "embeddings.position_embeddings.weight",
+    "token_types": "embeddings.token_type_embeddings.weight",
+    "tasks": "embeddings.task_type_embeddings.weight",
+}
 
 PADDLENLP = Naming(
     tables=EMBEDDINGS,
@@ -82,7 +86,12 @@ PADDLENLP = Naming(
 )
 
 PADDLEPALM = Naming(
-    tables=("word_embedding", "pos_embedding", "sent_embedding", "task_embedding"),
+    tables={
+        "words": "word_embedding",
+        "positions": "pos_embedding",
+        "token_types": "sent_embedding",
+        "tasks": "task_embedding",
+    },
     embedding_norm="pre_encoder",
     pooler="pooled_fc",
     layer="encoder_layer_{}_",

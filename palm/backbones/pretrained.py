@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from palm import hub
 from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.formats.stored import as_parameter
 from palm.backbones.transformer import Transformer
@@ -21,12 +22,16 @@ def load_backbone(
     `revision` is a hub model's branch, tag or commit.
     `overrides` replace options of the Transformer, such as `pooling`; None leaves one as it is.
     `dropout` also sets the rate on attention, unless `attention_dropout` is given.
+    A sentence-transformers model's own pooling is the default.
     """
     checkpoint = Checkpoint(source, revision)
     given = {name: value for name, value in overrides.items() if value is not None}
     if "dropout" in given:
         given.setdefault("attention_dropout", None)
     options = checkpoint.options | given
+    pools_first = "pooling" not in options and hub.own_pooling(source, revision) == "first"
+    if pools_first:
+        options["pooling"] = "first"
     _check_options(options, checkpoint)
     # Under the guard parameters have shapes but no memory, so nothing is drawn or held twice.
     with paddle.LazyGuard():
@@ -41,7 +46,7 @@ def load_backbone(
                 "holds NaN or infinity. Use an earlier checkpoint, or copy the model again."
             )
         _adopt(parameter, values)
-    backbone.pretrained = checkpoint.folder
+    backbone.pretrained, backbone.pools_as_pretrained = checkpoint.folder, pools_first
     return backbone
 
 

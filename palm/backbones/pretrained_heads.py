@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palm.backbones.checkpoint import Checkpoint
+from palm.backbones.families.family import ACTIVATIONS
 from palm.backbones.naming import PADDLENLP, PADDLEPALM
 from palm.errors import PalmError, suggest
 from palm.inference.manifest import Manifest
@@ -39,6 +40,7 @@ class _Layout(NamedTuple):
 
 
 _POOLER, _ENCODERS = "the encoder's pooler", "the encoder's activation"
+_CLASSIFIERS = "the settings' classifier_activation"
 _BERT = "cls.predictions."
 
 # For each kind, the first layout that the weights hold is the head.
@@ -57,6 +59,7 @@ _LAYOUTS = {
         _Layout(f"{_BERT}decoder_bias", f"{_BERT}transform", _ENCODERS, f"{_BERT}layer_norm"),
         _Layout("lm_head.bias", "lm_head.dense", "gelu", "lm_head.layer_norm"),
         _Layout("vocab_projector.bias", "vocab_transform", _ENCODERS, "vocab_layer_norm"),
+        _Layout("decoder.bias", "head.dense", _CLASSIFIERS, "head.norm"),
         _Layout("mask_lm_out_fc.b_0", "mask_lm_trans_fc", _ENCODERS, "mask_lm_trans"),
     ),
 }
@@ -97,6 +100,11 @@ def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
     trained = next((head for name, head in _ARCHITECTURES.items() if name in named), None)
     if kind != "mlm" and trained not in (None, kind):
         return ()
+    if kind != "mlm" and "head.dense.weight" in checkpoint and "classifier.weight" in checkpoint:
+        raise PalmError(
+            f"The {kind} head in {checkpoint.folder} has a dense layer and a norm before its "
+            "output, which palm's lacks. Leave out `init_from`, and train a head on its encoder."
+        )
     if trained == kind == "span" and checkpoint.naming is PADDLENLP:
         return (_Layout("classifier"),)
     return _LAYOUTS[kind]
@@ -129,18 +137,25 @@ def _read(checkpoint: Checkpoint, layout: _Layout, *, tied: bool) -> PretrainedH
         "dense": [dense + ending for ending in naming.dense_endings] if dense else [],
         "norm": [norm + ending for ending in naming.norm_endings] if norm else [],
     }
-    if not all(name in checkpoint for names in parts.values() for name in names):
+    own = {_ENCODERS: checkpoint.options.get("activation")}
+    own[_CLASSIFIERS] = ACTIVATIONS.get(str(checkpoint.config.get("classifier_activation", "gelu")))
+    activation = own.get(layout.activation or "", layout.activation)
+    # ModernBERT's head may have no biases.
+    needed = slice(1 if layout.activation == _CLASSIFIERS else None)
+    if not all(name in checkpoint for names in parts.values() for name in names[needed]):
+        return None
+    if layout.activation == _CLASSIFIERS and not activation:
         return None
 
     def pair(part: str) -> Pair:
-        weight, bias = (checkpoint.array(name) for name in parts[part])
+        weight, name = checkpoint.array(parts[part][0]), parts[part][1]
+        bias = checkpoint.array(name) if name in checkpoint else np.zeros(len(weight), np.float32)
         return np.ascontiguousarray(weight.T if naming.transposed else weight), bias
 
-    own = checkpoint.options.get("activation")
     return PretrainedHead(
         output=(None, checkpoint.array(output)) if tied else pair("output"),
         dense=pair("dense") if dense else None,
-        activation=own if layout.activation == _ENCODERS else layout.activation,
+        activation=activation,
         norm=pair("norm") if norm else None,
         problem=str(checkpoint.config.get("problem_type") or "") or None,
     )

@@ -1,13 +1,15 @@
 """The one transformer encoder that every supported family loads into."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from palm.backbones.backbone import Backbone, Tensors
-from palm.backbones.families.bert import Block, BlockOptions, dense
+from palm.backbones.families import FAMILIES
+from palm.backbones.families.bert import BlockOptions, dense
+from palm.backbones.families.family import Sizes
 from palm.errors import PalmError, suggest
 from palm.kernels import ACTIVATIONS, Kernels, Layout, choose_kernels
 from palm.runtime import Tensor, nn, paddle
@@ -33,10 +35,11 @@ class State(NamedTuple):
     tokens: Tensor
     layout: Layout
     mask: Tensor
+    embeddings: nn.Layer
 
 
 class Transformer(Backbone):
-    """A BERT-style encoder, with a norm after each residual sum.
+    """An encoder with the blocks of one family, by default BERT's.
 
     Args:
         intermediate_size: The feed-forward width; four times `hidden_size` by default.
@@ -47,6 +50,8 @@ class Transformer(Backbone):
         task_types: The rows of ERNIE's task table, of which row 0 is added.
         attention_dropout: The rate on attention weights; `dropout` by default.
         pooling: "mean" of the tokens, the "first" token, or BERT's "pooler" on the first token.
+        family: The `model_type` whose embeddings and blocks these are.
+        family_options: What that family alone has, such as the reach of each layer's attention.
     """
 
     def __init__(
@@ -67,6 +72,8 @@ class Transformer(Backbone):
         attention_dropout: float | None = None,
         pooling: str = "mean",
         initializer_range: float = 0.02,
+        family: str = "bert",
+        family_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         inner = 4 * hidden_size if intermediate_size is None else intermediate_size
@@ -80,6 +87,7 @@ class Transformer(Backbone):
         _check_rates(initializer_range=initializer_range)
         _check_choice("activation", activation, ACTIVATIONS)
         _check_choice("pooling", pooling, POOLINGS)
+        _check_choice("family", family, tuple(FAMILIES))
         if not isinstance(epsilon, int | float) or not 0 < epsilon <= 1e-3:
             raise PalmError(f"The backbone's epsilon is {epsilon!r}. Give one in (0, 0.001].")
         if hidden_size % attention_heads:
@@ -94,21 +102,25 @@ class Transformer(Backbone):
         self.max_length: int = max_positions - position_offset
         self.activation, self.epsilon, self.pooling = activation, epsilon, pooling
         self.dropout, self.attention_dropout = dropout, attention_dropout
+        self.family = family
         self.pretrained: Path | None = None
+        self.pools_as_pretrained = False
+        """Whether `pooling` is the pretrained model's own, which nobody asked for."""
         self._kernels: Kernels | None = None
 
         start = nn.initializer.Normal(std=initializer_range)
         if _blank.get():
             start = nn.initializer.Constant(0.0)
-        self.embeddings = _Embeddings(
-            hidden_size,
-            start,
-            words=vocab_size,
-            positions=max_positions,
-            token_types=token_types,
-            tasks=task_types,
-        )
-        self.layers = nn.LayerList([Block(hidden_size, inner, start) for _ in range(layers)])
+        tables = {"words": vocab_size, "positions": max_positions}
+        tables |= {"token_types": token_types, "tasks": task_types}
+        sizes = Sizes(hidden_size, inner, attention_heads, layers, tables, start)
+        try:
+            self.embeddings, blocks = FAMILIES[family].build(sizes, **family_options or {})
+        except TypeError as error:
+            raise PalmError(
+                f"The backbone's family_options do not fit {family}: {error}"
+            ) from error
+        self.layers = nn.LayerList(blocks)
         if pooling == "pooler":
             self.pooler = dense(hidden_size, hidden_size, start)
 
@@ -122,6 +134,12 @@ class Transformer(Backbone):
 
     def use_kernels(self, kernels: Kernels) -> None:
         self._kernels = kernels
+
+    def continue_from(self, options: Mapping[str, Any]) -> None:
+        if self.pools_as_pretrained and options.get("pooling", "mean") == "mean":
+            self.pooling, self.pools_as_pretrained = "mean", False
+            self._keywords.pop("pooling")
+            self._keywords |= {key: options[key] for key in options.keys() & {"pooling"}}
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return self.pool(self.run(self.start(inputs), self.layers))
@@ -137,8 +155,10 @@ class Transformer(Backbone):
                 f"{self.max_length}. Set the reader's max_length to {self.max_length} or less."
             )
         layout = self.kernels.layout(mask)
-        words, positions = layout.pack(ids), layout.positions(ids, self.position_offset)
-        lookups = [(tables.words, words), (tables.positions, positions)]
+        words = layout.pack(ids)
+        lookups = [(tables.words, words)]
+        if tables.positions is not None:
+            lookups.append((tables.positions, layout.positions(ids, self.position_offset)))
         if tables.token_types is not None:
             several = tables.token_types.shape[0] > 1
             types = layout.pack(inputs["token_type_ids"]) if several else layout.zeros(words)
@@ -147,16 +167,18 @@ class Transformer(Backbone):
             lookups.append((tables.tasks, layout.zeros(words)))
         dropout = self.dropout if self.training else 0.0
         tokens = self.kernels.embed(lookups, tables.norm, epsilon=self.epsilon, dropout=dropout)
-        return State(tokens, layout, mask)
+        return State(tokens, layout, mask, tables)
 
     def run(self, state: State, layers: Iterable[nn.Layer]) -> State:
         """Pass a batch through blocks: some of `self.layers`, or copies of them."""
         rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
-        options = BlockOptions(self.attention_heads, self.activation, self.epsilon, *rates)
+        options = BlockOptions(
+            self.attention_heads, self.activation, self.epsilon, *rates, state.embeddings
+        )
         tokens = state.tokens
         for layer in layers:
             tokens = layer(tokens, state.layout, self.kernels, options)
-        return State(tokens, state.layout, state.mask)
+        return State(tokens, state.layout, state.mask, state.embeddings)
 
     def pool(self, state: State, pooler: nn.Linear | None = None) -> dict[str, Tensor]:
         """The backbone's outputs. Under the pooling "pooler", a `pooler` stands in for its own."""
@@ -179,17 +201,6 @@ class Transformer(Backbone):
         if part == "layers":
             return len(self.layers) - 1 - int(rest.partition(".")[0])
         return len(self.layers) if part == "embeddings" else 0
-
-
-class _Embeddings(nn.Layer):
-    def __init__(self, width: int, start: nn.initializer.Initializer, **rows: int) -> None:
-        super().__init__()
-        for name, count in rows.items():
-            table = None
-            if count:
-                table = self.create_parameter([count, width], default_initializer=start)
-            setattr(self, name, table)
-        self.norm = nn.LayerNorm(width)
 
 
 def _check_sizes(least: int, **sizes: object) -> None:

@@ -96,9 +96,8 @@ class OnnxWriter:
     ) -> State:
         encoder = self.model.backbone
         asked = reduce(partial(graph.op, "Or"), [self.contents.switches[head] for head in heads])
-        # The layout keeps these for later layers, which could not see into this branch.
-        cast(OnnxLayout, state.layout).head_rows(encoder.attention_heads)
-        with graph.only_if(asked, {"tokens": _PACKED}, tokens=state.tokens) as results:
+        branch = graph.only_if(asked, {"tokens": _PACKED}, tokens=state.tokens)
+        with cast(OnnxLayout, state.layout).branching(), branch as results:
             start = len(graph.nodes)
             results["tokens"] = encoder.run(state, layers).tokens
             if int8:

@@ -5,15 +5,18 @@ holds the real tokens alone as [N, H], and works out its index tables once for a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, reduce
 from typing import cast
 
 import numpy as np
 from onnx import TensorProto
 
+from palm.export.onnx_attention import Frame
 from palm.export.onnx_graph import OnnxGraph, Value, integers
-from palm.kernels.interface import MASKED_SCORE, Affine, Kernels, Layout
+from palm.kernels.interface import Affine, Kernels, Layout
+from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor
 
 _ZERO, _ONE = np.int64(0), np.int64(1)
@@ -32,9 +35,7 @@ class OnnxLayout(Layout):
         self.tokens = op("Reshape", op("Sub", seen, _ONE), shape)
         self.length = op("Gather", shape, _ONE)
         self.columns = op("Mod", self.places, self.length)
-        hidden = op("Mul", op("Sub", np.float32(1), self.real), np.float32(MASKED_SCORE))
-        self.padding = op("Unsqueeze", hidden, integers(1, 2))
-        self.head_rows = cache(self._head_rows)
+        self.frames: dict[tuple[int, int], Frame] = {}
         self._spread = cache(lambda tokens: op("Gather", tokens, self.tokens))
 
     def pack(self, ids: str) -> str:
@@ -62,17 +63,18 @@ class OnnxLayout(Layout):
     def zeros(self, packed: str) -> Value:
         return _ZERO
 
-    def _head_rows(self, count: int) -> list[str]:
-        """Where the queries, keys, values and context lie, if each head's vector is a row.
+    def frame(self, heads: int, reach: int) -> Frame:
+        if (heads, reach) not in self.frames:
+            self.frames[heads, reach] = Frame(self, heads, reach)
+        return self.frames[heads, reach]
 
-        One Gather then both pads and transposes.
-        """
-        op, heads, each = self.op, np.int64(count), np.arange(count, dtype=np.int64)
-        first = op("Unsqueeze", op("Mul", self.tokens, 3 * heads), integers(1))
-        qkv = [op("Add", first, each[:, None] + part * heads) for part in range(3)]
-        row_start = op("Mul", op("Sub", self.places, self.columns), heads)
-        first = op("Unsqueeze", op("Add", row_start, self.columns), integers(1))
-        return [*qkv, op("Add", first, op("Mul", self.length, each))]
+    @contextmanager
+    def branching(self) -> Iterator[None]:
+        """Later layers cannot see into a branch, so no table made there is kept for them."""
+        outside = self.frames
+        self.frames = {key: frame.copy() for key, frame in outside.items()}
+        yield
+        self.frames = outside
 
 
 class OnnxKernels(Kernels):
@@ -97,25 +99,35 @@ class OnnxKernels(Kernels):
         return self.norm(reduce(self.add, vectors), norm, epsilon=epsilon)
 
     def attend(
-        self, tokens: str, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+        self,
+        tokens: str,
+        qkv: Affine,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        spacing: Spacing | None = None,
     ) -> str:
         """Of the three biases only the queries' takes a node.
 
-        The keys' shifts all of a row's scores alike, and the values' passes through weights that
-        sum to 1, into the next dense layer's.
+        Unless they are turned, the keys' shifts all of a row's scores alike, and the values'
+        passes through weights that sum to 1, into the next dense layer's.
         """
         op, batch, width = self.op, cast(OnnxLayout, layout), qkv.weight.shape[1] // 3
-        size, (*qkv_rows, context_rows) = width // heads, batch.head_rows(heads)
+        spacing = spacing or BLIND
+        size, frame = width // heads, batch.frame(heads, spacing.reach)
         # The scores' scale goes into the queries' weights.
         scale = np.where(np.arange(3 * width) < width, size**-0.5, 1).astype(np.float32)
-        query_bias, _, value_bias = np.split(_bias(qkv) * scale, 3)
+        query_bias, key_bias, value_bias = np.split(_bias(qkv) * scale, 3)
         rows = op("Reshape", op("MatMul", tokens, qkv.weight.numpy() * scale), integers(-1, size))
-        query, key, value = (op("Gather", rows, indices) for indices in qkv_rows)
+        query, key, value = (op("Gather", rows, indices) for indices in frame.qkv_rows)
         query = self._shift(query, query_bias.reshape(-1, 1, size))
-        scores = op("MatMul", query, op("Transpose", key, perm=[0, 1, 3, 2]))
-        weights = op("Softmax", op("Add", scores, batch.padding), axis=-1)
+        if spacing.rotary_base:
+            key = self._shift(key, key_bias.reshape(-1, 1, size))
+            query, key = frame.turn(query, key, spacing, size)
+        weights = op("Softmax", frame.scores(query, key, spacing.bias), axis=-1)
         context = op("Reshape", op("MatMul", weights, value), integers(-1, size))
-        context = op("Reshape", op("Gather", context, context_rows), integers(-1, width))
+        context = op("Reshape", op("Gather", context, frame.context_rows), integers(-1, width))
         shifted = self._shift(context, value_bias)
         self._before_bias[shifted] = context, value_bias
         return shifted
@@ -126,6 +138,10 @@ class OnnxKernels(Kernels):
             tokens, earlier = self._before_bias[tokens]
             bias = bias + earlier @ weight
         return self._shift(self.op("MatMul", tokens, weight), bias)
+
+    def dense_gated(self, tokens: str, dense: Affine, activation: str) -> str:
+        values, gates = self.graph.node("Split", [self.dense(tokens, dense)], 2, {"axis": -1})
+        return self.multiply(self.activate(values, activation), gates)
 
     def activate(self, tokens: str, activation: str) -> str:
         """Both GELUs are spelt the way that ONNX Runtime knows, and fuses into one node."""

@@ -77,7 +77,7 @@ class _Whole(_Features):
                 lambda: self.backbone.run(state, layers).tokens,
                 lambda: paddle.assign(state.tokens),
             )
-            return State(tokens, state.layout, state.mask)
+            return State(tokens, state.layout, state.mask, state.embeddings)
 
         features = self.features(inputs, self.heads, guard)
         outputs: list[Tensor] = []

@@ -3,6 +3,7 @@
 from palm.hub.json_files import read_json, shard_names
 from palm.hub.locating import commit_of, locate
 from palm.hub.names import MANIFEST, OLD_CONFIGS, PDPARAMS, PICKLE_ADVICE, SAFETENSORS, SHARD_INDEX
+from palm.hub.pooling import own_pooling
 from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "config_path",
     "locate",
     "max_length",
+    "own_pooling",
     "position_offset",
     "read_config",
     "read_json",

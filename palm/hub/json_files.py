@@ -22,12 +22,20 @@ def shard_names(index: Path) -> list[str]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return dict(_read(path, dict, "object"))
+
+
+def read_json_list(path: Path) -> list[Any]:
+    return list(_read(path, list, "list"))
+
+
+def _read(path: Path, kind: type, noun: str) -> Any:
     try:
         if path.stat().st_size > _MAX_JSON_BYTES:
             raise ValueError(f"it is over {_MAX_JSON_BYTES >> 20} MB")
         content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError("it is not a JSON object")
+        if not isinstance(content, kind):
+            raise ValueError(f"it is not a JSON {noun}")
     except (OSError, ValueError, RecursionError) as error:
         raise PalmError(f"{path} cannot be read: {error}. Mend it or copy it again.") from error
     return content

@@ -62,6 +62,21 @@ def commit_of(source: str | Path, revision: str | None = None) -> str | None:
     return locate(source, weights=False, revision=revision).name
 
 
+def optional_file(source: str | Path, file: str, revision: str | None = None) -> Path | None:
+    """A file that only some models have, fetched if the model is the hub's."""
+    folder = locate(source, weights=False, revision=revision)
+    if (folder / file).is_file():
+        return folder / file
+    return None if Path(source).expanduser().exists() else _fetch(str(source), folder.name, file)
+
+
+@cache
+def _fetch(name: str, commit: str, file: str) -> Path | None:
+    from palm.hub.client import Repository
+
+    return Repository(name, revision=commit).fetch(file)
+
+
 def _model_within(folder: Path) -> Path:
     """A run folder stands for its model, and PaddlePALM's `params` for the folder around it."""
     if any((folder / name).is_file() for name in CONFIGS):

@@ -69,7 +69,9 @@ def max_length(source: str | Path) -> int | None:
 
 
 def position_offset(config: Mapping[str, Any]) -> int:
-    """The position of the first token: RoBERTa counts on from its padding id."""
+    """The position of the first token: RoBERTa and MPNet count on from the padding id."""
+    if config["model_type"] == "mpnet":
+        return 2
     if config["model_type"] not in ("roberta", "xlm-roberta"):
         return 0
     padding = config.get("pad_token_id")

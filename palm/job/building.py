@@ -61,6 +61,8 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     spec = job.backbone
     options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
     if spec.pretrained:
+        if job.format_version == 1:
+            options["pooling"] = options.get("pooling") or "mean"
         return load_backbone(spec.pretrained, **options)
     if spec.type == "transformer":
         options.pop("revision", None)  # With no `pretrained`, it is the tokenizer's.

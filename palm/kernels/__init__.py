@@ -6,9 +6,20 @@ from functools import cache
 from palm.errors import PalmError, suggest
 from palm.kernels.interface import ACTIVATIONS, AdamStep, Kernels, Layout, TrainingKernels
 from palm.kernels.plain import PaddedKernels, PlainKernels
+from palm.kernels.spacing import BLIND, DistanceBias, Spacing
 from palm.runtime import on_cpu, paddle
 
-__all__ = ["ACTIVATIONS", "AdamStep", "Kernels", "Layout", "TrainingKernels", "choose_kernels"]
+__all__ = [
+    "ACTIVATIONS",
+    "BLIND",
+    "AdamStep",
+    "DistanceBias",
+    "Kernels",
+    "Layout",
+    "Spacing",
+    "TrainingKernels",
+    "choose_kernels",
+]
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -10,9 +11,11 @@ from palm.errors import PalmError
 from palm.kernels import operations
 from palm.kernels.autograd import as_tensor, check_recording
 from palm.kernels.interface import ACTIVATIONS, AdamStep, Affine, Layout
+from palm.kernels.layouts import Packed
 from palm.kernels.native.library import launch, library
 from palm.kernels.plain import PlainKernels
 from palm.kernels.sizes import FLOATS_PER_PART, parts
+from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, paddle
 
 
@@ -25,6 +28,11 @@ class FusedLayout(Layout):
             raise PalmError(f"The attention mask has the shape {mask.shape}, not [batch, tokens].")
         self.lengths = self.real.sum(1, dtype=np.int64)
         self.starts = np.concatenate([[0], self.lengths.cumsum()])
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether padding stands between two tokens of a row, which packing brings closer."""
+        return bool((np.diff(self.real, axis=1, prepend=False).sum(1) > 2).any())
 
     def pack(self, ids: Tensor) -> Tensor:
         if tuple(ids.shape) != self.real.shape:
@@ -76,17 +84,38 @@ class FusedKernels(PlainKernels):
         return operations.dropout(normed, dropout) if dropout else normed
 
     def attend(
-        self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+        self,
+        tokens: Tensor,
+        qkv: Affine,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        spacing: Spacing | None = None,
     ) -> Tensor:
-        starts = cast(FusedLayout, layout).starts
-        product = _multiply(tokens, qkv)
+        batch, spacing = cast(FusedLayout, layout), spacing or BLIND
+        if spacing is not BLIND and batch.has_gaps:
+            plain = Packed(paddle.to_tensor(batch.real, "int64"))
+            return super().attend(tokens, qkv, plain, heads=heads, dropout=dropout, spacing=spacing)
+        starts, product = batch.starts, _multiply(tokens, qkv)
         rows, columns = product.shape
         if rows != starts[-1] or heads < 1 or columns % (3 * heads):
             raise PalmError(
                 f"Attention with {heads} heads over a batch of {starts[-1]} tokens cannot read "
                 f"queries, keys and values of the shape {product.shape}."
             )
-        return operations.attend(product, _bias(qkv), starts, heads, dropout)
+        return operations.attend(product, _bias(qkv), starts, heads, dropout, spacing)
+
+    def dense_gated(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        product = _multiply(tokens, dense)
+        product = product if dense.bias is None else product + dense.bias
+        return operations.gate(product, ACTIVATIONS.index(activation))
+
+    def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
+        if tokens.ndim != 2:
+            return super().norm(tokens, norm, epsilon=epsilon)
+        inputs = paddle.zeros_like(tokens), paddle.zeros_like(norm.weight), tokens.contiguous()
+        return operations.add_norm(*inputs, norm.weight, _bias(norm), epsilon, 0.0)
 
     def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
         kind = ACTIVATIONS.index(activation)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from palm.kernels.spacing import Spacing
 from palm.runtime import Tensor
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
@@ -80,13 +81,24 @@ class Kernels(ABC):
 
     @abstractmethod
     def attend(
-        self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+        self,
+        tokens: Tensor,
+        qkv: Affine,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        spacing: Spacing | None = None,
     ) -> Tensor:
         """Self-attention within each row. `qkv` gives queries, keys and values side by side."""
 
     @abstractmethod
     def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
         """tokens @ weight + bias."""
+
+    @abstractmethod
+    def dense_gated(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        """One of `ACTIVATIONS` on the first half of a dense layer's outputs, times the second."""
 
     @abstractmethod
     def activate(self, tokens: Tensor, activation: str) -> Tensor:

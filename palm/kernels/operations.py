@@ -5,6 +5,7 @@ what was saved, so each can run twice.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from palm.kernels.sizes import (
     attention_room,
     parts,
 )
+from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, paddle, threads
 
 _CPU = paddle.CPUPlace()
@@ -35,6 +37,20 @@ def activate(product: Tensor, bias: Tensor, kind: int) -> Tensor:
         return product_grad, _added_up(bias_grad)
 
     return record(output, (product, bias), backward)
+
+
+def gate(product: Tensor, kind: int) -> Tensor:
+    """The activation of each row's first half, times its second."""
+    rows, width = product.shape[0], product.shape[1] // 2
+    output, hidden = _empty([rows, width]), product.detach().reshape([rows, 2, width])
+    launch("gate", _row_parts(output), hidden, output, kind)
+
+    def backward(grad: Tensor) -> Sequence[Tensor]:
+        halves = _empty(hidden.shape)
+        launch("gate_backward", _row_parts(grad), grad, hidden, halves)
+        return (halves.reshape([rows, 2 * width]),)
+
+    return record(output, (product,), backward)
 
 
 def add_norm(
@@ -59,23 +75,47 @@ def add_norm(
     return record(output, inputs, backward)
 
 
-def attend(qkv: Tensor, bias: Tensor, starts: np.ndarray, heads: int, rate: float) -> Tensor:
+def attend(
+    qkv: Tensor, bias: Tensor, starts: np.ndarray, heads: int, rate: float, spacing: Spacing = BLIND
+) -> Tensor:
     """The caller vouches that `starts` rises from 0 to N, and that the heads divide the width."""
     lengths, width, mask = np.diff(starts), qkv.shape[1] // 3, _mask(rate)
-    room = attention_room(int(lengths.max(initial=0)), width // heads)
+    longest, size = int(lengths.max(initial=0)), width // heads
+    room, shifts = attention_room(longest, size), _shifts(spacing, longest, heads)
+    given = qkv, bias, starts, _turns(spacing.rotary_base, longest, size), shifts
 
     def run(kernel: str, *arrays: Any) -> None:
         scratch = _aligned(threads(), room)
-        launch(kernel, len(lengths) * heads, *arrays, scratch, heads, *mask, workers=len(scratch))
+        numbers = heads, spacing.reach, *mask
+        launch(kernel, len(lengths) * heads, *arrays, scratch, *numbers, workers=len(scratch))
 
     def backward(grad: Tensor) -> Sequence[Tensor]:
         qkv_grad, bias_grad = _empty(qkv.shape), np.zeros((len(lengths), 3 * width), np.float32)
-        run("attend_backward", grad, qkv, bias, starts, qkv_grad, bias_grad)
-        return qkv_grad, _added_up(bias_grad)
+        shift_grad = np.zeros((len(lengths), *shifts.shape), np.float32)
+        run("attend_backward", grad, *given, qkv_grad, bias_grad, shift_grad)
+        return qkv_grad, *map(_added_up, (bias_grad, shift_grad)[: len(inputs) - 1])
 
+    inputs = (qkv, bias) if spacing.bias is None else (qkv, bias, shifts)
     output = _empty([qkv.shape[0], width])
-    run("attend", qkv, bias, starts, output)
-    return record(output, (qkv, bias), backward)
+    run("attend", *given, output)
+    return record(output, inputs, backward)
+
+
+def _shifts(spacing: Spacing, longest: int, heads: int) -> Tensor:
+    """What each head adds to a score at each distance from -`longest` to `longest`, if anything."""
+    if (bias := spacing.bias) is None:
+        return np.empty((heads, 0), np.float32)
+    buckets = bias.buckets.take(np.arange(-longest, longest + 1) + bias.farthest, mode="clip")
+    return gather([bias.table], [buckets]).transpose([1, 0]).contiguous()
+
+
+@lru_cache(4)
+def _turns(base: float, longest: int, size: int) -> np.ndarray:
+    """The cosines and sines [longest, 2, size / 2] of each place's angles, if there are any."""
+    if not base:
+        return np.empty((0, 2, 0), np.float32)
+    angles = np.arange(longest, dtype=np.float32)[:, None] * Spacing(0, base).frequencies(size)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 
 def dropout(tokens: Tensor, rate: float) -> Tensor:

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
-from palm.kernels.interface import MASKED_SCORE, AdamStep, Affine, Layout, TrainingKernels
+from palm.kernels import plain_attention
+from palm.kernels.interface import AdamStep, Affine, Layout, TrainingKernels
 from palm.kernels.layouts import Packed, Padded
+from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, nn, on_cpu, paddle
 
 F = nn.functional
@@ -34,22 +37,26 @@ class PlainKernels(TrainingKernels):
         return self.dropout(self.norm(sum(vectors[1:], vectors[0]), norm, epsilon=epsilon), dropout)
 
     def attend(
-        self, tokens: Tensor, qkv: Affine, layout: Layout, *, heads: int, dropout: float
+        self,
+        tokens: Tensor,
+        qkv: Affine,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        spacing: Spacing | None = None,
     ) -> Tensor:
         rows = cast(Padded, layout)
-        width = qkv.weight.shape[1] // 3
-        query, key, value = [
-            part.reshape([0, 0, heads, width // heads]).transpose([0, 2, 1, 3])
-            for part in paddle.split(rows.spread(self.dense(tokens, qkv)), 3, axis=-1)
-        ]
-        scores = paddle.matmul(query * (width // heads) ** -0.5, key, transpose_y=True)
-        padding = 1.0 - rows.real.astype(scores.dtype).unsqueeze([1, 2])
-        weights = self.dropout(F.softmax(scores + padding * MASKED_SCORE), dropout)
-        context = paddle.matmul(weights, value).transpose([0, 2, 1, 3])
-        return rows.collect(context.reshape([0, 0, width]))
+        padded, drop = rows.spread(self.dense(tokens, qkv)), partial(self.dropout, rate=dropout)
+        context = plain_attention.attend(padded, rows.real, heads, spacing or BLIND, drop)
+        return rows.collect(context)
 
     def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
         return F.linear(tokens, dense.weight, dense.bias)
+
+    def dense_gated(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
+        values, gates = paddle.split(self.dense(tokens, dense), 2, axis=-1)
+        return self.activate(values, activation) * gates
 
     def activate(self, tokens: Tensor, activation: str) -> Tensor:
         if activation != "gelu_tanh":

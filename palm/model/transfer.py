@@ -39,6 +39,7 @@ def start_from(
         rename: Old prefixes of parameter names with their new ones, for anything else that moved.
     """
     state = read_state(earlier)
+    model.backbone.continue_from(earlier.backbone["options"])
     renamed: dict[str, str] = {}
     for old, new in (rename or {}).items():
         moved = _move(state, old, new)

@@ -109,6 +109,8 @@ class Loop:
     def configure(self, began: Mapping[str, Any] | None = None) -> None:
         """Plan the run; given the identity that it `began` with, by the defaults of that time."""
         backbone = self.model.backbone
+        if began:
+            backbone.continue_from(began.get("backbone", {}))
         if self._planned:
             # What a program has written into `settings` since counts as set.
             self.given |= {k: value for k, value in self.settings if value != self._planned[k]}

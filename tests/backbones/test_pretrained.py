@@ -106,7 +106,7 @@ def test_weights_that_are_not_finite(tmp_path, value):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "mpnet"}, "type 'mpnet'.*It loads BERT, ERNIE"),
+        ({"model_type": "deberta-v2"}, "type 'deberta-v2'.*It loads BERT, .*MPNet, ModernBERT"),
         ({"model_type": None, "init_class": "ElectraModel"}, "type 'electra'"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type: 'relative_key'"),
         ({"is_decoder": True}, "causal attention"),

@@ -26,6 +26,9 @@ MODELS = [
     "FacebookAI/xlm-roberta-base",
     "distilbert/distilbert-base-uncased",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "ibm-granite/granite-embedding-small-english-r2",
+    "answerdotai/ModernBERT-base",
 ]
 TEXTS = ["Zoë flew to São Paulo, didn't she?", "今天北京的天气很好。", "Hi"]
 SECONDS = ["She left at 9:45.", "Да", "An unbelievably short greeting"]

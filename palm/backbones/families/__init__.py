@@ -6,6 +6,8 @@ from palm.backbones.families.bert import BERT
 from palm.backbones.families.distilbert import DISTILBERT
 from palm.backbones.families.ernie import ERNIE
 from palm.backbones.families.family import Family
+from palm.backbones.families.modernbert import MODERNBERT
+from palm.backbones.families.mpnet import MPNET
 from palm.backbones.families.roberta import ROBERTA, XLM_R
 from palm.errors import PalmError
 
@@ -15,6 +17,8 @@ FAMILIES = {
     "roberta": ROBERTA,
     "xlm-roberta": XLM_R,
     "distilbert": DISTILBERT,
+    "mpnet": MPNET,
+    "modernbert": MODERNBERT,
 }
 
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from palm.backbones.families.bert import BERT
-from palm.backbones.families.family import Family
 
 _KEYS = {
     "hidden_size": "dim",
@@ -30,4 +29,6 @@ _NAMING = replace(
     output_norm="output_layer_norm",
 )
 
-DISTILBERT = Family("DistilBERT", _SETTINGS | {"token_types": ((), 0)}, _NAMING)
+DISTILBERT = replace(
+    BERT, title="DistilBERT", settings=_SETTINGS | {"token_types": ((), 0)}, naming=_NAMING
+)

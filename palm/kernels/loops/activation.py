@@ -1,15 +1,18 @@
-"""Bias and activation."""
+"""Activations: after a bias, or gated."""
 
 import math
+from typing import Annotated, TypeAlias
 
 from palm.kernels.interface import ACTIVATIONS
-from palm.kernels.loops.declare import PartSums, PerColumn, Rows, inline, kernel, rows_of
+from palm.kernels.loops.declare import Floats, PartSums, PerColumn, Rows, inline, kernel, rows_of
 from palm.kernels.loops.functions import exp
 from palm.kernels.loops.lanes import LANES, Lanes, absolute, if_less, load, store
 
 _GELU, _GELU_TANH = ACTIVATIONS.index("gelu"), ACTIVATIONS.index("gelu_tanh")
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _TANH_SCALE = 2 * math.sqrt(2 / math.pi)
+
+Halves: TypeAlias = Annotated[Floats, "float32[rows, two, width]"]
 
 
 @kernel
@@ -18,13 +21,7 @@ def activate(part: int, hidden: Rows, bias: PerColumn, output: Rows, kind: int, 
     first, end = rows_of(part, len(hidden))
     for row in range(first, end):
         for column in range(0, len(bias), LANES):
-            x = load(hidden, (row, column)) + load(bias, column)
-            if kind == _GELU:
-                value, slope = _gelu(x)
-            elif kind == _GELU_TANH:
-                value, slope = _gelu_tanh(x)
-            else:
-                value, slope = if_less(x, 0.0, 0.0, x), if_less(0.0, x, 1.0, 0.0)
+            value, slope = _curve(load(hidden, (row, column)) + load(bias, column), kind)
             store(output, (row, column), value)
             if train:
                 store(hidden, (row, column), slope)
@@ -40,6 +37,39 @@ def activate_backward(
             product = load(grad, (row, column)) * load(slopes, (row, column))
             store(hidden_grad, (row, column), product)
             store(bias_grad, (part, column), load(bias_grad, (part, column)) + product)
+
+
+@kernel
+def gate(part: int, hidden: Halves, output: Rows, kind: int) -> None:
+    """Each half of `hidden` is overwritten with the output's slopes along it."""
+    first, end = rows_of(part, len(hidden))
+    for row in range(first, end):
+        for column in range(0, output.shape[1], LANES):
+            value, slope = _curve(load(hidden, (row, 0, column)), kind)
+            gates = load(hidden, (row, 1, column))
+            store(output, (row, column), value * gates)
+            store(hidden, (row, 0, column), slope * gates)
+            store(hidden, (row, 1, column), value)
+
+
+@kernel
+def gate_backward(part: int, grad: Rows, slopes: Halves, hidden_grad: Halves) -> None:
+    first, end = rows_of(part, len(grad))
+    for row in range(first, end):
+        for half in range(2):
+            for column in range(0, grad.shape[1], LANES):
+                product = load(grad, (row, column)) * load(slopes, (row, half, column))
+                store(hidden_grad, (row, half, column), product)
+
+
+@inline
+def _curve(x: Lanes, kind: int) -> tuple[Lanes, Lanes]:
+    """An activation's values and slopes."""
+    if kind == _GELU:
+        return _gelu(x)
+    if kind == _GELU_TANH:
+        return _gelu_tanh(x)
+    return if_less(x, 0.0, 0.0, x), if_less(0.0, x, 1.0, 0.0)
 
 
 @inline

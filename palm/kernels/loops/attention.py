@@ -7,6 +7,15 @@ needs no sums across lanes, and the backward pass computes them again instead of
 from typing import Annotated, TypeAlias
 
 from palm.kernels.loops.declare import Floats, Integers, Rows, inline, kernel
+from palm.kernels.loops.distance import (
+    Shifts,
+    Turns,
+    hide_beyond,
+    keys_in_reach,
+    shift,
+    shift_backward,
+    turn,
+)
 from palm.kernels.loops.functions import dropout_scale, exp
 from palm.kernels.loops.lanes import LANES, Lanes, if_less, lanes, load, sqrt, store
 from palm.kernels.loops.tiles import matrix, multiply, put, take, transpose
@@ -25,9 +34,12 @@ def attend(
     qkv: Qkv,
     bias: Bias,
     starts: Starts,
+    turns: Turns,
+    shifts: Shifts,
     output: Rows,
     scratch: Scratch,
     heads: int,
+    reach: int,
     rate: float,
     key: int,
 ) -> None:
@@ -42,14 +54,18 @@ def attend(
 
     _take_biased(qkv, bias, keys, start, length, width + column, size)
     _take_biased(qkv, bias, values, start, length, 2 * width + column, size)
+    turn(keys, length, turns, 0, 1.0)
     for first in range(0, length, LANES):
         count = min(LANES, length - first)
+        low, seen = keys_in_reach(first, length, reach)
         _take_biased(qkv, bias, block, start + first, count, column, size)
-        inverse = _weigh(block, keys, turned, weights, length, size)
-        for j in range(length):
+        turn(block, count, turns, first, 1.0)
+        _score(block, keys[low:], turned, weights, seen, size)
+        inverse = _weigh(weights, seen, size, first - low, shifts[part % heads], reach)
+        for j in range(seen):
             kept = dropout_scale(rate, key, part, first * length + j * LANES)
             store(weights, (j, 0), load(weights, (j, 0)) * inverse * kept)
-        multiply(weights.T, values, block, count, length, False)
+        multiply(weights.T, values[low:], block, count, seen, False)
         put(block, output, start + first, count, column, size)
 
 
@@ -61,10 +77,14 @@ def attend_backward(
     qkv: Qkv,
     bias: Bias,
     starts: Starts,
+    turns: Turns,
+    shifts: Shifts,
     qkv_grad: Qkv,
     bias_grad: Annotated[Floats, "float32[batch, triple]"],
+    shift_grad: Annotated[Floats, "float32[batch, heads, distances]"],
     scratch: Scratch,
     heads: int,
+    reach: int,
     rate: float,
     key: int,
 ) -> None:
@@ -81,47 +101,64 @@ def attend_backward(
     block, free = _carve(free, LANES, wide)
     turned, free = _carve(free, wide, LANES)
 
+    take(grad, key_grad, 0, 0, 0, 0)  # Zeros.
+    take(grad, value_grad, 0, 0, 0, 0)
     _take_biased(qkv, bias, keys, start, length, width + column, size)
     _take_biased(qkv, bias, values, start, length, 2 * width + column, size)
+    turn(keys, length, turns, 0, 1.0)
     for first in range(0, length, LANES):
         count = min(LANES, length - first)
+        low, seen = keys_in_reach(first, length, reach)
         _take_biased(qkv, bias, queries, start + first, count, column, size)
-        inverse = _weigh(queries, keys, turned, weights, length, size)
+        turn(queries, count, turns, first, 1.0)
+        _score(queries, keys[low:], turned, weights, seen, size)
+        inverse = _weigh(weights, seen, size, first - low, shifts[part % heads], reach)
         take(grad, block, start + first, count, column, size)
-        transpose(block, turned, LANES, size)
-        multiply(values, turned, score_grad, length, size, False)
+        _score(block, values[low:], turned, score_grad, seen, size)
 
         expected = lanes(0.0)
-        for j in range(length):
+        for j in range(seen):
             kept = dropout_scale(rate, key, part, first * length + j * LANES)
             g = load(score_grad, (j, 0)) * kept
             store(score_grad, (j, 0), g)
             expected += g * load(weights, (j, 0))
         expected *= inverse
-        for j in range(length):
+        for j in range(seen):
             weight = load(weights, (j, 0)) * inverse
             g = (load(score_grad, (j, 0)) - expected) * weight * (1.0 / sqrt(size))
             store(score_grad, (j, 0), g)
             kept = dropout_scale(rate, key, part, first * length + j * LANES)
             store(weights, (j, 0), weight * kept)
 
-        multiply(weights, block, value_grad, length, count, first > 0)
-        multiply(score_grad, queries, key_grad, length, count, first > 0)
-        multiply(score_grad.T, keys, block, count, length, False)
+        of_head = shift_grad[part // heads, part % heads]
+        shift_backward(score_grad, seen, first - low, of_head, sqrt(size))
+        multiply(weights, block, value_grad[low:], seen, count, True)
+        multiply(score_grad, queries, key_grad[low:], seen, count, True)
+        multiply(score_grad.T, keys[low:], block, count, seen, False)
+        turn(block, count, turns, first, -1.0)
         put(block, qkv_grad, start + first, count, column, size)
         _add_rows(block, count, bias_grad, part // heads, column, size)
+    turn(key_grad, length, turns, 0, -1.0)
     for offset, rows in ((width, key_grad), (2 * width, value_grad)):
         put(rows, qkv_grad, start, length, offset + column, size)
         _add_rows(rows, length, bias_grad, part // heads, offset + column, size)
 
 
 @inline
-def _weigh(
-    queries: Floats, keys: Floats, turned: Floats, weights: Floats, length: int, size: int
-) -> Lanes:
-    """Fill weights[key, query] with the softmax's numerators; return 1 / its denominators."""
+def _score(
+    queries: Floats, keys: Floats, turned: Floats, scores: Floats, length: int, size: int
+) -> None:
     transpose(queries, turned, LANES, size)
-    multiply(keys, turned, weights, length, size, False)
+    multiply(keys, turned, scores, length, size, False)
+
+
+@inline
+def _weigh(
+    weights: Floats, length: int, size: int, apart: int, shifts: Floats, reach: int
+) -> Lanes:
+    """Turn scores [key, query] into the softmax's numerators; return 1 / its denominators."""
+    shift(weights, length, apart, shifts, sqrt(size))
+    hide_beyond(weights, length, apart, reach)
     highest = load(weights, (0, 0))
     for j in range(length):
         score = load(weights, (j, 0))
