@@ -9,7 +9,9 @@ from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
 from palm.export.paddle_format import write_paddle
 from palm.export.verification import check_finite, check_runs, verify
+from palm.files.cards import write_card
 from palm.files.sealing import DamagedError
+from palm.inference.card import make_card, palm_usage
 from palm.inference.engines.graph import GraphRuntime, open_bundle
 from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
 from palm.inference.predictor import Predictor
@@ -18,6 +20,12 @@ from palm.model.storage import load_model
 from palm.readers.encodings import encoding_of
 from palm.readers.encodings.text import TextEncoding
 from palm.targets import TARGETS, Target
+
+_NOTES = {
+    "paddle": "This is a bundle for Paddle Inference.",
+    "onnx": "This is a bundle for ONNX Runtime, and needs no Paddle.",
+}
+_INT8 = "Its weights are rounded to int8. The scores below are from before that."
 
 
 def draft_bundle(
@@ -49,10 +57,19 @@ def draft_bundle(
         raise PalmError(f"The exported graph does not load: {error.__cause__ or error}") from error
     if int8:
         signature = writer.write(folder, int8=True)
-    write_manifest(folder, "bundle", graph=signature.to_json(), tasks=_describe(routes, folder))
+    provenance = manifest.provenance.of(tasks)
+    write_manifest(
+        folder,
+        "bundle",
+        graph=signature.to_json(),
+        tasks=_describe(routes, folder),
+        provenance=provenance.model_dump(),
+    )
 
     # Its plug-ins are the model's, which the caller has allowed.
     sealed = Manifest.open(folder, allow_plugins=True)
+    usage = palm_usage(routes, _NOTES[format], *[_INT8] * int8, plugins=bool(sealed.plugins))
+    write_card(folder, make_card(routes, provenance, usage))
     bundled_routes, scores = sealed.routes(), {}
     if int8 or dev:
         runtime = open_bundle(sealed)

@@ -1,11 +1,16 @@
 """Files that others have put into a folder of palm's, and that must outlast its replacement."""
 
 import json
+import logging
 import os
 import shutil
+from itertools import count
 from pathlib import Path
 
 from palm.errors import PalmError
+from palm.files.cards import CARD, is_unedited_card
+
+log = logging.getLogger(__name__)
 
 _MANIFESTS = ("palm.json", "checkpoint.json")
 
@@ -20,13 +25,26 @@ def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:
     manifests = [folder / name for name in _MANIFESTS if name in old & new]
     # A manifest that cannot be read still shows that palm wrote the folder.
     own = (_listed(manifests[0]) or new) if manifests else set()
-    for name in sorted(old - own):
+    cards = {name for name in old if Path(name).name == CARD} if manifests else set()
+    edited = {name for name in cards if not is_unedited_card(folder / name)}
+    for name in sorted((old - own - cards) | edited):
+        if name in edited & new:
+            _keep_edited_card(folder, draft, name, old)
+            continue
         if not (manifests or shared) or name in new:
             raise PalmError(
                 f"{folder} holds {name}, which writing there would delete. "
                 "Move it, or name a new or empty folder."
             )
         _link(folder / name, draft / name)
+
+
+def _keep_edited_card(folder: Path, draft: Path, name: str, taken: set[str]) -> None:
+    """Under another name, as it describes the model that is being replaced."""
+    names = (f"{name.removesuffix('.md')}.edited-{number}.md" for number in count(1))
+    kept = next(free for free in names if free not in taken)
+    _link(folder / name, draft / kept)
+    log.warning(f"{folder / name} is not as palm wrote it, and is kept as {Path(kept).name}.")
 
 
 def _contents(folder: Path) -> set[str]:

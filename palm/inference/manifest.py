@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from palm.errors import PalmError, suggest
 from palm.files.sealing import damaged, inside, read_sealed, seal, verify
 from palm.hub import MANIFEST as MANIFEST
+from palm.inference.provenance import Provenance
 from palm.inference.route import Route
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
@@ -80,6 +81,12 @@ class Manifest:
     def step(self) -> int:
         """The updates behind the model that a run kept."""
         return self._field("step", int)
+
+    @property
+    def provenance(self) -> Provenance:
+        """Empty for a model that recorded none."""
+        with self.reading():
+            return Provenance.model_validate(self.data.get("provenance", {}))
 
     @property
     def tasks(self) -> dict[str, dict[str, Any]]:

@@ -9,9 +9,11 @@ from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import blank_weights
 from palm.errors import PalmError
+from palm.files.cards import write_card
 from palm.files.folders import writing_folder
 from palm.heads import HEADS, Head
 from palm.heads.shared import Shared
+from palm.inference.card import make_card, palm_usage
 from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
 from palm.inference.route import Route
 from palm.kernels import choose_kernels
@@ -33,6 +35,9 @@ def save_model(folder: Path, model: Model, routes: Mapping[str, Route], **notes:
         with taking_state(model) as state:
             write_tree(draft / WEIGHTS, state)
         write_manifest(draft, "model", **description, **notes)
+        saved = Manifest(draft, description | notes)
+        usage = palm_usage(routes, plugins=bool(saved.plugins))
+        write_card(draft, make_card(routes, saved.provenance, usage))
 
 
 def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:

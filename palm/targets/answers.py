@@ -37,6 +37,7 @@ class Answers(Target):
     """Abstains only if `unanswerable`, which by default says whether any training question is."""
 
     encoding = QuestionEncoding
+    hub_task = "question-answering"
     mistake_size = "confidence"
     metric = "f1"
     gives_scores = True

@@ -31,6 +31,7 @@ class Classes(Vocabulary):
     """
 
     teaching = ClassTeaching
+    hub_task = "text-classification"
     label_unit = "rows"
     mistake_size = "confidence"
     boldness_of = "its answers are one label"

@@ -34,6 +34,7 @@ class LabelSets(Vocabulary):
     """The gold is a frozenset of names. `[]` is the empty set; an empty cell is not annotated."""
 
     metric = "f1"
+    hub_task = "text-classification"
     fewest_labels = 1
     teaching = LabelSetTeaching
     label_unit = "rows"

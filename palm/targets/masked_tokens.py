@@ -18,6 +18,7 @@ class MaskedTokens(Target):
     """The gold is the hidden ids, in order. A loss finds them in the reader's `hidden_ids`."""
 
     encoding = MaskedEncoding
+    hub_task = "fill-mask"
     mistake_size = "confidence"
 
     def __init__(self, label: str | None = None, top_k: int = 5) -> None:

@@ -18,6 +18,7 @@ class Preferences(Target):
     """`label` is the column of the worse text. The better pair is labelled 1, and the next 0."""
 
     encoding = PairwiseEncoding
+    hub_task = "text-ranking"
     mistake_size = "margin"
 
     def __init__(self, label: str = "text_b_neg") -> None:

@@ -31,6 +31,8 @@ class Target(Component, ABC):
     """How the reader must encode rows: a class, or the name of a built-in one."""
     metric = "accuracy"
     """The score that chooses the best model unless the job names another."""
+    hub_task = "other"
+    """What the Hugging Face Hub calls its kind of task, for a model card."""
     paired = False
     """Whether it is about two texts, so that the reader must find a second."""
     relates_rows = False

@@ -27,6 +27,7 @@ class Values(Target):
     """
 
     metric = "pearson"
+    hub_task = "text-classification"
     teaching = ValueTeaching
     mistake_size = "error"
     boldness_of = "its values lie over two deviations from the mean"

@@ -40,6 +40,7 @@ class Vectors(Vocabulary):
     """
 
     relates_rows = True
+    hub_task = "sentence-similarity"
 
     def __init__(
         self,

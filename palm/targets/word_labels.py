@@ -24,6 +24,7 @@ class WordLabels(Vocabulary):
     """
 
     encoding = WordsEncoding
+    hub_task = "token-classification"
 
     def __init__(
         self,

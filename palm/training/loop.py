@@ -50,6 +50,7 @@ from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
 from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
+from palm.training.provenance import following, origin_of, record
 from palm.training.task import Task, read_tasks
 
 log = logging.getLogger(__name__)
@@ -84,6 +85,7 @@ class Loop:
         self.callbacks: list[Callback] = [make_component(c, {}, Callback) for c in given.callbacks]
         self.origins = pretrained_origins(self.model)
         """A checksum of each part of the starting weights that is not random."""
+        self._provenance = origin_of(backbone)
         self.kept: dict[str, int] = {}
         """The heads that come from an earlier model, and how many private layers each had."""
         self.step = 0
@@ -247,11 +249,21 @@ class Loop:
             }
         return {head: scored.metrics() for head, scored in self.scored[split].items()}
 
-    def save(self, folder: str | Path, step: int | None = None) -> None:
-        """Write the model as it is now, with the averaged weights if there are any."""
+    def save(
+        self,
+        folder: str | Path,
+        step: int | None = None,
+        scores: Mapping[str, Scores] | None = None,
+    ) -> None:
+        """Write the model as it is now, with the averaged weights if there are any.
+
+        `scores`, by split, go into its model card.
+        """
         routes = {name: task.route for name, task in self.tasks.items()}
+        provenance = record(self._provenance, self.tasks, scores or {}).model_dump()
+        step = self.step if step is None else step
         with self.averaged():
-            save_model(Path(folder), self.model, routes, step=self.step if step is None else step)
+            save_model(Path(folder), self.model, routes, step=step, provenance=provenance)
 
     def start_from(
         self,
@@ -286,6 +298,7 @@ class Loop:
     ) -> Transfer:
         """The weights of `start_from` alone, for tasks that already read as the kept heads did."""
         earlier = Manifest.open(model, allow_plugins=True)
+        self._provenance = following(earlier)
         moved = renamed_heads(rename or {})
         self.kept = dict.fromkeys(moved.keys() & set(self.model.heads), 0)
         self.kept |= {new: private_counts(earlier)[old] for new, old in heads.items()}

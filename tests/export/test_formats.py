@@ -34,7 +34,8 @@ def test_threads_get_their_own_answers(bundle):
 
 def test_only_what_inference_needs_is_kept(bundle):
     graph = {"paddle": {"model.json", "model.pdiparams"}, "onnx": {"model.onnx"}}[bundle.name]
-    assert {file.name for file in bundle.iterdir()} == {"palm.json", "tokenizer.json", *graph}
+    usual = {"README.md", "palm.json", "tokenizer.json"}
+    assert {file.name for file in bundle.iterdir()} == {*usual, *graph}
     assert "helper" not in manifest_of(bundle)["tasks"]
 
 

@@ -14,6 +14,7 @@ def copy(trained, tmp_path):
 
 def test_a_model_folder_is_complete_by_itself(trained, copy):
     assert {file.name for file in copy.iterdir()} == {
+        "README.md",
         "model.safetensors",
         "palm.json",
         "tokenizer.json",

@@ -12,6 +12,7 @@ from palm.analysis.comparing.design import Design
 from palm.analysis.comparing.trials import Trial
 from palm.config.loading import dump_yaml, read_yaml
 from palm.errors import PalmError
+from palm.files.cards import CARD
 from palm.files.folders import write_text, writing_folder
 from palm.inference.manifest import Manifest
 from palm.model.private import can_branch
@@ -102,4 +103,6 @@ def _publish(design: Design, trial: Trial) -> None:
         for name in Manifest.open(trial.run.model, allow_plugins=True).files:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(trial.run.model / name, draft / name)
+        if (trial.run.model / CARD).is_file():
+            shutil.copyfile(trial.run.model / CARD, draft / CARD)
     write_text(design.folder / "mended" / "job.yaml", dump_yaml(job))

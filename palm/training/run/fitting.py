@@ -175,12 +175,11 @@ class Fit:
             self.kept.save()
         # The final scores are those of the model as it was saved.
         model_step = self.kept.load()
-        if calibrated := calibrate(trainer):
-            self.kept.save(model_step)
-        if calibrated or not self._scored_kept_model:
+        if calibrate(trainer) or not self._scored_kept_model:
             trainer.evaluate("dev")
         trainer.evaluate("test")
         results = _results(trainer, model_step)
+        self.kept.save(model_step, {split: results[split] for split in ("dev", "test")})
         trainer.call("on_end", results)
         self.workers.lead(write_json, self.folder.results, results)
         return results

@@ -1,6 +1,7 @@
 """The one model that a run keeps."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,7 @@ import numpy as np
 from palm.files.folders import writing_folder
 from palm.files.sealing import DamagedError
 from palm.inference.manifest import MANIFEST, Manifest
+from palm.inference.scoring import Scores
 from palm.model.finite import check_outputs
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
@@ -30,8 +32,8 @@ class KeptModel:
         with TemporaryDirectory() as scratch, writing_folder(Path(scratch, "model")) as draft:
             describe_model(trainer.model, routes, draft)
 
-    def save(self, step: int | None = None) -> None:
-        self.workers.lead(self._write, step)
+    def save(self, step: int | None = None, scores: Mapping[str, Scores] | None = None) -> None:
+        self.workers.lead(self._write, step, scores)
 
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
@@ -49,7 +51,7 @@ class KeptModel:
         """If it is not, a warning says what is wrong."""
         return self.workers.lead(self._check)
 
-    def _write(self, step: int | None) -> None:
+    def _write(self, step: int | None, scores: Mapping[str, Scores] | None) -> None:
         """Weights can be finite and still so large that every answer overflows."""
         trainer = self.trainer
         with trainer.averaged():
@@ -58,7 +60,7 @@ class KeptModel:
                     first = np.arange(min(len(rows), _TRIED_ROWS))
                     batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
                     check_outputs(trainer.model, batch.inputs, list(task.heads))
-        trainer.save(self.folder, step)
+        trainer.save(self.folder, step, scores)
 
     def _read(self) -> tuple[int, Tree, Tree]:
         manifest = Manifest.open(self.folder, allow_plugins=True)

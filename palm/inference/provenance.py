@@ -1,0 +1,30 @@
+"""Where a model comes from and how it scored, as its manifest keeps it for the model card."""
+
+from collections.abc import Mapping, Sequence
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Provenance(BaseModel):
+    """It holds no path and no time, so that equal runs give equal files."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pretrained: bool | None = None
+    """Whether the encoder began from pretrained weights; None if that was not recorded."""
+    base: str | None = None
+    """Their hub id."""
+    revision: str | None = None
+    continued: bool = False
+    """Whether the run began from another model of palm's, which has seen other rows."""
+    rows: dict[str, dict[str, int]] = {}
+    """By task and split."""
+    scores: dict[str, dict[str, dict[str, float | None]]] = {}
+    """By head, split and metric."""
+
+    def of(self, tasks: Mapping[str, Sequence[str]]) -> "Provenance":
+        """With only these tasks and their named heads."""
+        heads = {head for of_task in tasks.values() for head in of_task}
+        rows = {task: sizes for task, sizes in self.rows.items() if task in tasks}
+        scores = {head: splits for head, splits in self.scores.items() if head in heads}
+        return self.model_copy(update={"rows": rows, "scores": scores})

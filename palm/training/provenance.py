@@ -1,0 +1,54 @@
+"""What a run knows of its model's origin, data and scores."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from palm.backbones.backbone import Backbone
+from palm.backbones.transformer import Transformer
+from palm.inference.manifest import Manifest
+from palm.inference.provenance import Provenance
+from palm.inference.scoring import Scores
+from palm.training.corpus import Corpus
+from palm.training.task import Task
+
+_IN_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/([0-9a-f]{40})$")
+
+
+def origin_of(backbone: Backbone) -> Provenance:
+    folder = getattr(backbone, "pretrained", None)
+    if not isinstance(folder, Path):
+        # A plug-in may have loaded weights by itself.
+        return Provenance(pretrained=False if type(backbone) is Transformer else None)
+    if earlier := Manifest.find(folder):
+        return following(earlier)
+    if cached := _IN_HUB_CACHE.search(folder.as_posix()):
+        return Provenance(pretrained=True, base=cached[1].replace("--", "/"), revision=cached[2])
+    return Provenance(pretrained=True)
+
+
+def following(earlier: Manifest) -> Provenance:
+    return earlier.provenance.model_copy(update={"continued": True})
+
+
+def record(
+    origin: Provenance, tasks: Mapping[str, Task], by_split: Mapping[str, Scores]
+) -> Provenance:
+    """A task that was carried over answers as it did, so it keeps its rows and scores."""
+    rows, scores = {}, {}
+    for name, task in tasks.items():
+        rows[name] = origin.rows.get(name, {}) if task.is_carried else _sizes(task.corpus)
+        for head in task.heads:
+            own = {
+                split: {k: float(v) if math.isfinite(v) else None for k, v in of[head].items()}
+                for split, of in by_split.items()
+                if head in of
+            }
+            scores[head] = origin.scores.get(head, {}) if task.is_carried else own
+    return origin.model_copy(update={"rows": rows, "scores": scores})
+
+
+def _sizes(corpus: Corpus) -> dict[str, int]:
+    sizes = {"train": len(corpus.train) - len(corpus.made_up)} if corpus.train else {}
+    return sizes | {split: len(held.examples) for split, held in corpus.held_out.items()}
