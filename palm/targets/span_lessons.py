@@ -25,7 +25,7 @@ class Lesson(NamedTuple):
 
     def arrays(self, example: Example) -> Iterator[Arrays]:
         """A window is taught all that it holds, context included."""
-        shapes = shapes_of(example)
+        shapes = shapes_of(example.words)
         for window in example.windows:
             held, by_token = window.held_words, np.full(len(window.ids), IGNORE)
             by_token[window.held_starts] = shapes[held.start : held.stop]

@@ -1,11 +1,10 @@
 """The logits of spans, and of relations between spans, from the outputs of an extract head."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from palm.attrs import Attr, Attrs
-from palm.data.example import Example
 from palm.targets.word_scoring import (
     DISTANCES,
     SIZES,
@@ -31,7 +30,7 @@ def span_attrs(labels: int) -> Attrs:
     return {
         "roles": of_tokens(_ROLES, labels),
         "edges": of_tokens(2, _EDGE),
-        "shapes": Attr((2 * _CASES, _ROLES, labels)),
+        "shapes": Attr((_CASES, _ROLES, labels)),
         "widths": Attr((SIZES, labels)),
     }
 
@@ -48,16 +47,19 @@ def relation_attrs(labels: int, relations: int) -> Attrs:
     }
 
 
-def shapes_of(example: Example) -> np.ndarray:
-    """Each word's case, and whether it touches the one before: what tokens may not show."""
-    shapes, opens, before = [], True, -1
-    for word, (start, end) in zip(example.words, example.word_offsets, strict=True):
+def shapes_of(words: Sequence[str]) -> np.ndarray:
+    """Each word's case, which an uncased encoder cannot see.
+
+    Not its spacing: a corpus of split tokens would teach that a touching full stop is in a name.
+    """
+    shapes, opens = [], True
+    for word in words:
         if word[:1].isupper():
             case = _UPPER if word[1:].isupper() else _OPENING if opens else _CAPITAL
         else:
             case = _DIGIT if word[:1].isdigit() else _LOWER if word[:1].isalpha() else _MARK
-        shapes.append(case + _CASES * (start == before))
-        opens, before = word in (".", "!", "?") or (opens and case == _MARK), end
+        shapes.append(case)
+        opens = word in (".", "!", "?") or (opens and case == _MARK)
     return np.array(shapes, np.int64)
 
 

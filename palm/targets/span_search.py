@@ -33,7 +33,7 @@ class SpanSearch:
         wide = {
             name: outputs[name].astype(np.float64) for name in outputs.keys() & {"roles", "cues"}
         }
-        self._scorer = SpanScorer(outputs | wide, NUMPY, shapes_of(example))
+        self._scorer = SpanScorer(outputs | wide, NUMPY, shapes_of(example.words))
         self._horizons = horizons(example)
 
     def spans(self, longest: int, overlaps: Collection[str]) -> Found:

@@ -172,3 +172,14 @@ def test_a_wild_head_gives_a_bounded_answer_within_windows(read):
             spans[relation[side]][at] // 2 for side in ("head", "tail") for at in ("start", "end")
         ]
         assert any(min(ends) in words and max(ends) in words for words in windows)
+
+
+def test_a_space_before_punctuation_changes_no_score(read):
+    """Many corpora have such spaces, and the text that a model then gets does not."""
+    target, spaced, _ = read({"text": "fly to rome , oslo ."})
+    outputs = random_outputs(target, spaced)
+    scores = [
+        [span["score"] for span in target.decode(outputs, example)["spans"]]
+        for example in (spaced, read({"text": "fly to rome, oslo."})[1])
+    ]
+    assert scores[0] and scores[0] == scores[1]

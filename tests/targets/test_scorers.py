@@ -6,9 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from palm.data.example import Example
 from palm.heads.word_factors import PADDLE
-from palm.readers.splitting import split_words
 from palm.targets.arc_scorer import arc_attrs, score_arcs
 from palm.targets.overlaps import best_compatible, overlaps_among
 from palm.targets.span_scorer import (
@@ -105,11 +103,9 @@ def test_pairs_are_neighbours_in_one_window():
     assert (tails[heads == 0].max(), tails[heads == 10].max()) == (19, 10 + NEIGHBOURS)
 
 
-def test_shapes_tell_case_and_spacing():
-    text = '"The Hague NATO 4th city. It 北'
-    offsets = split_words(text)
-    example = Example(None, [], text, [text[start:end] for start, end in offsets], offsets)
-    assert shapes_of(example).tolist() == [5, 2 + 6, 3, 1, 4, 0, 5 + 6, 2, 0]
+def test_a_capital_says_less_where_a_sentence_opens():
+    words = ['"', "The", "Hague", "NATO", "4th", "city", ".", "It", "北"]
+    assert shapes_of(words).tolist() == [5, 2, 3, 1, 4, 0, 5, 2, 0]
 
 
 @pytest.mark.parametrize(
