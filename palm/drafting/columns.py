@@ -68,6 +68,7 @@ def guess_task(
         is_annotation = annotations is None or column in annotations
         if head and is_annotation and fold(column) not in (*SECOND_COLUMNS, *_NEGATIVES):
             heads[column] = head | {"label": column}
+    arcs = [c for c in heads if fold(c) in ("head", "deprel") and heads[c]["type"] == "tag"]
     spans = [column for column in heads if _are_spans(values[column])]
     heads |= extract_heads(values, spans, relations)
     rest = {fold(c): c for c in wordiest if c != text and c not in heads}
@@ -87,6 +88,10 @@ def guess_task(
             # The query comes first in a file, and is seldom the wordier.
             reader["text"], reader["text_pair"] = sorted(reader.values(), key=columns.index)
     used = {*heads, *reader.values(), *(head.get("relations") for head in heads.values())}
+    if len(arcs) == 2:
+        heads = {c: head for c, head in heads.items() if c not in arcs} | {
+            "tree": {"type": "parse"}
+        }
     return reader, heads, [column for column in values if column not in used]
 
 

@@ -200,6 +200,8 @@ class Extractions(WordLabels):
         if not self._fit(_SPANS, map(self._judge_spans, rows)):
             lack = "finds no span on dev, so its scores are uncalibrated."
             return [lack if dev else UNCALIBRATED]
+        if self.relation_labels and not self.relations:
+            return ["names no `relations` column, so its rows neither teach nor calibrate those."]
         related = [row for row in rows if row.gold.links is not None]
         if self.relations and not self._fit(_RELATIONS, map(self._judge_relations, related)):
             return ["finds no relation on dev, so its relations' scores are uncalibrated."]

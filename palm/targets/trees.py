@@ -88,7 +88,9 @@ class Trees(WordLabels):
             self._note_odd(name, row)
         heads = np.array([arc.head - 1 if arc.head else word for word, arc in arcs.items()])
         if len(arcs) < len(tree):
-            row.note(f"rows in which some words have no {self.head!r} or {self.column!r}, skipped")
+            row.note(
+                f"rows with words that are skipped for want of {self.head!r} or {self.column!r}"
+            )
         elif fault := tree_fault(heads):
             row.note(f"rows whose {self.head!r} has {fault}, which no answer can match")
         ends = horizons(example)

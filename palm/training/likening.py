@@ -24,12 +24,11 @@ def choose_likeness(
         and corpus.reader.joined_pair
         and corpus.reader.tokenizer.pair.separator is not None
         and "tokens" in model.backbone.outputs
-        and [model.owner_of(other) for other in model.heads].count(name) == 1
     )
     if head.asked_likeness and corpus.train and not able:
         raise PalmError(
-            f"Head {name!r}: `likeness` needs a `reader.text_pair`, and a head that is not shared. "
-            "Remove it."
+            f"Head {name!r}: `likeness` needs a `reader.text_pair`. Remove it or, if the head has "
+            "it from an earlier model, leave the head out of `start_from.heads`."
         )
     if head.asked_likeness is not None:
         return
@@ -38,7 +37,8 @@ def choose_likeness(
         head.liken(bool(saved.get("likeness")))
     else:
         few = len(corpus.train or ()) < LITTLE_DATA
-        head.liken(bool(by_default and able and few and head.can_liken))
+        alone = [model.owner_of(other) for other in model.heads].count(name) == 1
+        head.liken(bool(by_default and able and few and alone and head.can_liken))
 
 
 def inherit_likeness(name: str, head: Head, earlier: Manifest, old: str) -> None:

@@ -75,3 +75,11 @@ def test_spans_that_overlap_more_than_by_a_slip_are_extracted(tmp_path, nested, 
 def test_a_treebank_gets_a_head_for_what_is_filled_in(tmp_path, upos, arc, heads):
     (tmp_path / "a.conllu").write_text(f"1\tfly\t_\t{upos}\t_\t_\t{arc}\t_\t_\n\n" * 3)
     assert list(heads_of(tmp_path / "a.conllu")) == heads
+
+
+def test_heads_and_relations_of_words_are_a_tree_in_any_file(tmp_path):
+    rows = [{k: r[k] for k in ("tokens", "head", "deprel", "intent")} for r in structures.rows(20)]
+    assert heads_of(tiny.write_rows(tmp_path / "a.jsonl", rows)) == {
+        "intent": {"type": "classify", "label": "intent"},
+        "tree": {"type": "parse"},
+    }

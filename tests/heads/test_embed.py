@@ -149,6 +149,11 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     assert durable.outcome(broken["output"]) == durable.outcome(whole["output"])
 
 
+def test_a_short_run_finds_the_affinity_of_each_kind(tmp_path):
+    matrix = palm.train(job_of_all(tmp_path, affinity=True))["affinity"]["matrix"]
+    assert [row[at] for at, row in enumerate(matrix)] == pytest.approx([1, 1, 1])
+
+
 def test_static_training_equals_eager(tmp_path):
     losses = []
     for static in (False, True):

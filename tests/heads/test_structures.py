@@ -163,6 +163,13 @@ def test_a_kept_head_gains_labels_of_both_kinds(run, tmp_path):
     assert target.relation_labels == ["where", "about"]
 
 
+def test_a_kept_head_whose_relations_are_not_read_says_so(run, tmp_path, caplog):
+    job = structures.job(tmp_path, steps=1) | {"start_from": str(run)}
+    del job["backbone"], job["tasks"]["travel"]["heads"]["facts"]["relations"]
+    palm.train(job)
+    assert "'facts' names no `relations` column" in caplog.text
+
+
 def test_extending_changes_no_answer(run, tmp_path):
     job = structures.job(tmp_path, steps=3) | {"extend": str(run)}
     del job["backbone"]

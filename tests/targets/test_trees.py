@@ -63,7 +63,7 @@ def test_bad_rows_are_named(read, change, message):
 
 @pytest.mark.parametrize(
     ("heads", "note"),
-    [("2 0 4 0 6 4", "several roots"), ("2 0 4 6 6 4", "a cycle"), ("2 0 _ 2 6 4", "some words")],
+    [("2 0 4 0 6 4", "several roots"), ("2 0 4 6 6 4", "a cycle"), ("2 0 _ 2 6 4", "skipped")],
 )
 def test_odd_trees_are_counted(read, heads, note):
     target, example, gold = read(ROW | {"head": heads})

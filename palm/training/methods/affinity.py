@@ -79,7 +79,9 @@ def _probe(trainer: Loop, share: float) -> dict[str, Tensor]:
     for name, task in trainer.tasks.items():
         if not (size := trainer.plan.rows[name]):
             continue
-        count = math.ceil(share * size / trainer.plan.epoch_updates[name])
+        # A few rows may leave a head that compares them with no gradient.
+        whole = any(head.compares_rows for head in task.heads.values())
+        count = math.ceil((1 if whole else share) * size / trainer.plan.epoch_updates[name])
         batches = trainer.batches(task, draw.choice(size, count, replace=False), 0, teachers)
         vectors |= head_gradients(trainer.learner, task, batches, trainer.step)
     return vectors

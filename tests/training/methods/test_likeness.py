@@ -116,6 +116,17 @@ def test_a_kept_head_reads_what_it_read(encoder, tmp_path, had):
     assert likened(tmp_path / "kept") == ["alike"] * had
 
 
+def test_a_kept_head_can_be_shared(encoder, tmp_path):
+    made = job(tmp_path, encoder, steps=2)
+    before = palm.train(made)["dev"]["alike"]
+    heads = {"too": HEADS["alike"] | {"share": "alike"}}
+    made["tasks"]["more"] = made["tasks"]["pairs"] | {"heads": heads}
+    made |= {"start_from": made["output"], "output": tmp_path / "next"}
+    del made["backbone"]
+    after = palm.train(made, "trainer.steps=0")["dev"]
+    assert after["too"] == after["alike"] == pytest.approx(before)
+
+
 def test_likeness_is_refused_for_single_texts(tmp_path):
     with pytest.raises(palm.PalmError, match="`likeness` needs a `reader.text_pair`"):
         palm.train(tiny.job(tmp_path), "tasks.reviews.heads.mood.likeness=true")
