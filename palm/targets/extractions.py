@@ -25,7 +25,7 @@ from palm.targets.schemes import Entity
 from palm.targets.span_lessons import Lesson, teachable_relations, teachable_spans
 from palm.targets.span_scorer import relation_attrs, span_attrs
 from palm.targets.span_search import Found, SpanSearch
-from palm.targets.spelling import natural_order, shown, spell_label
+from palm.targets.spelling import loosely, natural_order, shown, spell_label
 from palm.targets.target import Prediction
 from palm.targets.word_labels import WordLabels
 from palm.targets.word_scoring import by_word
@@ -79,6 +79,7 @@ class Extractions(WordLabels):
             raise PalmError(f"`overlaps` has {shown(name)}. {suggest(str(name), OVERLAPS)}")
         self._signatures: Counter[tuple[str, str, str]] = Counter()
         """The types of head and tail, and the label, of the training relations."""
+        self._loose_relations: dict[str, str] = {}
 
     def options(self) -> dict[str, Any]:
         return super().options() | {
@@ -134,6 +135,7 @@ class Extractions(WordLabels):
                 f"no training row has a relation in {self.relations!r}. Name the right column as "
                 "`relations`, or remove that key."
             )
+        self._loose_relations = {loosely(name): name for name in reversed(self.relation_labels)}
         self.metric = "mean_f1" if self.relation_labels and self.relations else "f1"
 
     @property
@@ -169,6 +171,9 @@ class Extractions(WordLabels):
                 row.note("relations given twice, counted once")
             elif label not in self.relation_labels:
                 self._note_named(row, "a relation that the head lacks, counted as a miss", label)
+            elif (other := self._loose_relations.get(loosely(label), label)) != label:
+                trouble = "a relation kept apart from another by case or spacing alone"
+                self._note_named(row, trouble, label, f" beside {shown(other)}")
             links[link] = by_words[head], by_words[tail], label
         related = teachable_relations(links.values(), taught, example, self.relation_labels)
         return Extraction(spans, set(links), Lesson(list(taught.values()), related))

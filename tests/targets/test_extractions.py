@@ -183,3 +183,9 @@ def test_a_space_before_punctuation_changes_no_score(read):
         for example in (spaced, read({"text": "fly to rome, oslo."})[1])
     ]
     assert scores[0] and scores[0] == scores[1]
+
+
+def test_relations_that_differ_only_by_case_are_named(read):
+    row = ROW | {"links": [[1, 0, "to"], [2, 0, "To"]]}
+    [note] = read(row, train=row)[1].row.source.notes
+    assert note.endswith("by case or spacing alone, 'to' beside 'To'")
