@@ -108,6 +108,20 @@ def name_class(cls: type, built_in: Mapping[str, str]) -> tuple[str, Path | None
     return f"{file.name}:{cls.__name__}", file
 
 
+def replaced_parts(component: object) -> set[str]:
+    """The methods and declarations of palm's classes that a plug-in's class has its own of."""
+    lineage = type(component).__mro__
+    own = [cls for cls in lineage if cls.__module__.startswith("palm.")]
+    return {
+        name
+        for cls in lineage[: lineage.index(own[0])]
+        for name, value in vars(cls).items()
+        if any(name in vars(base) for base in own)
+        and name not in ("__dict__", "__weakref__")
+        and (hasattr(value, "__get__") or name in ("inputs", "encoding"))
+    }
+
+
 def source_code(cls: type, file: Path) -> bytes:
     """The code of a class's file as it is running, even if the file was edited or removed since."""
     return _SOURCES.get(cls.__module__) or file.read_bytes()

@@ -14,10 +14,12 @@ def export(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A run folder or its model folder.")
     ],
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier bundle.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier export.")],
     format: Annotated[
         str | None,
-        typer.Option(metavar="paddle|onnx", help="By default paddle; with --int8, onnx."),
+        typer.Option(
+            metavar="NAME", help="paddle (the default), onnx (with --int8) or transformers."
+        ),
     ] = None,
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the backbone, and report the scores' change.")
@@ -32,7 +34,7 @@ def export(
     as_json: AsJson = False,
     allow_plugins: AllowPlugins = False,
 ) -> None:
-    """Write a verified bundle for inference: one graph for all heads."""
+    """Write a verified bundle of all heads, or a folder of each for transformers."""
     from palm.export.bundle import export_model
 
     with stderr.status("Exporting"):
@@ -49,6 +51,11 @@ def export(
 
 
 def print_export(report: dict[str, Any], out: Path | str) -> None:
+    if "folders" in report:
+        for head, written in report["folders"].items():
+            say(f"Saved {head} in {Path(out, written['folder'])}, for {written['loader']}.")
+        say("A folder's README.md shows how to load it, and what palm does beyond the library.")
+        return
     rows = [
         [head, metric, scores["model"], scores["bundle"], scores["change"]]
         for head, metrics in report["scores"].items()

@@ -31,6 +31,7 @@ def export_model(
     """Write a run or a saved model as a bundle, once it is seen to give the model's outputs.
 
     Args:
+        format: "paddle" or "onnx"; or "transformers", which gives a folder for each head.
         heads: The heads to keep; by default, all that are not auxiliary.
         dev: Labelled files by task, on which to score the bundle beside the model. For int8 they
             default to the run's own; an empty mapping scores nothing.
@@ -38,6 +39,7 @@ def export_model(
     Returns:
         `format`, `int8`, `heads`, the bundle's size in `bytes`, the float32 graph's largest
         `difference` from the model, and `scores` as {head: {metric: {model, bundle, change}}}.
+        For transformers, `folders` as {head: {folder, loader}} stands for the last two.
     """
     from palm.export.dev_scores import check_dev_files, dev_files_of_run
     from palm.inference.manifest import Manifest
@@ -48,6 +50,8 @@ def export_model(
         raise PalmError(f"{model} is a bundle already. Name the run or the model it came from.")
     tasks = _choose_heads(manifest, heads)
     folder = Path(out).resolve()
+    if format == "transformers":
+        return _export_folders(manifest, tasks, folder, dev)
     check_replaceable(folder, manifest.folder.resolve())
     if dev is not None:
         check_dev_files(dev, tasks)
@@ -61,9 +65,27 @@ def export_model(
     with exiting_on_sigterm(), writing_folder(folder) as draft, _blaming_the_disk(draft):
         checks = draft_bundle(manifest, tasks, draft, format=format, int8=int8, dev=dev or {})
         Manifest.open(draft, allow_plugins=True).file(GRAPH_FILES[format])
-        size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
+        size = _size(draft)
     kept = [head for of_task in tasks.values() for head in of_task]
     return {"format": format, "int8": int8, "heads": kept, "bytes": size, **checks}
+
+
+def _export_folders(
+    manifest: "Manifest", tasks: dict[str, list[str]], folder: Path, dev: "DevFiles | None"
+) -> dict[str, Any]:
+    if dev:
+        raise PalmError("palm does not run transformers, so it cannot score there. Drop --dev.")
+    _check_apart(folder, manifest.folder.resolve())
+    from palm.export.huggingface.writing import write_folders
+
+    with exiting_on_sigterm():
+        folders = write_folders(manifest, tasks, folder)
+    report = {"format": "transformers", "int8": False, "heads": list(folders)}
+    return report | {"bytes": _size(folder), "folders": folders}
+
+
+def _size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 @contextmanager
@@ -94,9 +116,13 @@ def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[st
     return {name: heads for name, heads in kept.items() if heads}
 
 
-def check_replaceable(folder: Path, model: Path) -> None:
+def _check_apart(folder: Path, model: Path) -> None:
     if folder.is_relative_to(model) or model.is_relative_to(folder):
         raise PalmError(f"{folder} overlaps the model in {model}. Name a folder of its own.")
+
+
+def check_replaceable(folder: Path, model: Path) -> None:
+    _check_apart(folder, model)
     from palm.inference.manifest import Manifest
 
     with suppress(OSError, PalmError):

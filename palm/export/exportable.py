@@ -2,7 +2,7 @@
 
 from palm.errors import PalmError, require_extra, suggest
 
-FORMATS = ("paddle", "onnx")
+FORMATS = ("paddle", "onnx", "transformers")
 
 
 def check_exportable(format: str, int8: bool) -> None:

@@ -25,7 +25,7 @@ def check_finite(contents: Contents) -> None:
     """Of the model itself: a graph can be a faithful copy of a useless one."""
     check_weights(contents.model)
     for route in contents.routes.values():
-        check_outputs(contents.model, next(_probes(route.reader)), tuple(route.targets))
+        check_outputs(contents.model, next(probes(route.reader)), tuple(route.targets))
 
 
 def verify(contents: Contents, runtime: Runtime) -> float:
@@ -58,7 +58,7 @@ def _outputs(contents: Contents, runtime: Runtime) -> dict[str, np.ndarray]:
     found: dict[str, list[np.ndarray]] = defaultdict(list)
     for route in contents.routes.values():
         heads = tuple(route.targets)
-        for batch in _probes(route.reader):
+        for batch in probes(route.reader):
             size = "a batch of {} by {} tokens".format(*batch["input_ids"].shape)
             expected = contents.model.predict(batch, heads)
             try:
@@ -77,7 +77,7 @@ def _outputs(contents: Contents, runtime: Runtime) -> dict[str, np.ndarray]:
     return {what: np.concatenate(parts, axis=1) for what, parts in found.items()}
 
 
-def _probes(reader: Reader) -> Iterator[Arrays]:
+def probes(reader: Reader) -> Iterator[Arrays]:
     """Padded batches of random tokens, from one row to several and up to the longest window."""
     draw, tokenizer = np.random.default_rng(0), reader.tokenizer
     extras = [name for name in reader.outputs if name not in TEXT_INPUTS]

@@ -12,7 +12,8 @@ from palm.files.cards import CARD, is_unedited_card
 
 log = logging.getLogger(__name__)
 
-_MANIFESTS = ("palm.json", "checkpoint.json")
+EXPORT_LIST = "palm_export.json"
+_MANIFESTS = ("palm.json", "checkpoint.json", EXPORT_LIST)
 
 
 def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:

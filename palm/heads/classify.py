@@ -19,6 +19,7 @@ from palm.heads.layers import (
 )
 from palm.heads.likeness import Likening
 from palm.heads.losses import cross_entropy
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.targets import Classes, Target
 from palm.targets.options import check_amount, check_share
@@ -89,6 +90,11 @@ class Classify(Likening):
             return {"logits": self._logits(inputs)}
         vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
         return {"logits": self.output(self.dropout(vectors))}
+
+    def as_stack(self) -> Stack:
+        if not self.activation:
+            return super().as_stack()
+        return Stack("first", (Dense.of(self.dense, self.activation), Dense.of(self.output)))
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         weights = None if self.class_weights is None else self.weights

@@ -11,6 +11,7 @@ from palm.errors import PalmError
 from palm.heads.head import Head, Loss
 from palm.heads.layers import assign, check_target
 from palm.heads.losses import cross_entropy, sum_where
+from palm.heads.stack import Stack
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Target, Vectors
 from palm.targets.options import check_number
@@ -70,6 +71,9 @@ class Embed(Head):
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return {"vectors": _unit(self.dropout(inputs["pooled"]).astype("float32"))}
+
+    def as_stack(self) -> Stack:
+        return Stack("pooled", unit=True)
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         vectors = outputs["vectors"]

@@ -7,8 +7,10 @@ import numpy as np
 
 from palm.attrs import IGNORE
 from palm.backbones.backbone import Tensors
+from palm.errors import PalmError
 from palm.heads.head import Loss
 from palm.heads.layers import check_target
+from palm.heads.stack import Stack
 from palm.heads.word_factors import PADDLE, WordFactors, total
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Extractions, Target
@@ -55,6 +57,12 @@ class Extract(WordFactors):
         if name == "signatures":
             return np.where(self.target.seen_signatures(), _RARE, _UNSEEN)
         return _SPREADS.get(name, 1.0)
+
+    def as_stack(self) -> Stack:
+        raise PalmError(
+            "neither library scores spans or relations. Export it with `--format onnx` or, for "
+            "spans that never overlap, train it with `type: tag`"
+        )
 
     def loss(self, outputs: Tensors, labels: Tensors) -> dict[str, Loss]:
         """Both are sums over all candidates, and count the words."""

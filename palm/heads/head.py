@@ -8,7 +8,9 @@ import numpy as np
 from palm.attrs import BATCH, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Share
+from palm.errors import PalmError
 from palm.heads.dropout import Dropout
+from palm.heads.stack import Stack
 from palm.plugins import Component
 from palm.runtime import Tensor, nn
 from palm.targets import Target, make_target
@@ -102,6 +104,10 @@ class Head(Component, nn.Layer):
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         """The target's `output_attrs`, and whatever else `loss` needs. It sees no labels."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(inputs)")
+
+    def as_stack(self) -> Stack:
+        """What `forward` computes, for another library. If it cannot, the error names a way."""
+        raise PalmError("neither library has a head of its kind. Export it with `--format onnx`")
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
         """A batch's loss. `labels` holds the target's `label_attrs` and the reader's arrays."""

@@ -13,6 +13,7 @@ from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads.head import Head
 from palm.heads.layers import TOKEN_VECTORS, assign
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.targets import Target
 from palm.targets.options import check_flag
@@ -73,6 +74,14 @@ class Likening(Head):
         first, second = paddle.matmul(sides, tokens).astype("float32").unbind(axis=1)
         squares = [(side * side).sum(axis=1, keepdim=True) + 1e-6 for side in (first, second)]
         return (first * second).sum(axis=1, keepdim=True) / (squares[0].sqrt() * squares[1].sqrt())
+
+    def as_stack(self) -> Stack:
+        if self.likeness:
+            raise PalmError(
+                "it adds the cosine between its two texts, which neither library does. Train it "
+                "with `likeness: false`"
+            )
+        return Stack("pooled", (Dense.of(self.output),))
 
     def _logits(self, inputs: Tensors) -> Tensor:
         logits = self.output(self.dropout(inputs["pooled"]))

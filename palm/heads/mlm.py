@@ -19,6 +19,7 @@ from palm.heads.layers import (
     dense,
 )
 from palm.heads.losses import cross_entropy
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import MaskedTokens, Target
 
@@ -92,6 +93,11 @@ class MaskedLM(Head):
             spread = paddle.gather(top, rows) * marks.astype(top.dtype).unsqueeze(-1)
             outputs[name] = spread.reshape(shape)
         return outputs
+
+    def as_stack(self) -> Stack:
+        norm = self.norm.weight.numpy(), self.norm.bias.numpy()
+        layers = (Dense.of(self.dense, self.activation),)
+        return Stack("tokens", layers, norm=norm, word_bias=self.bias.numpy())
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         hidden = labels["hidden_ids"].reshape([-1])

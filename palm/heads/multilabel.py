@@ -18,6 +18,7 @@ from palm.heads.layers import (
     dense,
 )
 from palm.heads.losses import binary_cross_entropy
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor
 from palm.targets import LabelSets, Target
 
@@ -70,6 +71,11 @@ class MultiLabel(Head):
         else:
             vectors = inputs["pooled"]
         return {"logits": self.output(self.dropout(vectors))}
+
+    def as_stack(self) -> Stack:
+        if not self.activation:
+            return Stack("pooled", (Dense.of(self.output),))
+        return Stack("first", (Dense.of(self.dense, self.activation), Dense.of(self.output)))
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         return binary_cross_entropy(outputs["logits"], labels["labels"])

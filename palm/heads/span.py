@@ -9,6 +9,7 @@ from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_head
 from palm.heads.layers import TOKEN_VECTORS, check_target, dense
 from palm.heads.losses import cross_entropy
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.targets import Answers, Target
 
@@ -46,6 +47,9 @@ class Span(Head):
         real = inputs["mask"].astype(logits.dtype).unsqueeze(-1)
         starts, ends = paddle.unbind(logits * real + (1 - real) * PADDING_LOGIT, axis=2)
         return {"start_logits": starts, "end_logits": ends}
+
+    def as_stack(self) -> Stack:
+        return Stack("tokens", (Dense.of(self.output),))
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         starts = cross_entropy(outputs["start_logits"], labels["starts"])

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from palm.backbones.backbone import Backbone, Tensors
+from palm.errors import PalmError
 from palm.heads.crf import crf_loss
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
 from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, check_target, dense
 from palm.heads.losses import cross_entropy
+from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn
 from palm.targets import Tags, Target
 from palm.targets.options import check_flag
@@ -60,6 +62,11 @@ class Tag(Head):
             # A graph's output must be the result of an operation, not the parameter itself.
             outputs["transitions"] = self.transitions * 1.0
         return outputs
+
+    def as_stack(self) -> Stack:
+        if self.crf:
+            raise PalmError("neither library has a CRF. Train it with `crf: false`")
+        return Stack("tokens", (Dense.of(self.output),))
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         if self.crf:

@@ -17,6 +17,11 @@ _UNSPACED = (
 )
 _MARKS = "\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _RUN = re.compile(f"[{_UNSPACED}][{_MARKS}]*|[^\\s{_UNSPACED}]+")
+WORD_PATTERN = (
+    f"[{_UNSPACED}][{_MARKS}]*|(\\p{{P}})\\1*"
+    f"|[^\\s\\p{{P}}{_UNSPACED}](?:[^\\s{_UNSPACED}]*[^\\s\\p{{P}}{_UNSPACED}])?"
+)
+"""What `split_words` finds, for the expressions of the tokenizers library."""
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 # Thai, Lao, Tibetan, Burmese, Khmer and Hangul, where one run of letters holds several words.
 _RUN_ON = re.compile("[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u3130-\u318f\uac00-\ud7ff]")

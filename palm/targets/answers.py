@@ -17,6 +17,7 @@ from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperatur
 from palm.targets.metrics import softmax
 from palm.targets.mistakes import Mistake, around, cell_of
 from palm.targets.options import check_count, check_flag, check_number
+from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
 
 NO_ANSWER = 0
@@ -118,6 +119,19 @@ class Answers(Target):
         if chosen == len(starts):
             return {"text": "", "start": 0, "end": 0, "score": float(scores[-1]), "n_best": best}
         return {**best[0], "n_best": best}
+
+    def readout(self) -> Readout:
+        scale = 1 / self._fitted_temperature
+        rules: dict[str, float] = {"max_answer_length": self.max_answer_length}
+        note = (
+            "The library gives `start_logits` and `end_logits` for a question and a passage. "
+            f"palm's answer is the stretch of the passage, of up to {self.max_answer_length} "
+            "tokens, with the highest sum of the two."
+        )
+        if self.unanswerable:
+            rules["null_threshold"] = margin = self.null_threshold * scale
+            note += f" It gives none if the first token's sum is higher by over {margin:.4g}."
+        return Readout(scale=scale, rules=rules, notes=[note])
 
     def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
         self.calibration = {}

@@ -16,6 +16,7 @@ from palm.targets.abstaining import NEVER_REACHED, check_abstain, threshold_for
 from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperature
 from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing
 from palm.targets.target import Prediction
 from palm.targets.teaching import ClassTeaching
@@ -81,11 +82,25 @@ class Classes(Vocabulary):
         best = int(probabilities.argmax())
         answer: Prediction = {"label": self.labels[best], "score": float(probabilities[best])}
         if self._abstain:
-            # Until it is fitted, an accuracy is best matched by a score of the same size.
-            (asked,) = self._abstain.values()
-            least = self._abstain.get("below") or self.calibration.get("abstain_below", asked)
-            answer["abstain"] = answer["score"] < least or not example.text.strip()
+            answer["abstain"] = answer["score"] < self._least_score or not example.text.strip()
         return answer
+
+    @property
+    def _least_score(self) -> float:
+        # Until it is fitted, an accuracy is best matched by a score of the same size.
+        (asked,) = self._abstain.values()
+        return float(self._abstain.get("below") or self.calibration.get("abstain_below", asked))
+
+    def readout(self) -> Readout:
+        scale, problem = 1 / self._fitted_temperature, "single_label_classification"
+        plain = Readout(self.labels, scale, squash="softmax", problem=problem)
+        if not self._abstain:
+            return plain
+        note = (
+            "The library never abstains. palm does on an empty text, and where the best score is "
+            f"under {self._least_score:.4f} (`palm.abstain_below` in `config.json`)."
+        )
+        return plain._replace(rules={"abstain_below": self._least_score}, notes=[note])
 
     def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
         return self._ranked(self._probabilities(outputs))

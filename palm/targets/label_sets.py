@@ -18,6 +18,7 @@ from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid
 from palm.targets.metrics import macro_f1, share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
+from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing, shown, unpacked
 from palm.targets.target import Prediction
 from palm.targets.teaching import LabelSetTeaching
@@ -107,12 +108,34 @@ class LabelSets(Vocabulary):
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
-        fitted = {} if self._threshold else self.calibration
-        shared, own = self.threshold, fitted.get("thresholds", {})
-        chosen = [name for name, score in scores.items() if score >= own.get(name, shared)]
-        if not chosen and fitted.get("at_least_one"):
+        thresholds, at_least_one = self._rules()
+        chosen = [name for name, score in scores.items() if score >= thresholds[name]]
+        if not chosen and at_least_one:
             chosen = [max(scores, key=scores.__getitem__)]
         return {"labels": sorted(chosen, key=lambda name: -scores[name]), "scores": scores}
+
+    def _rules(self) -> tuple[dict[str, float], bool]:
+        """Each label's threshold, and whether the best is given if none reaches its own."""
+        fitted = {} if self._threshold else self.calibration
+        thresholds = dict.fromkeys(self.labels, self.threshold) | fitted.get("thresholds", {})
+        return thresholds, bool(fitted.get("at_least_one"))
+
+    def readout(self) -> Readout:
+        thresholds, at_least_one = self._rules()
+        note = (
+            "The library gives scores and chooses no labels. palm gives each label whose score "
+            "reaches its threshold (`palm.thresholds` in `config.json`)"
+            + (", or else the best one." if at_least_one else ".")
+        )
+        return Readout(
+            self.labels,
+            scale=1 / self._fitted_temperature,
+            shift=self.calibration.get("bias", 0.0),
+            squash="sigmoid",
+            problem="multi_label_classification",
+            rules={"thresholds": thresholds, "at_least_one": at_least_one},
+            notes=[note],
+        )
 
     def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
         return self._ranked(self._probabilities(outputs))

@@ -11,6 +11,7 @@ from palm.readers.reader import Reader
 from palm.targets.metrics import share
 from palm.targets.mistakes import CONTEXT, Mistake, around
 from palm.targets.options import check_count
+from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
 
 
@@ -64,6 +65,9 @@ class MaskedTokens(Target):
         ]
         fills = zip(example.fills, candidates, strict=True)
         return {"fills": [{"start": s, "end": e, "candidates": best} for (s, e), best in fills]}
+
+    def readout(self) -> Readout:
+        return Readout(squash="softmax")
 
     def score(
         self, golds: Sequence[list[int]], predictions: Sequence[Prediction]

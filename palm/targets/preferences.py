@@ -11,6 +11,7 @@ from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets.metrics import sigmoid
 from palm.targets.mistakes import Mistake, cell_of, texts_of
+from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
 
 
@@ -45,6 +46,9 @@ class Preferences(Target):
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = [float(sigmoid(window["logits"])) for window in outputs]
         return dict(zip(("score", "negative_score"), scores, strict=False))
+
+    def readout(self) -> Readout:
+        return Readout(["score"], squash="sigmoid")
 
     def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         right = sum(answer["score"] > answer["negative_score"] for answer in predictions)

@@ -19,6 +19,7 @@ from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_temperatur
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
 from palm.targets.options import check_flag
+from palm.targets.readout import Readout
 from palm.targets.schemes import (
     OUTSIDE,
     SCHEMES,
@@ -189,6 +190,15 @@ class Tags(WordLabels):
             for (kind, start, end), score in zip(entities, scores, strict=True)
         ]
         return {"tokens": list(example.words), "tags": tags, "spans": spans}
+
+    def readout(self) -> Readout:
+        note = (
+            "The library tags each token by itself. palm takes the best sequence of tags that the "
+            f"scheme ({self.scheme}) allows and scores whole entities, so its scores differ, and "
+            "so do its tags where the best ones break the scheme."
+        )
+        notes = [note] if self._grammar else []
+        return Readout(self.labels, 1 / self._fitted_temperature, squash="softmax", notes=notes)
 
     def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
         self.calibration = {}

@@ -15,6 +15,7 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.confidence import DevRow, Judged
 from palm.targets.mistakes import LabelPair, Mistake
+from palm.targets.readout import Readout
 from palm.targets.teaching import Teaching
 
 Prediction = dict[str, Any]
@@ -116,6 +117,10 @@ class Target(Component, ABC):
     def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction] | None:
         """Every `label` with its `score`, the best first; None if answers are not of that kind."""
         return None
+
+    def readout(self) -> Readout:
+        """What `decode` does, for another library. By default it gives the outputs as they are."""
+        return Readout()
 
     def for_scoring(self, prediction: Prediction) -> Prediction:
         """The part of an answer that its metrics need, which is kept for every row."""

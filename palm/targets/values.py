@@ -15,6 +15,7 @@ from palm.readers.reader import Reader
 from palm.targets.metrics import pearson, ranks
 from palm.targets.mistakes import Mistake, texts_of
 from palm.targets.options import check_number
+from palm.targets.readout import Readout
 from palm.targets.spelling import read_number
 from palm.targets.target import Prediction, Target
 from palm.targets.teaching import ValueTeaching
@@ -84,6 +85,9 @@ class Values(Target):
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         return {"value": float(outputs[0]["values"]) * self.scale + self.mean}
+
+    def readout(self) -> Readout:
+        return Readout(["value"], self.scale, self.mean, problem="regression")
 
     def score(self, golds: Sequence[float], predictions: Sequence[Prediction]) -> dict[str, float]:
         wanted = np.array(golds, np.float64)

@@ -75,7 +75,7 @@ class Tokenizer:
         self.mask_id: int | None = self._special("mask")
         self._memo: dict[str, list[int]] = {}
         self._memo_bytes = 0
-        self._word_by_word = (
+        self.word_by_word = (
             isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer)
             and isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
             and not any(re.search(r"\s", token.content) for token in added.values())
@@ -117,7 +117,7 @@ class Tokenizer:
 
     def ids(self, texts: Iterable[str]) -> list[list[int]]:
         """Each text's tokens, with no special ones added."""
-        if not self._word_by_word:
+        if not self.word_by_word:
             return _ids(self.backend, texts)
         # BERT's tokens never reach across a space, and looking a word up is several times quicker.
         split = [text.split(" ") for text in texts]
@@ -156,7 +156,7 @@ class Tokenizer:
         encoded = _ids_and_offsets(self.backend, cleaned)
         found = []
         for text, clean, (ids, offsets) in zip(texts, cleaned, encoded, strict=True):
-            if not self._word_by_word:
+            if not self.word_by_word:
                 offsets = [_trimmed(clean, start, end) for start, end in offsets]
             if slips and len(clean) < len(text):
                 offsets = _restored(offsets, text, slips)
@@ -170,7 +170,7 @@ class Tokenizer:
         """
         distinct = set(words)
         firsts = {}
-        if count and self._word_backend is self.backend:
+        if count and self.word_backend is self.backend:
             long = (word for word in distinct if len(word) > count * _CHARACTERS_A_TOKEN)
             firsts = self.first_ids(long, count)
         known = self._recall(distinct.difference(firsts))
@@ -180,7 +180,7 @@ class Tokenizer:
         """The tokens of these words, and of others seen lately."""
         memo = self._memo
         if new := list(words.difference(memo)):
-            memo.update(zip(new, _ids(self._word_backend, new), strict=True))
+            memo.update(zip(new, _ids(self.word_backend, new), strict=True))
             self._memo_bytes += 200 * len(new) + 20 * sum(map(len, new))
             if self._memo_bytes > _MEMO_BYTES:
                 # Replaced and not cleared, as another thread may be reading it.
@@ -188,7 +188,7 @@ class Tokenizer:
         return memo
 
     @cached_property
-    def _word_backend(self) -> tokenizers.Tokenizer:
+    def word_backend(self) -> tokenizers.Tokenizer:
         """Byte-level models know a word by the space before it, which a list of words has lost."""
         splitter = self.backend.pre_tokenizer
         settings = json.loads(splitter.__getstate__()) if splitter else {}

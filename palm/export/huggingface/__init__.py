@@ -1,0 +1,1 @@
+"""Folders that transformers or sentence-transformers load, written with neither."""
