@@ -5,10 +5,15 @@ define the hooks `before_save`, `after_save`, `before_load` and `after_load`.
 """
 
 import copy
+import ctypes
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from palm.backbones.formats.stored import StoredArray
 from palm.errors import PalmError
 from palm.model.trees import EXTRA, Tree
 from palm.runtime import Tensor, nn, paddle
@@ -78,6 +83,12 @@ def leaving_no_trace(layer: nn.Layer, *others: Any) -> Iterator[None]:
 
 def assign(tensor: Tensor, value: Any) -> None:
     """Overwrite a tensor in place, so that programs and optimizers that hold it see the change."""
+    if isinstance(value, StoredArray):
+        fits = tensor.dtype == paddle.float32 and tuple(tensor.shape) == value.shape
+        if fits and tensor.place.is_cpu_place() and tensor.is_contiguous() and tensor.data_ptr():
+            value.read(into=_memory_of(tensor))
+            return
+        value = value.read()
     with paddle.no_grad():
         source = (
             value
@@ -108,6 +119,11 @@ def move(layer: nn.Layer, device: Any = None, dtype: Any = None) -> None:
     finally:
         for buffers, name, buffer in blank:
             buffers[name] = buffer
+
+
+def _memory_of(tensor: Tensor) -> np.ndarray:
+    floats = (ctypes.c_float * math.prod(tensor.shape)).from_address(tensor.data_ptr())
+    return np.ctypeslib.as_array(floats)
 
 
 def _shape_of(value: Any) -> list[int] | str:

@@ -59,7 +59,7 @@ def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> d
 def read_state(manifest: Manifest) -> Tree:
     if manifest.kind != "model":
         raise PalmError(f"{manifest.folder} is a bundle. Name the run or the model it came from.")
-    return read_tree(manifest.file(WEIGHTS))
+    return read_tree(manifest.file(WEIGHTS), lazily=True)
 
 
 @contextmanager

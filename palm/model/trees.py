@@ -10,6 +10,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save, save_file
 
+from palm.backbones.formats.stored import StoredArray
+from palm.backbones.formats.weights import list_safetensors
 from palm.errors import PalmError
 from palm.files.sealing import damaged
 from palm.runtime import Tensor, paddle
@@ -33,11 +35,21 @@ def write_tree(path: Path, tree: Mapping[str, Any]) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def read_tree(path: Path) -> Tree:
-    """What `write_tree` wrote. Weights, the tensors at its top, come back as NumPy arrays."""
+def read_tree(path: Path, *, lazily: bool = False) -> Tree:
+    """What `write_tree` wrote. Weights, the tensors at its top, come back as NumPy arrays.
+
+    Read `lazily`, those in float32 stay in the file until `assign` or NumPy asks for them.
+    """
+    listed = list_safetensors(path) if lazily else {}
     try:
         with safe_open(path, "numpy") as file:
-            return _join(file.metadata()[_TREE], file.get_tensor)
+            text = file.metadata()[_TREE]
+            unread = {
+                name: listed[name]
+                for name in listed.keys() & json.loads(text).keys()
+                if listed[name].dtype == "float32" and not name.endswith(EXTRA)
+            }
+            return _join(text, lambda name: unread.get(name) or file.get_tensor(name))
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise damaged(path, f"it cannot be read ({error})") from error
 
@@ -59,6 +71,7 @@ def _split(value: Any, weights: Collection[str] = ()) -> tuple[str, dict[str, np
     arrays: dict[str, np.ndarray] = {}
 
     def split(node: Any, at: str) -> Any:
+        node = node.read() if isinstance(node, StoredArray) else node
         if isinstance(node, paddle.Tensor) or (
             isinstance(node, np.ndarray) and node.dtype.kind in "biuf"
         ):
@@ -86,7 +99,7 @@ def _split(value: Any, weights: Collection[str] = ()) -> tuple[str, dict[str, np
     return json.dumps(split(value, "")), arrays
 
 
-def _join(text: str, array: Callable[[str], np.ndarray]) -> Any:
+def _join(text: str, array: Callable[[str], Any]) -> Any:
     def join(node: dict[str, Any]) -> Any:
         if _ARRAY in node:
             return array(node[_ARRAY])

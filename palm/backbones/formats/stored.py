@@ -1,12 +1,15 @@
 """Arrays that stay in their files until asked for, so that loading holds no second copy."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from palm.errors import PalmError
 from palm.files.sealing import damaged
 
 BFLOAT16 = "bfloat16"
@@ -22,14 +25,22 @@ class StoredArray:
     offset: int
     dtype: str
     shape: tuple[int, ...]
+    version: tuple[int, int] | None = None
+    """The `version_of` the file, so that no values are taken from one that has replaced it."""
 
-    def read(self) -> np.ndarray:
-        """The values; those of any floating type as float32."""
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.read(), dtype)
+
+    def read(self, into: np.ndarray | None = None) -> np.ndarray:
+        """The values; those of any floating type as float32. `into` must be contiguous."""
         stored = np.dtype("uint16" if self.dtype == BFLOAT16 else self.dtype).newbyteorder("<")
-        array = aligned_empty(self.shape, "float32" if "float" in self.dtype else self.dtype)
+        dtype = "float32" if "float" in self.dtype else self.dtype
+        array = aligned_empty(self.shape, dtype) if into is None else into
         values = array.reshape(-1)
         try:
             with self.path.open("rb") as file:
+                if self.version not in (None, version_of(file)):
+                    raise PalmError(f"{self.path} was replaced while it was read. Try again.")
                 file.seek(self.offset)
                 for start in range(0, values.size, _BLOCK_VALUES):
                     part = values[start : start + _BLOCK_VALUES]
@@ -38,6 +49,11 @@ class StoredArray:
         except (OSError, ValueError) as error:
             raise damaged(self.path, f"it cannot be read to its end ({error})") from error
         return array
+
+
+def version_of(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_mtime_ns
 
 
 class StoredArrays(Mapping[str, np.ndarray]):

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from palm import hub
 from palm.backbones.formats.fluid import holds_fluid, read_fluid
 from palm.backbones.formats.pdparams import read_pdparams
-from palm.backbones.formats.stored import BFLOAT16, StoredArray, StoredArrays
+from palm.backbones.formats.stored import BFLOAT16, StoredArray, StoredArrays, version_of
 from palm.errors import PalmError
 from palm.files.sealing import damaged
 
@@ -33,10 +33,10 @@ def read_weights(folder: str | Path) -> Mapping[str, np.ndarray]:
     if path.suffix == ".pdparams":
         return read_pdparams(path)
     if path.name != hub.SHARD_INDEX:
-        return StoredArrays(_list_safetensors(path))
+        return StoredArrays(_trainable(path))
     arrays: dict[str, StoredArray] = {}
     for name in hub.shard_names(path):
-        shard = _list_safetensors(path.parent / name)
+        shard = _trainable(path.parent / name)
         if twice := arrays.keys() & shard.keys():
             raise damaged(path, f"{min(twice)!r} is in two of its shards")
         arrays |= shard
@@ -69,7 +69,19 @@ def find_weights(folder: Path) -> Path:
     )
 
 
-def _list_safetensors(path: Path) -> dict[str, StoredArray]:
+def _trainable(path: Path) -> dict[str, StoredArray]:
+    arrays = list_safetensors(path)
+    for name, array in arrays.items():
+        if array.dtype not in _DTYPES.values():
+            raise PalmError(
+                f"{path}: {name!r} has the type {array.dtype}. palm cannot train quantised "
+                "weights: use the model's float32, float16 or bfloat16 version."
+            )
+    return arrays
+
+
+def list_safetensors(path: Path) -> dict[str, StoredArray]:
+    """A type that cannot be read keeps the name that the file gives it."""
     try:
         with path.open("rb") as file:
             start = file.read(8)
@@ -79,17 +91,12 @@ def _list_safetensors(path: Path) -> dict[str, StoredArray]:
             # double the peak memory, so the values are read from the offsets that it has checked.
             safe_open(path, framework="numpy")
             header = json.loads(file.read(int.from_bytes(start, "little")))
-            values = file.tell()
+            values, version = file.tell(), version_of(file)
     except (OSError, SafetensorError, ValueError) as error:
         raise damaged(path, f"it cannot be read as safetensors ({error})") from error
     header.pop("__metadata__", None)
     arrays = {}
     for name, entry in header.items():
-        if entry["dtype"] not in _DTYPES:
-            raise PalmError(
-                f"{path}: {name!r} has the type {entry['dtype']}. palm cannot train quantised "
-                "weights: use the model's float32, float16 or bfloat16 version."
-            )
-        offset = values + entry["data_offsets"][0]
-        arrays[name] = StoredArray(path, offset, _DTYPES[entry["dtype"]], tuple(entry["shape"]))
+        offset, dtype = entry["data_offsets"][0], _DTYPES.get(entry["dtype"], entry["dtype"])
+        arrays[name] = StoredArray(path, values + offset, dtype, tuple(entry["shape"]), version)
     return arrays

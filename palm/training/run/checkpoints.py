@@ -114,7 +114,7 @@ class Checkpoints:
                 self.run.remove_checkpoint(later)
             log.info(f"Resuming from {folder}.")
             self._compare_conditions(manifest["conditions"])
-            return str(folder), read_tree(folder / WEIGHTS), read_tree(folder / STATE)
+            return str(folder), read_tree(folder / WEIGHTS, lazily=True), read_tree(folder / STATE)
         if broken:
             why = "none of its checkpoints is intact"
             raise damaged(self.run.checkpoints, why, fix="Start anew with --overwrite.")
