@@ -101,6 +101,7 @@ class Settings(Section):
     head_start: Literal["random", "fitted", "auto"] = "random"
     layer_decay: Annotated[Positive, Field(le=1)] = 1.0
     weight_decay: Amount = 0.01
+    decay_words: bool = True
     clip_norm: Positive | None = 1.0
     schedule: Literal["linear", "cosine", "constant", "noam"] = "linear"
     warmup: Whole | Amount = 0.1
@@ -125,6 +126,7 @@ class Settings(Section):
 
     kernels: Literal["auto", "fused", "plain"] = "auto"
     static: bool = False
+    shard: bool = False
     threads: Count | None = None
     device: Annotated[str, Field(pattern=r"^(auto|cpu|gpu(:\d+)?)$")] = "auto"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
@@ -160,4 +162,4 @@ class Settings(Section):
     def deciding(self) -> dict[str, Any]:
         """The settings that a resumed run must share with the run that it continues."""
         free = {"log_every", "save_every", "keep_checkpoints", "tensorboard", "callbacks"}
-        return self.model_dump(exclude=free | {"threads", "device", "kernels", "static"})
+        return self.model_dump(exclude=free | {"threads", "device", "kernels", "static", "shard"})

@@ -14,7 +14,7 @@ from palm.kernels.interface import ACTIVATIONS, AdamStep, Affine, Layout
 from palm.kernels.layouts import Packed
 from palm.kernels.native.library import launch, library
 from palm.kernels.plain import PlainKernels
-from palm.kernels.sizes import FLOATS_PER_PART, parts
+from palm.kernels.sizes import FLOATS_PER_PART, ROWS_PER_PART, parts
 from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, paddle
 
@@ -145,13 +145,28 @@ class FusedKernels(PlainKernels):
     def adamw(
         self, param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamStep
     ) -> None:
-        rate, beta1, beta2, epsilon, weight_decay, step, grad_scale, average, average_rate = by
-        if average is None:
-            average, average_rate = param, 0.0
+        average, pull = (param, 0.0) if by.average is None else (by.average, by.average_rate)
         tensors = param, grad.contiguous(), mean, variance, average
-        corrected = rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
-        numbers = grad_scale, beta1, beta2, epsilon, *corrected, 1 - rate * weight_decay
-        launch("adamw", _flat_parts(param), *tensors, *numbers, average_rate)
+        shrink = 1 - by.rate * by.weight_decay
+        launch("adamw", _flat_parts(param), *tensors, *_adam_numbers(by), shrink, pull)
+
+    def adamw_rows(
+        self,
+        table: Tensor,
+        ids: np.ndarray,
+        grad: np.ndarray,
+        places: np.ndarray,
+        moments: Sequence[np.ndarray],
+        by: AdamStep,
+    ) -> None:
+        """Update the rows at `ids` from those of `grad` at `places`, with no decay or average."""
+        arrays = table, ids, grad, places, *moments
+        launch("adamw_rows", parts(len(ids), ROWS_PER_PART), *arrays, *_adam_numbers(by))
+
+
+def _adam_numbers(by: AdamStep) -> tuple[float, ...]:
+    corrected = by.rate / (1 - by.beta1**by.step), (1 - by.beta2**by.step) ** -0.5
+    return by.grad_scale, by.beta1, by.beta2, by.epsilon, *corrected
 
 
 def _multiply(tokens: Tensor, dense: Affine) -> Tensor:

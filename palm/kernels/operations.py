@@ -21,6 +21,7 @@ from palm.kernels.sizes import (
     parts,
 )
 from palm.kernels.spacing import BLIND, Spacing
+from palm.kernels.sparse import RowGradient, collector_of
 from palm.runtime import Tensor, paddle, threads
 
 _CPU = paddle.CPUPlace()
@@ -131,19 +132,34 @@ def dropout(tokens: Tensor, rate: float) -> Tensor:
 
 def gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:
     """The sum of each table's rows at its ids."""
-    entries = [None if table.stop_gradient else table.shape[0] for table in tables]
+    collectors = [None if table.stop_gradient else collector_of(table) for table in tables]
+    inputs = [t if c is None else _stand_in() for t, c in zip(tables, collectors, strict=True)]
+
+    def gradient_of(index: int, grad: Tensor) -> Tensor | None:
+        if (collector := collectors[index]) is not None:
+            rows, places = np.unique(ids[index], return_inverse=True)
+            collector.append(RowGradient(rows, _scatter(grad, places, len(rows)).numpy()))
+            return _stand_in().detach()
+        table = tables[index]
+        return None if table.stop_gradient else _scatter(grad, ids[index], table.shape[0])
 
     def backward(grad: Tensor) -> Sequence[Tensor | None]:
-        lookups = zip(ids, entries, strict=True)
-        return [None if count is None else _scatter(grad, at, count) for at, count in lookups]
+        return [gradient_of(index, grad) for index in range(len(tables))]
 
-    return record(_gather(tables, ids), tables, backward)
+    return record(_gather(tables, ids), inputs, backward)
 
 
 def scatter(tokens: Tensor, ids: np.ndarray, entries: int) -> Tensor:
     """A table of zeros with each token added to the row at its id."""
     table = _scatter(tokens.contiguous(), ids, entries)
     return record(table, (tokens,), lambda grad: (_gather([grad], [ids]),))
+
+
+def _stand_in() -> Tensor:
+    """Brings the backward pass to a lookup whose table is to get no `grad`."""
+    scalar = as_tensor(np.zeros(1, np.float32))
+    scalar.stop_gradient = False
+    return scalar
 
 
 def _gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:

@@ -19,7 +19,7 @@ from palm.training.task import Task
 
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start"),
-    *("eval_every", "calibrate", "watch_heads"),
+    *("eval_every", "calibrate", "watch_heads", "decay_words"),
 )
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
@@ -39,7 +39,8 @@ def choose(
     kept: Mapping[str, int],
 ) -> Choice:
     """The trainer's settings and each task's. `kept` heads come with their private layers."""
-    settings = validate(Settings, {"calibrate": True, **given})
+    usual = {"calibrate": True, "decay_words": "weight_decay" in given}
+    settings = validate(Settings, {**usual, **given})
     options = {name: task.given.model_copy() for name, task in tasks.items()}
     trained = {name: task for name, task in tasks.items() if task.corpus.train}
     trains = bool(trained) and settings.steps != 0
@@ -74,8 +75,8 @@ def choose(
         if own.rate_scale is None and not rates_set and scale != 1:
             own.rate_scale = scale
         if own.private_layers is None:
-            usual = _private_layers(tasks[name], tasks.values(), backbone) if branches else 0
-            own.private_layers = max(usual, *(kept.get(head, 0) for head in heads))
+            count = _private_layers(tasks[name], tasks.values(), backbone) if branches else 0
+            own.private_layers = max(count, *(kept.get(head, 0) for head in heads))
     return settings, options
 
 

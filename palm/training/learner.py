@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from palm import runtime
 from palm.config.settings import Settings
@@ -12,6 +13,7 @@ from palm.datasets.dataset import Batch
 from palm.errors import PalmError
 from palm.heads.dropout import Dropout
 from palm.kernels import choose_kernels
+from palm.kernels.sparse import collecting_rows
 from palm.model.model import Model
 from palm.runtime import Tensor
 from palm.training.components import make_component
@@ -21,6 +23,7 @@ from palm.training.optim.precision import Precision
 from palm.training.optim.schedules import Schedule
 from palm.training.optim.updater import Updater
 from palm.training.optim.weighting import LossWeights
+from palm.training.parallel.sharding import own_parameters
 from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
 from palm.training.task import Task
@@ -64,6 +67,11 @@ class Learner:
         self.updater = Updater(
             treatments, self.kernels, clip_norm=settings.clip_norm, average=self.average
         )
+        shards = settings.shard and workers.count > 1
+        self.own = own_parameters(self.parameters, workers) if shards else None
+        """The parameters that this worker updates, if the workers divide them."""
+        if self.average and shards:
+            self.average.share = partial(workers.share, self.parameters)
         self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
         self.precision = Precision(settings.precision)
         self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
@@ -87,11 +95,11 @@ class Learner:
     ) -> Update:
         """Make update number `step`, counted from 1, from this worker's part of its batches.
 
-        `share` is of the peak rate; by default, the schedule's.
+        `share` is of the peak rate; by default, the schedule's. A `hook` gets whole tensors.
         """
         if self.average and self.average.applied:
             raise PalmError("The averaged weights are in the model. Call restore() to train on.")
-        update, gradients = self.gradients(task, batches, step)
+        update, gradients = self.gradients(task, batches, step, sparse=not hook)
         update.loss += self.updater.penalise(gradients)
         if not math.isfinite(update.loss):
             raise NotFiniteError(f"The loss is {update.loss}")
@@ -103,19 +111,38 @@ class Learner:
         if not math.isfinite(update.gradient_norm):
             raise NotFiniteError("A gradient is not finite")
         share = self.schedule(step) if share is None else share
+        if self.own is not None:
+            gradients = {name: one for name, one in gradients.items() if name in self.own}
         self.updater.apply(gradients, update.gradient_norm, share)
+        if self.own is not None:
+            self.workers.share(self.parameters, gradients)
         self.weights.learn(update.losses, (self.settings.head_learning_rate or 0) * share)
         self.precision.advance()
         update.learning_rate = (self.settings.learning_rate or 0) * share
         return update
 
     def gradients(
-        self, task: Task, batches: Sequence[Batch], step: int, heads: Collection[str] | None = None
-    ) -> tuple[Update, dict[str, Tensor]]:
-        """The losses of the task's heads, or of some, and their gradients. Nothing is changed."""
+        self,
+        task: Task,
+        batches: Sequence[Batch],
+        step: int,
+        heads: Collection[str] | None = None,
+        *,
+        sparse: bool = False,
+    ) -> tuple[Update, dict[str, Any]]:
+        """The losses of the task's heads, or of some, and their gradients. Nothing is changed.
+
+        With `sparse`, the gradient of a word table that was only looked up may be a `RowGradient`.
+        """
+        tables = self.updater.sparse if sparse else {}
         while True:
-            update = self._backward(task, batches, step, heads)
+            with collecting_rows(tables) as looked_up:
+                update = self._backward(task, batches, step, heads)
+            gradients: dict[str, Any]
             gradients = self.workers.add_gradients(self._take_gradients(update), self.parameters)
+            for name, rows in self.workers.add_rows(looked_up).items():
+                whole = gradients.get(name)
+                gradients[name] = rows if whole is None else whole + rows.dense(tables[name])
             if self.precision.scale == 1:
                 return update, gradients
             unscaled = {name: grad / self.precision.scale for name, grad in gradients.items()}

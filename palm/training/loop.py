@@ -201,7 +201,7 @@ class Loop:
             started = time.perf_counter()
             task = self.tasks[self.plan.task_at(self.step)]
             rows, epoch = self.plan.rows_at(task.name, self._done[task.name])
-            hook = partial(self.call, "before_update", task)
+            hook = partial(self.call, "before_update", task) if self._has_hook() else None
             clock, share = self.clock(task.name)
             share *= task.options.rate_scale or 1
             runtime.seed(self.settings.seed, clock, self.workers.rank)
@@ -216,6 +216,10 @@ class Loop:
             self.tokens += update.tokens
             self.call("after_update", update)
             yield update
+
+    def _has_hook(self) -> bool:
+        hooks = (getattr(one.before_update, "__func__", None) for one in self.callbacks)
+        return any(hook is not Callback.before_update for hook in hooks)
 
     def clock(self, task: str) -> tuple[int, float]:
         """The number that seeds the next update, and its share of the peak rate.
@@ -234,7 +238,8 @@ class Loop:
         """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
         for task in self.tasks.values():
             if self.plan.quotas[task.name]:
-                self.learner.gradients(task, self.batches(task, np.arange(1), 0, ()), 1)
+                batches = self.batches(task, np.arange(1), 0, ())
+                self.learner.gradients(task, batches, 1, sparse=True)
 
     def evaluate(self, split: str = "dev") -> Scores:
         """Metrics by head on "dev" or "test", with the averaged weights if there are any."""

@@ -35,6 +35,20 @@ def exact_job(folder, optimizer):
     return job
 
 
+def static_job(folder):
+    job = exact_job(folder, "sgd")
+    del job["tasks"]["reviews"], job["tasks"]["travel"]["heads"]["slots"]
+    job["backbone"]["layers"] = 1
+    job["trainer"] |= {"static": True, "save_every": 2}
+    return job
+
+
+def held_by(learner):
+    sizes = {name: int(parameter.size) for name, parameter in learner.parameters.items()}
+    states = learner.updater.slots, learner.average.means
+    return [{name: sizes[name] for name in state} for state in states]
+
+
 class Watcher(palm.Callback):
     def __init__(self):
         self.tasks, self.rows, self.weights = [], 0, None
@@ -88,6 +102,16 @@ def main(root):
     palm.train(durable.job(home / "unbroken"))
     job = durable.job(home / "resumed")
     durable.crash(job, 9)
+    palm.train(job, resume=True)
+
+    job = durable.job(home / "sharded", shard=True)
+    durable.crash(job, 9)
+    holder = durable.After(10, lambda trainer: seen.update(holds=held_by(trainer.learner)))
+    palm.train(job, resume=True, callbacks=[holder])
+    palm.train(exact_job(home / "sharded_rows", "adamw"), "trainer.shard=true")
+
+    job = static_job(home / "static")
+    durable.crash(job, 3)
     palm.train(job, resume=True)
 
     job = tiny.job(home / "stopped")

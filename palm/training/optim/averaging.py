@@ -1,6 +1,6 @@
 """Averages of the weights over training, which usually score better than the last weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from palm.errors import PalmError
@@ -21,6 +21,8 @@ class Average:
         self.parameters = parameters
         self.means: dict[str, Tensor] = {}
         self.updates: dict[str, int] = {}
+        self.share: Callable[[Collection[str]], None] | None = None
+        """If the means are sharded: trades the named parameters for the other workers'."""
         self._training_weights: dict[str, Tensor] | None = None
 
     def advance(self, name: str) -> tuple[Tensor, float]:
@@ -42,9 +44,12 @@ class Average:
         try:
             if outermost:
                 self._training_weights = {}
-                for name in self.means:
+                for name in self.parameters if self.share else self.means:
                     self._training_weights[name] = self.parameters[name].detach().clone()
+                for name in self.means:
                     assign(self.parameters[name], self._value(name))
+                if self.share:
+                    self.share(self.means)
             yield
         finally:
             if need_restore and outermost:

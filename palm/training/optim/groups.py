@@ -9,7 +9,7 @@ from palm.errors import PalmError, suggest
 from palm.model.model import Model
 from palm.runtime import Tensor
 from palm.training.components import make_component
-from palm.training.optim.optimizers import OPTIMIZERS, Optimizer
+from palm.training.optim.optimizers import OPTIMIZERS, AdamW, Optimizer
 
 _UNGROUPED = GroupSpec(match=["*"])
 
@@ -25,6 +25,13 @@ class Treatment:
     l1: float
     l2: float
     max_norm: float | None
+    is_words: bool = False
+
+    @property
+    def spares_idle_rows(self) -> bool:
+        """Whether a row that has never had a gradient stays as it is."""
+        moved = self.weight_decay or self.l1 or self.l2 or self.max_norm
+        return type(self.optimizer) is AdamW and not moved
 
 
 def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
@@ -49,12 +56,14 @@ def treat_parameters(model: Model, settings: Settings) -> dict[str, Treatment]:
         rate = (rate or 0.0) if group.learning_rate is None else group.learning_rate
         if part == "backbone":
             rate *= settings.layer_decay ** model.backbone.depth_of(within)
+        is_words = (part, within) == ("backbone", "embeddings.words")
         # Biases and norms decay only where a group asks for it.
-        decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+        spared = parameter.ndim < 2 or (is_words and not settings.decay_words)
+        decay = 0.0 if spared else settings.weight_decay
         decay = decay if group.weight_decay is None else group.weight_decay
-        treatments[name] = Treatment(
-            parameter, optimizers[id(group)], rate, decay, group.l1, group.l2, group.max_norm
-        )
+        limits = group.l1, group.l2, group.max_norm
+        optimizer = optimizers[id(group)]
+        treatments[name] = Treatment(parameter, optimizer, rate, decay, *limits, is_words)
     if not treatments and settings.steps != 0:
         raise PalmError("Every parameter is frozen, so there is nothing to train.")
     if settings.layer_decay != 1 and not any(

@@ -54,21 +54,12 @@ class AdamW(Optimizer):
         **clip_and_average: Any,
     ) -> None:
         """Clip, update and average in one pass over memory."""
-        kernels.adamw(
-            parameter,
-            gradient,
-            slots["mean"],
-            slots["variance"],
-            AdamStep(
-                rate=step.rate,
-                beta1=self.beta1,
-                beta2=self.beta2,
-                epsilon=self.epsilon,
-                weight_decay=step.weight_decay,
-                step=step.number,
-                **clip_and_average,
-            ),
-        )
+        numbers = self.numbers(step, **clip_and_average)
+        kernels.adamw(parameter, gradient, slots["mean"], slots["variance"], numbers)
+
+    def numbers(self, step: Step, **clip_and_average: Any) -> AdamStep:
+        own = self.beta1, self.beta2, self.epsilon
+        return AdamStep(step.rate, *own, step.weight_decay, step.number, **clip_and_average)
 
 
 class Adam(AdamW):

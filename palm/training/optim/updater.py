@@ -2,13 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from palm.kernels import TrainingKernels
+from palm.kernels.sparse import RowGradient
 from palm.model.trees import Tree
 from palm.runtime import Tensor, paddle
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import Treatment
 from palm.training.optim.optimizers import AdamW, Step
+from palm.training.optim.row_slots import ROWS, Slots, admit_rows, spread_rows
+
+Gradient = Tensor | RowGradient
 
 
 class Updater:
@@ -27,10 +34,16 @@ class Updater:
         self.clip_norm = clip_norm
         self.average = average
         self.counts: dict[str, int] = {}
-        self.slots: dict[str, dict[str, Tensor]] = {}
+        self.slots: dict[str, Slots] = {}
+        self.sparse = {
+            name: treatment.parameter
+            for name, treatment in treatments.items()
+            if treatment.is_words and treatment.spares_idle_rows and not average
+        }
+        """The tables whose gradient may be a `RowGradient`."""
 
     @paddle.no_grad()
-    def penalise(self, gradients: dict[str, Tensor]) -> float:
+    def penalise(self, gradients: dict[str, Any]) -> float:
         """Add the gradients of the L1 and L2 penalties, and give the penalties' sum."""
         penalty = 0.0
         for name in gradients:
@@ -44,22 +57,43 @@ class Updater:
                 gradients[name] = gradients[name] + weights * (2 * treatment.l2)
         return penalty
 
-    def norm(self, gradients: Mapping[str, Tensor]) -> float:
-        return math.sqrt(self.kernels.squared_norm(list(gradients.values()))) if gradients else 0.0
+    def norm(self, gradients: Mapping[str, Gradient]) -> float:
+        dense = [one for one in gradients.values() if not isinstance(one, RowGradient)]
+        rows = [one.values for one in gradients.values() if isinstance(one, RowGradient)]
+        squares = sum(float(np.square(values, dtype=np.float64).sum()) for values in rows)
+        return math.sqrt(squares + (self.kernels.squared_norm(dense) if dense else 0.0))
 
     @paddle.no_grad()
-    def apply(self, gradients: Mapping[str, Tensor], norm: float, rate_share: float) -> None:
+    def apply(self, gradients: Mapping[str, Gradient], norm: float, rate_share: float) -> None:
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
         for name, gradient in gradients.items():
-            self._update(name, gradient, scale, rate_share)
+            treatment, count = self.treatments[name], self.counts.get(name, 0) + 1
+            self.counts[name] = count
+            step = Step(count, treatment.rate * rate_share, treatment.weight_decay)
+            if not isinstance(gradient, RowGradient):
+                self._update(name, gradient, scale, step)
+            elif name in self.slots and ROWS not in self.slots[name]:
+                self._update(name, gradient.dense(treatment.parameter), scale, step)
+            else:
+                self._update_rows(name, gradient, scale, step)
 
-    def _update(self, name: str, gradient: Tensor, scale: float, rate_share: float) -> None:
+    def _update_rows(self, name: str, gradient: RowGradient, scale: float, step: Step) -> None:
+        """Only the fused kernels give such a gradient, and only where the optimizer is AdamW."""
+        kernels: Any = self.kernels
+        optimizer: Any = self.treatments[name].optimizer
+        table, slots = self.sparse[name], self.slots.setdefault(name, {})
+        places = admit_rows(slots, optimizer.slots, gradient.ids, table)
+        moments = [slots[slot] for slot in optimizer.slots]
+        numbers = optimizer.numbers(step, grad_scale=scale)
+        kernels.adamw_rows(table, slots[ROWS], gradient.values, places, moments, numbers)
+
+    def _update(self, name: str, gradient: Tensor, scale: float, step: Step) -> None:
         treatment = self.treatments[name]
         parameter, optimizer = treatment.parameter, treatment.optimizer
         if name not in self.slots:
             self.slots[name] = {slot: paddle.zeros_like(parameter) for slot in optimizer.slots}
-        self.counts[name] = self.counts.get(name, 0) + 1
-        step = Step(self.counts[name], treatment.rate * rate_share, treatment.weight_decay)
+        elif name in self.sparse and ROWS in self.slots[name]:
+            self.slots[name] = spread_rows(self.slots[name], parameter)
         average, pull = self.average.advance(name) if self.average else (None, 0.0)
 
         if isinstance(optimizer, AdamW):

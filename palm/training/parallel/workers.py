@@ -1,11 +1,12 @@
 """The processes that train one model together, on `paddle.distributed`."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from palm.errors import PalmError
+from palm.kernels.sparse import RowGradient, add_rows
 from palm.model.trees import pack, unpack
 from palm.runtime import Tensor, nn, paddle
 from palm.training.parallel.channel import WorkerLostError
@@ -75,6 +76,21 @@ class Workers:
             for bucket in _buckets(own):
                 own.update(zip(bucket, _all_reduce([own[name] for name in bucket]), strict=True))
         return own
+
+    def add_rows(self, parts: Mapping[str, list[RowGradient]]) -> dict[str, RowGradient]:
+        """The sums over all workers, of the tables that any of them looked up."""
+        own = {name: tuple(add_rows(rows)) for name, rows in parts.items() if rows}
+        everyones = self.gather(own) if parts else []
+        found = {n: [RowGradient(*of[n]) for of in everyones if n in of] for n in parts}
+        return {name: add_rows(rows) for name, rows in found.items() if rows}
+
+    def share(self, parameters: Mapping[str, Tensor], names: Collection[str]) -> None:
+        """Send the named parameters to the others, and take those that they name."""
+        everyones = self.gather(list(names))
+        with self._collectives():
+            for rank, theirs in enumerate(everyones):
+                for name in theirs:
+                    paddle.distributed.broadcast(parameters[name], src=rank)
 
     def align(self, model: nn.Layer) -> None:
         """Give every worker the leader's parameters."""

@@ -13,6 +13,7 @@ from palm.training.evaluation import score_task
 from palm.training.learner import Update
 from palm.training.loop import Loop
 from palm.training.methods.calibration import calibrate, prepare_calibration
+from palm.training.parallel.sharding import Sharded
 from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import Identity, check_same, conditions_of, identify, list_changes
@@ -206,6 +207,9 @@ def _stateful_parts(trainer: Loop, selection: Selection) -> dict[str, Stateful]:
         "loss_weights": learner.weights,
         "precision": learner.precision,
     }
+    if learner.own is not None:
+        for name in [name for name in ("optimizer", "average") if parts[name]]:
+            parts[name] = Sharded(parts[name], learner.own, trainer.workers)
     for callback in trainer.callbacks:
         name = CALLBACK + type(callback).__name__
         if hasattr(callback, "get_extra_state") != hasattr(callback, "set_extra_state"):

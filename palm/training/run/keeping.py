@@ -33,7 +33,8 @@ class KeptModel:
             describe_model(trainer.model, routes, draft)
 
     def save(self, step: int | None = None, scores: Mapping[str, Scores] | None = None) -> None:
-        self.workers.lead(self._write, step, scores)
+        with self.trainer.averaged():
+            self.workers.lead(self._write, step, scores)
 
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
@@ -54,12 +55,11 @@ class KeptModel:
     def _write(self, step: int | None, scores: Mapping[str, Scores] | None) -> None:
         """Weights can be finite and still so large that every answer overflows."""
         trainer = self.trainer
-        with trainer.averaged():
-            for task in trainer.tasks.values():
-                if rows := task.corpus.train:
-                    first = np.arange(min(len(rows), _TRIED_ROWS))
-                    batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
-                    check_outputs(trainer.model, batch.inputs, list(task.heads))
+        for task in trainer.tasks.values():
+            if rows := task.corpus.train:
+                first = np.arange(min(len(rows), _TRIED_ROWS))
+                batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
+                check_outputs(trainer.model, batch.inputs, list(task.heads))
         trainer.save(self.folder, step, scores)
 
     def _read(self) -> tuple[int, Tree, Tree]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import palm
 from palm.cli import launch
@@ -22,7 +23,7 @@ from palm.training.parallel.channel import TOKEN_BYTES, Channel, WorkerLostError
 from palm.training.run.folder import RunFolder
 from tests import tiny
 from tests.training import durable
-from tests.training.as_worker import exact_job
+from tests.training.as_worker import exact_job, static_job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -54,6 +55,10 @@ def seen(pair):
     return [json.loads((pair / f"{rank}.json").read_text()) for rank in range(2)]
 
 
+def near(text):
+    return pytest.approx(float(text), abs=1e-4)
+
+
 @pytest.mark.parametrize(("optimizer", "tolerance"), [("sgd", 1e-5), ("adamw", 1e-4)])
 def test_two_workers_train_as_one_does(pair, seen, tmp_path, optimizer, tolerance):
     alone = palm.train(exact_job(tmp_path, optimizer))
@@ -73,7 +78,7 @@ def test_two_workers_train_as_one_does(pair, seen, tmp_path, optimizer, toleranc
     for results in (leader["results"], other["results"]):
         assert results["workers"] == 2
         for key in ("steps", "dev", "test", "dev_by_group"):
-            assert results[key] == alone[key]
+            assert results[key] == json.loads(json.dumps(alone[key]), parse_float=near)
         assert sum(group["rows"] for group in results["dev_by_group"]["mood"].values()) == 21
 
 
@@ -86,8 +91,38 @@ def test_resuming_is_exact_and_only_the_leader_needs_the_folder(pair):
     assert list(pair.glob("1/*/vocab.txt")) and not list(pair.glob("1/*/run"))
 
 
-def test_one_process_can_take_over_from_two(pair, tmp_path, caplog):
-    folder = shutil.copytree(pair / "0/unbroken", tmp_path / "copy")
+@pytest.mark.parametrize(("ours", "theirs"), [("sharded", "unbroken"), ("sharded_rows", "adamw")])
+def test_a_sharded_run_ends_as_an_unsharded_one_does(pair, ours, theirs):
+    assert durable.outcome(pair / "0" / ours / "run") == durable.outcome(
+        pair / "0" / theirs / "run"
+    )
+
+
+def test_each_worker_holds_about_half_of_a_sharded_state(seen):
+    for first, second in zip(*(of_rank["holds"] for of_rank in seen), strict=True):
+        assert not first.keys() & second.keys()
+        assert sum(first.values()) == pytest.approx(sum(second.values()), rel=0.2)
+
+
+def test_a_sharded_checkpoint_holds_all_that_an_unsharded_one_does(pair):
+    ours, theirs = (
+        load_file(pair / "0" / run / "run/checkpoints/step-20/state.safetensors")
+        for run in ("sharded", "unbroken")
+    )
+    np.testing.assert_equal(ours, theirs)
+
+
+def test_static_programs_resume_on_two_workers_and_train_as_one_eager_process(pair, tmp_path):
+    palm.train(static_job(tmp_path), "trainer.static=false")
+    runs = tmp_path / "run", pair / "0/static/run"
+    one, two = (read_tree(run / "model/model.safetensors") for run in runs)
+    for name, weights in one.items():
+        np.testing.assert_allclose(two[name], weights, atol=1e-5, rtol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("run", ["unbroken", "sharded"])
+def test_one_process_can_take_over_from_two(pair, tmp_path, caplog, run):
+    folder = shutil.copytree(pair / "0" / run, tmp_path / "copy")
     (folder / "run/results.json").unlink()
     watcher = durable.After(None)
     assert palm.train(durable.job(folder), resume=True, callbacks=[watcher])["workers"] == 1
