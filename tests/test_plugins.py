@@ -70,7 +70,8 @@ def test_a_wrong_name_is_explained(tmp_path, name, message):
 
 def test_keys_include_those_passed_on_to_ancestors(tmp_path):
     cls = find(f"{write(tmp_path / 'mine.py')}:Mine", tmp_path)
-    assert keywords_of(cls) == {"label": "label", "size": None, "labels": None}
+    inherited = dict.fromkeys(["labels", "abstain", "rename"])
+    assert keywords_of(cls) == {"label": "label", "size": None, **inherited}
     assert construct(cls, size=1, labels=["a", "b"]).labels == ["a", "b"]
     with pytest.raises(palm.PalmError, match="no key 'sise'.*'size'"):
         construct(cls, sise=1)

@@ -13,7 +13,7 @@ from palm.files.cards import CARD, is_unedited_card
 log = logging.getLogger(__name__)
 
 EXPORT_LIST = "palm_export.json"
-_MANIFESTS = ("palm.json", "checkpoint.json", EXPORT_LIST)
+_MANIFESTS = ("palm.json", "checkpoint.json", "paddlepalm.json", EXPORT_LIST)
 
 
 def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:

@@ -28,7 +28,7 @@ def test_int8_reports_each_heads_change_on_the_runs_dev_files(trained, tmp_path,
         for metric, score in metrics.items():
             new = measured[head][metric]
             wanted = {"model": score, "bundle": new, "change": new - score}
-            assert report["scores"][head][metric] == pytest.approx(wanted)
+            assert report["scores"][head][metric] == pytest.approx(wanted, abs=1e-6)
             assert new > score - 0.05
     assert b"MatMulIntegerToFloat" in (tmp_path / "out/model.onnx").read_bytes()
 

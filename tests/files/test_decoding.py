@@ -31,10 +31,7 @@ def test_unicode_needs_no_guess(encoding, mark):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        pytest.param(
-            *("très bon café, déjà vu", "cp1252"),
-            marks=pytest.mark.xfail(reason="chardet takes these few words for cp1251", strict=True),
-        ),
+        ("très bon café, déjà vu", "cp1252"),
         (FRENCH, "cp1252"),
         ("Größe für Übermaß", "cp1252"),
         ("it’s “fine” – 5 €", "cp1252"),

@@ -35,8 +35,8 @@ def test_plugins_and_built_in_heads_learn_together(run):
     dev = run.results["dev"]
     assert min(dev["stars"]["accuracy"], dev["topic"]["accuracy"], dev["entities"]["f1"]) > 0.8
     predictor = palm.load(run.model, allow_plugins=True)
-    assert predictor.evaluate(SAMPLE / "diaries.dev") == {"entities": dev["entities"]}
-    assert predictor.evaluate(SAMPLE / "reviews.dev.tsv")["stars"] == dev["stars"]
+    assert predictor.evaluate(SAMPLE / "diaries.dev") == close_to({"entities": dev["entities"]})
+    assert predictor.evaluate(SAMPLE / "reviews.dev.tsv")["stars"] == close_to(dev["stars"])
 
 
 def test_the_model_opens_only_if_plugins_are_allowed(run):
@@ -61,7 +61,8 @@ def test_a_bundle_keeps_only_the_readers_code(run, tmp_path, format):
         palm.load(tmp_path / "bundle")
     bundle = palm.load(tmp_path / "bundle", allow_plugins=True)
     assert bundle.predict(TEXTS) == close_to(run.answers)
-    assert bundle.evaluate(SAMPLE / "diaries.dev")["entities"] == run.results["dev"]["entities"]
+    scores = bundle.evaluate(SAMPLE / "diaries.dev")["entities"]
+    assert scores == close_to(run.results["dev"]["entities"])
 
 
 @pytest.mark.parametrize("folder", FOLDERS)

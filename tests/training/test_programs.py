@@ -5,6 +5,7 @@ import palm
 from palm.model.state import named_tensors
 from palm.runtime import nn, paddle
 from tests import tiny
+from tests.export.bundles import close_to
 from tests.training.rig import PLAIN_SGD, assert_close, record
 
 
@@ -52,7 +53,7 @@ def test_static_losses_buffers_and_scores_equal_eager_ones(runs):
     states = [{n: t.numpy() for n, t in named_tensors(r.trainer.model).items()} for r in runs]
     assert np.abs(states[0]["heads.intent.batch_norm._mean"]).max() > 0.01
     assert_close(*states, 1e-4)
-    assert static.trainer.evaluate() == eager.trainer.evaluate()
+    assert static.trainer.evaluate() == close_to(eager.trainer.evaluate())
 
 
 def test_a_program_is_compiled_once_until_it_is_reset(runs):

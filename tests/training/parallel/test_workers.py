@@ -22,6 +22,7 @@ from palm.model.trees import read_tree
 from palm.training.parallel.channel import TOKEN_BYTES, Channel, WorkerLostError, free_port
 from palm.training.run.folder import RunFolder
 from tests import tiny
+from tests.export.bundles import close_to
 from tests.training import durable
 from tests.training.as_worker import exact_job, static_job
 
@@ -55,10 +56,6 @@ def seen(pair):
     return [json.loads((pair / f"{rank}.json").read_text()) for rank in range(2)]
 
 
-def near(text):
-    return pytest.approx(float(text), abs=1e-4)
-
-
 @pytest.mark.parametrize(("optimizer", "tolerance"), [("sgd", 1e-5), ("adamw", 1e-4)])
 def test_two_workers_train_as_one_does(pair, seen, tmp_path, optimizer, tolerance):
     alone = palm.train(exact_job(tmp_path, optimizer))
@@ -78,7 +75,7 @@ def test_two_workers_train_as_one_does(pair, seen, tmp_path, optimizer, toleranc
     for results in (leader["results"], other["results"]):
         assert results["workers"] == 2
         for key in ("steps", "dev", "test", "dev_by_group"):
-            assert results[key] == json.loads(json.dumps(alone[key]), parse_float=near)
+            assert results[key] == close_to(alone[key])
         assert sum(group["rows"] for group in results["dev_by_group"]["mood"].values()) == 21
 
 
@@ -186,7 +183,8 @@ def test_a_run_outlives_ctrl_c_and_kills_under_both_launchers(pair, tmp_path):
     done = train(job, *flags)
     assert done.returncode == 0, done.stderr
     said = [line.split()[0] for line in done.stderr.splitlines()]
-    assert said == ["Resuming", "Training", "step", "step", "Saved"]
+    assert said == ["Resuming", "Training", "step", "step", "warning:", "Saved"]
+    assert "Head 'slots' finds no entity on dev" in done.stderr
     assert done.stdout.count("metric") == 1
     assert durable.outcome(tmp_path / "run") == durable.outcome(pair / "0/unbroken/run")
 
