@@ -22,6 +22,11 @@ WORD_PATTERN = (
     f"|[^\\s\\p{{P}}{_UNSPACED}](?:[^\\s{_UNSPACED}]*[^\\s\\p{{P}}{_UNSPACED}])?"
 )
 """What `split_words` finds, for the expressions of the tokenizers library."""
+GAP_PATTERN = (
+    f"(?<=\\S)\\s+|\\s+(?=\\S)|(?<=\\S)(?=[{_UNSPACED}])(?![{_MARKS}])"
+    f"|(?<=[{_UNSPACED}])(?![{_MARKS}])(?=\\S)"
+)
+"""Likewise, the spaces beside words, and the edges of characters that are words by themselves."""
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 # Thai, Lao, Tibetan, Burmese, Khmer and Hangul, where one run of letters holds several words.
 _RUN_ON = re.compile("[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u3130-\u318f\uac00-\ud7ff]")

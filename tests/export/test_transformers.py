@@ -4,10 +4,13 @@ import json
 import sys
 
 import pytest
+import tokenizers
 
 import palm
+from palm.inference.manifest import Manifest
 from tests import structures, tiny
 from tests.export.bundles import close_to, save_scrambled
+from tests.readers.tiny import WRITERS
 
 TEXTS = ["fly in new york good", "please eat in rome"]
 PLUGINS = """
@@ -88,6 +91,36 @@ def test_a_refusal_names_the_setting_that_works(tmp_path, head, reader, advice):
     assert not (tmp_path / "out").exists()
     palm.train(job, "tasks.task.heads.only." + advice.replace(": ", "="), overwrite=True)
     assert export(job["output"], tmp_path / "out")["folders"]["only"]["folder"] == "."
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_sentence_head_beside_a_tagger_gets_the_tokens_of_its_words(tmp_path, kind):
+    job = tiny.job(tmp_path, steps=0)
+    (folder := tmp_path / "tokenizer").mkdir()
+    WRITERS[kind](folder)
+    tokenizer = palm.Tokenizer.load(folder)
+    if kind == "byte-bpe":
+        tokenizer.backend.add_tokens(["  "])  # As ModernBERT's has.
+    tokenizer.save(folder)
+    job["backbone"]["tokenizer"] = str(folder)
+    palm.train(job)
+    export(job["output"], tmp_path / "out", heads=["intent"])
+    written = tokenizers.Tokenizer.from_file(str(tmp_path / "out/tokenizer.json"))
+    reader = Manifest.open(job["output"]).routes()["travel"].reader
+    for text in ["", " a  cat ", "(New-York), U.S.?!", "cat，dog 北京。x", "a...\t$5 'on'"]:
+        [example] = reader.encode([palm.Row({"text": text}, palm.Source("rows"), 1)])
+        assert written.encode(text).ids == example.windows[0].ids, text
+
+
+def test_a_tokenizer_that_would_give_other_tokens_is_refused(tmp_path):
+    job = tiny.job(tmp_path, steps=0)
+    tokenizer = palm.Tokenizer.load(tmp_path / "vocab.txt")
+    tokenizer.backend.add_tokens(["  "])  # BERT's rules put spaces around Chinese characters.
+    tokenizer.save(tmp_path / "odd")
+    job["backbone"]["tokenizer"] = str(tmp_path / "odd")
+    palm.train(job)
+    with pytest.raises(palm.PalmError, match=r"(?s)intent: .*a task of its own.*slots,mood$"):
+        export(job["output"], tmp_path / "out")
 
 
 def test_all_refusals_come_at_once_with_the_heads_that_remain(tmp_path):

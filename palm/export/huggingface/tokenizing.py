@@ -6,11 +6,14 @@ from typing import Any
 import tokenizers
 from tokenizers import Regex, normalizers, pre_tokenizers
 
+from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.encodings.words import WordsEncoding
 from palm.readers.reader import Reader
-from palm.readers.splitting import WORD_PATTERN
+from palm.readers.splitting import GAP_PATTERN, WORD_PATTERN
 from palm.readers.tokenizers.tokenizer import Tokenizer
+
+_SAMPLE = "A cat's  (big) hat, 北京，in 1...2!"
 
 
 def reads_words(reader: Reader) -> bool:
@@ -27,8 +30,9 @@ def tokenizer_files(reader: Reader, *, given_words: bool, token_types: bool) -> 
                 "tagging heads with `unit: words`"
             )
         backend = tokenizer.word_backend
-        if not given_words and not tokenizer.word_by_word:
-            backend = _splitting_words(backend)
+        if not given_words:
+            backend = backend if tokenizer.word_by_word else _splitting_words(backend)
+            _check_words(reader, backend)
     rules = json.loads(backend.to_str())
     config = {
         # A family's own class would make its usual rules anew.
@@ -44,11 +48,21 @@ def tokenizer_files(reader: Reader, *, given_words: bool, token_types: bool) -> 
 def _splitting_words(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
     """A copy that first finds the words of a text, as the reader of a tagging task does."""
     copy = tokenizers.Tokenizer.from_str(backend.to_str())
-    spaces = normalizers.Replace(Regex(r"\s+"), " ")
+    # Before the tokenizer's own rules, which may make a Chinese comma a Latin one.
+    spaces = normalizers.Replace(Regex(GAP_PATTERN), " ")
     words = pre_tokenizers.Split(Regex(WORD_PATTERN), "removed", invert=True)
     copy.normalizer = normalizers.Sequence([spaces, *_steps(backend.normalizer)])
     copy.pre_tokenizer = pre_tokenizers.Sequence([words, *_steps(backend.pre_tokenizer)])
     return copy
+
+
+def _check_words(reader: Reader, backend: tokenizers.Tokenizer) -> None:
+    [example] = reader.encode([Row({"text": _SAMPLE}, Source("a sample"), 1)])
+    if len(example.windows) == 1 and example.windows[0].ids != backend.encode(_SAMPLE).ids:
+        raise PalmError(
+            "it reads the words of a tagging task, which this tokenizer's file cannot find in a "
+            "text. Train it in a task of its own"
+        )
 
 
 def _steps(part: Any) -> list[Any]:

@@ -13,6 +13,10 @@ _WORDS = (
     "Japanese character as a word. Where such a character begins with a bare `▁`, its tag is at "
     "the next token."
 )
+_EMPTY_WORDS = (
+    "palm reads a word that gives no token, such as a zero-width space, as the unknown token; the "
+    "library drops it."
+)
 
 
 def usage_of(loader: str, task: str, reader: Reader, readout: Readout, *, tags: bool) -> Usage:
@@ -23,6 +27,8 @@ def usage_of(loader: str, task: str, reader: Reader, readout: Readout, *, tags: 
             notes.append(f"palm cuts a text of over {length} after a word; this code, anywhere.")
     else:
         notes.append(f"palm reads a text of over {length} in several windows; this code cuts it.")
+    if reads_words(reader):
+        notes.append(_EMPTY_WORDS)
     if readout.labels:
         notes.append("`id2label` in `config.json` names the outputs.")
     squash = {"softmax": ".softmax(-1)", "sigmoid": ".sigmoid()", None: ""}[readout.squash]
