@@ -82,7 +82,7 @@ def _metadata(targets: Mapping[str, Target], known: Provenance, usage: Usage) ->
         for split, scores in known.scores.get(head, {}).items()
         if (metrics := [{"type": _word(k), "value": round(v, 4)} for k, v in _finite(scores)])
     ]
-    metadata = {
+    metadata: dict[str, Any] = {
         "library_name": usage.library,
         "pipeline_tag": usage.pipeline,
         "base_model": known.base,

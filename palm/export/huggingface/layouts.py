@@ -7,7 +7,7 @@ import numpy as np
 
 from palm.errors import PalmError
 from palm.export.huggingface.encoders import ACTIVATIONS, Encoder, Weights
-from palm.heads.stack import Dense, Stack
+from palm.heads.stack import Dense, Pair, Stack
 
 SENTENCE_TRANSFORMER = "SentenceTransformer"
 WEIGHTS = "model.safetensors"
@@ -29,8 +29,8 @@ class Layout(NamedTuple):
 
 def lay_out(encoder: Encoder, stack: Stack, task: str, sample: Callable[[], np.ndarray]) -> Layout:
     """`sample` gives some of the vectors that the head reads."""
-    if stack.word_bias is not None:
-        return _masked_lm(encoder, stack)
+    if stack.norm and stack.word_bias is not None:
+        return _masked_lm(encoder, stack.layers[0], stack.norm, stack.word_bias)
     if stack.reads == "pooled" and encoder.options["pooling"] != "mean":
         pooler = (encoder.pooler,) if encoder.pooler else ()
         stack = stack._replace(reads="first", layers=(*pooler, *stack.layers))
@@ -81,11 +81,10 @@ def _passing_head(encoder: Encoder, vectors: np.ndarray) -> Weights:
     }
 
 
-def _masked_lm(encoder: Encoder, stack: Stack) -> Layout:
-    architecture, [layer] = encoder.architecture, stack.layers
+def _masked_lm(encoder: Encoder, layer: Dense, normed: Pair, word_bias: np.ndarray) -> Layout:
+    architecture, (gain, shift) = encoder.architecture, normed
     dense, norm, bias = architecture.mlm
-    gain, shift = stack.norm or ()
-    head = {**_named(dense, layer), f"{norm}.weight": gain, bias: stack.word_bias}
+    head = {**_named(dense, layer), f"{norm}.weight": gain, bias: word_bias}
     needed = architecture.mlm_activation or encoder.options["activation"]
     if not architecture.classifier:
         # ModernBERT's norms have no bias, but the words' scores can take it.
