@@ -16,6 +16,13 @@ PLACES = ["paris", "rome", "oslo", "new york", "san jose"]
 MOODS = {"good": "positive", "great": "positive", "bad": "negative", "awful": "negative"}
 FILLERS = ["i", "want", "to", "please", "now", "the", "a", "trip"]
 SIZES = {"hidden_size": 32, "layers": 2, "attention_heads": 2}
+FAMILIES = {
+    "mpnet": {"family": "mpnet", "position_offset": 2, "token_types": 0},
+    "modernbert": {
+        "family": "modernbert",
+        "family_options": {"reaches": [0, 2], "rotary_bases": [1000.0, 100.0]},
+    },
+}
 VOCABULARY = [
     *["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "in", "##s"],
     *VERBS,

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+GRANITE = "ibm-granite/granite-embedding-small-english-r2"
+GROUPED_BATCHES = 50
+"""How many batches' rows are sorted by length together, however few are timed."""
 LEARNING_RATE, WEIGHT_DECAY, CLIP_NORM = 5e-5, 0.01, 1.0
 
 
@@ -68,5 +71,36 @@ CASES = {
         rounds=3,
         steps=1,
         sentences_per_row=40,
+    ),
+    "modernbert": Case(
+        "SST-2, granite-embedding-small (ModernBERT), batch 32",
+        GRANITE,
+        "sst2/train.tsv",
+        {"text": "text_a"},
+        ("palm", "grouped"),
+        warm_up=2,
+        steps=4,
+    ),
+    "mpnet": Case(
+        "SST-2, all-mpnet-base, batch 32",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sst2/train.tsv",
+        {"text": "text_a"},
+        ("palm", "grouped"),
+        warm_up=1,
+        rounds=3,
+        steps=3,
+    ),
+    "2048": Case(
+        "Rows of 2,048 tokens, granite-embedding-small, batch 1",
+        GRANITE,
+        "sst2/train.tsv",
+        {"text": "text_a", "max_length": 2048},
+        ("palm", "padded"),
+        batch_size=1,
+        warm_up=1,
+        rounds=3,
+        steps=1,
+        sentences_per_row=150,
     ),
 }

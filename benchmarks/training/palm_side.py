@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.training.cases import CLIP_NORM, LEARNING_RATE, WEIGHT_DECAY, Case
+from benchmarks.training.cases import CLIP_NORM, GROUPED_BATCHES, LEARNING_RATE, WEIGHT_DECAY, Case
 from palm.job.building import build_trainer
 from palm.job.data import read_data
 from palm.job.reading import read_job
@@ -22,6 +22,7 @@ class PalmSide:
         task = {"train": str(case.train_file(data, scratch)), "reader": case.reader}
         groups = [{n: head} for n, head in case.heads.items()] if separate else [case.heads]
         self.case, self.passes = case, len(groups)
+        steps = GROUPED_BATCHES if "grouped" in case.sides else case.rounds * case.steps
         job = read_job(
             {
                 # The same work as the peer's: random heads on one whole encoder.
@@ -30,7 +31,7 @@ class PalmSide:
                 "output": str(scratch / "run"),
                 "tasks": {f"task{n}": {**task, "heads": heads} for n, heads in enumerate(groups)},
                 "trainer": {
-                    "steps": (case.warm_up + case.rounds * case.steps) * self.passes,
+                    "steps": (case.warm_up + steps) * self.passes,
                     "batch_size": case.batch_size,
                     "learning_rate": LEARNING_RATE,
                     "weight_decay": WEIGHT_DECAY,

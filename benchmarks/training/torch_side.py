@@ -26,8 +26,9 @@ class TorchSide:
         transformers.logging.disable_progress_bar()
         given = json.loads((scratch / "batches.json").read_text())
         self.encoder = transformers.AutoModel.from_pretrained(
-            case.model, add_pooling_layer=False, attn_implementation="sdpa"
+            case.model, dtype=torch.float32, attn_implementation="sdpa"
         ).train()
+        self.encoder.pooler = None
         width = self.encoder.config.hidden_size
         self.heads = {name: torch.nn.Linear(width, n) for name, n in given["classes"].items()}
         layers = [self.encoder, *self.heads.values()]
@@ -65,6 +66,8 @@ def _arrange(rows: Rows, case: Case, grouped: bool) -> list[Rows]:
         return cut(rows)
     timed = case.warm_up * case.batch_size
     batches = cut(sorted(rows[timed:], key=lambda row: len(row["ids"])))
+    count = case.rounds * case.steps
+    batches = [batches[int((n + 0.5) * len(batches) / count)] for n in range(count)]
     # Dealt out like cards, so that every round has short batches and long ones.
     return cut(rows[:timed]) + [b for n in range(case.rounds) for b in batches[n :: case.rounds]]
 

@@ -17,7 +17,7 @@ from palm.training.corpus import Corpus
 
 if TYPE_CHECKING:
     from palm.training.loop import Loop
-    from palm.training.task import Task
+from palm.training.task import Task
 
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
@@ -70,6 +70,8 @@ def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
     encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
     likened = [name for name, head in task.heads.items() if getattr(head, "likeness", False)]
     fitted = trainer.heads_to_fit(task) + list(filter(trainer.is_untouched, likened))
+    if settings.head_start == "fitted":  # Under `auto`, the encoder's weights decide.
+        fitted += trainer.taggers_to_fit(task)
     return {
         "batch_size": options.batch_size or settings.batch_size,
         "learning_rate": encoder,

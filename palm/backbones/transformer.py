@@ -138,8 +138,7 @@ class Transformer(Backbone):
     def continue_from(self, options: Mapping[str, Any]) -> None:
         if self.pools_as_pretrained and options.get("pooling", "mean") == "mean":
             self.pooling, self.pools_as_pretrained = "mean", False
-            self._keywords.pop("pooling")
-            self._keywords |= {key: options[key] for key in options.keys() & {"pooling"}}
+            self._keywords["pooling"] = "mean"
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return self.pool(self.run(self.start(inputs), self.layers))

@@ -84,6 +84,11 @@ class Head(Component, nn.Layer):
         return False
 
     @property
+    def has_word_start(self) -> bool:
+        """Whether its logits are `self.output` of each token's vector, and start at random."""
+        return False
+
+    @property
     def compares_rows(self) -> bool:
         """Whether a row's loss depends on the other rows of its batch."""
         return False

@@ -47,6 +47,10 @@ class Tag(Head):
     def options(self) -> dict[str, Any]:
         return super().options() | {"crf": self.crf}
 
+    @property
+    def has_word_start(self) -> bool:
+        return type(self).forward is Tag.forward and not self._start
+
     def build(self, backbone: Backbone) -> None:
         count = len(self.target.labels)
         self.output = dense(

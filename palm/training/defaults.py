@@ -53,7 +53,8 @@ def choose(
         new = [(t, h) for t in trained.values() for name, h in t.heads.items() if name not in kept]
         able = [head for task, head in new if starts_fitted(task, head, "fitted")]
         few = set(map(_has_few_rows, able))
-        settings.head_start = "auto" if len(few) == 2 else "fitted" if True in few else "random"
+        varies = len(few) == 2 or any(head.has_word_start for _, head in new)
+        settings.head_start = "auto" if varies else "fitted" if True in few else "random"
     if "watch_heads" not in given:
         # Tasks added by `extend` train nothing together.
         settings.watch_heads = pretrained and trains and len(trained) == len(tasks) > 1

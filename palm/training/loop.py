@@ -182,6 +182,12 @@ class Loop:
         heads = [name for name in task.heads if self.is_untouched(name)]
         return [n for n in heads if starts_fitted(task, task.heads[n], self.settings.head_start)]
 
+    def taggers_to_fit(self, task: Task) -> list[str]:
+        """Under `auto`, these are fitted only if their word vectors turn out to be faint."""
+        if self.settings.head_start == "random" or not self.plan.quotas[task.name]:
+            return []
+        return [n for n, head in task.heads.items() if head.has_word_start and self.is_untouched(n)]
+
     def is_untouched(self, name: str) -> bool:
         """Whether a head is not kept, trained, frozen or set by hand."""
         head = self.model.heads[name]

@@ -58,6 +58,7 @@ def run(graph, inputs=INPUTS):
         {"token_types": 0, "activation": "gelu_tanh", "attention_heads": 1},
         {"task_types": 3, "activation": "relu", "pooling": "pooler", "attention_heads": 4},
         {"layers": 0},
+        *tiny.FAMILIES.values(),
     ],
 )
 def test_the_graph_computes_what_the_backbone_does_under_any_mask(options):
@@ -75,8 +76,10 @@ def test_int8_is_near_and_a_third_of_the_size():
     assert graph.model().ByteSize() < graph_of(vocab_size=8000)[0].model().ByteSize() / 2.5
 
 
-def test_an_int8_row_does_not_depend_on_its_batch():
-    graph, _ = graph_of(int8=True)
+@pytest.mark.parametrize("options", [{}, *tiny.FAMILIES.values()])
+def test_an_int8_row_is_near_and_does_not_depend_on_its_batch(options):
+    graph, (wanted, *_) = graph_of(int8=True, **options)
+    assert 0 < np.linalg.norm(run(graph)[0] - wanted) < 0.1 * np.linalg.norm(wanted)
     alone = run(graph, {name: array[1:2, :4] for name, array in INPUTS.items()})
     np.testing.assert_allclose(alone[0][0], run(graph)[0][1, :4], atol=1e-5)
 

@@ -57,6 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 def new_process():
     locating._fetch_settings.cache_clear()
     locating._fetch_weights.cache_clear()
+    locating._fetch.cache_clear()
 
 
 def point_at(monkeypatch, port):

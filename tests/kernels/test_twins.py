@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from palm.kernels import ACTIVATIONS
+from palm.kernels import ACTIVATIONS, DistanceBias, Spacing
 from palm.runtime import paddle
 from tests.kernels.encoders import assert_close
 
@@ -104,6 +104,35 @@ def test_attend(fused, plain, lengths, heads, size, scale, frozen):
 
     shapes = {"x": (sum(lengths), 9), "w": (9, 3 * heads * size), "b": (3 * heads * size,)}
     compare(fused, plain, operation, shapes, frozen, scale=scale, tolerance=2e-5 * scale)
+
+
+@given(
+    lengths=st.lists(st.integers(0, 70), min_size=1, max_size=3).filter(any),
+    half=st.integers(1, 20),
+    reach=st.sampled_from([0, 1, 5, 16, 17]),
+    base=st.sampled_from([0.0, 100.0]),
+    biased=st.booleans(),
+)
+@example(lengths=[300, 65, 1], half=16, reach=64, base=1e4, biased=False)
+def test_attend_with_spacing(fused, plain, lengths, half, reach, base, biased):
+    mask = paddle.to_tensor(np.arange(max(lengths)) < np.array(lengths)[:, None], "int64")
+
+    def operation(kernels, x, w, b, table=None):
+        bias = DistanceBias(table, np.array([0, 1, 1, 2, 3, 4, 4])) if biased else None
+        spacing, layout = Spacing(reach, base, bias), kernels.layout(mask)
+        return kernels.attend(x, affine(w, b), layout, heads=2, dropout=0.0, spacing=spacing)
+
+    shapes = {"x": (sum(lengths), 9), "w": (9, 12 * half), "b": (12 * half,)}
+    compare(fused, plain, operation, shapes | ({"table": (5, 2)} if biased else {}), set())
+
+
+@given(counts, widths, widths, st.sampled_from(ACTIVATIONS), frozen_among(*"xwb"))
+def test_dense_gated(fused, plain, rows, inputs, outputs, activation, frozen):
+    def operation(kernels, x, w, b):
+        return kernels.dense_gated(x, affine(w, b), activation)
+
+    shapes = {"x": (rows, inputs), "w": (inputs, 2 * outputs), "b": (2 * outputs,)}
+    compare(fused, plain, operation, shapes, frozen)
 
 
 @given(counts, st.integers(3, 300), st.integers(1, 20), scales, frozen_among(*"xpgs"))

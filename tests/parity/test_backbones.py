@@ -6,9 +6,11 @@ from numpy.testing import assert_allclose, assert_equal
 
 from palm import hub
 from palm.attrs import IGNORE
+from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
 from palm.data.row import Row, Source
+from palm.errors import PalmError
 from palm.heads import Classify, MaskedLM, Span, Tag
 from palm.kernels import choose_kernels
 from palm.readers.reader import Reader
@@ -40,6 +42,10 @@ FAMILIES = {
     "roberta": SIZES | {"intermediate_size": 24, "type_vocab_size": 2},
     "xlm-roberta": SIZES | {"intermediate_size": 24, "layer_norm_eps": 1e-3},
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
+    "mpnet": SIZES | {"intermediate_size": 24},
+    "modernbert": SIZES
+    | {"intermediate_size": 24, "local_attention": 4, "pad_token_id": 0}
+    | dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 1),
 }
 CLASSES = {
     "classify": "AutoModelForSequenceClassification",
@@ -121,6 +127,8 @@ def test_token_ids(transformers, name, texts):
     rows = [Row(zip(texts, row, strict=True), Source("texts"), 1) for row in cells]
     ours = reader.pad([example.windows[0] for example in reader.encode(rows)])
     assert_equal(ours, tokenize(transformers, name, *texts.values()))
+    theirs = transformers.AutoTokenizer.from_pretrained(hub.locate(name))
+    assert reader.tokenizer.mask_id == theirs.mask_token_id
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -128,10 +136,42 @@ def test_real_weights(transformers, name):
     inputs = tokenize(transformers, name, TEXTS, SECONDS)
     real = inputs["attention_mask"] == 1
     assert not real.all()
-    theirs = run_theirs(transformers.AutoModel.from_pretrained(hub.locate(name)), inputs)
+    model = transformers.AutoModel.from_pretrained(hub.locate(name), dtype="float32")
+    theirs = run_theirs(model, inputs)
     backbone = load_backbone(name)
     for kernels in ("fused", "plain", "padded"):
         assert_close(run_ours(backbone, inputs, kernels)["tokens"], theirs.last_hidden_state, real)
+
+
+@pytest.mark.parametrize("name", [MODELS[0], *MODELS[-3:]])
+def test_gradients_on_rows_longer_than_any_window(transformers, name):
+    """The loss is a random projection of the token vectors, so no gradient is small by chance."""
+    import torch
+
+    inputs = tokenize(transformers, name, [" ".join((TEXTS + SECONDS) * 6), TEXTS[0]])
+    real = inputs["attention_mask"] == 1
+    assert real[0].sum() > 200
+    model = transformers.AutoModel.from_pretrained(hub.locate(name), dtype=torch.float32).eval()
+    given = {key: torch.tensor(inputs[key]) for key in ("input_ids", "attention_mask")}
+    vectors = model(**given).last_hidden_state
+    weights = np.random.default_rng(0).standard_normal(vectors.shape, np.float32) * real[..., None]
+    (vectors * torch.tensor(weights)).sum().backward()
+    theirs = {key: p.grad.numpy() for key, p in model.named_parameters() if p.grad is not None}
+
+    backbone, naming = load_backbone(name), Checkpoint(name).naming
+    backbone.eval()
+    for kernels in ("fused", "plain"):
+        backbone.use_kernels(choose_kernels(kernels))
+        tokens = backbone({key: paddle.to_tensor(array) for key, array in inputs.items()})["tokens"]
+        assert_close(tokens.numpy(), vectors.detach(), real)
+        (tokens * paddle.to_tensor(weights)).sum().backward()
+        errors = {}
+        for key, parameter in backbone.named_parameters():
+            wanted = naming.join(key, [theirs[part] for part in naming.names(key)])
+            errors[key] = np.abs(parameter.grad.numpy() - wanted).max() / np.abs(wanted).max()
+        print(f"largest difference, of a gradient's largest value: {max(errors.values()):.1e}")
+        assert {key: error for key, error in errors.items() if not error < 1e-4} == {}
+        backbone.clear_gradients(False)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -143,7 +183,8 @@ def test_random_weights_of_any_type_in_shards(transformers, tmp_path, family, dt
     model.save_pretrained(tmp_path, max_shard_size="4KB")
     assert (tmp_path / hub.SHARD_INDEX).is_file()
     inputs = random_inputs(model)
-    theirs = run_theirs(model.float(), inputs)
+    # Loaded again, as the cast has also rounded ModernBERT's rotary frequencies.
+    theirs = run_theirs(type(model).from_pretrained(tmp_path, dtype=torch.float32), inputs)
     pools = "pooler_output" in theirs
     backbone = load_backbone(tmp_path, pooling="pooler" if pools else "first")
     for kernels in ("fused", "plain"):
@@ -159,6 +200,10 @@ def test_every_familys_heads_are_read(transformers, tmp_path, family, kind):
 
     model = random_model(transformers, family, CLASSES[kind])
     model.save_pretrained(tmp_path)
+    if family == "modernbert" and kind != "mlm":
+        with pytest.raises(PalmError, match="a dense layer and a norm before its output"):
+            read_head(tmp_path, kind)
+        return
     assert [other for other in CLASSES if read_head(tmp_path, other)] == [kind]
     head, backbone, inputs = (
         read_head(tmp_path, kind),
@@ -213,6 +258,7 @@ def test_init_from_gives_transformers_logits_and_labels(transformers, kind, make
         "google-bert/bert-base-uncased",
         "FacebookAI/roberta-base",
         "distilbert/distilbert-base-uncased",
+        "answerdotai/ModernBERT-base",
     ],
 )
 def test_the_mlm_head_starts_as_the_checkpoints_own(transformers, name):

@@ -94,6 +94,29 @@ def test_a_fitted_head_is_right_before_it_has_learned(trained, tmp_path):
     assert at_random["dev"]["intent"]["accuracy"] < 0.8
 
 
+@pytest.mark.parametrize(
+    ("gain", "start", "fitted"),
+    [(0.1, None, True), (1, None, False), (1, "fitted", True), (0.1, "random", False)],
+)
+def test_a_tagger_is_fitted_on_faint_word_vectors(trained, tmp_path, gain, start, fitted):
+    backbone = palm.load_backbone(trained)
+    for parameter in backbone.layers[-1].output_norm.parameters():
+        parameter.set_value(parameter.numpy() * gain)
+    task = palm.Task(
+        "travel",
+        tiny.reader(tmp_path),
+        {"slots": palm.Tag("slots")},
+        train=tmp_path / "train.jsonl",
+        dev=tmp_path / "dev.jsonl",
+    )
+    still = {"steps": 1, "learning_rate": 0, "head_learning_rate": 0}
+    trainer = palm.Trainer(backbone, task, **still, **({"head_start": start} if start else {}))
+    before = task.heads["slots"].output.weight.numpy().copy()
+    list(trainer.updates())
+    assert np.array_equal(task.heads["slots"].output.weight.numpy(), before) != fitted
+    assert not fitted or trainer.evaluate()["slots"]["f1"] == 1
+
+
 @pytest.fixture
 def classes():
     draw = np.random.default_rng(0)

@@ -217,7 +217,10 @@ class Tokenizer:
 
     def _special(self, role: str) -> int | None:
         own = getattr(self.backend.model, f"{role}_token", None)
-        found = (self.backend.token_to_id(name) for name in (own, *SPECIAL_TOKENS[role]) if name)
+        # MPNet's vocabulary has BERT's [PAD] and [MASK] too, as tokens that it never trained.
+        added = {token.content for token in self.backend.get_added_tokens_decoder().values()}
+        usual = sorted(SPECIAL_TOKENS[role], key=lambda name: name not in added)
+        found = (self.backend.token_to_id(name) for name in (own, *usual) if name)
         return next((index for index in found if index is not None), None)
 
     def _template(self, count: int) -> Template:

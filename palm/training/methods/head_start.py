@@ -1,4 +1,4 @@
-"""Starting a classifier from a linear fit on the encoder as it is, before any update."""
+"""Starting a classifier or tagger from a linear fit on the encoder as it is, before any update."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -21,16 +21,26 @@ log = logging.getLogger(__name__)
 _MOST_FREEDOM, _FREEDOM_A_LABEL = 2.0, 50.0
 _MOST_ROWS, _ROWS_A_LABEL = 4096, 10
 _BATCH = 32
+_TAGGED_ROWS, _WORD_FREEDOM = 256, 0.5
+_FAINT = 0.3
+"""A spread of each coordinate. BERT's word vectors have twice this, and all-mpnet's a third."""
 
 
 def start_heads(trainer: Loop) -> None:
     chosen = [
         (task, name) for task in trainer.tasks.values() for name in trainer.heads_to_fit(task)
     ]
-    if not chosen and trainer.given.get("head_start") == "fitted":
+    taggers = [
+        (task, name) for task in trainer.tasks.values() for name in trainer.taggers_to_fit(task)
+    ]
+    if not chosen and not taggers and trainer.given.get("head_start") == "fitted":
         log.warning(
-            "trainer.head_start has no effect: only a new classify head on one text is fitted."
+            "trainer.head_start has no effect: only a new tag head, or a new classify head on one "
+            "text, is fitted."
         )
+    for task, name in taggers:
+        _start_tagger(trainer, task, name)
+        trainer.workers.align(task.heads[name])
     for task, name in chosen:
         log.info(f"Head {name!r} starts from a linear fit on the encoder's vectors.")
         _start(trainer, task, name)
@@ -49,6 +59,26 @@ def _start(trainer: Loop, task: Task, name: str) -> None:
     weight, bias = fit_linear(vectors, wanted, "softmax", freedom=freedom, names=names)
     assign(head.output.weight, weight)
     assign(head.output.bias, bias)
+
+
+def _start_tagger(trainer: Loop, task: Task, name: str) -> None:
+    """Encoders trained for sentence vectors may end in a norm that shrinks every token's.
+
+    A head from small weights then takes hundreds of updates to grow. Meanwhile the encoder can
+    lower the loss only by making all words look like the commonest tag.
+    """
+    if trainer.settings.head_start == "auto":
+        vectors, _ = labelled_vectors(trainer, task, name, _BATCH)
+        if len(vectors) < 2 or vectors.var(axis=0).mean() >= _FAINT**2:
+            return
+    head: Any = task.heads[name]
+    vectors, ids = labelled_vectors(trainer, task, name, _TAGGED_ROWS)
+    if len(ids):
+        log.info(f"Head {name!r} starts from a linear fit on the encoder's word vectors.")
+        wanted = (ids[:, None] == np.arange(len(head.target.labels))).astype(np.float32)
+        weight, bias = fit_linear(vectors, wanted, "softmax", freedom=_WORD_FREEDOM)
+        assign(head.output.weight, weight)
+        assign(head.output.bias, bias)
 
 
 def labelled_vectors(
