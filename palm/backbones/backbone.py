@@ -20,6 +20,8 @@ class Backbone(Component, nn.Layer):
     hidden_size: int
     max_length: int | None = None
     """The most tokens in a window, if the backbone has a limit."""
+    usual_rate = 1.0
+    """The multiple that suits it of the default learning rate for its size."""
     inputs: Attrs = TEXT_INPUTS
 
     @property

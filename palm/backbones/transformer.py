@@ -102,7 +102,7 @@ class Transformer(Backbone):
         self.max_length: int = max_positions - position_offset
         self.activation, self.epsilon, self.pooling = activation, epsilon, pooling
         self.dropout, self.attention_dropout = dropout, attention_dropout
-        self.family = family
+        self.family, self.usual_rate = family, FAMILIES[family].usual_rate
         self.pretrained: Path | None = None
         self.pools_as_pretrained = False
         """Whether `pooling` is the pretrained model's own, which nobody asked for."""

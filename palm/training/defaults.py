@@ -112,9 +112,9 @@ def _has_few_rows(head: Head) -> bool:
     return 0 < sum(counts.values()) < max(LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
-def default_rate(width: int, layers: int) -> float:
+def default_rate(width: int, layers: int, scale: float = 1.0) -> float:
     """Wider and deeper encoders want lower rates: 2e-4 for MiniLM-L6 and 5e-5 for BERT-base."""
-    return float(f"{min(2e-4 * (384 / width) * (6 / max(layers, 1)), 5e-4):.1e}")
+    return float(f"{min(2e-4 * scale * (384 / width) * (6 / max(layers, 1)), 5e-4):.1e}")
 
 
 def default_head_rate(rate: float) -> float:
@@ -124,7 +124,8 @@ def default_head_rate(rate: float) -> float:
 
 def _choose_rates(settings: Settings, backbone: Backbone) -> None:
     if settings.learning_rate is None:
-        settings.learning_rate = default_rate(backbone.hidden_size, _depth(backbone))
+        width, scale = backbone.hidden_size, backbone.usual_rate
+        settings.learning_rate = default_rate(width, _depth(backbone), scale)
     if settings.head_learning_rate is None:
         settings.head_learning_rate = default_head_rate(settings.learning_rate)
 

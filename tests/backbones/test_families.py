@@ -107,3 +107,13 @@ def test_both_forms_of_modernberts_settings_agree(tmp_path):
 def test_settings_that_would_be_computed_wrongly(tmp_path, family, config, message):
     with pytest.raises(PalmError, match=message):
         palm.load_backbone(write_folder(tmp_path, family, **config))
+
+
+def test_modernbert_gets_a_higher_rate_than_bert_of_its_size(tmp_path):
+    own = {"reaches": [0] * 12, "rotary_bases": [100.0] * 12}
+    sizes = {"hidden_size": 256, "intermediate_size": 8, "layers": 12}
+    rates = [
+        palm.Trainer(tiny.backbone(**sizes, **family), tiny.task(tmp_path)).settings.learning_rate
+        for family in ({}, {"family": "modernbert", "family_options": own})
+    ]
+    assert rates == [1.5e-4, pytest.approx(2.5 * 1.5e-4, rel=0.02)]

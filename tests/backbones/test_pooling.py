@@ -1,7 +1,6 @@
 """A sentence-transformers model's own pooling is the default, for new work alone."""
 
 import json
-import shutil
 
 import pytest
 import yaml
@@ -74,6 +73,7 @@ def test_a_run_or_a_model_that_began_with_the_mean_keeps_it(base, job, tmp_path)
     add_pooling(base)
     palm.train(job, resume=True)
     assert pooling_of(tmp_path / "run") == "mean"
-    earlier = shutil.move(tmp_path / "run", tmp_path / "earlier")
-    palm.train(job | {"start_from": str(earlier)})
-    assert pooling_of(tmp_path / "run") == "mean"
+    trainer = palm.Trainer(palm.load_backbone(base), tiny.task(tmp_path), steps=0)
+    trainer.start_from(tmp_path / "run")
+    trainer.save(tmp_path / "next")
+    assert pooling_of(tmp_path / "next") == "mean"

@@ -68,6 +68,7 @@ class Family:
     features: Mapping[str, Feature | None] = field(default_factory=dict)
     """Further settings to refuse, or with None, one that this family does not heed."""
     activation_key: str = "hidden_act"
+    usual_rate: float = 1.0
 
 
 def translate(family: Family, config: Mapping[str, Any], where: Path) -> dict[str, Any]:

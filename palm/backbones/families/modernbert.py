@@ -133,5 +133,12 @@ def _own_options(config: Mapping[str, Any], layers: int, where: Path) -> dict[st
 
 
 MODERNBERT = Family(
-    "ModernBERT", _SETTINGS, _NAMING, _build, _own_options, _FEATURES, "hidden_activation"
+    "ModernBERT",
+    _SETTINGS,
+    _NAMING,
+    _build,
+    _own_options,
+    _FEATURES,
+    activation_key="hidden_activation",
+    usual_rate=2.5,
 )
