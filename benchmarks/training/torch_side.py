@@ -1,4 +1,4 @@
-"""The peer: transformers on PyTorch with SDPA and fused AdamW, on batches made beforehand."""
+"""The peer: transformers on PyTorch with fused AdamW, and SDPA where it has that."""
 
 import json
 from itertools import islice
@@ -25,9 +25,7 @@ class TorchSide:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         given = json.loads((scratch / "batches.json").read_text())
-        self.encoder = transformers.AutoModel.from_pretrained(
-            case.model, dtype=torch.float32, attn_implementation="sdpa"
-        ).train()
+        self.encoder = transformers.AutoModel.from_pretrained(case.model, dtype="float32").train()
         self.encoder.pooler = None
         width = self.encoder.config.hidden_size
         self.heads = {name: torch.nn.Linear(width, n) for name, n in given["classes"].items()}
