@@ -21,7 +21,6 @@ ENCODERS = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "ibm-granite/granite-embedding-small-english-r2",
     "sentence-transformers/all-mpnet-base-v2",
-    "answerdotai/ModernBERT-base",
 )
 SCORED = {name: replace(SETS[name], scored_rows=400) for name in ("sst2", "conll04", "stsb")}
 ROWS, EPOCHS = 250, 2

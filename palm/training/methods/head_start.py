@@ -23,7 +23,7 @@ _MOST_ROWS, _ROWS_A_LABEL = 4096, 10
 _BATCH = 32
 _TAGGED_ROWS, _WORD_FREEDOM = 256, 0.5
 _FAINT = 0.3
-"""A spread of each coordinate. BERT's word vectors have twice this, and all-mpnet's a third."""
+"""A spread of each coordinate. MiniLM-L6's word vectors have 0.4, and all-mpnet-base's 0.1."""
 
 
 def start_heads(trainer: Loop) -> None:
