@@ -72,6 +72,15 @@ CASES = {
         steps=1,
         sentences_per_row=40,
     ),
+    "multilingual": Case(
+        "SST-2, multilingual MiniLM-L12, batch 32",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "sst2/train.tsv",
+        {"text": "text_a"},
+        ("palm", "padded"),
+        warm_up=2,
+        steps=2,
+    ),
     "modernbert": Case(
         "SST-2, granite-embedding-small (ModernBERT), batch 32",
         GRANITE,

@@ -35,6 +35,7 @@ class PalmSide:
                     "batch_size": case.batch_size,
                     "learning_rate": LEARNING_RATE,
                     "weight_decay": WEIGHT_DECAY,
+                    "decay_words": False,
                     "clip_norm": CLIP_NORM,
                     "device": "cpu",
                 },

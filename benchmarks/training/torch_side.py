@@ -31,8 +31,13 @@ class TorchSide:
         self.heads = {name: torch.nn.Linear(width, n) for name, n in given["classes"].items()}
         layers = [self.encoder, *self.heads.values()]
         self.parameters = [parameter for layer in layers for parameter in layer.parameters()]
+        words = self.encoder.get_input_embeddings().weight
+        groups: list[dict[str, Any]] = [
+            {"params": [one for one in self.parameters if one is not words]},
+            {"params": [words], "weight_decay": 0.0},
+        ]
         self.optimizer = torch.optim.AdamW(
-            self.parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
+            groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
         )
         self.batches = iter([_pad(rows) for rows in _arrange(given["rows"], case, grouped)])
 

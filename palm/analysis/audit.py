@@ -17,7 +17,7 @@ from palm.training.corpus import Corpus
 
 if TYPE_CHECKING:
     from palm.training.loop import Loop
-from palm.training.task import Task
+    from palm.training.task import Task
 
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
