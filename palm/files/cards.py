@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 CARD = "README.md"
+_MARK = "<!-- Written by palm: "
 
 
 def write_card(folder: Path, text: str) -> None:
@@ -12,12 +13,16 @@ def write_card(folder: Path, text: str) -> None:
     (folder / CARD).write_bytes(body + _stamp(body))
 
 
-def is_unedited_card(path: Path) -> bool:
-    if path.name != CARD or path.is_symlink() or not path.is_file():
-        return False
+def is_card(path: Path) -> bool:
+    """Whether palm wrote it, even if someone has edited it since."""
+    plain = path.name == CARD and path.is_file() and not path.is_symlink()
+    return plain and _MARK.encode() in path.read_bytes()
+
+
+def is_unedited(path: Path) -> bool:
     content, size = path.read_bytes(), len(_stamp(b""))
     return content[-size:] == _stamp(content[:-size])
 
 
 def _stamp(body: bytes) -> bytes:
-    return f"\n<!-- Written by palm: {hashlib.sha256(body).hexdigest()[:16]} -->\n".encode()
+    return f"\n{_MARK}{hashlib.sha256(body).hexdigest()[:16]} -->\n".encode()

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from palm.errors import PalmError
-from palm.files.cards import CARD, is_unedited_card
+from palm.files.cards import CARD, is_card, is_unedited
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,13 @@ def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:
     manifests = [folder / name for name in _MANIFESTS if name in old & new]
     # A manifest that cannot be read still shows that palm wrote the folder.
     own = (_listed(manifests[0]) or new) if manifests else set()
-    cards = {name for name in old if Path(name).name == CARD} if manifests else set()
-    edited = {name for name in cards if not is_unedited_card(folder / name)}
-    for name in sorted((old - own - cards) | edited):
-        if name in edited & new:
-            _keep_edited_card(folder, draft, name, old)
+    # A card elsewhere is of another model, which someone has put inside this one.
+    readmes = {(Path(name).parent / CARD).as_posix() for name in own} & old
+    for name in sorted((old - own) | readmes):
+        if name in readmes and is_card(folder / name) and is_unedited(folder / name):
+            continue
+        if name in readmes and name in new:
+            _keep_readme(folder, draft, name, old)
             continue
         if not (manifests or shared) or name in new:
             raise PalmError(
@@ -40,8 +42,13 @@ def carry_over(folder: Path, draft: Path, *, shared: bool) -> None:
         _link(folder / name, draft / name)
 
 
-def _keep_edited_card(folder: Path, draft: Path, name: str, taken: set[str]) -> None:
-    """Under another name, as it describes the model that is being replaced."""
+def _keep_readme(folder: Path, draft: Path, name: str, taken: set[str]) -> None:
+    """Someone's own stays. An edited card moves aside, as it has the replaced model's scores."""
+    if not is_card(folder / name):
+        (draft / name).unlink()
+        _link(folder / name, draft / name)
+        log.info(f"{folder / name} is your own, so it stays, and palm writes no card.")
+        return
     names = (f"{name.removesuffix('.md')}.edited-{number}.md" for number in count(1))
     kept = next(free for free in names if free not in taken)
     _link(folder / name, draft / kept)

@@ -122,7 +122,8 @@ def _head(name: str, target: Target, usage: Usage) -> Iterator[str]:
     yield f"### Head {literal(name)} ({_word(kind)})"
     options = target.options()
     for key in target.label_sets:
-        if labels := list(options.get(key) or ()):
+        # A plug-in's option of that name may be a count, or a file.
+        if isinstance(labels := options.get(key), list | tuple) and labels:
             more = len(labels) - _MOST_LABELS
             rest = f", and {more:,} more in `{usage.labels_in}`" if more > 0 else ""
             title = key.replace("_", " ").capitalize()

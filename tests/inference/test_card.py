@@ -8,7 +8,10 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 import palm
+from palm.inference.card import make_card, palm_usage
 from palm.inference.manifest import Manifest
+from palm.inference.provenance import Provenance
+from palm.inference.route import Route
 from tests import tiny
 from tests.backbones import checkpoints
 
@@ -92,18 +95,40 @@ def test_the_hubs_encoder_is_named_through_later_runs_and_a_local_one_never(tmp_
     assert "secret" not in text and "base_model" not in yaml.safe_load(text.split("---")[1])
 
 
-@pytest.mark.parametrize("kept", ["", "Mine.\n"])
-def test_an_edited_card_breaks_nothing_and_is_never_lost(tmp_path, kept):
+def test_an_edited_card_breaks_nothing_and_is_never_lost(tmp_path):
     job, model = small_job(tmp_path), tmp_path / "run/model"
     palm.train(job)
     first, checksum = card_of(model), Manifest.open(model).checksum
-    edited = kept or first.replace("## Use", "Mine.\n\n## Use")
+    edited = first.replace("## Use", "Mine.\n\n## Use")
     (model / "README.md").write_text(edited, "utf-8")
     assert Manifest.open(model).checksum == checksum
     for _ in range(2):
         palm.train(job, overwrite=True)
         assert (card_of(model), Manifest.open(model).checksum) == (first, checksum)
         assert [path.read_text("utf-8") for path in model.glob("README.edited*")] == [edited]
+
+
+def test_a_readme_of_ones_own_stays_and_so_does_the_card_of_a_model_inside(tmp_path):
+    model, trainer = tmp_path / "model", palm.Trainer(tiny.backbone(), tiny.task(tmp_path))
+    trainer.save(model)
+    card = card_of(model)
+    trainer.save(model / "earlier")
+    (model / "README.md").write_text("Mine.\n")
+    trainer.save(model)
+    assert (card_of(model), card_of(model / "earlier")) == ("Mine.\n", card)
+    assert not list(model.glob("README.edited*"))
+    (model / "README.md").unlink()
+    trainer.save(model)
+    assert card_of(model) == card
+
+
+@pytest.mark.parametrize("labels", [3, "/data/labels.txt"])
+def test_a_plug_ins_labels_need_not_be_a_list(tmp_path, labels):
+    target = palm.Values("stars")
+    target.options = lambda: {"labels": labels}
+    routes = {"task": Route(tiny.reader(tmp_path), {"head": target})}
+    text = make_card(routes, Provenance(), palm_usage(routes, plugins=True))
+    assert "### Head `head` (regress)" in text and "Labels" not in text
 
 
 def test_a_model_from_before_cards_gives_its_bundle_one(tmp_path):
