@@ -4,7 +4,6 @@ import logging
 import re
 from pathlib import Path
 
-from palm.errors import PalmError
 from palm.hub.json_files import read_json, read_json_list
 from palm.hub.locating import optional_file
 
@@ -26,10 +25,12 @@ def own_pooling(source: str | Path, revision: str | None = None) -> str | None:
     plain = isinstance(folder, str) and re.fullmatch(r"\w[\w.-]{0,200}", folder)
     file = optional_file(source, f"{folder}/config.json", revision) if plain else None
     if file is None:
-        raise PalmError(
+        logger.warning(
             f"{listed} names the pooling in {str(folder)[:80]!r}, which is not a folder beside it "
-            "with a config.json. Copy that folder too, or set the backbone's `pooling`."
+            "with a config.json, so the mean of the tokens is used. Copy that folder too, or set "
+            "the backbone's `pooling`."
         )
+        return None
     config = read_json(file)
     modes = config.get("pooling_mode") or [
         key.removeprefix(_SWITCH) for key, on in config.items() if key.startswith(_SWITCH) and on

@@ -17,6 +17,7 @@ def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dic
     theirs, routes = load_model(earlier)
     if not can_branch(theirs.backbone):
         raise PalmError("Only a model on palm's own encoder can be extended. Use `start_from`.")
+    model.backbone.continue_from(theirs.backbone.options())
     ours, saved = _shape(model), _shape(theirs)
     for key in [key for key in ours | saved if ours.get(key) != saved.get(key)]:
         raise PalmError(

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 import palm
-from palm.errors import PalmError
 from tests import tiny
 from tests.backbones.test_families import write_folder
 from tests.training.durable import crash
@@ -50,11 +49,12 @@ def test_the_folders_pooling_is_read(base, config, wanted, caplog):
     assert ("pools by 'max'" in caplog.text) == ("max" in config.values())
 
 
-def test_a_pooling_that_is_not_there_is_an_error_unless_one_is_given(base):
+def test_a_pooling_that_is_not_there_is_the_mean_with_a_warning_unless_one_is_given(base, caplog):
     add_pooling(base, path="../elsewhere")
-    with pytest.raises(PalmError, match="set the backbone's `pooling`"):
-        palm.load_backbone(base)
     assert palm.load_backbone(base, pooling="first").pooling == "first"
+    assert not caplog.text
+    assert palm.load_backbone(base).pooling == "mean"
+    assert "set the backbone's `pooling`" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,9 @@ def test_a_run_or_a_model_that_began_with_the_mean_keeps_it(base, job, tmp_path)
     trainer.start_from(tmp_path / "run")
     trainer.save(tmp_path / "next")
     assert pooling_of(tmp_path / "next") == "mean"
+    added = tiny.task(tmp_path, "more", {"stars": palm.Regress("stars")})
+    trainer = palm.Trainer(palm.load_backbone(base), added, steps=0)
+    trainer.extend(tmp_path / "run")
+    trainer.save(tmp_path / "more")
+    before, after = (palm.load(tmp_path / n).predict(["eat in oslo"])[0] for n in ("run", "more"))
+    assert after["mood"] == pytest.approx(before["mood"])
