@@ -46,7 +46,8 @@ def guess_task(
         return {"text": "tokens"}, _treebank_heads(values), []
 
     columns = [column for column in named.values() if not is_bookkeeping(column, values[column])]
-    relations = next((column for column in columns if are_relations(column, values[column])), None)
+    spanlike = [column for column in columns if _are_spans(values[column])]
+    relations = next((column for column in columns if are_relations(column, rows, spanlike)), None)
     columns = [column for column in columns if column != relations]
     wordiest = _wordiest({c: values[c] for c in columns if _is_text(values[c])})
     if not wordiest and "text" not in texts:

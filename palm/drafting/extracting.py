@@ -14,13 +14,16 @@ _SLIPS = 0.01
 """The share of rows whose spans may overlap by mistake."""
 
 
-def are_relations(column: str, cells: Sequence[Any]) -> bool:
-    """A list of three could as well be a span, so there the column's name must say it."""
-    items = _items(cells)
+def are_relations(column: str, rows: Sequence[Row], spans: Sequence[str]) -> bool:
+    """A list of three could as well be a span, unless its name or its numbers say otherwise."""
+    items = _items([row.get(column) for row in rows])
+    triples = fold(column) == "relations" or any(
+        _count_spans_of(column, other, rows) for other in spans if other != column
+    )
     return bool(items) and all(
         "from_id" in item or {"head", "tail"} <= item.keys()
         if isinstance(item, dict)
-        else isinstance(item, list) and fold(column) == "relations"
+        else isinstance(item, list) and triples
         for item in items
     )
 
@@ -36,6 +39,18 @@ def extract_heads(
         for column in [column for column in spans if named[column]] or spans[:1]:
             chosen[column] = heads[column] | {"relations": relations}
     return chosen
+
+
+def _count_spans_of(column: str, spans: str, rows: Sequence[Row]) -> bool:
+    """Whether nearly all triples begin with two places in the row's list of `spans`."""
+    fit = [
+        isinstance(item, list)
+        and len(item) == 3
+        and all(end in range(len(_items([row.get(spans)]))) for end in item[:2])
+        for row in rows
+        for item in _items([row.get(column)])
+    ]
+    return sum(fit) > 0.9 * len(fit)
 
 
 def _items(cells: Sequence[Any]) -> list[Any]:

@@ -59,6 +59,18 @@ def test_relations_reach_an_extract_head(tmp_path, form):
     assert found == [("act", "where", "city")] * 20
 
 
+def test_triples_are_relations_under_any_name_if_they_count_the_rows_spans(tmp_path):
+    rows = [
+        {"text": row["text"], "links": triples(row)["relations"], "entities": row["spans"]}
+        | {"acts": [span for span in row["spans"] if span[2] == "act"]}
+        for row in structures.rows(20)
+    ]
+    assert heads_of(tiny.write_rows(tmp_path / "a.jsonl", rows)) == {
+        "entities": {"type": "extract", "label": "entities", "relations": "links"},
+        "acts": {"type": "tag", "label": "acts"},
+    }
+
+
 @pytest.mark.parametrize(("nested", "kind"), [(1, "tag"), (5, "extract")])
 def test_spans_that_overlap_more_than_by_a_slip_are_extracted(tmp_path, nested, kind):
     rows = [
