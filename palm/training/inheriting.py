@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
+from palm.data.row import Row
+from palm.errors import PalmError
 from palm.inference.manifest import Manifest
-from palm.targets import Tags
+from palm.targets import Tags, Vectors
+from palm.targets.spelling import read_number
 from palm.training.corpus import Corpus
 
 
@@ -24,12 +27,40 @@ def inherit_reader(
     if first and saved.get("text") and first.column(saved["text"]):
         keys.add("text")
     taken = {key: saved[key] for key in keys - set(written) if saved.get(key) is not None}
+    for head, target in corpus.targets.items():
+        if head in kept and isinstance(target, Vectors):
+            had_classes = earlier.heads()[kept[head]]["target"]["options"].get("labels")
+            if had_classes and reader.text_pair:
+                raise _other_kind(head, "texts with a class, but its task reads pairs")
+            if first and (pair := taken.get("text_pair")) and not _is_pair(first, pair, target):
+                raise _other_kind(
+                    head,
+                    f"pairs with a second text in {pair!r}, and these rows are not such pairs. If "
+                    "they are pairs, name the column with `reader.text_pair`",
+                )
     if all(reader.options().get(key) == value for key, value in taken.items()):
         return False
     own = {key: value for key, value in reader.options().items() if key in reader._keywords}
     corpus.reader = type(reader)(reader.tokenizer, **own | taken)
     corpus.reader.bind(corpus.targets)
     return True
+
+
+def _is_pair(row: Row, second: str, target: Vectors) -> bool:
+    """With a second text, and a label only if it is a score."""
+    try:
+        if row.column(target.column):
+            read_number(row, target.column)
+    except PalmError:
+        return False
+    return bool(row.column(second))
+
+
+def _other_kind(head: str, learned: str) -> PalmError:
+    return PalmError(
+        f"The kept head {head!r} has learned from {learned}. For another kind of data, leave it "
+        "out of `start_from.heads` (`heads: []` keeps none): what it has learned is in the encoder."
+    )
 
 
 def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> bool:

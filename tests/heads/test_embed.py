@@ -212,6 +212,20 @@ def test_a_head_that_is_kept_or_shared_reads_as_it_did(tmp_path, kind):
     assert palm.train(job, "trainer.steps=0")["dev"] == scores
 
 
+@pytest.mark.parametrize(
+    ("was", "now", "message"),
+    [("classes", "pairs", "texts with a class"), ("pairs", "classes", "a second text in 'verb'")],
+)
+def test_a_head_that_is_kept_for_another_kind_of_data_is_refused(tmp_path, was, now, message):
+    first, job = job_of(tmp_path, was, steps=1), job_of(tmp_path / "next", now, steps=1)
+    palm.train(first)
+    del job["backbone"]
+    with pytest.raises(palm.PalmError, match=f"{message}.*leave it out of `start_from.heads`"):
+        palm.train(job | {"start_from": first["output"]})
+    job["start_from"] = {"model": first["output"], "heads": []}
+    assert "recall_at_1" in palm.train(job)["dev"]["near"]
+
+
 def test_a_label_column_scores_the_pairs_and_another_is_not_passed_over(tmp_path, caplog):
     for column, metric in [("label", "spearman"), ("score", "recall_at_1")]:
         job = job_of(tmp_path / column, "pairs", steps=1)
