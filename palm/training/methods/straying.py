@@ -26,6 +26,8 @@ _FREEDOM = 10.0
 _FACTOR, _MARGIN = 1.5, 0.01
 _LEAST_TO_WARN = 0.2
 """A linear model is only a rough stand-in for the lone one, so small shares prove nothing."""
+_ONE_SIDED = 0.5
+"""Where the linear model already leans so far, the lone one often goes all the way."""
 
 
 class Straying(Callback):
@@ -49,17 +51,19 @@ class Straying(Callback):
         for task, head in _watched(trainer):
             for other, share in _shares(trainer, task, head, trainer.model.predict).items():
                 alone = self._alone.get(head, {}).get(other)
-                strays = alone is not None and share > max(
-                    _FACTOR * alone + _MARGIN, _LEAST_TO_WARN
+                strays = (
+                    alone is not None
+                    and alone < _ONE_SIDED
+                    and share > max(_FACTOR * alone + _MARGIN, _LEAST_TO_WARN)
                 )
                 found = {"share": share, "alone": alone, "strays": strays}
                 results.setdefault("on_other_tasks", {}).setdefault(head, {})[other] = found
                 if strays:
                     log.warning(
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
-                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against about "
-                        f"{alone:.0%} for a model of its own task alone. Give task {task.name!r} "
-                        "more `private_layers`, or some labelled rows of such text."
+                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against an estimate "
+                        f"of {alone:.0%} for its task alone. Give task {task.name!r} more "
+                        "`private_layers`, or some labelled rows of such text."
                     )
 
     def get_extra_state(self) -> Tree:

@@ -7,12 +7,12 @@ from tests import tiny
 
 
 class Wild(palm.Callback):
-    """Makes the tagger see a city everywhere."""
+    """Makes each head give its first label everywhere: for the tagger, a city."""
 
     def after_update(self, trainer, update):
-        trainer.model.heads["slots"].output.bias.set_value(
-            palm.runtime.paddle.to_tensor([50.0, 0, 0])
-        )
+        for head in trainer.model.heads.values():
+            rest = [0] * (head.output.bias.shape[0] - 1)
+            head.output.bias.set_value(palm.runtime.paddle.to_tensor([50.0, *rest]))
 
 
 @pytest.mark.parametrize("wild", [False, True])
@@ -34,3 +34,6 @@ def test_each_head_is_measured_on_the_other_tasks_text(trained, tmp_path, caplog
         fmean(t != "O" for r in rows for t in r["slots"]), abs=0.02
     )
     assert slots["strays"] == wild == ("Head 'slots' may be unreliable" in caplog.text)
+    assert found["intent"]["reviews"]["strays"] == wild
+    assert (found["mood"]["travel"]["share"] == 1) == wild
+    assert not found["mood"]["travel"]["strays"]
