@@ -24,6 +24,7 @@ HUB_IDS_OR_FOLDERS = (
     "backbone",
     "backbone.pretrained",
     "backbone.tokenizer",
+    "extend.layers_from",
     "tasks.*.heads.*.init_from",
 )
 PLUGIN_TYPES = tuple(

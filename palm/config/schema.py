@@ -195,6 +195,7 @@ class StartSpec(Section):
 
 class ExtendSpec(Section):
     model: Name = Field(description="the run folder or model folder to add tasks to.")
+    layers_from: Name | None = None
     allow_plugins: bool = False
 
 

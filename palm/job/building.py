@@ -53,7 +53,7 @@ def build_trainer(
             trainer.load_parts(job.start_from.model, kept_names(job), job.start_from.rename)
     if job.extend:
         with about("extend"):
-            trainer.extend(job.extend.model, allow_plugins=job.extend.allow_plugins)
+            trainer.extend(**job.extend.model_dump())
     return trainer
 
 

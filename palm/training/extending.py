@@ -1,15 +1,23 @@
 """Adding tasks to a finished model, whose own tasks go on answering exactly as they did."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from palm.backbones.backbone import Backbone
+from palm.backbones.pretrained import load_backbone
 from palm.errors import PalmError
 from palm.inference.manifest import Manifest
 from palm.model.model import Model
+from palm.model.origins import checksum
 from palm.model.private import can_branch
+from palm.model.state import assign
 from palm.model.storage import load_model
 from palm.plugins import keywords_of
 from palm.training.task import Task, read_tasks
+
+log = logging.getLogger(__name__)
 
 
 def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dict[str, Task]:
@@ -18,7 +26,7 @@ def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dic
     if not can_branch(theirs.backbone):
         raise PalmError("Only a model on palm's own encoder can be extended. Use `start_from`.")
     model.backbone.continue_from(theirs.backbone.options())
-    ours, saved = _shape(model), _shape(theirs)
+    ours, saved = _shape(model.backbone), _shape(theirs.backbone)
     for key in [key for key in ours | saved if ours.get(key) != saved.get(key)]:
         raise PalmError(
             f"The backbone's {key} is {ours.get(key)}, but the earlier tasks need {saved.get(key)}."
@@ -45,6 +53,39 @@ def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dic
     return tasks
 
 
-def _shape(model: Model) -> dict[str, Any]:
-    options = keywords_of(type(model.backbone)) | model.backbone.options()
+def renew_layers(
+    model: Model, tasks: Sequence[str], earlier: Manifest, source: str | Path | None
+) -> dict[str, str]:
+    """Fill new tasks' private layers from an encoder, and give its checksum among the origins.
+
+    The earlier model's own layers have forgotten much that its tasks did not need.
+    """
+    copies = [model.private[task] for task in tasks if task in model.private]
+    origin = earlier.provenance
+    source, revision = (source, None) if source else (origin.base, origin.revision)
+    if not copies or source is None:
+        return {}
+    try:
+        encoder = load_backbone(source, revision=revision, pooling=model.backbone.pooling)
+    except PalmError as error:
+        raise PalmError(
+            f"{error} The new layers start from that encoder. To start them from the earlier "
+            f"model's, give `layers_from: {earlier.folder}`."
+        ) from error
+    ours, theirs = _shape(model.backbone), _shape(encoder)
+    for key in [key for key in ours if ours[key] != theirs.get(key)]:
+        raise PalmError(
+            f"layers_from: the {key} of {source} is {theirs.get(key)}, but the earlier model's is "
+            f"{ours[key]}. Name the encoder that it was trained from."
+        )
+    weights = dict(encoder.named_parameters())
+    for copy in copies:
+        for name, parameter in copy.named_parameters():
+            assign(parameter, weights[name])
+    log.info(f"The new private layers start from those of {source}.")
+    return {"layers_from": checksum(weights)}
+
+
+def _shape(backbone: Backbone) -> dict[str, Any]:
+    options = keywords_of(type(backbone)) | backbone.options()
     return {key: value for key, value in options.items() if "dropout" not in key}

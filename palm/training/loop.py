@@ -36,7 +36,7 @@ from palm.training.components import make_component
 from palm.training.corpus import Corpus
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
-from palm.training.extending import carry_tasks
+from palm.training.extending import carry_tasks, renew_layers
 from palm.training.inheriting import (
     inherit_calibration,
     inherit_reader,
@@ -95,6 +95,8 @@ class Loop:
         self.current_batches: list[Batch] = []
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
+        self.card_scores: Mapping[str, Scores] = {}
+        """By split, what `save` writes into the model card."""
         self.settings, self._planned = given, dict[str, Any]()
         self._before_inheriting: dict[str, Corpus] = {}
         self.warnings: list[str] = []
@@ -260,18 +262,10 @@ class Loop:
             }
         return {head: scored.metrics() for head, scored in self.scored[split].items()}
 
-    def save(
-        self,
-        folder: str | Path,
-        step: int | None = None,
-        scores: Mapping[str, Scores] | None = None,
-    ) -> None:
-        """Write the model as it is now, with the averaged weights if there are any.
-
-        `scores`, by split, go into its model card.
-        """
+    def save(self, folder: str | Path, step: int | None = None) -> None:
+        """Write the model as it is now, with the averaged weights if there are any."""
         routes = {name: task.route for name, task in self.tasks.items()}
-        provenance = record(self._provenance, self.tasks, scores or {}).model_dump()
+        provenance = record(self._provenance, self.tasks, self.card_scores).model_dump()
         step = self.step if step is None else step
         with self.averaged():
             save_model(Path(folder), self.model, routes, step=step, provenance=provenance)
@@ -298,11 +292,21 @@ class Loop:
                     head.build(self.model.backbone)
         return self.load_parts(model, kept, rename)
 
-    def extend(self, model: str | Path, *, allow_plugins: bool = False) -> None:
-        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it."""
-        earlier = Manifest.open(model, allow_plugins=allow_plugins)
+    def extend(
+        self,
+        model: str | Path,
+        *,
+        allow_plugins: bool = False,
+        layers_from: str | Path | None = None,
+    ) -> None:
+        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it.
+
+        Their private layers start as `layers_from`'s: by default, the hub model's that it began as.
+        """
+        earlier, new = Manifest.open(model, allow_plugins=allow_plugins), list(self.tasks)
         self.tasks = carry_tasks(earlier, self.model, self.tasks) | self.tasks
         self.load_parts(model, {head: head for head in earlier.heads()}, None)
+        self.origins |= renew_layers(self.model, new, earlier, layers_from)
 
     def load_parts(
         self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None

@@ -1,8 +1,11 @@
 import shutil
 
+import numpy as np
 import pytest
 
 import palm
+from palm.inference.manifest import Manifest
+from palm.inference.provenance import Provenance
 from tests import tiny
 from tests.export.bundles import close_to
 from tests.training.durable import crash
@@ -72,3 +75,35 @@ def test_check_says_when_start_from_drops_heads(trained, tmp_path):
     del job["tasks"]["travel"]
     said = tiny.cli("check", tiny.write_job(tmp_path, job)).stderr
     assert said.count("intent, slots. To add tasks") == 1
+
+
+class Start(palm.Callback):
+    def on_start(self, trainer):
+        self.weights = tiny.weights(trainer.model)
+
+
+@pytest.mark.parametrize("how", ["named", "recorded", "unknown"])
+def test_the_new_layers_start_from_the_encoder_before_training(trained, tmp_path, monkeypatch, how):
+    base = tmp_path / "base"
+    palm.Trainer(tiny.backbone(seed=5), tiny.task(tmp_path), steps=0).save(base)
+    job = adding(tmp_path, trained, "aim", type="classify", label="intent")
+    if how == "named":
+        job["extend"] = {"model": trained, "layers_from": base}
+    if how == "recorded":
+        monkeypatch.setattr(Manifest, "provenance", Provenance(base=str(base)))
+    palm.train(job, "trainer.epochs=1", callbacks=[start := Start()])
+    name = "layers.1.qkv.weight"
+    earlier, untrained = (tiny.weights(palm.load_backbone(one))[name] for one in (trained, base))
+    expected = earlier if how == "unknown" else untrained
+    np.testing.assert_equal(start.weights[f"private.new aim.{name}"], expected)
+    np.testing.assert_equal(start.weights[f"backbone.{name}"], earlier)
+
+
+def test_layers_of_another_shape_are_refused(trained, tmp_path):
+    palm.Trainer(tiny.backbone(attention_heads=4), tiny.task(tmp_path), steps=0).save(
+        tmp_path / "b"
+    )
+    job = adding(tmp_path, trained, "aim", type="classify", label="intent")
+    job["extend"] = {"model": trained, "layers_from": tmp_path / "b"}
+    with pytest.raises(palm.PalmError, match="attention_heads of .* is 4, but the earlier"):
+        palm.train(job)

@@ -61,8 +61,8 @@ class Straying(Callback):
                 if strays:
                     log.warning(
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
-                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against an estimate "
-                        f"of {alone:.0%} for its task alone. Give task {task.name!r} more "
+                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against an "
+                        f"estimate of {alone:.0%} for its task alone. Give task {task.name!r} more "
                         "`private_layers`, or some labelled rows of such text."
                     )
 

@@ -60,7 +60,9 @@ class KeptModel:
                 first = np.arange(min(len(rows), _TRIED_ROWS))
                 batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
                 check_outputs(trainer.model, batch.inputs, list(task.heads))
-        trainer.save(self.folder, step, scores)
+        trainer.card_scores = scores or {}
+        trainer.save(self.folder, step)
+        trainer.card_scores = {}
 
     def _read(self) -> tuple[int, Tree, Tree]:
         manifest = Manifest.open(self.folder, allow_plugins=True)
