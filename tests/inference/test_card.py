@@ -81,7 +81,8 @@ def test_the_hubs_encoder_is_named_through_later_runs_and_a_local_one_never(tmp_
     job = small_job(tmp_path) | {"backbone": {"pretrained": str(cached)}}
     palm.train(job)
     added = {"travel": tiny.job(tmp_path)["tasks"]["travel"]}
-    more = {"extend": job["output"], "tasks": added, "output": str(tmp_path / "more")}
+    earlier = {"model": job["output"], "layers_from": job["output"]}
+    more = {"extend": earlier, "tasks": added, "output": str(tmp_path / "more")}
     palm.train(more | {"trainer": job["trainer"]})
     for run in ("run", "more"):
         text = card_of(tmp_path / run / "model")

@@ -107,3 +107,9 @@ def test_layers_of_another_shape_are_refused(trained, tmp_path):
     job["extend"] = {"model": trained, "layers_from": tmp_path / "b"}
     with pytest.raises(palm.PalmError, match="attention_heads of .* is 4, but the earlier"):
         palm.train(job)
+
+
+def test_an_encoder_out_of_reach_is_named_with_the_way_round(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(Manifest, "provenance", Provenance(base=str(tmp_path / "gone")))
+    with pytest.raises(palm.PalmError, match=f"gone.*give `layers_from: {trained}"):
+        palm.train(adding(tmp_path, trained, "aim", type="classify", label="intent"))

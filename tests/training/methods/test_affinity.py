@@ -79,9 +79,9 @@ def test_probes_leave_training_unchanged(tmp_path):
 def test_probes_take_under_a_tenth_of_the_tokens(tmp_path, monkeypatch):
     passes, gradients = [], Learner.gradients
 
-    def counting(self, task, batches, *rest):
+    def counting(self, task, batches, *rest, **options):
         passes.append(sum(batch.tokens for batch in batches))
-        return gradients(self, task, batches, *rest)
+        return gradients(self, task, batches, *rest, **options)
 
     monkeypatch.setattr(Learner, "gradients", counting)
     tasks = [tiny.task(tmp_path), rig.mood_task(tmp_path)]
