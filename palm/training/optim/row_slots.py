@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from palm.runtime import Tensor, paddle
+from palm.kernels.sparse import RowGradient
+from palm.runtime import Tensor
 
 ROWS = "rows"
 """Beside such slots, the id of each of their rows."""
@@ -32,9 +33,5 @@ def admit_rows(slots: Slots, names: tuple[str, ...], ids: np.ndarray, table: Ten
 
 def spread_rows(slots: Slots, table: Tensor) -> Slots:
     """The same slots with every row, as a gradient of the whole table needs them."""
-    whole = {}
-    for name in slots.keys() - {ROWS}:
-        values = np.zeros(table.shape, np.float32)
-        values[slots[ROWS]] = slots[name]
-        whole[name] = paddle.to_tensor(values, place=table.place)
-    return whole
+    names = slots.keys() - {ROWS}
+    return {name: RowGradient(slots[ROWS], slots[name]).dense(table) for name in names}
