@@ -91,9 +91,15 @@ def _start(arguments: Sequence[str], environment: dict[str, str], log: IO[bytes]
     )
 
 
-def _dying_with_parent() -> Callable[[], object]:
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+def _dying_with_parent() -> Callable[[], None]:
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def arrange() -> None:
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        if os.getppid() != parent:  # It died before the signal was asked for.
+            os._exit(WorkerLostError.status)
+
+    return arrange
 
 
 def _wait(workers: Sequence[Worker]) -> list[int | None]:

@@ -202,17 +202,27 @@ def test_workers_die_with_their_launcher(tmp_path):
     job = tiny.write_job(tmp_path, tiny.job(tmp_path, steps=2000))
     launcher = subprocess.Popen([sys.executable, "-m", "palm", "train", job, "--workers", "2"])
 
-    def comes_to(count):
+    def soon(holds):
         deadline = time.monotonic() + 60
-        while len(running(job)) != count and time.monotonic() < deadline:
+        while not (held := holds()) and time.monotonic() < deadline:
             time.sleep(0.02)
-        return len(running(job)) == count
+        return held
 
-    started = comes_to(3)
+    # The count flickers: a process shows no arguments during exec, and its parent's before it.
+    started = soon(lambda: len(running(job)) >= 3)
     launcher.kill()
     launcher.wait()
-    assert started and comes_to(0)
+    assert started
+    assert soon(lambda: not running(job))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_worker_whose_launcher_died_as_it_started_does_not_run(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: -1)
+        orphaned = launch._dying_with_parent()
+    assert subprocess.run(["true"], preexec_fn=orphaned).returncode == WorkerLostError.status
+    assert subprocess.run(["true"], preexec_fn=launch._dying_with_parent()).returncode == 0
 
 
 @pytest.mark.parametrize(
