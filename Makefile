@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := cpu,onnx,export,serve,parquet,tensorboard,dev
+EXTRAS := cpu,onnx,export,serve,tune,parquet,tensorboard,dev
 
 .PHONY: install demo test lint parity bench
 
