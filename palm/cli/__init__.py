@@ -5,7 +5,18 @@ from collections.abc import Sequence
 
 import typer
 
-from palm.cli import check, compare, evaluate, export, init, migrate, predict, report, serve, train
+from palm.cli import (
+    check,
+    compare,
+    evaluate,
+    export,
+    init,
+    migrate,
+    predict,
+    report,
+    serve,
+    train,
+)
 from palm.cli.output import checking_stdout
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
