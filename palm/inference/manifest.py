@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -87,6 +87,17 @@ class Manifest:
         """Empty for a model that recorded none."""
         with self.reading():
             return Provenance.model_validate(self.data.get("provenance", {}))
+
+    def dev_scores(self) -> dict[str, dict[str, float | None]]:
+        """By head and metric. A model of version 1 has none, but the run around it may."""
+        scores = self.provenance.scores
+        if "provenance" not in self.data and self.folder.name == "model":
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                results = json.loads((self.folder.parent / "results.json").read_bytes())
+                if results["model_step"] == self.data["step"]:
+                    dev = {head: {"dev": results["dev"].get(head, {})} for head in self.heads()}
+                    scores = Provenance(scores=dev).scores
+        return {head: splits["dev"] for head, splits in scores.items() if splits.get("dev")}
 
     @property
     def tasks(self) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from palm.data.row import Row, Source
 from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_texts
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
+from palm.inference.manifest import Manifest
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.route import Route
 from palm.inference.scoring import Scored, Scores, chunks
@@ -47,6 +48,8 @@ class Predictor:
         self.routes = dict(routes)
         self.runtime = runtime
         self.batch_size = batch_size
+        self.manifest: Manifest | None = None
+        """That of the folder which it was loaded from."""
 
     def predict(
         self, rows: Iterable[Input], task: Tasks = None, *, top_k: int | None = None
@@ -137,17 +140,22 @@ class Predictor:
                 encoded[index].append((route, example))
         return encoded
 
-    def answer(self, encoded: Sequence[Encoded]) -> list[Answer]:
-        """The second half of `predict`: run the model and decode."""
-        return list(self._answers(encoded))
+    def answer(
+        self, encoded: Sequence[Encoded], *, top_ks: Iterable[int | None] = ()
+    ) -> list[Answer]:
+        """The second half of `predict`: run the model and decode, each row with its own `top_k`."""
+        return list(self._answers(encoded, top_ks))
 
-    def _answers(self, encoded: Sequence[Encoded], top_k: int | None = None) -> Iterator[Answer]:
+    def _answers(
+        self, encoded: Sequence[Encoded], top_ks: Iterable[int | None] = ()
+    ) -> Iterator[Answer]:
         """Decoded one at a time, as an answer can be far larger than its outputs."""
+        top_ks = iter(top_ks)
         for chunk in chunks(encoded):
             work = [view for views in chunk for view in views]
             outputs = iter(run_examples(self.runtime, work, self.batch_size))
             for views in chunk:
-                answer, ranked = {}, False
+                answer, ranked, top_k = {}, False, next(top_ks, None)
                 for route, example in views:
                     for head, windows in next(outputs).items():
                         _check_finite(head, windows, example.row)
@@ -158,7 +166,7 @@ class Predictor:
                 if top_k and not ranked:
                     raise example.row.error(
                         f"no head that answers this row ({', '.join(answer)}) ranks labels. "
-                        "Leave out --top-k (in Python, top_k), or choose another task."
+                        "Leave out top_k (for a command, --top-k), or choose another task."
                     )
                 yield answer
 
@@ -185,7 +193,8 @@ class Predictor:
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise PalmError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
         for chunk in row_chunks(rows):
-            yield from zip(chunk, self._answers(self.encode(chunk, task), top_k), strict=True)
+            answers = self._answers(self.encode(chunk, task), repeat(top_k))
+            yield from zip(chunk, answers, strict=True)
         _warn(source)
 
     def _count(self, rows: Iterable[Row], tallies: dict[str, Tally]) -> dict[str, PalmError]:

@@ -147,6 +147,9 @@ class Answers(Target):
         self.calibration = {"temperature": temperature}
         return []
 
+    def is_abstention(self, answer: Prediction) -> bool:
+        return answer.get("text") == ""
+
     def pair_scores(self, gold: Answered, answer: Prediction) -> Iterator[Judged]:
         if "score" in answer:
             yield answer["score"], bool(overlap(gold.texts, answer["text"])[0])

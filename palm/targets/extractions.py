@@ -217,6 +217,10 @@ class Extractions(WordLabels):
     ) -> dict[str, float]:
         return findings.score(golds, predictions)
 
+    def answer_scores(self, answer: Prediction) -> list[float]:
+        found = [*answer.get("spans", ()), *answer.get("relations", ())]
+        return [one["score"] for one in found if "score" in one]
+
     def pair_scores(self, gold: Extraction, answer: Prediction) -> Iterator[Judged]:
         return findings.pair_scores(gold, answer)
 

@@ -165,6 +165,10 @@ class LabelSets(Vocabulary):
             fitted |= {"threshold": shared, "thresholds": {self.labels[i]: own[i] for i in own}}
         return []
 
+    def answer_scores(self, answer: Prediction) -> list[float]:
+        scores = answer.get("scores", {})
+        return [scores[name] for name in answer.get("labels", ()) if name in scores]
+
     def pair_scores(self, gold: frozenset[str], answer: Prediction) -> Iterator[Judged]:
         scores = answer.get("scores", {})
         return ((scores[name], name in gold) for name in answer.get("labels", ()) if name in scores)

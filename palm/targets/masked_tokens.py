@@ -66,6 +66,9 @@ class MaskedTokens(Target):
         fills = zip(example.fills, candidates, strict=True)
         return {"fills": [{"start": s, "end": e, "candidates": best} for (s, e), best in fills]}
 
+    def answer_scores(self, answer: Prediction) -> list[float]:
+        return [fill["candidates"][0]["score"] for fill in answer.get("fills", ())]
+
     def readout(self) -> Readout:
         return Readout(squash="softmax")
 

@@ -213,6 +213,9 @@ class Tags(WordLabels):
         self.calibration = {"temperature": temperature}
         return []
 
+    def answer_scores(self, answer: Prediction) -> list[float]:
+        return [span["score"] for span in answer.get("spans", ()) if "score" in span]
+
     def pair_scores(self, gold: Tagging, answer: Prediction) -> Iterator[Judged]:
         for span in answer.get("spans", ()):
             if "score" in span:

@@ -155,6 +155,14 @@ class Target(Component, ABC):
         """Each of an answer's scores beside whether what it stands for is right."""
         return ()
 
+    def answer_scores(self, answer: Prediction) -> Iterable[float]:
+        """The scores of what an answer gives, which need no gold. A server watches their mean."""
+        return [answer["score"]] if isinstance(answer.get("score"), int | float) else ()
+
+    def is_abstention(self, answer: Prediction) -> bool:
+        """Whether the head declines to answer."""
+        return answer.get("abstain") is True
+
     def boldness(self, answers: Sequence[Prediction]) -> float:
         """A share that grows as a head goes wild, and needs no gold."""
         raise NotImplementedError(f"{type(self).__name__} must define boldness(answers)")
