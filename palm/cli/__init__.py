@@ -16,6 +16,7 @@ from palm.cli import (
     report,
     serve,
     train,
+    tune,
 )
 from palm.cli.output import checking_stdout
 from palm.cli.terminal import complain, showing_logs
@@ -37,6 +38,7 @@ for command in (
     export.export,
     serve.serve,
     compare.compare,
+    tune.tune,
     report.report,
     migrate.migrate,
 ):
