@@ -27,6 +27,10 @@ def as_chosen(job: Job, trainer: Loop) -> Job:
 
 def fill_job(job: Job, trainer: Loop) -> str:
     """YAML that repeats the run. A key that is null is off, or settled by the files themselves."""
+    return dump_yaml(filled_job(job, trainer))
+
+
+def filled_job(job: Job, trainer: Loop) -> dict[str, Any]:
     filled = as_chosen(job, trainer).model_dump()
     options = trainer.model.backbone.options()
     settable = ["pooling"] + ["dropout"] * (
@@ -43,7 +47,7 @@ def fill_job(job: Job, trainer: Loop) -> str:
         written["reader"] |= {key: resolved[key] for key in written["reader"] if key in resolved}
         for head, spec in job.tasks[name].heads.items():
             written["heads"][head] = _fill_head(spec, task.heads[head])
-    return dump_yaml(filled)
+    return filled
 
 
 def _fill_head(spec: HeadSpec, head: Head) -> dict[str, Any]:

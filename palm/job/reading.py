@@ -82,6 +82,15 @@ def _long_form(at: list[str | int], value: Any) -> dict[str, Any] | None:
     return {key: value} if key else None
 
 
+def _keys(path: str, job: dict[str, Any]) -> list[str]:
+    """A task's name may have dots of its own."""
+    tasks = job.get("tasks")
+    for name in sorted(tasks, key=len, reverse=True) if isinstance(tasks, dict) else ():
+        if path.startswith(f"tasks.{name}."):
+            return ["tasks", name, *path.removeprefix(f"tasks.{name}.").split(".")]
+    return path.split(".")
+
+
 def _override(job: dict[str, Any], override: str) -> KeyPath:
     path, equals, text = override.partition("=")
     if not equals or not path:
@@ -89,7 +98,7 @@ def _override(job: dict[str, Any], override: str) -> KeyPath:
     at: list[str | int] = []
     parent: Any = None
     node: Any = job
-    for key in path.split("."):
+    for key in _keys(path, job):
         if node is None:
             node = parent[at[-1]] = {}
         elif (

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from palm.export.exportable import check_exportable
 from palm.job.data import read_data
 from palm.plugins import is_plugin
 from palm.training.callbacks import Callback
+from palm.training.corpus import Corpus
 from palm.training.run.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -72,14 +73,16 @@ def _dev_in_memory(job: Job, fit: "Fit") -> dict[str, list[Row]] | None:
     return {name: list(corpus.rows("dev")) for name, corpus in corpora.items()}
 
 
-def prepare(job: Job, callbacks: Sequence[Callback] = ()) -> "Fit":
+def prepare(
+    job: Job, callbacks: Sequence[Callback] = (), corpora: Mapping[str, Corpus] | None = None
+) -> "Fit":
     """All that comes before the first update, and so every refusal. Nothing is written."""
     if job.trainer.tensorboard:
         require_extra("tensorboard", "trainer.tensorboard", "tensorboardX")
     if job.export:
         with about("export"):
             check_exportable(job.export.format, job.export.int8)
-    corpora = read_data(job)
+    corpora = corpora or read_data(job)
 
     # Only now, so that a mistake in the data never waits for Paddle to load.
     from palm.job.building import build_trainer

@@ -18,6 +18,7 @@ from palm.files.folders import remove, tidy, write_json
 from palm.files.locking import sole_writer
 from palm.job.reading import JobSource, read_job
 from palm.training.callbacks import Callback
+from palm.training.run.checkpoints import is_news
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def run_comparison(
     with ExitStack() as held:
         # Every run reads the same files, and would say the same of them.
         held.enter_context(filtered("palm.training.loop", each_once()))
-        held.enter_context(filtered("palm.training.run.checkpoints", _is_news))
+        held.enter_context(filtered("palm.training.run.checkpoints", is_news))
         design = Design(job, seeds=seeds, ablate=ablate)
         if mend:
             mending.check_mendable(design)
@@ -146,7 +147,3 @@ def _mean_affinity(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "matrix": [[mean(row, column) for column in places] for row in places],
         "probes": sum(run["probes"] for run in runs),
     }
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO

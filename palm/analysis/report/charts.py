@@ -38,6 +38,20 @@ class Axis:
         return round(self.start + share * (self.end - self.start), 1)
 
 
+class _LogAxis(Axis):
+    def __init__(self, values: Sequence[float], start: float, end: float) -> None:
+        self.low, self.high = math.log10(min(values) / 1.1), math.log10(max(values) * 1.1)
+        self.start, self.end = start, end
+        powers = range(math.floor(self.low), math.ceil(self.high) + 1)
+        leads = (1, 2, 5) if self.high - self.low < 2 else (1,)
+        ticks = [float(f"{lead}e{power}") for power in powers for lead in leads]
+        ticks = [tick for tick in ticks if self.low <= math.log10(tick) <= self.high]
+        self.ticks = ticks[:: -(-len(ticks) // 6) or 1]
+
+    def __call__(self, value: float) -> float:
+        return super().__call__(math.log10(value))
+
+
 def line_chart(
     series: Mapping[str, Sequence[Point]],
     *,
@@ -53,7 +67,7 @@ def line_chart(
         return tag("p", "No finite values.", class_="note")
     x = Axis([0, last_step], _LEFT, _RIGHT, steps=True)
     y = Axis(values + [0] * from_zero, _BOTTOM, _TOP)
-    parts, legend = _grid(x, y), []
+    parts, colours = _grid(x, y), {}
     if mark is not None:
         parts.append(tag("path", d=f"M{x(mark)},{_TOP}V{_BOTTOM}", class_="mark"))
     for index, (name, points) in enumerate(lines.items()):
@@ -68,8 +82,8 @@ def line_chart(
         parts.append(
             tag("g", tag("polyline", tag("title", name), points=path), dots, class_=colour)
         )
-        legend.append(tag("li", tag("i", class_=colour), tag("bdi", name)))
-    return join([_svg(parts, title), tag("ul", legend, class_="legend")])
+        colours[name] = colour
+    return join([_svg(parts, title), legend(colours)])
 
 
 def scatter_chart(points: Sequence[Point], *, title: str) -> Html:
@@ -94,6 +108,51 @@ def share_chart(
     radius = 2.5 if len(shown) <= 25 else 1.5
     dots = [tag("circle", tag("title", tip), cx=x(a), cy=y(b), r=radius) for a, b, tip in shown]
     return _svg([*_grid(x, y), *ideal, tag("g", line, dots, class_="c0")], title)
+
+
+def dot_chart(
+    dots: Sequence[tuple[float, float, str, str]], *, title: str, log: bool, whole: bool = False
+) -> Html:
+    """Each dot is a setting's value, a score, a tip and a class."""
+    dots = [dot for dot in dots if is_finite(dot[0]) and is_finite(dot[1])]
+    if not dots:
+        return tag("p", "No finite values.", class_="note")
+    across = [dot[0] for dot in dots]
+    x = Axis(across, _LEFT, _RIGHT, steps=whole)
+    if log and 0 < 3 * min(across) < max(across):
+        x = _LogAxis(across, _LEFT, _RIGHT)
+    y = Axis([dot[1] for dot in dots], _BOTTOM, _TOP)
+    drawn = [
+        tag("circle", tag("title", tip), cx=x(a), cy=y(b), r=4, class_=kind)
+        for a, b, tip, kind in dots
+    ]
+    return _svg([*_grid(x, y), *drawn], title)
+
+
+def trails_chart(trails: Sequence[tuple[Sequence[Point], str, str]], *, title: str) -> Html:
+    """Values by percent of a run. Each trail is its points, a tip and a class."""
+    trails = [(_finite(points), tip, kind) for points, tip, kind in trails if _finite(points)]
+    if not trails:
+        return tag("p", "No finite values.", class_="note")
+    x = Axis([0, 100], _LEFT, _RIGHT)
+    y = Axis([value for points, _, _ in trails for _, value in points], _BOTTOM, _TOP)
+    drawn = [
+        tag(
+            "g",
+            tag("title", tip),
+            tag("polyline", points=" ".join(f"{x(a)},{y(b)}" for a, b in _thin(points))),
+            tag("circle", cx=x(points[-1][0]), cy=y(points[-1][1]), r=3),
+            class_=kind,
+        )
+        for points, tip, kind in trails
+    ]
+    return _svg([*_grid(x, y), *drawn], title)
+
+
+def legend(kinds: Mapping[str, str]) -> Html:
+    """Names, each with the class that draws it."""
+    entries = [tag("li", tag("i", class_=kind), tag("bdi", name)) for name, kind in kinds.items()]
+    return tag("ul", entries, class_="legend")
 
 
 def interval_chart(middle: float, low: float, high: float, *, reach: float, kind: str) -> Html:

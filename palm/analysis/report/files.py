@@ -14,6 +14,7 @@ from palm.training.run.folder import RunFolder
 FORMAT_VERSION = 1
 DETAILS = "details.json"
 COMPARISON = "comparison.json"
+TRIALS = "trials.json"
 
 Data = dict[str, Any]
 
@@ -27,6 +28,7 @@ class Files:
     results: Data
     details: Data
     comparison: Data
+    study: Data
 
 
 def read_files(folder: Path) -> Files:
@@ -35,9 +37,13 @@ def read_files(folder: Path) -> Files:
     compared = [
         file for file in (folder / COMPARISON, folder / "compare" / COMPARISON) if file.is_file()
     ]
-    if not is_run and not compared:
+    is_study = not is_run and (folder / TRIALS).is_file()
+    if not (is_run or compared or is_study):
         found = f"holds no metrics.jsonl or {COMPARISON}" if folder.exists() else "does not exist"
-        raise PalmError(f"{folder} {found}. Name the folder of a run or of a finished comparison.")
+        fix = "Name the folder of a run, of a finished comparison or of a study."
+        if (folder / "tune" / TRIALS).is_file():
+            fix = f"For the page of its trials, name {folder / 'tune'}."
+        raise PalmError(f"{folder} {found}. {fix}")
     results: Data = {}
     if run.results.is_file():
         with reading(run.results):
@@ -52,6 +58,7 @@ def read_files(folder: Path) -> Files:
         results,
         read_sealed(folder / DETAILS, version=FORMAT_VERSION) if has_details else {},
         read_sealed(compared[0], version=FORMAT_VERSION) if compared else {},
+        read_sealed(folder / TRIALS, version=FORMAT_VERSION) if is_study else {},
     )
 
 

@@ -1,6 +1,6 @@
 """The page itself: its sections in order, in one file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from palm.analysis.report.files import Files, read_files, reading
 from palm.analysis.report.head_cards import head_cards
 from palm.analysis.report.markup import Html, tag
 from palm.analysis.report.run_cards import facts, score_cards, training_cards
+from palm.analysis.report.study_cards import setting_cards, study_facts, trial_cards
 from palm.files.folders import write_text
 
 _PREAMBLE = Html(
@@ -20,28 +21,30 @@ _PREAMBLE = Html(
 )
 
 
-class _Section(NamedTuple):
+class Section(NamedTuple):
     title: str
     cards: list[Html]
     about: str | None = None
 
 
 def write_report(folder: str | Path) -> Path:
-    """Write `report.html` into the folder of a run or a comparison, from its files alone."""
+    """Write `report.html` into the folder of a run, comparison or study, from its files alone."""
     folder = Path(folder)
     files = read_files(folder)
     named = folder.resolve()
-    name = named.parent.name if named.name == "compare" and not files.is_run else named.name
+    is_inner = named.name in ("compare", "tune") and not files.is_run
+    kind = "run" if files.is_run else "study" if files.study else "comparison"
     with reading(folder):
-        page = _page(name, files)
-    write_text(folder / "report.html", f"<!doctype html>\n{page}\n")
+        listed = facts(files.results, files.records) if files.is_run else []
+        listed += study_facts(files.study) if files.study else []
+        text = page(named.parent.name if is_inner else named.name, kind, listed, _sections(files))
+    write_text(folder / "report.html", text)
     return folder / "report.html"
 
 
-def _page(name: str, files: Files) -> Html:
-    kind = "run" if files.is_run else "comparison"
-    sections = [section for section in _sections(files) if section.cards]
-    listed = facts(files.results, files.records) if files.is_run else []
+def page(name: str, kind: str, listed: Sequence[tuple[str, str]], every: Iterable[Section]) -> str:
+    """`listed` are the figures under the title, each with what it is."""
+    sections = [section for section in every if section.cards]
     header = tag(
         "header",
         tag("p", f"palm {kind}", class_="kind"),
@@ -60,15 +63,19 @@ def _page(name: str, files: Files) -> Html:
     ]
     style = Html(package_files("palm.analysis.report").joinpath("style.css").read_text("utf-8"))
     head = tag("head", _PREAMBLE, tag("title", f"{name} · palm {kind}"), tag("style", style))
-    return tag("html", head, tag("body", header, tag("main", parts)), lang="en")
+    whole = tag("html", head, tag("body", header, tag("main", parts)), lang="en")
+    return f"<!doctype html>\n{whole}\n"
 
 
-def _sections(files: Files) -> Iterator[_Section]:
+def _sections(files: Files) -> Iterator[Section]:
+    if files.study:
+        yield Section("Trials", list(trial_cards(files.study)))
+        yield Section("Settings", list(setting_cards(files.study)))
     if files.comparison:
-        yield _Section("Verdicts", list(comparison_cards(files.comparison)))
+        yield Section("Verdicts", list(comparison_cards(files.comparison)))
     if files.is_run:
-        yield _Section("Scores", list(score_cards(files.results, files.records)))
-        yield _Section("Training", list(training_cards(files.results, files.records)))
+        yield Section("Scores", list(score_cards(files.results, files.records)))
+        yield Section("Training", list(training_cards(files.results, files.records)))
     for head, details in files.details.get("heads", {}).items():
         about = f"{details['rows']:,} {details['split']} rows of {details['file']}"
-        yield _Section(head, list(head_cards(details)), about)
+        yield Section(head, list(head_cards(details)), about)

@@ -129,3 +129,8 @@ class Checkpoints:
         ]
         if changes:
             log.warning(f"The run will differ from an unbroken one: {'; '.join(changes)}.")
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """A filter for those who resume every run, whether it has begun or not."""
+    return "starts afresh" not in record.getMessage() or record.levelno > logging.INFO

@@ -16,20 +16,27 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+class _Deferral:
+    """A second Ctrl-C is not deferred."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt
+        self.received.append(number)
+
+
 @contextmanager
 def deferring_signals() -> Iterator[list[int]]:
-    """A list that receives the signals. A second Ctrl-C is not deferred."""
-    received: list[int] = []
-
-    def defer(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
+    """A list that receives the signals, which an inner block shares with the one around it."""
+    outer = signal.getsignal(signal.SIGINT)
+    defer = outer if isinstance(outer, _Deferral) else _Deferral()
     on_main = threading.current_thread() is threading.main_thread()
     before = {n: signal.signal(n, defer) for n in (signal.SIGINT, signal.SIGTERM) if on_main}
     try:
-        yield received
+        yield defer.received
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,1 @@
+"""Searching a job's settings with Optuna, judged on dev."""

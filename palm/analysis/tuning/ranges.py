@@ -1,0 +1,176 @@
+"""`KEY=RANGE` on the command line. No Optuna and no Paddle."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from palm.config.loading import parse_value
+from palm.config.schema import Job
+from palm.errors import PalmError, about
+from palm.job.reading import read_job
+
+_FORMS = "Write LOW..HIGH, as in 1e-5..1e-3, or choices, as in 8,16,32."
+_NUMBER = r"[-+]?\.?\d[\d.,_]*(?:[eE][-+]?\d+)?"
+_ATTEMPT = re.compile(
+    rf"(?:log\W*)?[(\[]?{_NUMBER}\s*(?:\.\.|[…–~]).*|\.\.{_NUMBER}"
+    rf"|{_NUMBER}\s*(?:[-:]|to)\s*{_NUMBER}(?::\w+)?"
+)
+_OF_THE_JUDGING = (
+    *("trainer.best_metric*", "tasks.*.dev", "tasks.*.stratify", "tasks.*.auxiliary"),
+    *(f"tasks.*.heads.*.{key}" for key in ("label", "rename", "rename.*", "relations")),
+)
+_UNUSED = ("output", "export", "export.*", "tasks.*.test", "tasks.*.group_by")
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Of whole numbers, if its ends are."""
+
+    low: float
+    high: float
+    log: bool
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    @property
+    def corners(self) -> tuple[Any, ...]:
+        return self.low, self.high
+
+    def __contains__(self, value: Any) -> bool:
+        kinds = (int,) if self.is_whole else (int, float)
+        return type(value) in kinds and self.low <= value <= self.high
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}:{'log' if self.log else 'linear'}"
+
+    def rounded(self, value: float) -> float:
+        """To the digits that matter over this interval, so that the best job reads well."""
+        if self.is_whole:
+            return value
+        digits = 2 + round(math.log10(max(-self.low, self.high) / (self.high - self.low)))
+        return min(max(float(f"{value:.{digits}g}"), self.low), self.high)
+
+
+@dataclass(frozen=True)
+class Choices:
+    corners: tuple[Any, ...]
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.corners
+
+    def __str__(self) -> str:
+        return ",".join(map(spell, self.corners))
+
+
+Range = Interval | Choices
+
+
+def read_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range]]:
+    """The plain overrides, and the ranges by key."""
+    overrides, ranges = [], dict[str, Range]()
+    keys = [argument.partition("=")[0] for argument in arguments]
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not (key and equals):
+            raise PalmError(f"{argument!r} is not KEY=RANGE, which has no spaces. {_FORMS}")
+        with about(argument):
+            found = _interval(text.strip()) or _choices(text.strip())
+            if found and keys.count(key) > 1:
+                raise PalmError("that key is given twice. Keep one, with commas between choices.")
+        if found:
+            ranges[key] = found
+        else:
+            overrides.append(argument)
+    return overrides, ranges
+
+
+def fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
+    """The ranges as their keys take them: `weight=0..2` is not of whole numbers."""
+    if ranges.keys() >= {"trainer.steps", "trainer.epochs"}:
+        raise PalmError("trainer.steps takes the place of trainer.epochs. Search only one of them.")
+    fitted = {}
+    for key, span in ranges.items():
+        with about(f"{key}={span}"):
+            _check_searchable(job, key)
+            jobs = [read_job(job, [f"{key}={spell(value)}"]) for value in span.corners]
+            if isinstance(span, Interval):
+                taken = {type(value_at(one.model_dump(), key)) for one in jobs}
+                if not taken <= {int, float}:
+                    raise PalmError("that key takes no number. Give choices, as in a,b,c.")
+                kind = float if float in taken else int
+                span = replace(span, low=kind(span.low), high=kind(span.high))
+        fitted[key] = span
+    return fitted
+
+
+def value_at(data: Any, key: str) -> Any:
+    """What a dotted key holds in a job's data, or None."""
+    for name, child in _children(data):
+        if key == name:
+            return child
+        found = value_at(child, key[len(name) + 1 :]) if key.startswith(f"{name}.") else None
+        if found is not None:
+            return found
+    return None
+
+
+def spell(value: Any) -> str:
+    """As an override takes it."""
+    if isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value) and parse_value(value) == value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _children(data: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict | list):
+        items = data.items() if isinstance(data, dict) else enumerate(data)
+        yield from ((str(name), child) for name, child in items)
+
+
+def _interval(text: str) -> Interval | None:
+    if "/" in text or not _ATTEMPT.fullmatch(text):
+        return None
+    ends, _, scale = text.partition(":")
+    numbers = [parse_value(end.lstrip("[(")) for end in ends.split("..")]
+    if "..." in ends or ends[0] in "[(" or [type(n) in (int, float) for n in numbers] != [True] * 2:
+        comma = " Decimals have a point." * bool(re.search(r"\d,\d", text))
+        raise PalmError(f"that is no range. {_FORMS}{comma} If it is text, put it in quotes.")
+    low, high = numbers
+    if not -1e15 < low < high < 1e15:
+        raise PalmError("the first end should be below the second, and both within 1e15 of 0.")
+    if scale not in ("", "log", "linear"):
+        raise PalmError(f"the scale should be log or linear, not {scale!r}.")
+    if scale == "log" and low <= 0:
+        raise PalmError("a log scale needs both ends above 0. Raise the first, or remove `:log`.")
+    return Interval(low, high, scale == "log" or (not scale and low > 0 and high / low > 9.999))
+
+
+def _choices(text: str) -> Choices | None:
+    values = []
+    # A comma inside brackets or quotes, or one by itself, is part of a plain value.
+    with suppress(PalmError):
+        values = parse_value(f"[{text}]") if "," in text else []
+    if len(values) < 2:
+        return None
+    if any(isinstance(value, str) and _ATTEMPT.fullmatch(value) for value in values):
+        raise PalmError(f"a key takes one range or choices, not both. {_FORMS}")
+    if twice := [value for at, value in enumerate(values) if value in values[:at]]:
+        raise PalmError(f"{spell(twice[0])} is there twice. Keep one.")
+    return Choices(tuple(values))
+
+
+def _check_searchable(job: Job, key: str) -> None:
+    masks = [f"tasks.{n}.reader.mask_rate" for n, task in job.tasks.items() if not task.auxiliary]
+    if key in masks or any(fnmatchcase(key, pattern) for pattern in _OF_THE_JUDGING):
+        raise PalmError(
+            "all trials must be judged alike, and that key decides how. Give one value."
+        )
+    if any(fnmatchcase(key, pattern) for pattern in _UNUSED):
+        raise PalmError("that key changes no trial's score. Give one value.")

@@ -1,0 +1,106 @@
+"""`palm tune`."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from palm.cli.options import AsJson, JobFile
+from palm.cli.terminal import print_json, print_table, say
+from palm.errors import PalmError, require_extra
+
+_USUAL_TRIALS = 10
+
+
+def tune(
+    job: JobFile,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=RANGE]...",
+            help="LOW..HIGH, as in trainer.learning_rate=1e-5..1e-3; choices, as in "
+            "trainer.batch_size=8,16; or one value for all trials. With no range: the rates, the "
+            "length and each task's share.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"How many the study should have in all. [default: {_USUAL_TRIALS}]"
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Begin no trial after this long, in place of --trials.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the study in the output folder.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for the settings that score best on dev, and keep that job and its model."""
+    from palm.analysis.tuning.ranges import fitted_to, read_arguments
+    from palm.job.reading import read_job
+
+    require_extra("tune", "palm tune", "optuna")
+    if trials and minutes is not None:
+        raise PalmError("Give either --trials or --minutes, not both.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise PalmError(f"--minutes should be a number above 0, not {minutes:g}.")
+    overrides, ranges = read_arguments(arguments or [])
+    valid = read_job(job, overrides)
+    ranges = fitted_to(valid, ranges)
+    from palm.analysis.tuning.search import search
+    from palm.cli.progress import Progress
+
+    trials = trials or (None if minutes else _USUAL_TRIALS)
+    try:
+        study = search(
+            valid, ranges, trials=trials, minutes=minutes, overwrite=overwrite, watcher=Progress
+        )
+    except KeyboardInterrupt as interruption:
+        again = "Without --overwrite, the" if overwrite else "The"
+        say(f"Stopped. {again} same command goes on from here.", "yellow")
+        raise typer.Exit(128 + getattr(interruption, "number", 2)) from None
+    print_json(study) if as_json else _print_trials(study)
+    _conclude(study, Path(valid.output, "tune"))
+
+
+def _print_trials(study: dict[str, Any]) -> None:
+    from palm.analysis.report.study_cards import rule_in_words, shown, state_of
+
+    keys = list(study["ranges"])
+    rows = [
+        [
+            one["number"],
+            *(shown(one["values"][k]) for k in keys),
+            one["score"],
+            state_of(study, one),
+        ]
+        for one in study["trials"]
+    ]
+    # Short, and with spaces to wrap at, so that several fit a terminal.
+    names = [key.removeprefix("trainer.").removeprefix("tasks.") for key in keys]
+    names = [name.replace(".", " ").replace("_", " ") for name in names]
+    print_table(["trial", *names, "score", ""], rows, f"Trials, by {rule_in_words(study)}")
+
+
+def _conclude(study: dict[str, Any], folder: Path) -> None:
+    from palm.analysis.report.study_cards import verdict
+
+    if all(trial["state"] == "failed" for trial in study["trials"]):
+        raise PalmError(
+            f"Every trial has failed, the last with: {study['trials'][-1]['error']}\n"
+            "Mend the job or the ranges, and start anew with --overwrite."
+        )
+    say(verdict(study))
+    if study["best"]:
+        say(f"It is the job with {shlex.join(study['trials'][study['best']]['overrides'])}")
+    if study["best"] is None:
+        say(f"Wrote {folder / 'report.html'}")
+    elif (folder / "model").is_dir():
+        say(f"The best job.yaml, its model and report.html are in {folder}")
+    else:
+        again = shlex.join(["palm", "train", str(folder / "job.yaml")])
+        say(f"warning: {folder / 'model'} is gone. To train it again: {again}", "yellow")
