@@ -1,11 +1,15 @@
 """`palm serve`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from palm.cli.options import AllowPlugins, BatchSize, Device, ModelFolder
+from palm.cli.server_log import logging_aside
 from palm.errors import require_extra
+from palm.serving.hangups import hearing_hangups
+from palm.serving.key import Key
 from palm.serving.limits import Limits
 
 
@@ -29,13 +33,23 @@ def serve(
     device: Device = None,
     allow_plugins: AllowPlugins = False,
 ) -> None:
-    """Answer POST /predict over HTTP, batching concurrent requests."""
-    require_extra("serve", "palm serve", "fastapi", "uvicorn")
-    from palm.api import load
-    from palm.serving.server import Server, claim_port
+    """Answer POST /predict over HTTP, with a page to try it at / and metrics at /metrics.
 
-    limits = Limits(body_bytes=max_body_bytes, rows=max_rows, windows=max_windows, queue=max_queue)
-    # The port first, so that a taken one is reported before the model loads.
-    with claim_port(host, port) as claimed:
-        predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
-        Server(predictor, claimed, limits).run()
+    SIGHUP loads the model again. If PALM_API_KEY is set, clients must send it as a bearer token.
+    """
+    # At once, or one that came while the model loads would end the process.
+    with hearing_hangups() as hangups:
+        require_extra("serve", "palm serve", "fastapi", "uvicorn", "prometheus_client")
+        key = Key.from_environment()
+        from palm.api import load
+        from palm.serving.loading import load_whole
+        from palm.serving.server import Server, claim_port
+
+        limits = Limits(
+            body_bytes=max_body_bytes, rows=max_rows, windows=max_windows, queue=max_queue
+        )
+        opening = partial(load, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
+        loading = partial(load_whole, model, opening)
+        # The port first, so that a taken one is reported before the model loads.
+        with claim_port(host, port) as claimed, logging_aside():
+            Server(loading(), claimed, limits, key).run(hangups, loading)

@@ -2,18 +2,20 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from palm.errors import PalmError
 from palm.inference.predictor import NotFiniteError, Predictor
-from palm.serving.batcher import Batcher, BusyError
+from palm.serving.batcher import BusyError
+from palm.serving.door import Door, Visit, locate
+from palm.serving.key import Key
 from palm.serving.limits import Limits
 from palm.serving.messages import (
     Health,
@@ -21,50 +23,38 @@ from palm.serving.messages import (
     Predictions,
     PredictRequest,
     Problem,
-    describe_predictor,
+    to_json,
+    with_ids,
 )
-
-log = logging.getLogger(__name__)
+from palm.serving.metrics import CONTENT_TYPE, count_answers
+from palm.serving.page import page
+from palm.serving.service import Service
 
 _LONGEST_DETAIL = 2000
 
 
-def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
-    batcher = Batcher(predictor, limits)
-    info = describe_predictor(predictor, limits)
+def make_app(predictor: Predictor, limits: Limits, key: Key | None = None) -> FastAPI:
+    """Its `state.service` can be given another model."""
+    service = Service(predictor, limits)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         # By now, a request that is unanswered has missed the deadline for stopping.
-        await asyncio.to_thread(batcher.close, answer=False)
+        await asyncio.to_thread(service.batcher.close, answer=False)
 
     app = FastAPI(title="palm", version="1", lifespan=lifespan, redoc_url=None)
+    app.state.service = service
 
     # The body is read by hand, as FastAPI would hold all of it before any limit could apply.
     @app.post("/predict", **_predict_documentation(limits))
     async def predict(request: Request) -> Response:
         """One prediction for each row, in order, keyed by head."""
         try:
-            return await answer(_parse(await _read_body(request, limits), limits))
+            asked = _parse(await _read_body(request, limits), limits)
+            return await _answer(service, asked, request.scope["visit"])
         except asyncio.CancelledError:  # The deadline for stopping has passed.
             return _json({"detail": "The server has stopped. Try again."}, 503)
-
-    async def answer(asked: PredictRequest) -> Response:
-        try:
-            reply = await asyncio.wrap_future(batcher.submit(asked.inputs, asked.task))
-            warnings = {"warnings": reply.warnings} if reply.warnings else {}
-            return _json({"predictions": reply.predictions, **warnings})
-        except BusyError as error:
-            raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
-        except NotFiniteError as error:
-            log.error("A request failed: %s", error)
-            return _json({"detail": str(error)}, 500)
-        except PalmError as error:
-            return _json({"detail": str(error)[:_LONGEST_DETAIL]}, 422)
-        except Exception as error:
-            log.error("A request failed: %r", error)
-            raise HTTPException(500, "The model failed on this request.") from error
 
     @app.get("/health")
     async def health() -> Health:
@@ -72,11 +62,47 @@ def make_app(predictor: Predictor, limits: Limits) -> FastAPI:
         return Health()
 
     @app.get("/model")
-    async def model() -> ModelInfo:
-        """The heads and their labels, what each task reads, and this server's limits."""
+    async def model(request: Request) -> ModelInfo:
+        """Its checksum, heads and dev scores, what each task reads, and this server's limits."""
+        info = service.current.info
+        request.scope["visit"].checksum = info.checksum
         return info
 
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Requests, batches, and each head's scores and abstentions, for Prometheus."""
+        return Response(service.metrics.exposition(), media_type=CONTENT_TYPE)
+
+    @app.get("/", response_class=HTMLResponse)
+    async def try_out() -> Response:
+        """A page for trying the model."""
+        return page()
+
+    paths = {getattr(route, "path", "") for route in app.routes}
+    app.add_middleware(Door, service=service, paths=paths, key=key)
     return app
+
+
+async def _answer(service: Service, asked: PredictRequest, visit: Visit) -> Response:
+    served = service.current
+    visit.checksum, visit.rows = served.info.checksum, len(asked.inputs)
+    try:
+        reply = await asyncio.wrap_future(service.batcher.submit(served.predictor, asked))
+        predictions = with_ids(reply.predictions, asked.inputs, served.info.heads)
+        warnings = {"warnings": reply.warnings} if reply.warnings else {}
+        response = _json({"predictions": predictions, **warnings})
+        count_answers(served.watches, reply.predictions)
+        return response
+    except BusyError as error:
+        raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
+    except NotFiniteError as error:
+        visit.fault = str(error)
+        return _json({"detail": str(error)}, 500)
+    except PalmError as error:
+        return _json({"detail": str(error)[:_LONGEST_DETAIL]}, 422)
+    except Exception as error:
+        visit.fault = locate(error)
+        return _json({"detail": "The model failed on this request."}, 500)
 
 
 async def _read_body(request: Request, limits: Limits) -> bytes:
@@ -119,16 +145,18 @@ def _parse(body: bytes, limits: Limits) -> PredictRequest:
     if len(asked.inputs) > limits.rows:
         detail = f"There are {len(asked.inputs):,} rows, and the limit is {limits.rows:,}."
         raise HTTPException(422, detail)
+    if asked.heads and asked.task is not None:
+        raise HTTPException(422, "Give either `task` or `heads`, not both: a head names its task.")
     return asked
 
 
 def _json(content: Any, status: int = 200) -> Response:
-    text = json.dumps(content, allow_nan=False, separators=(",", ":"))
-    return Response(text, status, media_type="application/json")
+    return Response(to_json(content), status, media_type="application/json")
 
 
 def _predict_documentation(limits: Limits) -> dict[str, Any]:
     problems = {
+        401: "The server has a key, and the request's bearer token is not it.",
         408: f"The body took over {limits.body_seconds:g} seconds to arrive.",
         413: f"The body is over {limits.body_bytes:,} bytes.",
         422: f"A malformed request or row, or over {limits.rows:,} rows or "

@@ -2,17 +2,20 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from palm.data.row import Source
 from palm.errors import PalmError
-from palm.inference.inputs import Input, as_rows
-from palm.inference.predictor import Answer, Encoded, Predictor, Tasks
+from palm.inference.choosing import with_heads
+from palm.inference.inputs import as_rows
+from palm.inference.predictor import Answer, Encoded, Predictor
 from palm.readers.formats.json_values import mend_surrogates
 from palm.serving.limits import Limits
+from palm.serving.messages import PredictRequest
 
 
 class BusyError(Exception):
@@ -26,8 +29,8 @@ class Reply(NamedTuple):
 
 @dataclass
 class _Request:
-    inputs: Sequence[Input]
-    task: Tasks
+    predictor: Predictor
+    asked: PredictRequest
     source: Source = field(default_factory=lambda: Source("inputs", unit="row"))
     encoded: list[Encoded] = field(default_factory=list)
     future: "Future[Reply]" = field(default_factory=Future)
@@ -36,23 +39,23 @@ class _Request:
 class Batcher:
     """No request waits for company: batches grow only as the load does."""
 
-    def __init__(self, predictor: Predictor, limits: Limits) -> None:
-        self._predictor, self._limits = predictor, limits
+    def __init__(self, limits: Limits, count_batch: Callable[[int], object]) -> None:
+        self._limits, self._count_batch = limits, count_batch
         self._waiting: deque[_Request] = deque()
-        self._unanswered = 0
+        self.unanswered = 0
         self._closed = False
         self._changed = threading.Condition()
         self._worker = threading.Thread(target=self._work, name="palm-batcher", daemon=True)
         self._worker.start()
 
-    def submit(self, inputs: Sequence[Input], task: Tasks) -> "Future[Reply]":
-        request = _Request(inputs, task)
+    def submit(self, predictor: Predictor, asked: PredictRequest) -> "Future[Reply]":
+        request = _Request(predictor, asked)
         with self._changed:
             if self._closed:
                 raise BusyError("The server is stopping.")
-            if self._unanswered >= self._limits.queue:
+            if self.unanswered >= self._limits.queue:
                 raise BusyError(f"The queue is full, at {self._limits.queue:,} requests.")
-            self._unanswered += 1
+            self.unanswered += 1
             self._waiting.append(request)
             self._changed.notify()
         return request.future
@@ -67,27 +70,45 @@ class Batcher:
         self._worker.join()
 
     def _work(self) -> None:
-        while request := self._next(wait=True):
-            batch, windows = [], 0
-            while request:
-                if count := self._encode(request):
-                    batch.append(request)
-                    windows += count
-                request = self._next(wait=False) if windows < self._predictor.batch_size else None
-            if batch:
-                self._answer(batch)
+        while self._wait():
+            # In a call of its own, so that an idle worker holds on to no model.
+            self._run_batch()
 
-    def _next(self, *, wait: bool) -> _Request | None:
+    def _wait(self) -> bool:
         with self._changed:
-            if wait:
-                self._changed.wait_for(lambda: self._waiting or self._closed)
-            return self._waiting.popleft() if self._waiting else None
+            self._changed.wait_for(lambda: self._waiting or self._closed)
+            return bool(self._waiting)
+
+    def _run_batch(self) -> None:
+        batch: list[_Request] = []
+        windows = 0
+        while request := self._next(batch):
+            if count := self._encode(request):
+                batch.append(request)
+                windows += count
+            if windows >= request.predictor.batch_size:
+                break
+        if batch:
+            self._count_batch(sum(len(request.encoded) for request in batch))
+            self._answer(batch)
+
+    def _next(self, batch: list[_Request]) -> _Request | None:
+        """The request that has waited longest, if it is for the same model as the batch."""
+        with self._changed:
+            if self._waiting and (not batch or self._waiting[0].predictor is batch[0].predictor):
+                return self._waiting.popleft()
+            return None
 
     def _encode(self, request: _Request) -> int:
         """How many windows the request has to run; 0 if it is already settled."""
+        predictor, asked, task = request.predictor, request.asked, request.asked.task
         try:
-            rows = [mend_surrogates(row) for row in as_rows(request.inputs, request.source)]
-            request.encoded = self._predictor.encode(rows, request.task)
+            if asked.heads:
+                predictor = copy(predictor)
+                predictor.routes = with_heads(predictor.routes, asked.heads)
+                task = list(predictor.routes)
+            rows = [mend_surrogates(row) for row in as_rows(asked.inputs, request.source)]
+            request.encoded = predictor.encode(rows, task)
             count = sum(len(example.windows) for row in request.encoded for _, example in row)
             if count > self._limits.windows:
                 raise PalmError(
@@ -102,8 +123,10 @@ class Batcher:
         return count
 
     def _answer(self, batch: list[_Request]) -> None:
+        rows = [row for request in batch for row in request.encoded]
+        top_ks = [request.asked.top_k for request in batch for _ in request.encoded]
         try:
-            answers = iter(self._predictor.answer([row for one in batch for row in one.encoded]))
+            answers = iter(batch[0].predictor.answer(rows, top_ks=top_ks))
         except Exception as error:
             if len(batch) == 1:
                 self._settle(batch[0], error)
@@ -118,7 +141,7 @@ class Batcher:
 
     def _settle(self, request: _Request, outcome: Reply | Exception) -> None:
         with self._changed:
-            self._unanswered -= 1
+            self.unanswered -= 1
         if request.future.set_running_or_notify_cancel():
             if isinstance(outcome, Exception):
                 request.future.set_exception(outcome)

@@ -1,20 +1,29 @@
-"""Listening on a port, and stopping in good order."""
+"""Listening on a port, taking on a new model, and stopping in good order."""
 
+import gc
 import logging
 import signal
 import socket
 import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import uvicorn
 
 from palm.errors import PalmError
 from palm.inference.predictor import Predictor
 from palm.serving.app import make_app
+from palm.serving.hangups import Hangups
+from palm.serving.key import Key
 from palm.serving.limits import Limits
+from palm.serving.loading import check_answers
+from palm.serving.service import Service
 
 log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_SECONDS = 75
+_TICK_SECONDS = 0.1
 
 
 def claim_port(host: str, port: int) -> socket.socket:
@@ -37,7 +46,9 @@ def claim_port(host: str, port: int) -> socket.socket:
 
 
 class Server:
-    def __init__(self, predictor: Predictor, claimed: socket.socket, limits: Limits) -> None:
+    def __init__(
+        self, predictor: Predictor, claimed: socket.socket, limits: Limits, key: Key | None = None
+    ) -> None:
         self._socket = claimed
         host, port = claimed.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -45,8 +56,12 @@ class Server:
             claimed.listen()
         except OSError as error:
             raise _unavailable(host, port, error) from error
+        app = make_app(predictor, limits, key)
+        self._service: Service = app.state.service
+        self._models = [weakref.ref(predictor)]
         config = uvicorn.Config(
-            make_app(predictor, limits),
+            app,
+            ws="none",
             log_config=None,
             log_level="error",
             access_log=False,
@@ -56,18 +71,58 @@ class Server:
         )
         self._server = uvicorn.Server(config)
 
-    def run(self) -> None:
-        """Serve until `stop`, SIGTERM or SIGINT, and then answer what was accepted, in time."""
-        # uvicorn raises the signal again once it has stopped; these make that a clean exit.
+    def run(
+        self, hangups: Hangups | None = None, load: Callable[[], Predictor] | None = None
+    ) -> None:
+        """Serve until `stop`, SIGTERM or SIGINT, and then answer what was accepted, in time.
+
+        HTTP has a thread of its own, and this one is left to `load` a model at each hangup. Paddle
+        is best first imported in the main thread, which alone can take SIGTERM back from it.
+        """
         main = threading.current_thread() is threading.main_thread()
         signals = [signal.SIGTERM, signal.SIGINT] if main else []
-        before = {number: signal.signal(number, lambda *_: self.stop()) for number in signals}
+        before = {number: signal.signal(number, self._server.handle_exit) for number in signals}
         try:
-            log.info("Serving on %s, with documentation at %s/docs", self.url, self.url)
-            self._server.run([self._socket])
+            log.info("Serving on %s, where a browser can try the model.", self.url)
+            with ThreadPoolExecutor(1, "palm-http") as thread:
+                serving = thread.submit(self._server.run, [self._socket])
+                try:
+                    while wait([serving], _TICK_SECONDS).not_done:
+                        self._free_retired()
+                        if hangups and load and hangups.take() and not self._server.should_exit:
+                            self.reload(load)
+                finally:
+                    self.stop()
+            serving.result()
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
+
+    def reload(self, load: Callable[[], Predictor]) -> None:
+        """Swap in the model that `load` gives, if it loads and answers."""
+        service, old = self._service, self._service.current
+        try:
+            new = load()
+            self._models.append(weakref.ref(new))
+            check_answers(new, old.predictor)
+            service.serve(new)
+        # A plug-in's file is a program, and may end in any way.
+        except (Exception, SystemExit) as error:
+            service.metrics.refused.inc()
+            why = error if isinstance(error, PalmError) else repr(error)
+            log.error("The new model is refused, and %s stays. %s", old.info.checksum, str(why))
+            return
+        service.metrics.swapped.inc()
+        now = service.current.info
+        if gone := [head for head in old.info.heads if head not in now.heads]:
+            log.warning("The new model lacks the heads %s.", ", ".join(gone))
+        log.info("Serving the model %s in place of %s.", now.checksum, old.info.checksum)
+
+    def _free_retired(self) -> None:
+        """Layers refer to each other, so a model's memory would wait for a rare full collection."""
+        if any(model() is None for model in self._models):
+            self._models = [model for model in self._models if model()]
+            gc.collect()
 
     def stop(self) -> None:
         self._server.should_exit = True

@@ -1,11 +1,12 @@
 """The server, over a real loopback socket."""
 
-import http.client
 import json
+import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
+from dataclasses import replace
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -13,46 +14,11 @@ import pytest
 import palm
 from palm.serving.batcher import Batcher, BusyError
 from palm.serving.limits import Limits
+from palm.serving.messages import PredictRequest
 from palm.serving.server import Server, claim_port
 from tests import tiny
 from tests.export.bundles import close_to
-
-
-@contextmanager
-def serving(predictor, **limits):
-    """Gives `ask(body, path)`, which gives the status and the JSON of the reply."""
-    with claim_port("127.0.0.1", 0) as claimed:
-        server, address = Server(predictor, claimed, Limits(**limits)), claimed.getsockname()
-        thread = threading.Thread(target=server.run)
-        thread.start()
-
-        def ask(body=None, path="/predict"):
-            with closing(http.client.HTTPConnection(*address, timeout=60)) as connection:
-                content = json.dumps(body) if isinstance(body, dict) else body
-                connection.request("GET" if body is None else "POST", path, content)
-                reply = connection.getresponse()
-                return reply.status, json.loads(reply.read())
-
-        ask.address = address
-        try:
-            yield ask
-        finally:
-            server.stop()
-            thread.join()
-
-
-class Gate:
-    """Holds a predictor's passes until it is opened, and records their sizes."""
-
-    def __init__(self, predictor):
-        self.run, predictor.runtime = predictor.runtime, self
-        self.reached, self.opened, self.sizes = threading.Event(), threading.Event(), []
-
-    def __call__(self, inputs, heads):
-        self.reached.set()
-        self.opened.wait(60)
-        self.sizes.append(len(inputs["input_ids"]))
-        return self.run(inputs, heads)
+from tests.serving.running import STORED, Gate, checksum_of, serving, wait_for
 
 
 @pytest.fixture
@@ -103,6 +69,12 @@ def test_a_cut_row_is_reported(ask):
         ({"inputs": "eat"}, 422, "inputs: Input should be"),
         ({"inputs": ["eat"], "tasks": "x"}, 422, "tasks: Extra inputs"),
         ({"inputs": ["eat"], "task": "review"}, 422, "Did you mean 'reviews'"),
+        ({"inputs": ["eat"], "heads": ["mod"]}, 422, "no head 'mod'. Did you mean 'mood'"),
+        ({"inputs": ["eat"], "heads": []}, 422, "heads: List should have at least 1"),
+        ({"inputs": ["eat"], "heads": ["mood"], "task": "reviews"}, 422, "not both"),
+        ({"inputs": ["eat"], "top_k": 0}, 422, "top_k: Input should be greater"),
+        ({"inputs": ["eat"], "top_k": True}, 422, "top_k: Input should be a valid integer"),
+        ({"inputs": ["eat"], "heads": ["slots"], "top_k": 2}, 422, "(slots) ranks labels"),
         ({"inputs": ["eat", None]}, 422, "row 2: a row is a string"),
         ({"inputs": [{"body": "eat", "title": "x"}]}, 422, "row 1: no task can read"),
         ({"inputs": [{"text": {"a": 1}}]}, 422, "row 1"),
@@ -123,11 +95,11 @@ def test_the_model_and_the_interface_are_described(ask):
     _, model = ask(path="/model")
     labels = model["heads"]["mood"].pop("labels")
     assert sorted(labels) == ["negative", "positive"]
-    assert model["heads"]["mood"] == {"task": "reviews", "type": "classify"}
+    assert model["heads"]["mood"] == {"task": "reviews", "type": "classify", "ranks": True}
     assert model["tasks"]["travel"]["columns"] == ["tokens"]
     assert model["limits"]["rows"] == 8
     operation = ask(path="/openapi.json")[1]["paths"]["/predict"]["post"]
-    assert operation["responses"].keys() == {"200", "408", "413", "422", "503"}
+    assert operation["responses"].keys() == {"200", "401", "408", "413", "422", "503"}
     [example] = operation["requestBody"]["content"]["application/json"]["schema"]["examples"]
     assert ask(example)[0] == 200
 
@@ -155,11 +127,14 @@ def test_a_request_that_breaks_the_model_fails_alone(predictor):
             raise RuntimeError("secret")
         return run(inputs, heads)
 
+    def submit(text):
+        return batcher.submit(predictor, PredictRequest(inputs=[text]))
+
     predictor.runtime = fragile
-    gate, batcher = Gate(predictor), Batcher(predictor, Limits())
-    batcher.submit(["fly"], None)
+    gate, batcher = Gate(predictor), Batcher(Limits(), lambda rows: None)
+    submit("fly")
     gate.reached.wait(60)
-    good, bad, abandoned, last = (batcher.submit([t], None) for t in ("eat", "oslo", "a", "rome"))
+    good, bad, abandoned, last = map(submit, ("eat", "oslo", "a", "rome"))
     abandoned.cancel()
     gate.opened.set()
     batcher.close()
@@ -168,7 +143,7 @@ def test_a_request_that_breaks_the_model_fails_alone(predictor):
     answers = good.result(0).predictions + last.result(0).predictions
     assert answers == close_to(predictor.predict(["eat", "rome"]))
     with pytest.raises(BusyError, match="stopping"):
-        batcher.submit(["eat"], None)
+        submit("eat")
     with serving(predictor) as ask:
         assert ask({"inputs": ["oslo"]}) == (500, {"detail": "The model failed on this request."})
 
@@ -210,7 +185,7 @@ def test_an_output_that_is_not_finite_is_the_servers_fault(predictor):
 
 
 def test_a_client_that_never_reads_does_not_keep_the_server_up(predictor):
-    predictor.answer = lambda encoded: [{"mood": {"label": "x" * 20_000_000}}]
+    predictor.answer = lambda encoded, top_ks: [{"mood": {"label": "x" * 20_000_000}}]
     body = b'{"inputs": ["eat"]}'
     with claim_port("127.0.0.1", 0) as claimed:
         server = Server(predictor, claimed, Limits(stop_seconds=1))
@@ -244,3 +219,86 @@ def test_a_port_is_claimed_exclusively_where_reuse_would_share_it(monkeypatch):
     with claim_port("127.0.0.1", 0) as claimed:
         assert claimed.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert not claimed.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
+
+
+def test_requests_in_one_batch_keep_their_own_heads_and_top_k(predictor):
+    rows = ["eat in oslo", "fly in rome good"]
+    asked = [
+        ({"heads": ["slots"]}, ["slots"], None),
+        ({"heads": ["intent", "mood"], "top_k": 1}, ["intent", "mood"], 1),
+        ({"top_k": 3}, ["intent", "slots", "mood"], 3),
+        ({}, ["intent", "slots", "mood"], None),
+    ]
+    expected = [
+        [{head: answer[head] for head in heads} for answer in predictor.predict(rows, top_k=k)]
+        for _, heads, k in asked
+    ]
+    gate = Gate(predictor)
+    with serving(predictor) as ask, ThreadPoolExecutor(6) as pool:
+        pool.submit(ask, {"inputs": ["eat"]})
+        gate.reached.wait(60)
+        replies = [pool.submit(ask, {"inputs": rows, **keys}) for keys, _, _ in asked]
+        wait_for(lambda: ask.metrics()["palm_queue_depth"][""] == 5)
+        gate.opened.set()
+        assert [reply.result()[1]["predictions"] for reply in replies] == close_to(expected)
+        counted = ask.metrics()
+    assert (counted["palm_batch_size_count"][""], counted["palm_batch_size_sum"][""]) == (2, 9)
+
+
+def test_a_rows_id_comes_back_with_its_answer(ask, predictor):
+    ids = ["a-1", 2**70, None, {"shop": [1.5]}, "\ud83d"]
+    rows = [
+        *({"id": one, "text": "eat"} for one in ids),
+        {"id": float("nan"), "text": "eat"},
+        "eat",
+    ]
+    [answer] = close_to(predictor.predict(["eat"]))
+    expected = [*({"id": one, **answer} for one in [*ids, None]), answer]
+    assert ask({"inputs": rows})[1]["predictions"] == expected
+
+
+def test_a_head_named_id_keeps_its_name(predictor):
+    route, run = predictor.routes["reviews"], predictor.runtime
+    [answer] = close_to(predictor.predict(["good"], "reviews"))
+    predictor.routes = {"reviews": replace(route, targets={"id": route.targets["mood"]})}
+    predictor.runtime = lambda inputs, heads: {"id": run(inputs, ["mood"])["mood"]}
+    with serving(predictor) as ask:
+        answers = ask({"inputs": [{"id": 7, "text": "good"}, "good"]})[1]["predictions"]
+    assert answers == [{"input_id": 7, "id": answer["mood"]}, {"id": answer["mood"]}]
+
+
+def test_a_reader_may_read_the_column_id(predictor):
+    [answer] = close_to(predictor.predict(["awful"], "reviews"))
+    predictor.routes["reviews"].reader.text = "id"
+    with serving(predictor) as ask:
+        reply = ask({"inputs": [{"id": "awful", "text": "good"}], "task": "reviews"})[1]
+    assert reply["predictions"] == [{"id": "awful", **answer}]
+
+
+def test_the_model_gives_its_checksum_and_dev_scores_and_palms_version(ask, trained):
+    model = ask(path="/model")[1]
+    assert model["checksum"] == checksum_of(trained / "model")
+    assert model["version"] == metadata.version("palm-nlp")
+    assert model["dev_scores"] == json.loads((trained / "results.json").read_text())["dev"]
+    for path, body in [("/predict", {"inputs": ["eat"]}), ("/predict", b"{"), ("/health", None)]:
+        assert ask.send(path, body).checksum == model["checksum"]
+
+
+@pytest.mark.parametrize("kind", ["model", "onnx", "paddle"])
+def test_a_model_of_version_1_is_served_without_dev_scores(kind):
+    folder = STORED / "v1" / kind
+    with serving(predictor := palm.load(folder)) as ask:
+        model = ask(path="/model")[1]
+        assert (model["checksum"], model["dev_scores"]) == (checksum_of(folder), {})
+        assert ask({"inputs": ["eat"]})[1] == {"predictions": close_to(predictor.predict(["eat"]))}
+        assert ask.metrics()["palm_head_score_count"]["intent"] == 1
+
+
+def test_a_run_of_version_1_gives_the_dev_scores_that_are_of_its_model(tmp_path):
+    run = shutil.copytree(STORED / "v1" / "runs" / "finished", tmp_path / "run")
+    results = json.loads((run / "results.json").read_text())
+    with serving(palm.load(run)) as ask:
+        assert ask(path="/model")[1]["dev_scores"] == results["dev"]
+    for other in (json.dumps(results | {"model_step": 3}), "{", "[]"):
+        (run / "results.json").write_text(other)
+        assert palm.load(run).manifest.dev_scores() == {}

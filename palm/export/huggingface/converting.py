@@ -31,7 +31,8 @@ def convert(model: Model, name: str, route: Route) -> Converted:
     head, target, reader = model.heads[model.owner_of(name)], route.targets[name], route.reader
     _check_built_in(model.backbone)
     _check_built_in(head, "loss")
-    _check_built_in(target, "observe", "gold", "score", "lower_is_better")
+    watching = ("answer_scores", "is_abstention")
+    _check_built_in(target, "observe", "gold", "score", "lower_is_better", *watching)
     _check_built_in(reader, "rows")
     _check_built_in(reader.encoder)
     stack, readout = head.as_stack(), target.readout()

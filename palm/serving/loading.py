@@ -1,0 +1,46 @@
+"""Loading a model that may be replaced at any moment, and trying it before it is served."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from palm.data.row import Row, Source
+from palm.errors import PalmError
+from palm.files.sealing import DamagedError
+from palm.inference.manifest import Manifest
+from palm.inference.predictor import NotFiniteError, Predictor
+from palm.serving.messages import columns_of, to_json
+
+
+def load_whole(path: Path, load: Callable[[Path], Predictor]) -> Predictor:
+    """A predictor that is made of just the files which its checksum stands for."""
+    # A link is followed once, so that pointing it elsewhere cannot mix two models.
+    found = Manifest.find(path)
+    predictor = load(found.folder.resolve() if found else path)
+    try:
+        if predictor.manifest:
+            predictor.manifest.verify()
+    except DamagedError as error:
+        raise PalmError(f"{path} changed while it was read. Try again once it is whole.") from error
+    return predictor
+
+
+def check_answers(new: Predictor, old: Predictor) -> None:
+    """Refuse a model of which a task cannot answer a plain row."""
+    for task in new.routes:
+        if (failure := _failure(new, task)) is None:
+            continue
+        # A plug-in may need more of a row than its texts, and then did so before too.
+        before = _failure(old, task) if task in old.routes else None
+        if isinstance(failure, NotFiniteError) or repr(failure) != repr(before):
+            why = failure if isinstance(failure, PalmError) else repr(failure)
+            raise PalmError(f"Its task {task!r} cannot answer: {why}") from failure
+
+
+def _failure(predictor: Predictor, task: str) -> Exception | None:
+    route = predictor.routes[task]
+    row = Row(dict.fromkeys(columns_of(route.reader), "a trial"), Source("trial", unit="row"), 1)
+    try:
+        to_json(predictor.answer(predictor.encode([row], task)))
+    except Exception as error:
+        return error
+    return None
