@@ -34,13 +34,14 @@ def folder(tmp_path, monkeypatch, trained):
 
 
 def test_the_readmes_commands(folder):
-    lines = "".join(blocks("README.md", "sh")).splitlines()
+    # Those from a file to a server are run from a wheel, in test_wheel.py.
+    lines = "".join(block for block in blocks("README.md", "sh") if "demo" in block).splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("palm ")]
-    assert len(commands) == 6
+    assert len(commands) == 5
     for command in commands:
         outcome = tiny.cli(*command)
         assert outcome.status == 0, outcome.stderr
-    assert palm.load("demo/bundle").predict(["hello"])[0].keys() == {"intent", "slots", "sentiment"}
+    assert palm.load("demo/run").predict(["hello"])[0].keys() == {"intent", "slots", "sentiment"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

@@ -110,7 +110,7 @@ function treeView({ tokens, heads, relations }, texts, toneOf) {
   ruler.font = `15px ${getComputedStyle(document.body).fontFamily}`;
   let width = 0;
   const centres = tokens.map((token, at) => {
-    const own = Math.max(ruler.measureText(token).width, 0.8 * ruler.measureText(relations[at]).width) + 22;
+    const own = Math.max(ruler.measureText(token).width, ruler.measureText(relations[at]).width + 12) + 22;
     width += own;
     return width - own / 2;
   });

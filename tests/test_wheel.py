@@ -1,0 +1,77 @@
+"""The README's way from a file to a server, by a wheel that is installed far from the checkout."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+from packaging.version import Version
+
+from tests import tiny
+from tests.export.test_without_paddle import environment
+from tests.serving.running import Process, checksum_of
+from tests.test_docs import ENCODER, ROOT, blocks
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses links and signals")
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def install(folder, extras):
+    """An environment of the wheel, with links to what it and those extras require, and no more."""
+    if Version(metadata.version("setuptools")) < Version("70.1"):
+        pytest.skip("building a wheel with no download needs setuptools 70.1")
+    # From a copy, as a build leaves files in its source.
+    source, unwanted = folder / "source", shutil.ignore_patterns("__pycache__")
+    for package in ("palm", "paddlepalm"):
+        shutil.copytree(ROOT / package, source / package, ignore=unwanted)
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+    alone = ["--no-index", "--no-deps"]
+    run(*pip, "wheel", *alone, "--no-build-isolation", "--wheel-dir", folder, source)
+    shutil.rmtree(source)
+    python, _ = environment(folder / "venv", *extras)
+    next(folder.glob("venv/lib/python*/site-packages/palm")).unlink()
+    run(*pip, "--python", python, "install", *alone, "--no-compile", *folder.glob("*.whl"))
+    return folder / "venv" / "bin" / "palm"
+
+
+def test_four_commands_lead_from_a_file_to_a_served_model(tmp_path, trained, monkeypatch):
+    for name in ("PYTHONPATH", "PALM_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    installing, commands, asking, *_ = blocks("README.md", "sh")
+    palm = install(tmp_path, re.search(r"\[(.*)\]", installing)[1].split(","))
+    *making, serving = [[palm, *shlex.split(line)[1:]] for line in commands.splitlines()]
+    assert [command[1] for command in (*making, serving)] == ["init", "train", "export", "serve"]
+
+    work = tmp_path / "work"
+    (work / ENCODER).parent.mkdir(parents=True)
+    (work / ENCODER).symlink_to(trained / "model")
+    teams = {"positive": "billing", "negative": "support"}
+    rows = "".join(f"{row['text']},{teams[row['mood']]}\n" for row in tiny.rows(120))
+    (work / "tickets.csv").write_text(blocks("README.md", "csv")[0] + rows)
+    for command in making:
+        run(*command, cwd=work)
+
+    with Process(serving, tmp_path / "log", cwd=work) as ask:
+        _, url, _, body = shlex.split(asking)
+        status, reply = ask(json.loads(body), url.removeprefix("localhost:8000"))
+        assert (status, list(reply["predictions"][0])) == (200, ["team"])
+        answers = ask({"inputs": ["eat in oslo great", "fly in rome awful"]})[1]["predictions"]
+        assert [answer["team"]["label"] for answer in answers] == ["billing", "support"]
+        model = ask(path="/model")[1]
+        assert model["checksum"] == checksum_of(work / "bundle")
+        assert f'\nversion = "{model["version"]}"' in (ROOT / "pyproject.toml").read_text()
+        assert model["dev_scores"]["team"]["accuracy"] > 0.8
+        page = ask.send("/").text
+        for part in (ROOT / "palm" / "serving" / "page").glob("*.*s"):
+            assert part.read_text("utf-8") in page
