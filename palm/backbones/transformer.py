@@ -126,7 +126,7 @@ class Transformer(Backbone):
 
     @property
     def kernels(self) -> Kernels:
-        if not paddle.in_dynamic_mode():  # Only these can be traced.
+        if not paddle.in_dynamic_mode() and not getattr(self._kernels, "traceable", False):
             return choose_kernels("padded")
         if self._kernels is None:
             self._kernels = choose_kernels("auto")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from palm.attrs import Attr, Attrs
 from palm.backbones.backbone import Tensors
-from palm.backbones.transformer import State
+from palm.backbones.transformer import State, Transformer
 from palm.errors import PalmError
 from palm.export.contents import Contents
-from palm.kernels import choose_kernels
+from palm.export.paddle_kernels import InferenceKernels
+from palm.kernels import Kernels, choose_kernels
 from palm.model.model import Model
 from palm.runtime import Tensor, nn, paddle
 
@@ -30,7 +31,10 @@ def trace_head(model: Model, name: str, inputs: Attrs, prefix: Path) -> None:
 
 def trace_whole(contents: Contents, prefix: Path) -> None:
     inputs = {**contents.inputs, **dict.fromkeys(contents.switches.values(), SWITCH)}
-    _save(_Whole(contents), inputs, prefix, contents.model, "The model")
+    backbone = contents.model.backbone
+    # A subclass may compute anything with the layout.
+    kernels = InferenceKernels(backbone.attention_heads) if type(backbone) is Transformer else None
+    _save(_Whole(contents), inputs, prefix, contents.model, "The model", kernels)
 
 
 class _Part(nn.Layer):
@@ -101,14 +105,21 @@ def _only_if(
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
-def _save(layer: nn.Layer, inputs: Attrs, prefix: Path, model: Model, what: str) -> None:
+def _save(
+    layer: nn.Layer,
+    inputs: Attrs,
+    prefix: Path,
+    model: Model,
+    what: str,
+    kernels: Kernels | None = None,
+) -> None:
     specs = {
         name: paddle.static.InputSpec(
             [axis if isinstance(axis, int) else -1 for axis in attr.shape], attr.dtype, name
         )
         for name, attr in inputs.items()
     }
-    model.backbone.use_kernels(choose_kernels("padded"))
+    model.backbone.use_kernels(kernels or choose_kernels("padded"))
     model.eval()
     layer.eval()
     try:

@@ -22,6 +22,7 @@ class PaddleEngine:
         config = paddle.inference.Config(str(program), str(weights))
         config.disable_glog_info()
         config.set_cpu_math_library_num_threads(runtime.threads())
+        # oneDNN prepares anew for each shape, which costs more than it saves, and keeps the memory.
         config.disable_mkldnn()
         # Where two heads compute the same, this pass loses one of the outputs.
         config.delete_pass("common_subexpression_elimination_pass")
