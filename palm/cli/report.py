@@ -8,10 +8,21 @@ import typer
 
 def report(
     run: Annotated[
-        Path, typer.Argument(metavar="RUN", help="The folder of a run, or of a comparison.")
+        list[Path],
+        typer.Argument(
+            metavar="RUN...",
+            help="The folder of a run, a comparison or a study. Several runs go side by side.",
+        ),
     ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="Write this .html file, not one in the first RUN."
+        ),
+    ] = None,
 ) -> None:
-    """Write a run's curves, scores, mistakes and verdicts as one HTML page, and print its path."""
+    """Write runs' curves, scores, mistakes and verdicts as one HTML page, and print its path."""
     from palm.analysis.report import write_report
+    from palm.analysis.report.side_by_side import write_side_by_side
 
-    typer.echo(write_report(run))
+    typer.echo(write_side_by_side(run, output) if run[1:] else write_report(run[0], output))

@@ -40,17 +40,14 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for the settings that score best on dev, and keep that job and its model."""
-    from palm.analysis.tuning.ranges import fitted_to, read_arguments
-    from palm.job.reading import read_job
+    from palm.analysis.tuning.ranges import read_search
 
     require_extra("tune", "palm tune", "optuna")
     if trials and minutes is not None:
         raise PalmError("Give either --trials or --minutes, not both.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise PalmError(f"--minutes should be a number above 0, not {minutes:g}.")
-    overrides, ranges = read_arguments(arguments or [])
-    valid = read_job(job, overrides)
-    ranges = fitted_to(valid, ranges)
+    valid, ranges = read_search(job, arguments or [])
     from palm.analysis.tuning.search import search
     from palm.cli.progress import Progress
 

@@ -72,6 +72,8 @@ def line_chart(
         parts.append(tag("path", d=f"M{x(mark)},{_TOP}V{_BOTTOM}", class_="mark"))
     for index, (name, points) in enumerate(lines.items()):
         colour = f"c{index % _COLOURS}" + " dashed" * (index // _COLOURS % 2)
+        if not series[name]:
+            continue
         path = " ".join(f"{x(step)},{y(value)}" for step, value in points)
         dots = [
             tag(

@@ -11,6 +11,7 @@ from palm.analysis.report.head_cards import head_cards
 from palm.analysis.report.markup import Html, tag
 from palm.analysis.report.run_cards import facts, score_cards, training_cards
 from palm.analysis.report.study_cards import setting_cards, study_facts, trial_cards
+from palm.errors import PalmError
 from palm.files.folders import write_text
 
 _PREAMBLE = Html(
@@ -27,7 +28,7 @@ class Section(NamedTuple):
     about: str | None = None
 
 
-def write_report(folder: str | Path) -> Path:
+def write_report(folder: str | Path, output: Path | None = None) -> Path:
     """Write `report.html` into the folder of a run, comparison or study, from its files alone."""
     folder = Path(folder)
     files = read_files(folder)
@@ -38,8 +39,17 @@ def write_report(folder: str | Path) -> Path:
         listed = facts(files.results, files.records) if files.is_run else []
         listed += study_facts(files.study) if files.study else []
         text = page(named.parent.name if is_inner else named.name, kind, listed, _sections(files))
-    write_text(folder / "report.html", text)
-    return folder / "report.html"
+    return write_page(output or folder / "report.html", text)
+
+
+def write_page(path: Path, text: str) -> Path:
+    """Its ending keeps a slip of the shell from replacing a job or a data file."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise PalmError(f"{path} is no name for a page. End it with .html.")
+    if not path.parent.is_dir():
+        raise PalmError(f"{path.parent} is no folder. Make it, or name a file in another.")
+    write_text(path, text)
+    return path
 
 
 def page(name: str, kind: str, listed: Sequence[tuple[str, str]], every: Iterable[Section]) -> str:

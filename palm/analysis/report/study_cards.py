@@ -94,8 +94,9 @@ def trial_cards(study: Data) -> Iterator[Html]:
         ]
         for trial in trials
     ]
-    header = ["trial", "state", "score", *(f"{p['head']} {p['metric']}" for p in parts), *keys]
-    content = table([*header, "updates", "time"], rows, "ll" + "r" * len(header))
+    names = ["score", *(f"{p['head']} {p['metric']}" for p in parts), *keys, "updates", "time"]
+    header = ["trial", "state", *map(breakable, names)]
+    content = tag("div", table(header, rows, "ll" + "r" * len(names)), class_="trials")
     note = f"The score is {rule_in_words(study)}. Trial 0 is the job as it stands."
     yield card("All trials", content, note=note, wide=True)
     if failed := [[t["number"], t["error"]] for t in trials if t["state"] == "failed"]:

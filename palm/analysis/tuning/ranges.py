@@ -12,7 +12,7 @@ from typing import Any
 from palm.config.loading import parse_value
 from palm.config.schema import Job
 from palm.errors import PalmError, about
-from palm.job.reading import read_job
+from palm.job.reading import JobSource, read_job
 
 _FORMS = "Write LOW..HIGH, as in 1e-5..1e-3, or choices, as in 8,16,32."
 _NUMBER = r"[-+]?\.?\d[\d.,_]*(?:[eE][-+]?\d+)?"
@@ -24,7 +24,10 @@ _OF_THE_JUDGING = (
     *("trainer.best_metric*", "tasks.*.dev", "tasks.*.stratify", "tasks.*.auxiliary"),
     *(f"tasks.*.heads.*.{key}" for key in ("label", "rename", "rename.*", "relations")),
 )
-_UNUSED = ("output", "export", "export.*", "tasks.*.test", "tasks.*.group_by")
+_UNUSED = (
+    *("output", "export", "export.*", "tasks.*.test", "tasks.*.group_by", "trainer.tensorboard"),
+    *("trainer.log_every", "trainer.save_every", "trainer.keep_checkpoints"),
+)
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,29 @@ class Choices:
 Range = Interval | Choices
 
 
-def read_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range]]:
-    """The plain overrides, and the ranges by key."""
+def read_search(source: JobSource, arguments: Sequence[str]) -> tuple[Job, dict[str, Range]]:
+    """The job with the plain overrides in it, and the ranges by key."""
+    overrides, ranges = _sort(arguments)
+    try:
+        job = read_job(source, overrides)
+    except PalmError as error:
+        if "command line:" not in str(error):
+            raise
+        raise PalmError(f"{error}\nDid you mean a range? {_FORMS}") from error
+    return job, _fitted_to(job, ranges)
+
+
+def standing_value(job: Job, filled: dict[str, Any], key: str, span: Range) -> Any:
+    """The job's own value, spelt as the choice that means the same, if one does."""
+    own = (value_at(filled, key), value_at(job.model_dump(), key))
+    for choice in span.corners if isinstance(span, Choices) else ():
+        meant = value_at(read_job(job, [f"{key}={spell(choice)}"]).model_dump(), key)
+        if meant == own[0] or (meant is not None and meant == own[1]):
+            return choice
+    return own[0]
+
+
+def _sort(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range]]:
     overrides, ranges = [], dict[str, Range]()
     keys = [argument.partition("=")[0] for argument in arguments]
     for argument in arguments:
@@ -82,7 +106,7 @@ def read_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range
             raise PalmError(f"{argument!r} is not KEY=RANGE, which has no spaces. {_FORMS}")
         with about(argument):
             found = _interval(text.strip()) or _choices(text.strip())
-            if found and keys.count(key) > 1:
+            if keys.count(key) > 1:
                 raise PalmError("that key is given twice. Keep one, with commas between choices.")
         if found:
             ranges[key] = found
@@ -91,7 +115,7 @@ def read_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range
     return overrides, ranges
 
 
-def fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
+def _fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
     """The ranges as their keys take them: `weight=0..2` is not of whole numbers."""
     if ranges.keys() >= {"trainer.steps", "trainer.epochs"}:
         raise PalmError("trainer.steps takes the place of trainer.epochs. Search only one of them.")
@@ -170,7 +194,11 @@ def _check_searchable(job: Job, key: str) -> None:
     masks = [f"tasks.{n}.reader.mask_rate" for n, task in job.tasks.items() if not task.auxiliary]
     if key in masks or any(fnmatchcase(key, pattern) for pattern in _OF_THE_JUDGING):
         raise PalmError(
-            "all trials must be judged alike, and that key decides how. Give one value."
+            "all trials must be judged alike, and that key decides how. Give one value; "
+            "a list goes in brackets."
         )
+    own = key.removeprefix("trainer.")
+    if own in ("epochs", "batch_size") and all(getattr(t, own) for t in job.tasks.values()):
+        raise PalmError(f"every task has its own. Search tasks.{next(iter(job.tasks))}.{own}.")
     if any(fnmatchcase(key, pattern) for pattern in _UNUSED):
         raise PalmError("that key changes no trial's score. Give one value.")

@@ -35,7 +35,7 @@ Watcher = Callable[[], AbstractContextManager[Callback]]
 
 _MOST_FAILURES = 5
 """In a row."""
-_REPEATING = ("loop", "methods.calibration", "methods.straying", "methods.head_start")
+_METHODS = ("calibration", "distillation", "head_start", "pcgrad", "straying")
 
 
 def search(
@@ -112,8 +112,8 @@ def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialS
         study.note(trial, deaths=0)
         raise
     except Exception as error:
-        if isinstance(error, OSError) or isinstance(error.__cause__, OSError):
-            # The fault is the machine's, so the trial stays for the next sitting.
+        if _is_of_the_machine(error):
+            # A full disk says nothing of the trial, which stays for the next sitting.
             study.note(trial, deaths=0)
             raise
         state, reason = TrialState.FAIL, str(error) if isinstance(error, PalmError) else repr(error)
@@ -124,6 +124,10 @@ def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialS
         study.note(trial, overrides=variant.overrides, steps=trainer.step, seconds=trainer.seconds)
     study.end(trial, state, value)
     return state
+
+
+def _is_of_the_machine(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, OSError) or _is_of_the_machine(error.__cause__))
 
 
 def _train(study: Study, trial: optuna.Trial, variant: Variant) -> float:
@@ -166,7 +170,7 @@ class _Pruning(Callback):
 def _quietly() -> Iterator[None]:
     """Every trial reads the same files, and would say the same of them."""
     with ExitStack() as held:
-        for name in _REPEATING:
+        for name in ("loop", *(f"methods.{method}" for method in _METHODS)):
             held.enter_context(filtered(f"palm.training.{name}", each_once()))
         held.enter_context(filtered("palm.training.run.checkpoints", is_news))
         held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())

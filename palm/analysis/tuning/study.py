@@ -112,6 +112,7 @@ class Study:
             lock.release()
             return None
         self.note(trial, deaths=deaths + 1)
+        self._settle()
         return trial, lock
 
     def _settle(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from palm.analysis.tuning.judging import rule_of
-from palm.analysis.tuning.ranges import Range, spell, value_at
+from palm.analysis.tuning.ranges import Range, spell, standing_value
 from palm.analysis.tuning.space import usual_space
 from palm.config.paths import plugin_files
 from palm.config.schema import Job
@@ -58,7 +58,7 @@ class Variants:
         self.rule = rule_of(fit)
         self.evaluations = _evaluations(trainer)
         self.ranges, filled = dict(ranges), filled_job(job, trainer)
-        self.standing = {key: value_at(filled, key) for key in ranges}
+        self.standing = {key: standing_value(job, filled, key, ranges[key]) for key in ranges}
         if not ranges:
             self.ranges, self.standing = usual_space(job, trainer)
         # A rate that is set would undo the scale that palm chose, and so move the range's centre.
