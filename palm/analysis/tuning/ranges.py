@@ -125,13 +125,24 @@ def _fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
             _check_searchable(job, key)
             jobs = [read_job(job, [f"{key}={spell(value)}"]) for value in span.corners]
             if isinstance(span, Interval):
-                taken = {type(value_at(one.model_dump(), key)) for one in jobs}
-                if not taken <= {int, float}:
-                    raise PalmError("that key takes no number. Give choices, as in a,b,c.")
-                kind = float if float in taken else int
-                span = replace(span, low=kind(span.low), high=kind(span.high))
+                span = _typed(job, key, span, {type(value_at(j.model_dump(), key)) for j in jobs})
         fitted[key] = span
     return fitted
+
+
+def _typed(job: Job, key: str, span: Interval, taken: set[type]) -> Interval:
+    """`taken` are the types that the job makes of the ends."""
+    if not taken <= {int, float}:
+        raise PalmError("that key takes no number. Give choices, as in a,b,c.")
+    kind: type = int if span.is_whole and taken == {int} else float
+    if kind is float:
+        try:
+            read_job(job, [f"{key}={span.high - min(span.high - span.low, 1) / math.pi}"])
+        except PalmError:
+            if float in taken:
+                raise
+            kind = int
+    return replace(span, low=kind(span.low), high=kind(span.high))
 
 
 def value_at(data: Any, key: str) -> Any:

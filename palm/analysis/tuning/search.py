@@ -170,8 +170,12 @@ class _Pruning(Callback):
 def _quietly() -> Iterator[None]:
     """Every trial reads the same files, and would say the same of them."""
     with ExitStack() as held:
-        for name in ("loop", *(f"methods.{method}" for method in _METHODS)):
-            held.enter_context(filtered(f"palm.training.{name}", each_once()))
+        for name in (
+            "model.transfer",
+            "training.loop",
+            *(f"training.methods.{m}" for m in _METHODS),
+        ):
+            held.enter_context(filtered(f"palm.{name}", each_once()))
         held.enter_context(filtered("palm.training.run.checkpoints", is_news))
         held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(logging.ERROR)

@@ -275,7 +275,7 @@ def test_a_damaged_study_is_refused_until_it_is_overwritten(copy, name):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["tasks.travel.dev=null"], "hold rows out with `dev: 0.2`"),
+        (["tasks.travel.dev=null", "trainer.best_metric=null"], "hold rows out with `dev: 0.2`"),
         (["trainer.steps=0"], "nothing is trained"),
         (["tasks.travel.private_layers=0..5"], "tasks.travel.private_layers=5: "),
         (["--trials", 2, "--minutes", 2], "not both"),

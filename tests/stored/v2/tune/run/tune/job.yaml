@@ -1,0 +1,101 @@
+format_version: 2
+backbone:
+  type: transformer
+  tokenizer: ../../vocab.txt
+  hidden_size: 12
+  layers: 1
+  attention_heads: 2
+output: run
+tasks:
+  travel:
+    mix_ratio: null
+    auxiliary: false
+    batch_size: null
+    epochs: null
+    rate_scale: null
+    private_layers: 0
+    group_by: null
+    stratify: null
+    train: ../../train.jsonl
+    dev: 0.3
+    test: null
+    unlabelled: null
+    reader:
+      type: text
+      text: tokens
+      text_pair: null
+      max_length: 128
+      stride: null
+      max_question_length: null
+      mask_rate: null
+      format: null
+      columns: null
+      encoding: null
+      delimiter: null
+      quoting: null
+      header_line: null
+      decimal: null
+      shape: null
+      marks: null
+    heads:
+      slots:
+        type: tag
+        label: slots
+        share: null
+        weight: 1.0
+        teacher: null
+        labels: null
+        scheme: auto
+        crf: false
+        unit: null
+        offsets: null
+        rename: null
+        init_from: null
+        dropout: 0.1
+trainer:
+  epochs: 4
+  steps: null
+  batch_size: 8
+  accumulate: 1
+  temperature: 1.0
+  seed: 0
+  optimizer:
+    type: adamw
+    beta1: 0.9
+    beta2: 0.999
+    epsilon: 1.0e-08
+  learning_rate: 0.0078
+  head_learning_rate: 0.0078
+  head_start: random
+  layer_decay: 1.0
+  weight_decay: 0.01
+  decay_words: false
+  clip_norm: 1.0
+  schedule: cosine
+  warmup: 0.1
+  groups: []
+  loss_weighting: fixed
+  average: null
+  pcgrad: false
+  eval_every: 6
+  best_metric:
+  - slots.accuracy
+  calibrate: true
+  keep_model: best
+  patience: null
+  log_every: 10
+  save_every: 500
+  keep_checkpoints: 3
+  watch_heads: false
+  affinity: false
+  tensorboard: false
+  callbacks: []
+  kernels: auto
+  static: false
+  shard: false
+  threads: null
+  device: auto
+  precision: fp32
+start_from: null
+extend: null
+export: null
