@@ -35,7 +35,7 @@ def read_settings(run: RunFolder) -> Flat:
     with suppress(PalmError, TypeError, ValueError):
         job = dict(read_yaml(run.job)[0])
     # A setting that an earlier palm lacked had its default.
-    trainer = Settings().deciding() | began["trainer"]
+    trainer = Settings.model_validate({}).deciding() | began["trainer"]
     flat: Flat = {("tasks",): "; ".join(f"{t}: {', '.join(heads)}" for t, *heads in began["order"])}
     flat |= _flatten({"backbone": began["backbone"], "trainer": trainer}, ())
     flat |= _flatten({"starting weights": began.get("starting weights", {})}, ())
@@ -45,7 +45,7 @@ def read_settings(run: RunFolder) -> Flat:
     for key, value in flat.items():
         if isinstance(value, Content):
             value.names = _names(written.get(key))
-    beyond = [("backbone", "pretrained"), ("start_from", "model"), ("extend", "model")]
+    beyond: list[Key] = [("backbone", "pretrained"), ("start_from", "model"), ("extend", "model")]
     beyond += [("trainer", key) for key in _FREE]
     beyond += [key for key in written if key[4:5] == ("teacher",)]
     flat |= {key: written.get(key) for key in beyond if job}

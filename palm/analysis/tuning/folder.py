@@ -32,6 +32,11 @@ class StudyFolder:
         for place in (self.path.parent, self.path):
             if place.exists() and not place.is_dir():
                 raise PalmError(f"{place} is a file. Move it, or choose another `output`.")
+        if self.model.is_symlink():
+            raise PalmError(
+                f"{self.model} is a link, so {self.model.resolve()} would be replaced. "
+                "Remove the link, or choose another `output`."
+            )
         present = [name for name in _OWN if (self.path / name).exists()]
         if present and not self.terms.exists():
             raise PalmError(

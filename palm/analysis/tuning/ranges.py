@@ -188,7 +188,7 @@ def _interval(text: str) -> Interval | None:
 
 
 def _choices(text: str) -> Choices | None:
-    values = []
+    values: list[Any] = []
     # A comma inside brackets or quotes, or one by itself, is part of a plain value.
     with suppress(PalmError):
         values = parse_value(f"[{text}]") if "," in text else []

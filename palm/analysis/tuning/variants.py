@@ -24,6 +24,7 @@ from palm.training.loop import Loop
 from palm.training.run.fitting import Fit
 from palm.training.run.identity import Identity, identify
 
+_MANY_PARAMETERS = 1_000_000
 _OF_A_TASK = dict.fromkeys(
     ("mix_ratio", "batch_size", "epochs", "rate_scale", "private_layers"), True
 )
@@ -50,7 +51,7 @@ class Variants:
             raise PalmError(
                 "With `trainer.steps: 0` nothing is trained, or tuned. Remove that key."
             )
-        self.job = job
+        self.job, self._parameters = job, 0
         self._read: list[tuple[Any, dict[str, Corpus]]] = []
         fit = self._prepare(job, ())
         fit.rehearse()
@@ -106,11 +107,14 @@ class Variants:
         return Variant(fit, overrides, filled_job(job, trainer))
 
     def _prepare(self, job: Job, callbacks: Sequence[Callback]) -> Fit:
-        # The last trainer refers to itself, and would keep its weights for a while.
-        gc.collect()
+        if self._parameters > _MANY_PARAMETERS:
+            # The last trainer refers to itself, and would keep its weights for a while.
+            gc.collect()
         tasks = {name: task.model_copy(update={"test": None}) for name, task in job.tasks.items()}
         job = job.model_copy(update={"tasks": tasks, "export": None})
-        return prepare(job, callbacks, self._corpora(job))
+        fit = prepare(job, callbacks, self._corpora(job))
+        self._parameters = sum(int(p.size) for p in fit.trainer.model.parameters())
+        return fit
 
     def _corpora(self, job: Job) -> dict[str, Corpus]:
         """A copy, as a run calibrates its targets. The job's own and the latest other are kept."""

@@ -293,6 +293,8 @@ def test_what_is_not_the_studys_is_not_replaced(copy):
     assert "where tuning would replace it" in said
     (folder / "study.json").unlink()
     assert "may not be a study's" in refusal(copy / "job.yaml", "--overwrite")
+    (folder / "model").symlink_to((folder / "model").rename(copy / "deployed"))
+    assert "is a link" in refusal(copy / "job.yaml")
 
 
 def test_without_optuna_the_extra_is_named_and_the_page_still_works(copy, monkeypatch):
