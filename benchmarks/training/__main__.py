@@ -7,19 +7,23 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.training.cases import CASES
+from benchmarks.training.cases import CASES, IN_BFLOAT16
 from benchmarks.training.report import report
 from benchmarks.training.worker import Round, Worker
+from palm.kernels import bfloat16
 
 
 def measure(name: str, data: Path) -> dict[str, list[Round]]:
     case = CASES[name]
+    sides = [side for side in case.sides if not (side in IN_BFLOAT16 and bfloat16.obstacle())]
+    if len(sides) < len(case.sides):
+        print(f"{name}: no rounds in bfloat16, as {bfloat16.obstacle()}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         workers = []
-        for side in case.sides:  # palm is first: it writes the rows that the peer reads.
+        for side in sides:  # palm is first: it writes the rows that the peer reads.
             workers.append(stack.enter_context(closing(Worker(name, side, data, Path(scratch)))))
             workers[-1].train(case.warm_up)
-        rounds: dict[str, list[Round]] = {side: [] for side in case.sides}
+        rounds: dict[str, list[Round]] = {side: [] for side in sides}
         for number in range(case.rounds):
             print(f"{name}: round {number + 1} of {case.rounds}", file=sys.stderr)
             for worker in reversed(workers) if number % 2 else workers:

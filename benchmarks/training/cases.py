@@ -8,6 +8,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GRANITE = "ibm-granite/granite-embedding-small-english-r2"
 GROUPED_BATCHES = 50
 """How many batches' rows are sorted by length together, however few are timed."""
+IN_BFLOAT16 = ("bf16", "autocast")
+"""palm's side and the peer's, which run only on a processor with bfloat16."""
 LEARNING_RATE, WEIGHT_DECAY, CLIP_NORM = 5e-5, 0.01, 1.0
 
 
@@ -47,14 +49,14 @@ CASES = {
         MINILM,
         "sst2/train.tsv",
         {"text": "text_a"},
-        ("palm", "padded", "grouped"),
+        ("palm", "padded", "grouped", *IN_BFLOAT16),
     ),
     "atis": Case(
         "Joint ATIS, MiniLM-L6, batch 32",
         MINILM,
         "atis/joint/train.jsonl",
         {"text": "tokens"},
-        ("palm", "padded", "grouped", "separate"),
+        ("palm", "padded", "grouped", "separate", *IN_BFLOAT16),
         {
             "intent": {"type": "classify", "label": "intent"},
             "slots": {"type": "tag", "label": "slots"},

@@ -16,9 +16,10 @@ from palm.runtime import paddle
 
 
 class PalmSide:
-    """With `separate`, each head is a task of its own, and a token counts once for them all."""
+    """On the side "separate" each head is a task, and a token counts once for them all."""
 
-    def __init__(self, case: Case, data: Path, scratch: Path, *, separate: bool) -> None:
+    def __init__(self, case: Case, data: Path, scratch: Path, side: str) -> None:
+        separate = side == "separate"
         task = {"train": str(case.train_file(data, scratch)), "reader": case.reader}
         groups = [{n: head} for n, head in case.heads.items()] if separate else [case.heads]
         self.case, self.passes = case, len(groups)
@@ -37,6 +38,7 @@ class PalmSide:
                     "weight_decay": WEIGHT_DECAY,
                     "decay_words": False,
                     "clip_norm": CLIP_NORM,
+                    "precision": "bf16" if side == "bf16" else "fp32",
                     "device": "cpu",
                 },
             },
@@ -45,7 +47,7 @@ class PalmSide:
         self.trainer = build_trainer(job, read_data(job))
         if self.trainer.learner.kernels.name != "fused":
             raise SystemExit("The fused kernels did not load, so there is nothing to measure.")
-        if not separate:
+        if side == "palm":
             self._write_batches(scratch / "batches.json")
         self.updates = self.trainer.updates()
         self.counts: list[int] = []

@@ -1,20 +1,22 @@
 """The rounds as Markdown tables."""
 
-import platform
-import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from pathlib import Path
 from statistics import median
 
 from benchmarks.training.cases import CASES
 from benchmarks.training.worker import Round
-from palm.config.machine import thread_count
+from palm.config.machine import processor_name, thread_count
 
 Results = Mapping[str, Mapping[str, Sequence[Round]]]
 """The rounds of each side of each case."""
 
-_PEERS = {"padded": "padded to the longest row", "grouped": "grouped by length"}
+_PEERS = {
+    "padded": ("palm", "padded to the longest row"),
+    "grouped": ("palm", "grouped by length"),
+    "autocast": ("bf16", "grouped by length; both sides in bfloat16"),
+}
+"""For each peer, the side of palm that it is set against."""
 
 
 def report(results: Results) -> str:
@@ -22,9 +24,9 @@ def report(results: Results) -> str:
     for name, sides in results.items():
         title, palm = CASES[name].title, sides["palm"]
         for side in filter(sides.__contains__, _PEERS):
-            peer = sides[side]
-            memory = f"{palm[-1].peak_megabytes:,.0f} / {peer[-1].peak_megabytes:,.0f}"
-            speeds.append([title, _PEERS[side], *_compare(palm, peer), memory])
+            ours, peer = sides[_PEERS[side][0]], sides[side]
+            memory = f"{ours[-1].peak_megabytes:,.0f} / {peer[-1].peak_megabytes:,.0f}"
+            speeds.append([title, _PEERS[side][1], *_compare(ours, peer), memory])
         step = _spread([1000 * r.seconds / CASES[name].steps for r in palm], ",.0f")
         share = _spread([(r.product_seconds or 0) / r.seconds for r in palm], ".0%")
         shares.append([title, step, share])
@@ -58,10 +60,8 @@ def _table(header: str, rows: Sequence[Sequence[str]]) -> str:
 
 
 def _setting() -> str:
-    described = Path("/proc/cpuinfo")
-    named = described.exists() and re.search(r"model name\s*: (.+)", described.read_text())
     packages = ", ".join(f"{p} {version(p)}" for p in ("paddlepaddle", "torch", "transformers"))
     return (
-        f"{thread_count()} threads of {named[1] if named else platform.machine()}; {packages}. "
+        f"{thread_count()} threads of {processor_name()}; {packages}. "
         "Medians of the rounds, with the lowest and highest."
     )

@@ -18,9 +18,10 @@ Rows = list[dict[str, Any]]
 
 
 class TorchSide:
-    """With `grouped`, all the timed rows are sorted by length, so that hardly any is padded."""
+    """On any side but "padded", the timed rows are sorted by length, so hardly any is padded."""
 
-    def __init__(self, case: Case, scratch: Path, *, grouped: bool) -> None:
+    def __init__(self, case: Case, scratch: Path, side: str) -> None:
+        grouped, self.autocast = side != "padded", side == "autocast"
         torch.set_num_threads(thread_count())
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -44,21 +45,25 @@ class TorchSide:
     def train(self, steps: int) -> float:
         tokens = 0
         for batch in islice(self.batches, steps):
-            mask = batch["mask"]
-            vectors = self.encoder(input_ids=batch["ids"], attention_mask=mask).last_hidden_state
-            losses = []
-            for name, head in self.heads.items():
-                features = vectors
-                if batch[name].ndim == 1:
-                    features = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-                logits = head(F.dropout(features, 0.1)).flatten(0, -2)
-                losses.append(F.cross_entropy(logits, batch[name].flatten(), ignore_index=IGNORE))
-            torch.stack(losses).sum().backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+                loss = self._loss(batch)
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(self.parameters, CLIP_NORM, foreach=True)
             self.optimizer.step()
             self.optimizer.zero_grad()
-            tokens += int(mask.sum())
+            tokens += int(batch["mask"].sum())
         return tokens
+
+    def _loss(self, batch: dict[str, Any]) -> Any:
+        mask, losses = batch["mask"], []
+        vectors = self.encoder(input_ids=batch["ids"], attention_mask=mask).last_hidden_state
+        for name, head in self.heads.items():
+            features = vectors
+            if batch[name].ndim == 1:
+                features = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+            logits = head(F.dropout(features, 0.1)).flatten(0, -2)
+            losses.append(F.cross_entropy(logits, batch[name].flatten(), ignore_index=IGNORE))
+        return torch.stack(losses).sum()
 
 
 def _arrange(rows: Rows, case: Case, grouped: bool) -> list[Rows]:

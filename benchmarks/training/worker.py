@@ -13,7 +13,7 @@ from benchmarks.training.cases import CASES
 
 # palm sets these for itself, so the peer gets them too.
 _KEEP_FREED_MEMORY = {f"MALLOC_{name}_THRESHOLD_": str(1 << 30) for name in ("MMAP", "TRIM")}
-_PEERS = ("padded", "grouped")
+_PEERS = ("padded", "grouped", "autocast")
 
 
 class Round(NamedTuple):
@@ -51,10 +51,10 @@ def _make_side(case: str, side: str, data: str, scratch: str) -> Any:
     if side in _PEERS:
         from benchmarks.training.torch_side import TorchSide
 
-        return TorchSide(CASES[case], Path(scratch), grouped=side == "grouped")
+        return TorchSide(CASES[case], Path(scratch), side)
     from benchmarks.training.palm_side import PalmSide
 
-    return PalmSide(CASES[case], Path(data), Path(scratch), separate=side == "separate")
+    return PalmSide(CASES[case], Path(data), Path(scratch), side)
 
 
 def _serve() -> None:

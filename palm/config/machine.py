@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,6 +36,11 @@ def usable_cores(root: Path = Path("/")) -> int:
 def is_amd_with_avx2(root: Path = Path("/")) -> bool:
     first_processor = _read(root / "proc/cpuinfo").partition("\n\n")[0]
     return {"AuthenticAMD", "avx2", "fma"} <= set(first_processor.split())
+
+
+def processor_name() -> str:
+    named = re.search(r"model name\s*: (.+)", _read(Path("/proc/cpuinfo")))
+    return named[1] if named else platform.machine()
 
 
 def _core_of(cpu: int, root: Path) -> str:

@@ -1,4 +1,4 @@
-"""The fast path on a CPU: Paddle's matrix products, and one compiled pass between each two."""
+"""The fast path on a CPU: matrix products, and one compiled pass between each two."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,13 @@ from typing import cast
 import numpy as np
 
 from palm.errors import PalmError
-from palm.kernels import operations
+from palm.kernels import bfloat16, operations
 from palm.kernels.autograd import as_tensor, check_recording
 from palm.kernels.interface import ACTIVATIONS, AdamStep, Affine, Layout
 from palm.kernels.layouts import Packed
 from palm.kernels.native.library import launch, library
 from palm.kernels.plain import PlainKernels
+from palm.kernels.product import Product
 from palm.kernels.sizes import FLOATS_PER_PART, ROWS_PER_PART, parts
 from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, paddle
@@ -80,7 +81,9 @@ class FusedKernels(PlainKernels):
         ids = [_indices(ids) for _, ids in lookups]
         summed = operations.gather([table for table, _ in lookups], ids)
         nothing_added = paddle.zeros_like(norm.weight), paddle.zeros_like(summed)
-        normed = operations.add_norm(summed, *nothing_added, norm.weight, _bias(norm), epsilon, 0.0)
+        normed = operations.add_norm(
+            Product.of(summed), *nothing_added, *_scaling(norm), epsilon, 0.0
+        )
         return operations.dropout(normed, dropout) if dropout else normed
 
     def attend(
@@ -98,24 +101,32 @@ class FusedKernels(PlainKernels):
             plain = Packed(paddle.to_tensor(batch.real, "int64"))
             return super().attend(tokens, qkv, plain, heads=heads, dropout=dropout, spacing=spacing)
         starts, product = batch.starts, _multiply(tokens, qkv)
-        rows, columns = product.shape
+        rows, columns = product.value.shape
         if rows != starts[-1] or heads < 1 or columns % (3 * heads):
             raise PalmError(
                 f"Attention with {heads} heads over a batch of {starts[-1]} tokens cannot read "
-                f"queries, keys and values of the shape {product.shape}."
+                f"queries, keys and values of the shape {[rows, columns]}."
             )
         return operations.attend(product, _bias(qkv), starts, heads, dropout, spacing)
 
+    def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
+        if tokens.ndim != 2 or not bfloat16.asked.get():
+            return super().dense(tokens, dense)
+        product = _multiply(tokens, dense).recorded()
+        return product if dense.bias is None else product + dense.bias
+
     def dense_gated(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
         product = _multiply(tokens, dense)
-        product = product if dense.bias is None else product + dense.bias
+        if dense.bias is not None:
+            product = Product.of(product.recorded() + dense.bias)
         return operations.gate(product, ACTIVATIONS.index(activation))
 
     def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
         if tokens.ndim != 2:
             return super().norm(tokens, norm, epsilon=epsilon)
-        inputs = paddle.zeros_like(tokens), paddle.zeros_like(norm.weight), tokens.contiguous()
-        return operations.add_norm(*inputs, norm.weight, _bias(norm), epsilon, 0.0)
+        nothing_added = Product.of(paddle.zeros_like(tokens)), paddle.zeros_like(norm.weight)
+        inputs = *nothing_added, tokens.contiguous(), *_scaling(norm)
+        return operations.add_norm(*inputs, epsilon, 0.0)
 
     def dense_activation(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
         kind = ACTIVATIONS.index(activation)
@@ -132,7 +143,7 @@ class FusedKernels(PlainKernels):
         dropout: float,
     ) -> Tensor:
         inputs = _multiply(tokens, dense), _bias(dense), residual.contiguous()
-        return operations.add_norm(*inputs, norm.weight, _bias(norm), epsilon, dropout)
+        return operations.add_norm(*inputs, *_scaling(norm), epsilon, dropout)
 
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
         total = 0.0
@@ -169,10 +180,17 @@ def _adam_numbers(by: AdamStep) -> tuple[float, ...]:
     return by.grad_scale, by.beta1, by.beta2, by.epsilon, *corrected
 
 
-def _multiply(tokens: Tensor, dense: Affine) -> Tensor:
+def _multiply(tokens: Tensor, dense: Affine) -> Product:
     if tokens.ndim != 2:
         raise PalmError(f"The fused kernels take packed tokens [N, H], not {tokens.shape}.")
-    return paddle.matmul(tokens, dense.weight)
+    # Paddle says what is wrong with any other shapes.
+    if bfloat16.asked.get() and tokens.shape[0] and tokens.shape[1:] == dense.weight.shape[:-1]:
+        return bfloat16.multiply(tokens, dense.weight)
+    return Product.of(paddle.matmul(tokens, dense.weight))
+
+
+def _scaling(norm: Affine) -> tuple[Tensor, Tensor]:
+    return norm.weight, _bias(norm)
 
 
 def _bias(layer: Affine) -> Tensor:

@@ -1,7 +1,6 @@
 """The compiled loops as operations that Paddle can differentiate, on packed tokens [N, H].
 
-A `product` is overwritten, so it must be one that nothing else reads. No backward pass writes to
-what was saved, so each can run twice.
+No backward pass writes to what was saved, so each can run twice.
 """
 
 from collections.abc import Sequence
@@ -11,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from palm.kernels.autograd import as_tensor, record
+from palm.kernels.memory import aligned, empty
 from palm.kernels.native.library import launch
+from palm.kernels.product import Product
 from palm.kernels.sizes import (
     COLUMNS_PER_PART,
     FLOATS_PER_PART,
-    LANES,
     ROWS_PER_PART,
     attention_room,
     parts,
@@ -24,38 +24,37 @@ from palm.kernels.spacing import BLIND, Spacing
 from palm.kernels.sparse import RowGradient, collector_of
 from palm.runtime import Tensor, paddle, threads
 
-_CPU = paddle.CPUPlace()
 
-
-def activate(product: Tensor, bias: Tensor, kind: int) -> Tensor:
-    train = paddle.is_grad_enabled()
-    output = _empty(product.shape) if train else product
+def activate(source: Product, bias: Tensor, kind: int) -> Tensor:
+    product, train = source.value, paddle.is_grad_enabled()
+    output = empty(product.shape) if train else product
     launch("activate", _row_parts(product), product, bias, output, kind, train)
 
     def backward(grad: Tensor) -> Sequence[Tensor]:
-        product_grad, (bias_grad,) = _empty(grad.shape), _part_sums(1, grad)
+        product_grad, (bias_grad,) = empty(grad.shape), _part_sums(1, grad)
         launch("activate_backward", _row_parts(grad), grad, product, product_grad, bias_grad)
         return product_grad, _added_up(bias_grad)
 
-    return record(output, (product, bias), backward)
+    return source.feeds(output, (bias,), backward)
 
 
-def gate(product: Tensor, kind: int) -> Tensor:
+def gate(source: Product, kind: int) -> Tensor:
     """The activation of each row's first half, times its second."""
+    product = source.value
     rows, width = product.shape[0], product.shape[1] // 2
-    output, hidden = _empty([rows, width]), product.detach().reshape([rows, 2, width])
+    output, hidden = empty([rows, width]), product.detach().reshape([rows, 2, width])
     launch("gate", _row_parts(output), hidden, output, kind)
 
     def backward(grad: Tensor) -> Sequence[Tensor]:
-        halves = _empty(hidden.shape)
+        halves = empty(hidden.shape)
         launch("gate_backward", _row_parts(grad), grad, hidden, halves)
         return (halves.reshape([rows, 2 * width]),)
 
-    return record(output, (product,), backward)
+    return source.feeds(output, (), backward)
 
 
 def add_norm(
-    product: Tensor,
+    source: Product,
     bias: Tensor,
     residual: Tensor,
     gain: Tensor,
@@ -63,43 +62,49 @@ def add_norm(
     epsilon: float,
     rate: float,
 ) -> Tensor:
-    inputs, mask = (product, bias, residual, gain, shift), _mask(rate)
-    output, scales = _empty(product.shape), np.empty(product.shape[0], np.float32)
-    launch("add_norm", _row_parts(product), *inputs, output, scales, epsilon, *mask)
+    product, inputs, mask = source.value, (bias, residual, gain, shift), _mask(rate)
+    output, scales = empty(product.shape), np.empty(product.shape[0], np.float32)
+    launch("add_norm", _row_parts(product), product, *inputs, output, scales, epsilon, *mask)
 
     def backward(grad: Tensor) -> Sequence[Tensor]:
-        grads, sums = (_empty(grad.shape), _empty(grad.shape)), _part_sums(3, grad)
+        grads, sums = (empty(grad.shape), empty(grad.shape)), _part_sums(3, grad)
         saved = product, scales, gain
         launch("add_norm_backward", _row_parts(grad), grad, *saved, *grads, *sums, *mask)
         return grads[0], _added_up(sums[0]), grads[1], _added_up(sums[1]), _added_up(sums[2])
 
-    return record(output, inputs, backward)
+    return source.feeds(output, inputs, backward)
 
 
 def attend(
-    qkv: Tensor, bias: Tensor, starts: np.ndarray, heads: int, rate: float, spacing: Spacing = BLIND
+    source: Product,
+    bias: Tensor,
+    starts: np.ndarray,
+    heads: int,
+    rate: float,
+    spacing: Spacing = BLIND,
 ) -> Tensor:
     """The caller vouches that `starts` rises from 0 to N, and that the heads divide the width."""
+    qkv = source.value
     lengths, width, mask = np.diff(starts), qkv.shape[1] // 3, _mask(rate)
     longest, size = int(lengths.max(initial=0)), width // heads
     room, shifts = attention_room(longest, size), _shifts(spacing, longest, heads)
     given = qkv, bias, starts, _turns(spacing.rotary_base, longest, size), shifts
 
     def run(kernel: str, *arrays: Any) -> None:
-        scratch = _aligned(threads(), room)
+        scratch = aligned(threads(), room)
         numbers = heads, spacing.reach, *mask
         launch(kernel, len(lengths) * heads, *arrays, scratch, *numbers, workers=len(scratch))
 
     def backward(grad: Tensor) -> Sequence[Tensor]:
-        qkv_grad, bias_grad = _empty(qkv.shape), np.zeros((len(lengths), 3 * width), np.float32)
+        qkv_grad, bias_grad = empty(qkv.shape), np.zeros((len(lengths), 3 * width), np.float32)
         shift_grad = np.zeros((len(lengths), *shifts.shape), np.float32)
         run("attend_backward", grad, *given, qkv_grad, bias_grad, shift_grad)
-        return qkv_grad, *map(_added_up, (bias_grad, shift_grad)[: len(inputs) - 1])
+        return qkv_grad, *map(_added_up, (bias_grad, shift_grad)[: len(inputs)])
 
-    inputs = (qkv, bias) if spacing.bias is None else (qkv, bias, shifts)
-    output = _empty([qkv.shape[0], width])
+    inputs = (bias,) if spacing.bias is None else (bias, shifts)
+    output = empty([qkv.shape[0], width])
     run("attend", *given, output)
-    return record(output, inputs, backward)
+    return source.feeds(output, inputs, backward)
 
 
 def _shifts(spacing: Spacing, longest: int, heads: int) -> Tensor:
@@ -123,7 +128,7 @@ def dropout(tokens: Tensor, rate: float) -> Tensor:
     mask = _mask(rate)
 
     def drop(source: Tensor) -> Tensor:
-        output = _empty(source.shape)
+        output = empty(source.shape)
         launch("dropout", _row_parts(source), source, output, *mask)
         return output
 
@@ -163,7 +168,7 @@ def _stand_in() -> Tensor:
 
 
 def _gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:
-    output = _empty([len(ids[0]), tables[0].shape[-1]])
+    output = empty([len(ids[0]), tables[0].shape[-1]])
     for index, (table, at) in enumerate(zip(tables, ids, strict=True)):
         launch("gather", _row_parts(output), table, at, output, index > 0)
     return output
@@ -171,7 +176,7 @@ def _gather(tables: Sequence[Tensor], ids: Sequence[np.ndarray]) -> Tensor:
 
 def _scatter(tokens: Tensor, ids: np.ndarray, entries: int) -> Tensor:
     width = tokens.shape[-1]
-    table = _empty([entries, width])
+    table = empty([entries, width])
     launch("clear", parts(entries * width, FLOATS_PER_PART), table)
     launch("scatter", parts(width, COLUMNS_PER_PART), tokens, ids, table)
     return table
@@ -185,10 +190,6 @@ def _mask(rate: float) -> tuple[float, int]:
     return rate, high << 31 | low
 
 
-def _empty(shape: Sequence[int]) -> Tensor:
-    return paddle._C_ops.empty(shape, paddle.float32, _CPU)
-
-
 def _row_parts(tokens: Tensor) -> int:
     return parts(tokens.shape[0], ROWS_PER_PART)
 
@@ -199,10 +200,3 @@ def _part_sums(count: int, tokens: Tensor) -> np.ndarray:
 
 def _added_up(sums: np.ndarray) -> Tensor:
     return as_tensor(sums.sum(0))
-
-
-def _aligned(rows: int, columns: int) -> np.ndarray:
-    """Scratch memory in which no vector straddles two cache lines."""
-    memory = np.empty(rows * columns + LANES, np.float32)
-    skip = -(memory.ctypes.data // 4) % LANES
-    return memory[skip : skip + rows * columns].reshape(rows, columns)

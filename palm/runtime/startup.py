@@ -15,7 +15,7 @@ from pathlib import Path
 from palm.config.machine import is_amd_with_avx2
 from palm.errors import PalmError
 
-__all__ = ["mkl_code_path", "openmp", "paddle"]
+__all__ = ["mkl_code_path", "onednn", "openmp", "paddle"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _SPIN_MILLISECONDS = 1
@@ -25,6 +25,11 @@ _SPIN_MILLISECONDS = 1
 def openmp() -> ctypes.CDLL | None:
     """The threads under Paddle's matrix products on x86 Linux. Its other builds have none."""
     return _loaded_library("libiomp5.so")
+
+
+@cache
+def onednn() -> ctypes.CDLL | None:
+    return _loaded_library("libdnnl.so.3")
 
 
 def _loaded_library(name: str) -> ctypes.CDLL | None:

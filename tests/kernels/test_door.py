@@ -6,6 +6,7 @@ import pytest
 from palm.errors import PalmError
 from palm.kernels import AdamStep, operations
 from palm.kernels.native.library import launch
+from palm.kernels.product import Product
 from palm.runtime import paddle
 from tests.kernels.encoders import batch, encoder
 from tests.kernels.test_optimizer import ADAM
@@ -60,7 +61,7 @@ def test_a_tensor_that_does_not_fit(fused, mean, message):
 
 def test_a_bias_of_another_width():
     with pytest.raises(PalmError, match=r"'bias' has the shape \[5\], not \[width=6\]"):
-        operations.activate(paddle.ones([2, 6]), paddle.ones([5]), 0)
+        operations.activate(Product.of(paddle.ones([2, 6])), paddle.ones([5]), 0)
 
 
 @pytest.mark.parametrize(("tokens", "heads"), [(26, 3), (27, 4), (27, 0)])
@@ -86,11 +87,11 @@ def test_attention_stays_within_its_scratch(monkeypatch, lengths, size):
         margins.append(memory[rows * columns :])
         return memory[: rows * columns].reshape(rows, columns)
 
-    monkeypatch.setattr(operations, "_aligned", fenced)
+    monkeypatch.setattr(operations, "aligned", fenced)
     qkv = paddle.randn([sum(lengths), 3 * size])
     qkv.stop_gradient = False
     starts = np.cumsum([0, *lengths])
-    operations.attend(qkv, paddle.zeros([3 * size]), starts, 1, 0.1).sum().backward()
+    operations.attend(Product.of(qkv), paddle.zeros([3 * size]), starts, 1, 0.1).sum().backward()
     assert len(margins) == 2
     assert np.isnan(margins).all()
     assert qkv.grad.isfinite().all()

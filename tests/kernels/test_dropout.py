@@ -5,6 +5,7 @@ import pytest
 
 from palm import runtime
 from palm.kernels import operations
+from palm.kernels.product import Product
 from palm.runtime import paddle
 from tests.kernels.encoders import batch, encoder, loss_of
 
@@ -18,7 +19,7 @@ def alone(rate):
 def before_norm(rate):
     """With a large epsilon the norm only centres a row, whose lowest values were dropped."""
     zeros, gain = paddle.zeros([SIDE]), paddle.full([SIDE], 1e5)
-    inputs = paddle.ones([SIDE, SIDE]), zeros, paddle.zeros([SIDE, SIDE]), gain, zeros
+    inputs = Product.of(paddle.ones([SIDE, SIDE])), zeros, paddle.zeros([SIDE, SIDE]), gain, zeros
     centred = operations.add_norm(*inputs, 1e10, rate).numpy()
     return centred - centred.min(1, keepdims=True)
 
@@ -26,7 +27,9 @@ def before_norm(rate):
 def in_attention(rate):
     """With equal scores and one-hot values, the output is the matrix of weights."""
     qkv = paddle.concat([paddle.zeros([SIDE, 2 * SIDE]), paddle.eye(SIDE) * SIDE], 1)
-    return operations.attend(qkv, paddle.zeros([3 * SIDE]), np.array([0, SIDE]), 1, rate).numpy()
+    return operations.attend(
+        Product.of(qkv), paddle.zeros([3 * SIDE]), np.array([0, SIDE]), 1, rate
+    ).numpy()
 
 
 everywhere = pytest.mark.parametrize("mask", [alone, before_norm, in_attention])
@@ -70,7 +73,9 @@ def test_attention_heads_and_rows_are_independent():
     runtime.seed(3)
     values = np.tile(np.eye(64, dtype="float32"), (2, 2))
     qkv = paddle.to_tensor(np.hstack([0 * values, 0 * values, values]))
-    weights = operations.attend(qkv, paddle.zeros([384]), np.array([0, 64, 128]), 2, 0.3).numpy()
+    weights = operations.attend(
+        Product.of(qkv), paddle.zeros([384]), np.array([0, 64, 128]), 2, 0.3
+    ).numpy()
     blocks = weights.reshape(2, 64, 2, 64).transpose(0, 2, 1, 3).reshape(4, -1)
     for pair in itertools.combinations(blocks, 2):
         assert_unrelated(*pair)

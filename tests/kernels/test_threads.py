@@ -6,6 +6,7 @@ import pytest
 from palm import runtime
 from palm.kernels import AdamStep, operations
 from palm.kernels.native import workers
+from palm.kernels.product import Product
 from palm.runtime import paddle
 from tests.kernels.encoders import batch, encoder, gradients_of
 
@@ -16,11 +17,11 @@ def every_kernel(fused):
     table, bias, gain = paddle.randn([300, 390]), paddle.randn([390]), paddle.randn([390])
     table.stop_gradient = bias.stop_gradient = gain.stop_gradient = False
     ids = np.random.default_rng(0).integers(0, 300, (2, 150))
-    hidden = operations.activate(operations.gather([table], ids[:1]), bias, 0)
+    hidden = operations.activate(Product.of(operations.gather([table], ids[:1])), bias, 0)
     hidden = operations.add_norm(
-        operations.gather([table], ids[1:]), bias, hidden, gain, bias, 1e-5, 0.1
+        Product.of(operations.gather([table], ids[1:])), bias, hidden, gain, bias, 1e-5, 0.1
     )
-    hidden = operations.attend(hidden, bias, np.array([0, 70, 71, 150]), 5, 0.1)
+    hidden = operations.attend(Product.of(hidden), bias, np.array([0, 70, 71, 150]), 5, 0.1)
     hidden.backward(hidden.detach())
     norm, moments = fused.squared_norm([table.grad]), [paddle.zeros_like(table) for _ in "mv"]
     adam = {"rate": 0.1, "beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8, "weight_decay": 0.1}

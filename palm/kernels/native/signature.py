@@ -5,6 +5,7 @@ import math
 import re
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,31 +40,50 @@ class Parameter(NamedTuple):
         return cls(name, dtype, tuple(axes.split(", ")) if axes else (), bool(star), below)
 
 
+class _Plan(NamedTuple):
+    """What follows from the shapes alone, which every layer of a batch repeats."""
+
+    words: list[int]
+    unknown: list[tuple[int, int, Parameter]]
+    """Each word that is left to fill, with the place of its argument."""
+    sizes: dict[str, int]
+
+
 class Signature:
     def __init__(self, kernel: str, declarations: Mapping[str, str]) -> None:
         self.kernel = kernel
         self.parameters = [Parameter.parse(*item) for item in declarations.items()]
         words = ["d" if p.dtype == "float" else "q" * (1 + len(p.axes)) for p in self.parameters]
         self._indexes = [(i, p.below) for i, p in enumerate(self.parameters) if p.below]
+        self._arrays = [index for index, one in enumerate(self.parameters) if one.axes]
+        self._plan = lru_cache(32)(self._check_shapes)
         self._frame = struct.Struct("q" * HEADER + "".join(words))
 
     def frame(self, parts: int, workers: int, arguments: Sequence[Any]) -> bytearray:
         """The checked arguments as 8-byte words: a number, or an address and then a shape."""
-        words = [0, 0, parts]
-        sizes = {"parts": parts, "workers": workers}
-        for parameter, value in zip(self.parameters, arguments, strict=True):
-            if not (axes := parameter.axes):
-                words.append(value)
-                continue
-            shape = [math.prod(value.shape)] if parameter.flat else list(value.shape)
-            if len(shape) != len(axes) or shape != list(map(sizes.setdefault, axes, shape)):
-                wanted = ", ".join(f"{axis}={sizes.get(axis, '?')}" for axis in axes)
-                raise self._refusal(parameter, f"has the shape {list(value.shape)}, not [{wanted}]")
-            words.append(0 if 0 in shape else self._address(parameter, value))
-            words += shape
+        shapes = [tuple(arguments[index].shape) for index in self._arrays]
+        known, unknown, sizes = self._plan(parts, workers, *shapes)
+        words = known.copy()
+        for word, index, parameter in unknown:
+            value = arguments[index]
+            words[word] = self._address(parameter, value) if parameter.axes else value
         for index, axis in self._indexes:
             _check_range(np.asarray(arguments[index]), sizes[axis])
         return bytearray(self._frame.pack(*words))
+
+    def _check_shapes(self, parts: int, workers: int, *shapes: tuple[int, ...]) -> _Plan:
+        plan, given = _Plan([0, 0, parts], [], {"parts": parts, "workers": workers}), iter(shapes)
+        for index, parameter in enumerate(self.parameters):
+            axes = parameter.axes
+            whole = list(next(given)) if axes else []
+            shape = [math.prod(whole)] if parameter.flat else whole
+            if len(shape) != len(axes) or shape != list(map(plan.sizes.setdefault, axes, shape)):
+                wanted = ", ".join(f"{axis}={plan.sizes.get(axis, '?')}" for axis in axes)
+                raise self._refusal(parameter, f"has the shape {whole}, not [{wanted}]")
+            if 0 not in shape:
+                plan.unknown.append((len(plan.words), index, parameter))
+            plan.words.extend([0, *shape])
+        return plan
 
     def _address(self, parameter: Parameter, array: Any) -> int:
         if isinstance(array, np.ndarray):

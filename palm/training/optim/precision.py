@@ -1,8 +1,9 @@
-"""Half precision on a GPU. The weights stay float32, so they are their own master copy."""
+"""Half precision in training. The weights stay float32, so they are their own master copy."""
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
 
+from palm.kernels import Kernels, bfloat16
 from palm.model.trees import Tree
 from palm.runtime import on_cpu, paddle
 
@@ -16,17 +17,16 @@ _UPDATES_TO_DOUBLE = 2000
 class Precision:
     """Casts the forward pass and, for fp16, keeps the loss scaled as high as does not overflow."""
 
-    def __init__(self, name: str) -> None:
-        if name != "fp32" and on_cpu():
-            log.warning(f"trainer.precision: {name} has no effect on a CPU; training in float32.")
-            name = "fp32"
-        self.name = name
-        self.scale = _FIRST_SCALE if name == "fp16" else 1.0
+    def __init__(self, asked: str, kernels: Kernels) -> None:
+        self.name = _choose(asked, kernels)
+        self.scale = _FIRST_SCALE if self.name == "fp16" else 1.0
         self._clean_updates = 0
 
     def cast(self) -> AbstractContextManager[None]:
         if self.name == "fp32":
             return nullcontext()
+        if on_cpu():
+            return bfloat16.asking()
         return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[self.name])
 
     def back_off(self) -> bool:
@@ -46,3 +46,19 @@ class Precision:
 
     def set_extra_state(self, state: Tree) -> None:
         self.scale, self._clean_updates = state["scale"], state["clean_updates"]
+
+
+def _choose(asked: str, kernels: Kernels) -> str:
+    if asked == "fp32" or not on_cpu():
+        return "fp32" if asked == "auto" else asked
+    if asked == "fp16":
+        obstacle: str | None = "it needs a GPU"
+    elif kernels.name != "fused":
+        obstacle = "on a CPU it needs the fused kernels, and so no static programs"
+    else:
+        obstacle = bfloat16.obstacle()
+    if obstacle and asked != "auto":
+        log.warning(
+            f"trainer.precision: {asked} has no effect, as {obstacle}. Training in float32."
+        )
+    return "fp32" if obstacle else "bf16"

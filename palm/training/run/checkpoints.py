@@ -122,10 +122,12 @@ class Checkpoints:
         return None
 
     def _compare_conditions(self, saved: Mapping[str, Any]) -> None:
+        if saved.get("device") == "cpu":  # Version 1 had only float32 there, and did not say so.
+            saved = {"precision": "fp32", **saved}
         changes = [
-            f"{name} was {saved.get(name)}, is {now}"
+            f"{name} was {saved[name]}, is {now}"
             for name, now in self.conditions.items()
-            if saved.get(name) != now
+            if saved.get(name, now) != now
         ]
         if changes:
             log.warning(f"The run will differ from an unbroken one: {'; '.join(changes)}.")

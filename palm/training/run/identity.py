@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from palm import runtime
+from palm.config.machine import processor_name
 from palm.config.section import Section
 from palm.errors import PalmError
 from palm.plugins import Component, keywords_of
@@ -60,6 +61,8 @@ def conditions_of(trainer: Loop) -> dict[str, Any]:
         "threads": runtime.threads(),
         "device": paddle.get_device().partition(":")[0],
         "kernels": "static" if trainer.settings.static else trainer.learner.kernels.name,
+        "precision": trainer.learner.precision.name,
+        "processor": processor_name(),
         "Paddle": paddle.__version__,
     }
 

@@ -2,15 +2,87 @@ from contextlib import contextmanager
 
 import pytest
 
+import palm
+from palm.config.machine import processor_name
+from palm.kernels import bfloat16
 from palm.runtime import paddle
 from palm.training.optim import precision
+from palm.training.run import identity
 from tests import tiny
-from tests.training.rig import PLAIN_SGD, assert_close, record
+from tests.kernels.narrow import provide_bfloat16
+from tests.training import durable
+from tests.training.rig import PLAIN_SGD, assert_close, moved, record
 
 
-def test_a_cpu_says_that_it_stays_in_float32(tmp_path, caplog):
-    assert record(tiny.task(tmp_path), precision="bf16", device="cpu").updates
-    assert "bf16 has no effect on a CPU" in caplog.text
+@pytest.fixture
+def with_bfloat16(monkeypatch):
+    provide_bfloat16(monkeypatch)
+
+
+def lacking(monkeypatch):
+    monkeypatch.setattr(bfloat16, "obstacle", lambda: "this processor lacks it")
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"precision": "bf16"}, "bf16 has no effect, as this processor lacks it"),
+        ({"precision": "fp16"}, "fp16 has no effect, as it needs a GPU"),
+        ({"precision": "bf16", "kernels": "plain"}, "needs the fused kernels"),
+    ],
+)
+def test_a_cpu_says_why_it_stays_in_float32(tmp_path, monkeypatch, caplog, settings, why):
+    lacking(monkeypatch)
+    weights = record(tiny.task(tmp_path), device="cpu", **settings).weights[-1]
+    assert why in caplog.text
+    same = record(tiny.task(tmp_path), **settings | {"precision": "fp32"}).weights[-1]
+    assert not moved(weights, same)
+
+
+def test_auto_is_bfloat16_where_that_runs(tmp_path, monkeypatch, caplog, with_bfloat16):
+    def weights(name):
+        return record(tiny.task(tmp_path), precision=name).weights[-1]
+
+    assert not moved(weights("auto"), weights("bf16"))
+    assert moved(weights("auto"), weights("fp32"))
+    lacking(monkeypatch)
+    assert not moved(weights("auto"), weights("fp32"))
+    assert "precision" not in caplog.text
+
+
+def test_only_training_is_in_bfloat16(tmp_path, monkeypatch, with_bfloat16):
+    multiply, training = bfloat16.multiply, set()
+
+    def watched(tokens, weight):
+        training.add(paddle.is_grad_enabled())
+        return multiply(tokens, weight)
+
+    monkeypatch.setattr(bfloat16, "multiply", watched)
+    assert palm.train(tiny.job(tmp_path, steps=2, precision="bf16"))["dev"]
+    assert training == {True}
+
+
+def test_bfloat16_resumes_exactly_or_says_what_changed(
+    tmp_path, monkeypatch, caplog, with_bfloat16
+):
+    def job(name):
+        (tmp_path / name).mkdir()
+        return tiny.job(tmp_path / name, steps=6, save_every=3, precision="auto")
+
+    whole, broken, elsewhere = map(job, ("whole", "broken", "elsewhere"))
+    palm.train(whole)
+    durable.crash(broken, 5)
+    durable.crash(elsewhere, 5)
+    palm.train(broken, resume=True)
+    assert durable.outcome(broken["output"]) == durable.outcome(whole["output"])
+    assert "will differ" not in caplog.text
+
+    lacking(monkeypatch)
+    monkeypatch.setattr(identity, "processor_name", lambda: "another")
+    palm.train(elsewhere, resume=True)
+    assert (
+        f"precision was bf16, is fp32; processor was {processor_name()}, is another" in caplog.text
+    )
 
 
 @pytest.fixture

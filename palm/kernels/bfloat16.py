@@ -1,0 +1,91 @@
+"""Products of operands rounded to bfloat16, with float32 sums, by the oneDNN in Paddle's wheel."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from threading import get_ident
+
+import numpy as np
+
+from palm.kernels.autograd import as_tensor
+from palm.kernels.memory import aligned
+from palm.kernels.native.library import launch
+from palm.kernels.native.onednn import Form, Matmul
+from palm.kernels.native.processor import processor
+from palm.kernels.product import Product
+from palm.kernels.sizes import ROWS_PER_PART, parts
+from palm.runtime import Tensor, threads
+from palm.runtime.startup import onednn
+
+_NATIVE = {"+avx512bf16", "+amx-bf16", "+bf16"}
+"""The last is Arm's. On plain AVX-512, oneDNN only imitates bfloat16, more slowly than float32."""
+_ROWS = 16
+"""oneDNN writes code for each shape, so tokens are padded to a multiple of this."""
+
+asked = ContextVar("bfloat16", default=False)
+
+
+@contextmanager
+def asking() -> Iterator[None]:
+    """The fused kernels compute thus the products that begin within, and their gradients."""
+    before = asked.set(True)
+    try:
+        yield
+    finally:
+        asked.reset(before)
+
+
+@cache
+def obstacle() -> str | None:
+    """Why this machine cannot compute such products, if it cannot."""
+    if not _NATIVE & set(processor()[2].split(",")):
+        return "this processor has no bfloat16 instructions"
+    if onednn() is None:
+        return "this build of Paddle has no oneDNN 3"
+    try:
+        ones = narrowed(np.ones((_ROWS, _ROWS), np.float32), _ROWS)
+        right = (_product(ones, ones) == _ROWS).all()
+    except RuntimeError as error:
+        return str(error)
+    return None if right else "oneDNN gave a wrong product"
+
+
+def multiply(tokens: Tensor, weight: Tensor) -> Product:
+    """Each operand is narrowed once, for both of the products that read it."""
+    rows = tokens.shape[0]
+    padded = parts(rows, _ROWS) * _ROWS
+    left = narrowed(tokens.contiguous(), padded)
+    right = narrowed(weight.contiguous(), weight.shape[0])
+
+    def backward(grad: Tensor) -> Sequence[Tensor | None]:
+        slopes = narrowed(grad, padded)
+        return (
+            None if tokens.stop_gradient else as_tensor(_product(slopes, right.T)[:rows]),
+            None if weight.stop_gradient else as_tensor(_product(left.T, slopes)),
+        )
+
+    return Product(as_tensor(_product(left, right)[:rows]), (tokens, weight), backward)
+
+
+def narrowed(matrix: Tensor | np.ndarray, rows: int) -> np.ndarray:
+    """The bits of its values as bfloat16, with zeros below them down to `rows`."""
+    width = matrix.shape[1]
+    pairs = aligned(rows, parts(width, 2))
+    launch("narrow", parts(rows, ROWS_PER_PART), matrix, pairs)
+    return pairs.view(np.uint16)[:, :width]
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    output = aligned(len(left), right.shape[1])
+    forms = Form.of(left), Form.of(right), Form.of(output)
+    _matmul(forms, threads(), get_ident())(left, right, output)
+    return output
+
+
+@lru_cache(1024)
+def _matmul(forms: tuple[Form, ...], threads: int, caller: int) -> Matmul:
+    """Its code is for one number of threads, and its scratch memory is the calling thread's."""
+    library = onednn()
+    assert library is not None
+    return Matmul(library, *forms)

@@ -1,0 +1,22 @@
+"""bfloat16 for tests on any x86 processor."""
+
+import numpy as np
+import pytest
+
+from palm.kernels import bfloat16
+from palm.runtime.startup import onednn
+
+
+def widened(bits):
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def provide_bfloat16(monkeypatch):
+    """Without the instructions, oneDNN multiplies the same rounded values held as float32."""
+    if bfloat16.obstacle() is None:
+        return
+    if onednn() is None:
+        pytest.skip("this build of Paddle has no oneDNN")
+    product = bfloat16._product
+    monkeypatch.setattr(bfloat16, "obstacle", lambda: None)
+    monkeypatch.setattr(bfloat16, "_product", lambda *pair: product(*map(widened, pair)))
