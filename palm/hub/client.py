@@ -39,6 +39,11 @@ class Repository:
         self._revision = Path(found).parent.name
         return Path(found)
 
+    def is_unknown(self, file: str) -> bool:
+        """Whether neither the cache nor the hub can say if there is such a file."""
+        cached = try_to_load_from_cache(self.name, file, revision=self._revision)
+        return cached is None and self._obstacle is not None
+
     def first(self, files: Sequence[str]) -> Path | None:
         return next(filter(None, map(self.fetch, files)), None)
 
@@ -51,7 +56,7 @@ class Repository:
             f"There is no folder {self.name!r}, and as a hub id it cannot be fetched{at}: "
             f"{self._obstacle}.{self._hint} To work without the hub, run "
             f"`hf download {self.name}{option} --local-dir FOLDER` where it is in reach, copy that "
-            "folder here (config.json, model.safetensors and the tokenizer's files are enough) and "
+            "folder here (of the weights, model.safetensors is enough) and "
             "give its path in place of the id, as in `backbone.pretrained=FOLDER`."
         )
 

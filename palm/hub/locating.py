@@ -62,19 +62,29 @@ def commit_of(source: str | Path, revision: str | None = None) -> str | None:
     return locate(source, weights=False, revision=revision).name
 
 
-def optional_file(source: str | Path, file: str, revision: str | None = None) -> Path | None:
-    """A file that only some models have, fetched if the model is the hub's."""
+def optional_file(
+    source: str | Path, file: str, revision: str | None = None, *, otherwise: str = ""
+) -> Path | None:
+    """A file that only some models have, fetched if the model is the hub's.
+
+    Args:
+        otherwise: What follows without it, for a warning if the hub cannot be asked.
+    """
     folder = locate(source, weights=False, revision=revision)
     if (folder / file).is_file():
         return folder / file
-    return None if Path(source).expanduser().exists() else _fetch(str(source), folder.name, file)
+    is_folder = Path(source).expanduser().exists()
+    return None if is_folder else _fetch(str(source), folder.name, file, otherwise)
 
 
 @cache
-def _fetch(name: str, commit: str, file: str) -> Path | None:
+def _fetch(name: str, commit: str, file: str, otherwise: str) -> Path | None:
     from palm.hub.client import Repository
 
-    return Repository(name, revision=commit).fetch(file)
+    repository = Repository(name, revision=commit)
+    if otherwise and repository.is_unknown(file):
+        logger.warning(f"The hub cannot be asked whether {name} has a {file}, so {otherwise}")
+    return repository.fetch(file)
 
 
 def _model_within(folder: Path) -> Path:

@@ -17,7 +17,8 @@ _SWITCH = "pooling_mode_"
 
 def own_pooling(source: str | Path, revision: str | None = None) -> str | None:
     """The pooling that a model was trained for, "mean" or "first", if it names one of them."""
-    listed = optional_file(source, _MODULES, revision)
+    guess = "the mean of the tokens is used. If the model pools otherwise, set backbone.pooling."
+    listed = optional_file(source, _MODULES, revision, otherwise=guess)
     modules = [one for one in read_json_list(listed) if isinstance(one, dict)] if listed else []
     folder = next((m.get("path") for m in modules if str(m.get("type")).endswith(".Pooling")), None)
     if folder is None:

@@ -140,6 +140,19 @@ def test_the_cache_serves_when_the_hub_is_out_of_reach(server, monkeypatch, dead
     assert hub.locate("acme/tiny") == first
 
 
+@pytest.mark.parametrize("asked_before", [False, True])
+def test_a_pooling_that_cannot_be_looked_up_is_not_assumed_in_silence(
+    server, monkeypatch, caplog, asked_before
+):
+    hub.locate("acme/tiny", weights=False)
+    if asked_before:
+        hub.own_pooling("acme/tiny")
+    new_process()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub.own_pooling("acme/tiny") is None
+    assert ("set backbone.pooling" in caplog.text) != asked_before
+
+
 @pytest.mark.parametrize("silent", [False, True])
 def test_no_hub_in_reach_says_how_to_use_a_folder(monkeypatch, dead_port, silent):
     if silent:
