@@ -27,7 +27,7 @@ _ENTITY_TAG = re.compile(r"O|[BIESMLU]-\S+")
 
 
 def detect(name: str, text: Text, options: Options) -> str:
-    named = _named_format(name)
+    named = named_format(name)
     _refuse_other_content(name, text.head, named)
     if named in (None, "json") and is_rasa(text.head):
         return "rasa"
@@ -65,7 +65,7 @@ def detect(name: str, text: Text, options: Options) -> str:
 
 def may_be_prose(name: str, text: Text, format: str, options: Options) -> bool:
     """Whether a text that can be read as `format` shows nothing that lines of prose could not."""
-    if _named_format(name):
+    if named_format(name):
         return False
     lines = text.sample()
     if format == "conll":
@@ -92,7 +92,7 @@ def _is_table(lines: list[str], options: Options) -> bool:
     return not is_sentence and not texts.isdisjoint(map(fold, header.cells))
 
 
-def _named_format(name: str) -> str | None:
+def named_format(name: str) -> str | None:
     return _SUFFIXES.get(PurePath(name.lower().removesuffix(".gz")).suffix)
 
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from palm.data.row import Row, Source
 from palm.errors import PalmError
 from palm.readers.formats.conll import read_conll, read_conllu
-from palm.readers.formats.detection import detect, may_be_prose
+from palm.readers.formats.detection import detect, may_be_prose, named_format
 from palm.readers.formats.fasttext import read_fasttext
 from palm.readers.formats.json_documents import read_json, read_squad
 from palm.readers.formats.json_lines import read_json_lines
@@ -77,4 +77,17 @@ def _open(source: Source, options: Options) -> tuple[str, Iterator[Row]]:
     if options.prefer_plain and may_be_prose(source.name, text, format, options):
         source.note(f"read as plain text, a row a line; if not, add --reader format={format}", 1)
         return format, read_plain(text, source, Options(keep_blank=options.keep_blank))
-    return format, _READERS[format](text, source, options)
+    rows = _READERS[format](text, source, options)
+    is_guess = format in ("json", "jsonl") and not (options.format or named_format(source.name))
+    return format, _offering_plain_text(rows) if is_guess else rows
+
+
+def _offering_plain_text(rows: Iterator[Row]) -> Iterator[Row]:
+    try:
+        yield from islice(rows, 2)
+    except PalmError as error:
+        raise PalmError(
+            f"{error} If the file only begins like JSON and is plain text, a row a line, set "
+            "`reader.format` to text (--reader format=text)."
+        ) from None
+    yield from rows
