@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from palm.model.model import Model
 from palm.model.state import named_tensors
+from palm.model.trees import to_numpy
 from palm.runtime import Tensor, nn
 
 
@@ -21,5 +22,5 @@ def pretrained_origins(model: Model) -> dict[str, str]:
 def checksum(tensors: Mapping[str, Tensor]) -> str:
     total = 0
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].numpy().data, zlib.crc32(name.encode(), total))
+        total = zlib.crc32(to_numpy(tensors[name]).data, zlib.crc32(name.encode(), total))
     return f"{total:08x}"

@@ -77,7 +77,7 @@ def _split(value: Any, weights: Collection[str] = ()) -> tuple[str, dict[str, np
         ):
             # Two paths can read alike when a key has a dot in it.
             key = f"{at}#{len(arrays)}" if at in arrays else at
-            arrays[key] = np.asarray(_to_numpy(node), order="C")
+            arrays[key] = np.asarray(to_numpy(node), order="C")
             if isinstance(node, paddle.Tensor) and at not in weights:
                 return {_TENSOR: key, "dtype": _dtype_of(node)}
             return {_ARRAY: key}
@@ -116,7 +116,7 @@ def _dtype_of(tensor: Tensor) -> str:
     return str(tensor.dtype).rpartition(".")[2].lower()
 
 
-def _to_numpy(value: Any) -> np.ndarray:
+def to_numpy(value: Any) -> np.ndarray:
     if not isinstance(value, paddle.Tensor):
         return value
     if _dtype_of(value) == "bfloat16":

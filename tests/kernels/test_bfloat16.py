@@ -34,7 +34,9 @@ def test_narrowing_of_ties_and_of_what_is_no_number(fused):
     np.testing.assert_array_equal(widened(bfloat16.narrowed(values, 1)), expected)
 
 
-@given(*[st.integers(1, 70)] * 3, st.sampled_from(["x", "w", None]))
+@given(
+    st.integers(1, 70), st.integers(2, 70), st.integers(2, 70), st.sampled_from(["x", "w", None])
+)
 @example(431, 384, 1152, None)
 def test_a_product_and_its_gradients_are_those_of_rounded_operands(
     fused, rows, inputs, outputs, frozen

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
 from palm.model.trees import Tree
 from palm.training.loop import Loop
+from palm.training.parallel.relaying import relay
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +41,9 @@ class KeptModel:
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
         trainer = self.trainer
-        step, state, calibrations = self.workers.lead(self._read)
-        load_state(trainer.model, state, self.folder)
+        manifest = cache(lambda: Manifest.open(self.folder, allow_plugins=True))
+        step, calibrations = self.workers.lead(lambda: _step_and_calibrations(manifest()))
+        load_state(trainer.model, relay(self.workers, lambda: read_state(manifest())), self.folder)
         for name, head in trainer.model.heads.items():
             head.target.calibration = calibrations[name]
         trainer.stopping = True
@@ -64,14 +67,6 @@ class KeptModel:
         trainer.save(self.folder, step)
         trainer.card_scores = {}
 
-    def _read(self) -> tuple[int, Tree, Tree]:
-        manifest = Manifest.open(self.folder, allow_plugins=True)
-        return (
-            manifest.step,
-            read_state(manifest),
-            {h: manifest.calibration(h) for h in manifest.heads()},
-        )
-
     def _check(self) -> bool:
         if not (self.folder / MANIFEST).is_file():
             log.warning(f"{self.folder / MANIFEST} is missing.")
@@ -82,3 +77,7 @@ class KeptModel:
             log.warning(error.fact)
             return False
         return True
+
+
+def _step_and_calibrations(manifest: Manifest) -> tuple[int, Tree]:
+    return manifest.step, {head: manifest.calibration(head) for head in manifest.heads()}
