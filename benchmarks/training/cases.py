@@ -79,7 +79,7 @@ CASES = {
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "sst2/train.tsv",
         {"text": "text_a"},
-        ("palm", "padded"),
+        ("palm", "padded", "bf16"),
         warm_up=2,
         steps=2,
     ),

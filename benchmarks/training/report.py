@@ -11,22 +11,23 @@ from palm.config.machine import processor_name, thread_count
 Results = Mapping[str, Mapping[str, Sequence[Round]]]
 """The rounds of each side of each case."""
 
-_PEERS = {
-    "padded": ("palm", "padded to the longest row"),
-    "grouped": ("palm", "grouped by length"),
-    "autocast": ("bf16", "grouped by length; both sides in bfloat16"),
+_MATCHES = {
+    ("palm", "padded"): "padded to the longest row",
+    ("palm", "grouped"): "grouped by length",
+    ("bf16", "padded"): "padded to the longest row; palm alone in bfloat16",
+    ("bf16", "autocast"): "grouped by length; both sides in bfloat16",
 }
-"""For each peer, the side of palm that it is set against."""
+"""A side of palm, and the peer that it is set against."""
 
 
 def report(results: Results) -> str:
     speeds, shares, joint = [], [], []
     for name, sides in results.items():
         title, palm = CASES[name].title, sides["palm"]
-        for side in filter(sides.__contains__, _PEERS):
-            ours, peer = sides[_PEERS[side][0]], sides[side]
+        for match in filter(set(sides).issuperset, _MATCHES):
+            ours, peer = (sides[side] for side in match)
             memory = f"{ours[-1].peak_megabytes:,.0f} / {peer[-1].peak_megabytes:,.0f}"
-            speeds.append([title, _PEERS[side][1], *_compare(ours, peer), memory])
+            speeds.append([title, _MATCHES[match], *_compare(ours, peer), memory])
         step = _spread([1000 * r.seconds / CASES[name].steps for r in palm], ",.0f")
         share = _spread([(r.product_seconds or 0) / r.seconds for r in palm], ".0%")
         shares.append([title, step, share])
