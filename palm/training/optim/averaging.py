@@ -105,6 +105,10 @@ class WindowAverage(Average):
         self.filled: dict[str, int] = {}
         self.full: dict[str, tuple[Tensor, int]] = {}
 
+    def clear(self) -> None:
+        super().clear()
+        self.filled, self.full = {}, {}
+
     def _pull(self, name: str) -> float:
         if self._is_full(name, self.updates[name] - 1):
             self.full[name] = self.means[name], self.filled.pop(name)

@@ -4,6 +4,7 @@ import palm
 from palm.model.state import assign
 from palm.runtime import paddle
 from tests import tiny
+from tests.training import durable
 from tests.training.rig import assert_close, mood_task, moved, record
 
 AVERAGES = [{"type": "ema", "decay": 0.5}, {"type": "window", "minimum": 2, "maximum": 3}]
@@ -79,3 +80,13 @@ def test_evaluation_and_the_saved_model_use_the_average(tmp_path):
     assert not moved(averaged(trainer), saved)
     assert not moved(used[0], saved)
     assert moved(run.weights[-1], saved)
+
+
+def test_a_window_starts_afresh_when_training_goes_on_from_the_kept_model(tmp_path):
+    settings = {"average": {"type": "window", "minimum": 3, "maximum": 3}, "steps": 9}
+    stop = durable.After(6, lambda trainer: setattr(trainer, "stopping", True))
+    trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path), callbacks=[stop], **settings)
+    trainer.fit(tmp_path / "run")
+    trainer.stopping = False
+    next(trainer.updates())
+    assert not moved(averaged(trainer), tiny.weights(trainer.model))
