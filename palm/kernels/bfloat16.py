@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from threading import get_ident
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from palm.kernels.native.onednn import Form, Matmul
 from palm.kernels.native.processor import processor
 from palm.kernels.product import Product
 from palm.kernels.sizes import ROWS_PER_PART, parts
-from palm.runtime import Tensor, threads
+from palm.runtime import Tensor, set_threads, threads
 from palm.runtime.startup import onednn
 
 _NATIVE = {"+avx512bf16", "+amx-bf16", "+bf16"}
@@ -29,6 +30,7 @@ asked = ContextVar("bfloat16", default=False)
 @contextmanager
 def asking() -> Iterator[None]:
     """The fused kernels compute thus the products that begin within, and their gradients."""
+    set_threads(threads())  # oneDNN asks OpenMP, which holds a number for each calling thread.
     before = asked.set(True)
     try:
         yield
@@ -44,11 +46,21 @@ def obstacle() -> str | None:
     if onednn() is None:
         return "this build of Paddle has no oneDNN 3"
     try:
-        ones = narrowed(np.ones((_ROWS, _ROWS), np.float32), _ROWS)
-        right = (_product(ones, ones) == _ROWS).all()
+        return None if _multiplies_rightly() else "oneDNN gave a wrong product"
     except RuntimeError as error:
         return str(error)
-    return None if right else "oneDNN gave a wrong product"
+
+
+def _multiplies_rightly() -> bool:
+    """oneDNN has other code for each layout and for odd sizes. Small integers multiply exactly."""
+    draw, shapes = np.random.default_rng(0), [(3 * _ROWS, 71), (71, 37), (3 * _ROWS, 37)]
+    exact = [draw.integers(-9, 10, shape).astype(np.float32) for shape in shapes]
+
+    def of_a_step(tokens: np.ndarray, weight: np.ndarray, slopes: np.ndarray) -> list[Any]:
+        return [(tokens, weight), (slopes, weight.T), (tokens.T, slopes)]
+
+    pairs = zip(of_a_step(*(narrowed(m, len(m)) for m in exact)), of_a_step(*exact), strict=True)
+    return all(np.array_equal(_product(*ours), np.matmul(*theirs)) for ours, theirs in pairs)
 
 
 def multiply(tokens: Tensor, weight: Tensor) -> Product:
@@ -85,7 +97,7 @@ def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 @lru_cache(1024)
 def _matmul(forms: tuple[Form, ...], threads: int, caller: int) -> Matmul:
-    """Its code is for one number of threads, and its scratch memory is the calling thread's."""
+    """Its code is for one number of threads, and it holds the arguments of one caller."""
     library = onednn()
     assert library is not None
     return Matmul(library, *forms)

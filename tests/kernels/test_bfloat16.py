@@ -1,3 +1,5 @@
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,9 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from palm.kernels import bfloat16
+from palm.kernels.native import onednn as calls
 from palm.kernels.native import processor
 from palm.runtime import paddle
-from palm.runtime.startup import onednn
+from palm.runtime.startup import onednn, openmp
 from tests.kernels.encoders import assert_close, batch, encoder, loss_of, take_gradients
 from tests.kernels.narrow import provide_bfloat16, widened
 
@@ -81,6 +84,54 @@ def test_what_stands_in_the_way(monkeypatch, features, library, why):
     monkeypatch.setattr(bfloat16, "processor", lambda: ("", "", features))
     monkeypatch.setattr(bfloat16, "onednn", library)
     assert why in bfloat16.obstacle.__wrapped__()
+
+
+@pytest.mark.parametrize("faulty", [None, 0, 1])
+def test_a_fault_with_either_operand_transposed_is_found_beforehand(fused, monkeypatch, faulty):
+    def product(*pair):
+        is_wrong = faulty is not None and pair[faulty].strides[0] < pair[faulty].strides[1]
+        return np.matmul(*map(widened, pair)) + is_wrong
+
+    monkeypatch.setattr(bfloat16, "processor", lambda: ("", "", "+amx-bf16"))
+    monkeypatch.setattr(bfloat16, "onednn", object)
+    monkeypatch.setattr(bfloat16, "_product", product)
+    why = bfloat16.obstacle.__wrapped__()
+    assert why == (None if faulty is None else "oneDNN gave a wrong product")
+
+
+@pytest.mark.skipif(onednn() is None, reason="this build of Paddle has no oneDNN")
+def test_code_that_needs_scratch_memory_is_given_it_and_keeps_none(monkeypatch):
+    call, kept, name = calls._call, ctypes.c_int64(-1), ctypes.c_char_p()
+    name_query, memory_query = 8, 6
+
+    def choosing_blocked_code(library, function, *arguments):
+        """bfloat16 gets that code, and float32 on AVX2 only as its second choice."""
+        if function == "primitive_create":
+            choice = arguments[1]
+            call(library, "primitive_desc_query", choice, name_query, 0, ctypes.byref(name))
+            if not name.value.startswith(b"brg") and library.dnnl_primitive_desc_next_impl(choice):
+                pytest.skip("oneDNN has no such code for this processor")
+            call(library, "primitive_desc_query", choice, memory_query, 0, ctypes.byref(kept))
+        call(library, function, *arguments)
+
+    monkeypatch.setattr(calls, "_call", choosing_blocked_code)
+    left, right = np.random.default_rng(0).integers(-9, 9, (2, 208, 132)).astype(np.float32)
+    matrices = left.T, right, np.empty((132, 132), np.float32)
+    matmul = calls.Matmul(onednn(), *map(calls.Form.of, matrices))
+    matmul(*matrices)
+    np.testing.assert_array_equal(matrices[2], left.T @ right)
+    assert kept.value == 0 < matmul._scratch_bytes
+
+
+@pytest.mark.skipif(openmp() is None, reason="this build of Paddle has no OpenMP")
+def test_training_off_the_main_thread_has_all_the_threads(set_threads):
+    def count():
+        with bfloat16.asking():
+            return openmp().omp_get_max_threads()
+
+    set_threads(3)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(count).result() == 3
 
 
 def test_a_processor_that_has_the_instructions_is_not_turned_away(fused):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _CPU, _IN_ORDER = 1, 1
-_SOURCE, _WEIGHTS, _DESTINATION = 1, 33, 17
+_ROLES = _SOURCE, _WEIGHTS, _DESTINATION, _SCRATCH = 1, 33, 17, 80
+_CALLERS_SCRATCH, _SCRATCH_LAYOUT = 1, 136
 _TYPES = {"uint16": 2, "float32": 3}  # NumPy has no bfloat16, so its bits are held as integers.
 _Dimensions = c_int64 * 12
 
@@ -32,34 +33,33 @@ class _Argument(ctypes.Structure):
 
 
 class Matmul:
-    """Machine code for output = left @ right on matrices of given forms, for one thread to call."""
+    """Machine code for output = left @ right on matrices of given forms, for one thread to call.
+
+    Each call brings its own scratch memory. oneDNN would keep megabytes for every shape.
+    """
 
     def __init__(self, library: ctypes.CDLL, *forms: Form) -> None:
         self._library = library
         self._owned: list[tuple[Any, c_void_p]] = []
         weakref.finalize(self, _destroy, self._owned).atexit = False
         engine = _engine(library)
-        left, right, output = described = [self._describe(form) for form in forms]
-        choice = self._own(
-            "primitive_desc",
-            engine,
-            left,
-            right,
-            None,
-            output,
-            None,
-            by="matmul_primitive_desc_create",
-        )
+        left, right, output = map(self._describe, forms)
+        options = self._own("primitive_attr")
+        _call(library, "primitive_attr_set_scratchpad_mode", options, _CALLERS_SCRATCH)
+        wanted = engine, left, right, None, output, options
+        choice = self._own("primitive_desc", *wanted, by="matmul_primitive_desc_create")
         self._primitive = self._own("primitive", choice)
         self._stream = self._own("stream", engine, _IN_ORDER)
-        self._memories = [self._own("memory", one, engine, None) for one in described]
-        roles = zip((_SOURCE, _WEIGHTS, _DESTINATION), self._memories, strict=True)
-        self._arguments = (_Argument * 3)(*roles)
+        scratch, self._scratch_bytes = _scratch_of(library, choice)
+        layouts = left, right, output, scratch
+        self._memories = [self._own("memory", layout, engine, None) for layout in layouts]
+        self._arguments = (_Argument * 4)(*zip(_ROLES, self._memories, strict=True))
 
     def __call__(self, *matrices: np.ndarray) -> None:
-        for memory, matrix in zip(self._memories, matrices, strict=True):
-            _call(self._library, "memory_set_data_handle", memory, c_void_p(matrix.ctypes.data))
-        _call(self._library, "primitive_execute", self._primitive, self._stream, 3, self._arguments)
+        arrays = *matrices, np.empty(self._scratch_bytes, np.uint8)
+        for memory, array in zip(self._memories, arrays, strict=True):
+            _call(self._library, "memory_set_data_handle", memory, c_void_p(array.ctypes.data))
+        _call(self._library, "primitive_execute", self._primitive, self._stream, 4, self._arguments)
         _call(self._library, "stream_wait", self._stream)
 
     def _describe(self, form: Form) -> c_void_p:
@@ -78,6 +78,14 @@ def _engine(library: ctypes.CDLL) -> c_void_p:
     engine = c_void_p()
     _call(library, "engine_create", ctypes.byref(engine), _CPU, c_size_t(0))
     return engine
+
+
+def _scratch_of(library: ctypes.CDLL, choice: c_void_p) -> tuple[c_void_p, int]:
+    """The layout of the scratch memory that some code needs, and its size in bytes."""
+    query, size = library.dnnl_primitive_desc_query_md, library.dnnl_memory_desc_get_size
+    query.restype, size.restype = c_void_p, c_size_t
+    layout = c_void_p(query(choice, _SCRATCH_LAYOUT, 0))
+    return layout, size(layout)
 
 
 def _call(library: ctypes.CDLL, name: str, *arguments: Any) -> None:
