@@ -73,7 +73,7 @@ class Learner:
         if self.average and shards:
             self.average.share = partial(workers.share, self.parameters)
         self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
-        self.precision = Precision(settings.precision, self.kernels)
+        self.precision = Precision(settings.precision, self.kernels, model.backbone)
         self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
         self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
 

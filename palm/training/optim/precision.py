@@ -3,6 +3,7 @@
 import logging
 from contextlib import AbstractContextManager, nullcontext
 
+from palm.backbones.backbone import Backbone
 from palm.kernels import Kernels, bfloat16
 from palm.model.trees import Tree
 from palm.runtime import on_cpu, paddle
@@ -17,8 +18,8 @@ _UPDATES_TO_DOUBLE = 2000
 class Precision:
     """Casts the forward pass and, for fp16, keeps the loss scaled as high as does not overflow."""
 
-    def __init__(self, asked: str, kernels: Kernels) -> None:
-        self.name = _choose(asked, kernels)
+    def __init__(self, asked: str, kernels: Kernels, backbone: Backbone) -> None:
+        self.name = _choose(asked, kernels, backbone)
         self.scale = _FIRST_SCALE if self.name == "fp16" else 1.0
         self._clean_updates = 0
 
@@ -48,13 +49,15 @@ class Precision:
         self.scale, self._clean_updates = state["scale"], state["clean_updates"]
 
 
-def _choose(asked: str, kernels: Kernels) -> str:
+def _choose(asked: str, kernels: Kernels, backbone: Backbone) -> str:
     if asked == "fp32" or not on_cpu():
         return "fp32" if asked == "auto" else asked
     if asked == "fp16":
         obstacle: str | None = "it needs a GPU"
     elif kernels.name != "fused":
         obstacle = "on a CPU it needs the fused kernels, and so no static programs"
+    elif not _takes_kernels(backbone):
+        obstacle = f"the backbone {type(backbone).__name__} does not use the fused kernels"
     else:
         obstacle = bfloat16.obstacle()
     if obstacle and asked != "auto":
@@ -62,3 +65,9 @@ def _choose(asked: str, kernels: Kernels) -> str:
             f"trainer.precision: {asked} has no effect, as {obstacle}. Training in float32."
         )
     return "fp32" if obstacle else "bf16"
+
+
+def _takes_kernels(backbone: Backbone) -> bool:
+    """A plug-in may hold palm's own encoder as one of its layers."""
+    parts = [part for part in backbone.sublayers(include_self=True) if isinstance(part, Backbone)]
+    return any(type(part).use_kernels is not Backbone.use_kernels for part in parts)

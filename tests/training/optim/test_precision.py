@@ -50,6 +50,42 @@ def test_auto_is_bfloat16_where_that_runs(tmp_path, monkeypatch, caplog, with_bf
     assert "precision" not in caplog.text
 
 
+class Bag(palm.Backbone):
+    hidden_size = 32
+
+    def __init__(self, *, vocab_size):
+        super().__init__()
+        self.words = paddle.nn.Embedding(vocab_size, 32)
+
+    def forward(self, inputs):
+        tokens = self.words(inputs["input_ids"])
+        return {"tokens": tokens, "mask": inputs["attention_mask"], "pooled": tokens.mean(1)}
+
+
+class Wrapping(palm.Backbone):
+    hidden_size = 32
+
+    def __init__(self, *, vocab_size):
+        super().__init__()
+        self.encoder = tiny.backbone(vocab_size=vocab_size)
+
+    def forward(self, inputs):
+        return self.encoder(inputs)
+
+
+@pytest.mark.parametrize("kind", [Bag, Wrapping])
+def test_a_plug_in_backbone_trains_in_bfloat16_or_says_why_not(
+    tmp_path, caplog, with_bfloat16, kind
+):
+    def weights(name):
+        palm.runtime.seed(0)
+        backbone = kind(vocab_size=len(tiny.VOCABULARY))
+        return record(tiny.task(tmp_path), backbone, precision=name).weights[-1]
+
+    has_effect = bool(moved(weights("bf16"), weights("fp32")))
+    assert has_effect == (kind is Wrapping) == ("does not use the fused" not in caplog.text)
+
+
 def test_only_training_is_in_bfloat16(tmp_path, monkeypatch, with_bfloat16):
     multiply, training = bfloat16.multiply, set()
 
