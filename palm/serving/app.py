@@ -91,8 +91,6 @@ async def _answer(service: Service, asked: PredictRequest, visit: Visit) -> Resp
         predictions = with_ids(reply.predictions, asked.inputs, served.info.heads)
         warnings = {"warnings": reply.warnings} if reply.warnings else {}
         response = _json({"predictions": predictions, **warnings})
-        count_answers(served.watches, reply.predictions)
-        return response
     except BusyError as error:
         raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
     except NotFiniteError as error:
@@ -103,6 +101,11 @@ async def _answer(service: Service, asked: PredictRequest, visit: Visit) -> Resp
     except Exception as error:
         visit.fault = locate(error)
         return _json({"detail": "The model failed on this request."}, 500)
+    try:
+        count_answers(served.watches, reply.predictions)
+    except Exception as error:  # A plug-in may answer in another form than its base class reads.
+        visit.fault = locate(error)
+    return response
 
 
 async def _read_body(request: Request, limits: Limits) -> bytes:

@@ -98,6 +98,14 @@ def test_a_plug_ins_target_says_what_its_scores_and_abstentions_are(stored):
     assert counted["palm_head_abstention_share"]["intent"] == 1
 
 
+def test_an_answer_that_cannot_be_counted_is_still_given(stored, caplog):
+    stored.routes["travel"].targets["slots"].decode = lambda outputs, example: {"spans": [3]}
+    with caplog.at_level(logging.INFO, "palm.serving"), serving(stored) as ask:
+        reply = ask({"inputs": ["eat"], "heads": ["slots"]})
+    assert reply == (200, {"predictions": [{"slots": {"spans": [3]}}]})
+    assert 'error="TypeError at tags.py' in caplog.text
+
+
 def test_the_other_targets_scores_and_abstentions():
     found, none = {"text": "oslo", "score": 0.5}, {"text": "", "score": 0.75}
     assert [Answers().is_abstention(one) for one in (found, none)] == [False, True]
