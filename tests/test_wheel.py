@@ -7,10 +7,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib import metadata
 
 import pytest
-from packaging.version import Version
 
 from tests import tiny
 from tests.export.test_without_paddle import environment
@@ -27,8 +25,6 @@ def run(*command, **options):
 
 def install(folder, extras):
     """An environment of the wheel, with links to what it and those extras require, and no more."""
-    if Version(metadata.version("setuptools")) < Version("70.1"):
-        pytest.skip("building a wheel with no download needs setuptools 70.1")
     # From a copy, as a build leaves files in its source.
     source, unwanted = folder / "source", shutil.ignore_patterns("__pycache__")
     for package in ("palm", "paddlepalm"):

@@ -19,6 +19,8 @@ from palm.serving.limits import Limits
 from palm.serving.server import Server, claim_port
 
 STORED = Path(__file__).parents[1] / "stored"
+PATIENCE = 300
+"""Seconds. Tests wait for events, and this only ends one that hangs."""
 
 
 class Reply(NamedTuple):
@@ -41,7 +43,7 @@ class Client:
         return reply.status, json.loads(reply.text)
 
     def send(self, path, body=None, *, method=None, **headers):
-        with closing(http.client.HTTPConnection(*self.address, timeout=120)) as connection:
+        with closing(http.client.HTTPConnection(*self.address, timeout=PATIENCE)) as connection:
             content = json.dumps(body) if isinstance(body, dict) else body
             method = method or ("GET" if body is None else "POST")
             connection.request(method, path, content, headers)
@@ -120,13 +122,13 @@ class Gate:
 
     def __call__(self, inputs, heads):
         self.reached.set()
-        self.opened.wait(60)
+        self.opened.wait(PATIENCE)
         self.sizes.append(len(inputs["input_ids"]))
         return self.run(inputs, heads)
 
 
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests import tiny
-from tests.serving.running import STORED, process, serving
+from tests.serving.running import PATIENCE, STORED, process, serving
 
 KEY = "s3cret-key"
 OPEN = {"Authorization": f"Bearer {KEY}"}
@@ -36,7 +36,7 @@ def test_only_the_whole_key_as_a_bearer_token_is_admitted(stored):
 
 
 def test_the_key_is_checked_before_the_body_is_read(stored):
-    with serving(stored, KEY) as ask, socket.create_connection(ask.address, 60) as raw:
+    with serving(stored, KEY) as ask, socket.create_connection(ask.address, PATIENCE) as raw:
         headers = b"Host: x\r\nContent-Length: 99\r\nExpect: 100-continue"
         raw.sendall(b"POST /predict HTTP/1.1\r\n" + headers + b"\r\n\r\n")
         assert raw.recv(12) == b"HTTP/1.1 401"

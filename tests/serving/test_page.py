@@ -4,14 +4,14 @@ import os
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import palm
 from tests.export import bundles
-from tests.serving.running import STORED, checksum_of, serving
+from tests.serving.running import PATIENCE, STORED, checksum_of, serving
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=120_000)
+MILLISECONDS = 1000 * PATIENCE
+expect.set_options(timeout=MILLISECONDS)
 
 QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -26,15 +26,15 @@ def browser():
     found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
     if not (path := os.environ.get("PALM_CHROMIUM") or next(filter(None, found), None)):
         pytest.skip("install Chromium, or set PALM_CHROMIUM to its executable")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=QUIET, timeout=240_000)
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=QUIET, timeout=MILLISECONDS)
 
 
 @pytest.fixture
 def page(browser):
     """It must meet no error or violation of its policy, and ask for nothing but palm's routes."""
     page, asked, faults = browser.new_page(), set(), []
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(MILLISECONDS)
     page.on("request", lambda request: asked.add(request.url.split("/", 3)[3]))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog))

@@ -19,7 +19,7 @@ from palm.serving.hangups import hearing_hangups
 from palm.serving.loading import load_whole
 from tests import tiny
 from tests.export.bundles import altered, close_to
-from tests.serving.running import STORED, Gate, checksum_of, process, serving, wait_for
+from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, process, serving, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses links and signals")
 OLD, NEW = STORED / "v1" / "onnx", STORED / "v2" / "onnx"
@@ -43,7 +43,7 @@ def test_no_request_of_32_clients_fails_and_each_names_the_model_that_answered(t
     link, done, latest = point(tmp_path / "live", OLD), threading.Event(), [None] * 32
 
     def client(number, address):
-        with closing(http.client.HTTPConnection(*address, timeout=240)) as connection:
+        with closing(http.client.HTTPConnection(*address, timeout=PATIENCE)) as connection:
             while not done.wait(0.05):
                 connection.request("POST", "/predict", json.dumps({"inputs": [texts[number]]}))
                 reply = connection.getresponse()
@@ -76,7 +76,7 @@ def test_no_request_of_32_clients_fails_and_each_names_the_model_that_answered(t
         assert [info.split()[0] for info in counted["palm_model_info"]] == [checksum_of(OLD)]
         assert counted["palm_head_mean_score"].keys() == {"intent", "slots", "mood"}
         ask.process.terminate()
-        assert ask.process.wait(120) == 0
+        assert ask.process.wait(PATIENCE) == 0
 
 
 def test_signals_that_come_while_a_model_loads(tmp_path):
@@ -210,7 +210,7 @@ def test_a_model_that_was_swapped_out_is_freed():
             ask.server.reload(load)
             assert [ask(ASKED)[0], ask({"inputs": [7]})[0]] == [200, 422]
         ask.server.reload(partial(palm.load, OLD))
-        wait_for(lambda: not any(model() for model in layers), 30)
+        wait_for(lambda: not any(model() for model in layers))
 
 
 def test_a_platform_without_sighup_serves_all_the_same(monkeypatch):

@@ -18,7 +18,7 @@ from palm.serving.messages import PredictRequest
 from palm.serving.server import Server, claim_port
 from tests import tiny
 from tests.export.bundles import close_to
-from tests.serving.running import STORED, Gate, checksum_of, serving, wait_for
+from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, serving, wait_for
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(predictor):
     gate = Gate(predictor)
     with serving(predictor, queue=5) as ask, ThreadPoolExecutor(6) as pool:
         first = pool.submit(ask, {"inputs": ["eat"]})
-        gate.reached.wait(60)
+        assert gate.reached.wait(PATIENCE)
         later = [pool.submit(ask, {"inputs": ["eat in " + place]}) for place in tiny.PLACES]
         status, reply = next(as_completed(later)).result()
         assert (status, ask(path="/health")[0]) == (503, 200)
@@ -133,7 +133,7 @@ def test_a_request_that_breaks_the_model_fails_alone(predictor):
     predictor.runtime = fragile
     gate, batcher = Gate(predictor), Batcher(Limits(), lambda rows: None)
     submit("fly")
-    gate.reached.wait(60)
+    assert gate.reached.wait(PATIENCE)
     good, bad, abandoned, last = map(submit, ("eat", "oslo", "a", "rome"))
     abandoned.cancel()
     gate.opened.set()
@@ -195,7 +195,7 @@ def test_a_client_that_never_reads_does_not_keep_the_server_up(predictor):
             raw.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 19\r\n\r\n" + body)
             start = raw.recv(12)
             server.stop()
-            thread.join(30)
+            thread.join(PATIENCE)
             assert (start, thread.is_alive()) == (b"HTTP/1.1 200", False)
 
 
@@ -236,7 +236,7 @@ def test_requests_in_one_batch_keep_their_own_heads_and_top_k(predictor):
     gate = Gate(predictor)
     with serving(predictor) as ask, ThreadPoolExecutor(6) as pool:
         pool.submit(ask, {"inputs": ["eat"]})
-        gate.reached.wait(60)
+        assert gate.reached.wait(PATIENCE)
         replies = [pool.submit(ask, {"inputs": rows, **keys}) for keys, _, _ in asked]
         wait_for(lambda: ask.metrics()["palm_queue_depth"][""] == 5)
         gate.opened.set()
