@@ -15,6 +15,7 @@ from palm.cli import (
     predict,
     report,
     serve,
+    shrink,
     train,
     tune,
 )
@@ -35,6 +36,7 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    shrink.shrink,
     export.export,
     serve.serve,
     compare.compare,

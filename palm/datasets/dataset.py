@@ -153,6 +153,11 @@ class Dataset:
         names = ("input_ids", *self._reader.encoder.hidden)
         return sum(int(np.count_nonzero(self._arrays[f"inputs/{n}"] == token_id)) for n in names)
 
+    def distinct_tokens(self) -> set[int]:
+        """The ids in the windows, masked or not."""
+        names = ("input_ids", *self._reader.encoder.hidden)
+        return {int(t) for n in names for t in np.unique(self._arrays[f"inputs/{n}"]) if t >= 0}
+
     def lines(self, rows: Iterable[int]) -> list[int]:
         """Where these rows stand in the file."""
         return [int(self._arrays["lines"][row]) for row in rows]

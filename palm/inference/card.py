@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from palm.inference.provenance import Provenance
+from palm.inference.provenance import Provenance, Shrunk
 from palm.inference.route import Route
 from palm.plugins import name_class
 from palm.targets import TARGETS, Target
@@ -42,6 +42,7 @@ def make_card(routes: Mapping[str, Route], provenance: Provenance, usage: Usage)
         f"---\n{yaml.safe_dump(_metadata(targets, provenance, usage), sort_keys=False)}---",
         f"# A model for {listed(answering or targets)}",
         f"Trained with palm{_origin(provenance)}.",
+        _shrinking(provenance.shrunk),
         "## Use",
         f"```python\n{usage.code}\n```",
         "\n".join(f"- {note}" for note in usage.notes),
@@ -104,6 +105,21 @@ def _origin(known: Provenance) -> str:
     else:
         start = ", from an encoder in a local folder" if known.pretrained else ", from scratch"
     return start + ", by way of an earlier model" * known.continued
+
+
+def _shrinking(shrunk: Shrunk | None) -> str:
+    if shrunk is None:
+        return ""
+    sizes = {"layers": shrunk.layers, "feed-forward units": shrunk.units, "words": shrunk.words}
+    cuts = [f"from {was:,} {name} to {now:,}" for name, (was, now) in sizes.items() if was != now]
+    text = f"Its encoder was shrunk {' and '.join(cuts)}"
+    if shrunk.trained_since:
+        text += ", and then trained further."
+    else:
+        text += ". The dev rows chose that size, which flatters their scores."
+    if shrunk.scripts is not None:
+        text += f" It knows words of these scripts only: {listed(shrunk.scripts) or 'none'}."
+    return text
 
 
 def _task(name: str, route: Route, known: Provenance) -> Iterator[str]:

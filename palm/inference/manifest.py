@@ -172,8 +172,9 @@ class Manifest:
             find_class(part["type"], kinds, base, self.folder), *args, **part["options"]
         )
 
-    def routes(self) -> dict[str, Route]:
-        tokenizer = Tokenizer.load(self.file("tokenizer.json"))
+    def routes(self, tokenizer: Tokenizer | None = None) -> dict[str, Route]:
+        """With its own tokenizer, unless another is given."""
+        tokenizer = tokenizer or Tokenizer.load(self.file("tokenizer.json"))
         routes = {}
         with self.reading():
             for name, task in self.tasks.items():

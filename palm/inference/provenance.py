@@ -1,8 +1,22 @@
 """Where a model comes from and how it scored, as its manifest keeps it for the model card."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+
+class Shrunk(BaseModel):
+    """What `palm shrink` took away. Each pair is before and after."""
+
+    model_config = ConfigDict(frozen=True)
+
+    layers: tuple[int, int]
+    units: tuple[int, int]
+    words: tuple[int, int]
+    scripts: list[str] | None = None
+    """Those whose words are left, if others were dropped."""
+    trained_since: bool = False
 
 
 class Provenance(BaseModel):
@@ -17,10 +31,16 @@ class Provenance(BaseModel):
     revision: str | None = None
     continued: bool = False
     """Whether the run began from another model of palm's, which has seen other rows."""
+    shrunk: Shrunk | None = None
     rows: dict[str, dict[str, int]] = {}
     """By task and split."""
     scores: dict[str, dict[str, dict[str, float | None]]] = {}
     """By head, split and metric."""
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Only a shrunk model's manifest has that key."""
+        return {key: value for key, value in dump(self).items() if key != "shrunk" or value}
 
     def of(self, tasks: Mapping[str, Sequence[str]]) -> "Provenance":
         """With only these tasks and their named heads."""

@@ -77,21 +77,9 @@ def _keeping_generators() -> Iterator[None]:
 def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
     """The saved model, ready to predict, and its routes."""
     state, routes = read_state(manifest), manifest.routes()
-    targets = {name: target for route in routes.values() for name, target in route.targets.items()}
-    with manifest.reading():
-        with blank_weights():
-            backbone = manifest.make(manifest.backbone, BACKBONES, Backbone)
-        described = manifest.heads()
-        owners = {
-            name: manifest.make(head["layer"], HEADS, Head, targets[name])
-            for name, head in described.items()
-            if "share" not in head
-        }
-        heads = {
-            name: Shared(owners[head["share"]], targets[name]) if "share" in head else owners[name]
-            for name, head in described.items()
-        }
-    model = Model(backbone, heads)
+    with manifest.reading(), blank_weights():
+        backbone = manifest.make(manifest.backbone, BACKBONES, Backbone)
+    model = Model(backbone, make_heads(manifest, routes))
     with manifest.reading():
         for name, task in manifest.tasks.items():
             check_private(backbone, count := task.get("private_layers", 0))
@@ -100,3 +88,19 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
     backbone.use_kernels(choose_kernels("auto"))
     model.eval()
     return model, routes
+
+
+def make_heads(manifest: Manifest, routes: Mapping[str, Route]) -> dict[str, Head]:
+    """The saved model's heads on these routes' targets, not yet built."""
+    targets = {name: target for route in routes.values() for name, target in route.targets.items()}
+    with manifest.reading():
+        described = manifest.heads()
+        owners = {
+            name: manifest.make(head["layer"], HEADS, Head, targets[name])
+            for name, head in described.items()
+            if "share" not in head
+        }
+        return {
+            name: Shared(owners[head["share"]], targets[name]) if "share" in head else owners[name]
+            for name, head in described.items()
+        }

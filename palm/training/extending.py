@@ -62,7 +62,9 @@ def renew_layers(
     """
     copies = [model.private[task] for task in tasks if task in model.private]
     origin = earlier.provenance
-    source, revision = (source, None) if source else (origin.base, origin.revision)
+    # A shrunk model no longer has the shape of the one that it began as.
+    base = None if origin.shrunk else origin.base
+    source, revision = (source, None) if source else (base, origin.revision)
     if not copies or source is None:
         return {}
     try:

@@ -29,7 +29,9 @@ def origin_of(backbone: Backbone) -> Provenance:
 
 
 def following(earlier: Manifest) -> Provenance:
-    return earlier.provenance.model_copy(update={"continued": True})
+    origin = earlier.provenance
+    shrunk = origin.shrunk and origin.shrunk.model_copy(update={"trained_since": True})
+    return origin.model_copy(update={"continued": True, "shrunk": shrunk})
 
 
 def record(

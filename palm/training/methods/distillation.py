@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from palm.config.schema import TeacherSpec
 from palm.config.section import validate
 from palm.data.padding import padded
 from palm.datasets.arrays import Runs
-from palm.datasets.dataset import Batch
+from palm.datasets.dataset import Batch, Dataset
 from palm.errors import PalmError, suggest
 from palm.heads.head import Loss, Losses
 from palm.inference.manifest import Manifest
@@ -106,20 +107,27 @@ class Distillation(Callback):
             raise PalmError(f"There is no head {self.student!r} to be taught. {hint}")
         if task is self._task or task.corpus.train is None:
             return
+        # Students in turn on one corpus have the same lessons.
+        if self._task is None or task.corpus is not self._task.corpus:
+            self._read(trainer, task)
+        self._task = task
+        task.losses[self.student] = partial(self._loss, task.heads[self.student].loss)
+
+    def _read(self, trainer: Loop, task: Task) -> None:
+        train = cast(Dataset, task.corpus.train)
         size = task.options.batch_size or trainer.settings.batch_size
         predictor = open_predictor(self.spec.model, allow_plugins=self._allow_plugins)
         teacher = Teacher(predictor.routes, task.route, self.student, self.spec)
-        log.info(f"The teacher of head {self.student!r} reads {len(task.corpus.train):,} rows.")
+        log.info(f"The teacher of head {self.student!r} reads {len(train):,} rows.")
         parts = []
         for rows in chunks(training_rows(task.corpus)):
             examples = task.corpus.reader.encode(rows)
             parts += teacher.lessons(examples, predictor.runtime, size)
         for warning in teacher.warnings() if self._warns else ():
             log.warning(warning)
-        self._task, self._teaching = task, teacher.teaching
+        self._teaching = teacher.teaching
         self._lessons = np.concatenate(parts)
-        self._windows = Runs(task.corpus.train.window_lengths)
-        task.losses[self.student] = partial(self._loss, task.heads[self.student].loss)
+        self._windows = Runs(train.window_lengths)
 
     def _loss(self, own_loss: Callable[..., Losses], outputs: Tensors, labels: Tensors) -> Losses:
         own = own_loss(outputs, labels)

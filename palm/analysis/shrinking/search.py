@@ -1,0 +1,229 @@
+"""Smaller and smaller models, each cut from the last, until one loses too much."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from palm.analysis.shrinking.cutting import Weights
+from palm.analysis.shrinking.judging import Yardstick, too_few_rows
+from palm.analysis.shrinking.recovery import Recovery
+from palm.analysis.shrinking.request import Request
+from palm.analysis.shrinking.sources import read_rows
+from palm.analysis.shrinking.vocabulary import drop_scripts
+from palm.errors import PalmError, each_once, filtered
+from palm.inference.predictor import Predictor
+from palm.inference.provenance import Shrunk
+from palm.inference.scoring import Scored, Scores
+from palm.model.storage import load_model, save_model
+from palm.training.callbacks import Callback
+from palm.training.corpus import Corpus
+from palm.training.loop import Loop
+from palm.training.methods.calibration import calibrate
+from palm.training.provenance import record
+
+log = logging.getLogger(__name__)
+
+_TIMED_ROWS, _TIMED_ROUNDS = 64, 3
+_UNITS_TOGETHER = 16
+"""Processors multiply matrices in blocks, so that other widths are no quicker."""
+_LEAST_SAVING = 0.12
+"""Of the layers' work. A smaller cut does not pay for its training."""
+
+
+@dataclass(frozen=True)
+class Tried:
+    layers: int
+    units: int
+    words: int
+    bytes: int
+    sentences_per_second: float
+    scores: dict[str, float]
+    """On dev, by head."""
+    drops: dict[str, float]
+    """In points, of the heads that are judged: all but those of auxiliary tasks."""
+    fits: bool
+
+
+class Search:
+    """Each model that fits is written at once, so that a search can be stopped at any time."""
+
+    def __init__(
+        self, request: Request, *, device: str = "auto", callbacks: Sequence[Callback] = ()
+    ) -> None:
+        self.request, self.device, self.callbacks = request, device, callbacks
+        self.tried: list[Tried] = []
+        """The original comes first."""
+        self.chosen: Tried | None = None
+        self._yardsticks: dict[str, Yardstick] = {}
+        self._scored: Mapping[str, Scored] = {}
+        self._tests: dict[str, Scores] = {}
+        self._margins: dict[str, float] = {}
+        self._scripts: list[str] | None = None
+
+    def run(self, *, vocabulary: bool, layers: bool) -> None:
+        with ExitStack() as stack:
+            # Every trainer finds the same faults in the same rows.
+            for module in (Loop.__module__, calibrate.__module__):
+                stack.enter_context(filtered(module, each_once()))
+            self._begin()
+            if vocabulary:
+                self._drop_words()
+            if layers:
+                self._drop_layers()
+                self._drop_units()
+        self._doubt()
+
+    def report(self) -> dict[str, Any]:
+        heads = {
+            head: {
+                "metric": stick.metric,
+                "dev_rows": len(stick.original.golds),
+                "margin": self._margins.get(head),
+                "test": [of[head][stick.metric] for of in self._tests.values() if head in of]
+                if self.chosen
+                else [],
+            }
+            for head, stick in self._yardsticks.items()
+        }
+        chosen = next((at for at, one in enumerate(self.tried) if one is self.chosen), None)
+        return {"heads": heads, "tried": list(map(asdict, self.tried)), "chosen": chosen}
+
+    def _begin(self) -> None:
+        request = self.request
+        self._weights = Weights.of(load_model(request.manifest)[0])
+        self._recovery = self._recovery_of(self._weights, request.corpora)
+        original = self._recovery.original
+        scores = original.evaluate("dev")
+        for task, corpus in request.corpora.items():
+            for head in [head for head in corpus.targets if head in scores]:
+                metric = request.origins[task].metric(head) or corpus.targets[head].metric
+                self._yardsticks[head] = Yardstick(original.scored["dev"][head], metric)
+        tasks = [task for task in original.tasks.values() if not task.options.auxiliary]
+        self._judged = {head: self._yardsticks[head] for task in tasks for head in task.heads}
+        for head, stick in self._judged.items():
+            if not math.isfinite(stick.score):
+                raise PalmError(f"Head {head!r} has no {stick.metric} on dev. Give other --dev.")
+        for warning in too_few_rows(self._judged, request.max_drop):
+            log.warning(warning)
+        self._measure(original, self._weights)
+        self._tests["original"] = original.evaluate("test")
+
+    def _recovery_of(self, weights: Weights, corpora: Mapping[str, Corpus]) -> Recovery:
+        manifest, origins, epochs = self.request.manifest, self.request.origins, self.request.epochs
+        return Recovery(manifest, weights, corpora, origins, epochs=epochs, device=self.device)
+
+    def _drop_words(self) -> None:
+        trimmed = drop_scripts(self._recovery.original.model, self.request.corpora.values())
+        if trimmed is None:
+            log.info("The data uses every script that the vocabulary has, so no word is dropped.")
+            return
+        log.info(f"Keeping the words of these scripts: {', '.join(trimmed.scripts) or 'none'}.")
+        corpora = read_rows(self.request.manifest, self.request.origins, trimmed.tokenizer)
+        recovery = self._recovery_of(trimmed.weights, corpora)
+        self._scripts = trimmed.scripts
+        if self._keep_if_it_fits(recovery.original):
+            self._recovery = recovery
+        else:
+            self._scripts = None
+
+    def _drop_layers(self) -> None:
+        """A third at a time and, once that is too many, half of the way to what failed."""
+        too_few = 0
+        while (layers := self._weights.layers) > too_few + 1:
+            count = (layers + too_few + 1) // 2 if too_few else round(2 * layers / 3)
+            log.info(f"Cutting {layers} layers to {count}.")
+            kept = np.linspace(0, layers - 1, count).round().astype(int).tolist()
+            if not self._recovers(self._weights.with_layers(kept)):
+                too_few = count
+
+    def _drop_units(self) -> None:
+        """Half at a time and, once that is too many, a quarter."""
+        while self._drop_share_of_units(1 / 2):
+            pass
+        self._drop_share_of_units(1 / 4)
+
+    def _drop_share_of_units(self, share: float) -> bool:
+        weights = self._weights
+        count = _UNITS_TOGETHER * math.ceil(weights.units * (1 - share) / _UNITS_TOGETHER)
+        if (1 - count / weights.units) * weights.feed_forward_share < _LEAST_SAVING:
+            return False
+        log.info(f"Cutting each layer's {weights.units:,} feed-forward units to {count:,}.")
+        return self._recovers(self._recovery.with_fewer_units(weights, count))
+
+    def _recovers(self, weights: Weights) -> bool:
+        return self._keep_if_it_fits(self._recovery.recover(weights, self.callbacks))
+
+    def _keep_if_it_fits(self, trainer: Loop) -> bool:
+        weights = Weights.of(trainer.model)
+        trainer.evaluate("dev")
+        tried = self._measure(trainer, weights)
+        if tried.fits:
+            self._save(trainer, tried)
+            self._weights, self._scored = weights, trainer.scored["dev"]
+        return tried.fits
+
+    def _measure(self, trainer: Loop, weights: Weights) -> Tried:
+        scored = trainer.scored["dev"]
+        scores = {h: scored[h].metrics()[stick.metric] for h, stick in self._yardsticks.items()}
+        drops = {head: stick.drop(scores[head]) for head, stick in self._judged.items()}
+        fits = max(drops.values()) <= self.request.max_drop
+        shape = weights.layers, weights.units, weights.words, weights.size
+        self.tried.append(Tried(*shape, _speed(trainer), scores, drops, fits))
+        said = ", ".join(f"{h} {self._yardsticks[h].metric} {s:.4f}" for h, s in scores.items())
+        verdict = "The original" if len(self.tried) == 1 else "Fits" if fits else "Loses too much"
+        log.info(f"{verdict}, on dev: {said}.")
+        return self.tried[-1]
+
+    def _save(self, trainer: Loop, tried: Tried) -> None:
+        manifest, first = self.request.manifest, self.tried[0]
+        before = manifest.provenance.shrunk
+        sizes: dict[str, Any] = {
+            key: (getattr(before, key)[0] if before else getattr(first, key), getattr(tried, key))
+            for key in ("layers", "units", "words")
+        }
+        scripts = before.scripts if before and self._scripts is None else self._scripts
+        dev = {head: scored.metrics() for head, scored in trainer.scored["dev"].items()}
+        test = self._tests["shrunk"] = trainer.evaluate("test")
+        provenance = record(manifest.provenance, trainer.tasks, {"dev": dev, "test": test})
+        for task, rows in manifest.provenance.rows.items():
+            provenance.rows[task] |= {split: rows[split] for split in rows.keys() & {"train"}}
+        provenance = provenance.model_copy(update={"shrunk": Shrunk(**sizes, scripts=scripts)})
+        routes = {name: task.route for name, task in trainer.tasks.items()}
+        notes = {"step": manifest.step, "provenance": provenance.model_dump()}
+        save_model(self.request.out, trainer.model, routes, **notes)
+        self.chosen = tried
+
+    def _doubt(self) -> None:
+        """Say where dev cannot tell the chosen model's drop from a greater one."""
+        for head, stick in self._judged.items() if self.chosen else ():
+            self._margins[head] = margin = stick.margin(self._scored[head])
+            drop = stick.drop(self._scored[head].metrics()[stick.metric])
+            if drop + margin > self.request.max_drop:
+                log.warning(
+                    f"Head {head!r} changes by {-drop:+.1f} ± {margin:.1f} points (95%) on its "
+                    f"{len(stick.original.golds):,} dev rows. They are too few to show that it "
+                    f"loses at most {self.request.max_drop:g} on other text."
+                )
+
+
+def _speed(trainer: Loop) -> float:
+    """Dev rows a second, each answered by its own task, in the quickest of a few rounds."""
+    tasks = [task for task in trainer.tasks.values() if not task.options.auxiliary]
+    routes = {task.name: task.route for task in tasks}
+    work = [
+        [(routes[task.name], example)]
+        for task in tasks
+        for example in task.corpus.held_out["dev"].examples[:_TIMED_ROWS]
+    ]
+    predictor, quickest = Predictor(routes, trainer.model.predict), math.inf
+    for _ in range(_TIMED_ROUNDS):
+        started = time.perf_counter()
+        predictor.answer(work)
+        quickest = min(quickest, time.perf_counter() - started)
+    return len(work) / quickest

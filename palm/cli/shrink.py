@@ -1,0 +1,111 @@
+"""`palm shrink`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from palm.cli.options import AllowPlugins, AsJson, Device
+from palm.cli.terminal import print_json, print_table, say
+from palm.errors import PalmError
+
+if TYPE_CHECKING:
+    from palm.analysis.shrinking.search import Search
+
+
+def _files(help: str) -> Any:
+    return typer.Option(metavar="[TASK=]FILE", help=f"{help}, in place of the run's; repeatable.")
+
+
+def shrink(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A run folder or its model folder.")
+    ],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the model.")],
+    max_drop: Annotated[
+        float, typer.Option(metavar="POINTS", help="The most that any head may lose on dev.")
+    ] = 1.0,
+    vocabulary: Annotated[
+        bool, typer.Option("--vocabulary", help="Also drop the words of scripts not in the data.")
+    ] = False,
+    vocabulary_only: Annotated[
+        bool, typer.Option("--vocabulary-only", help="Drop those words, and train nothing.")
+    ] = False,
+    epochs: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Of recovery for each size. By default, from the data."),
+    ] = None,
+    train: Annotated[list[str] | None, _files("Labelled rows to learn from")] = None,
+    unlabelled: Annotated[list[str] | None, _files("Texts for the original to teach on")] = None,
+    dev: Annotated[list[str] | None, _files("Labelled rows to judge on")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the shrunk model in OUT.")
+    ] = False,
+    device: Device = None,
+    as_json: AsJson = False,
+    allow_plugins: AllowPlugins = False,
+) -> None:
+    """Write the smallest model found whose heads all stay within --max-drop on dev."""
+    from palm.analysis.shrinking.request import Request
+    from palm.cli.progress import Progress
+    from palm.training.run.signals import exiting_on_sigterm
+
+    if vocabulary_only and epochs is not None:
+        raise PalmError("--epochs has no effect with --vocabulary-only. Remove one.")
+    request = Request.check(
+        model,
+        out,
+        max_drop=max_drop,
+        epochs=epochs,
+        named={"train": train or [], "dev": dev or [], "unlabelled": unlabelled or []},
+        overwrite=overwrite,
+        allow_plugins=allow_plugins,
+    )
+    # Only now, so that a mistake in the data never waits for Paddle to load.
+    from palm.analysis.shrinking.search import Search
+
+    with exiting_on_sigterm(), Progress() as progress:
+        search = Search(request, device=device or "auto", callbacks=[progress])
+        try:
+            search.run(vocabulary=vocabulary or vocabulary_only, layers=not vocabulary_only)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            held = "holds the smallest model that has fitted" if search.chosen else "is untouched"
+            say(f"Stopped early. {out} {held}.", "yellow")
+            raise typer.Exit(int(getattr(stop, "code", 130))) from None
+    print_json(search.report()) if as_json else _print_trade_off(search.report(), max_drop)
+    _conclude(search, out, trains=not vocabulary_only)
+
+
+def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
+    tried, heads = report["tried"], report["heads"]
+    shape = ["layers", "units", *["words"] * (len({one["words"] for one in tried}) > 1)]
+    rows = []
+    for at, one in enumerate(tried):
+        verdict = "chosen" if at == report["chosen"] else "fits" if one["fits"] else "loses more"
+        scores = [f"{one['scores'][h]:.4f}" if h in one["scores"] else None for h in heads]
+        speed = round(one["sentences_per_second"])
+        sizes = [*(one[key] for key in shape), one["bytes"] / 1e6]
+        rows.append([*sizes, speed, *scores, verdict if at else "original"])
+    columns = [*shape, "MB", "sentences/s", *(f"{h}\n{of['metric']}" for h, of in heads.items())]
+    print_table([*columns, ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1)
+    tested = [[h, of["metric"], *of["test"]] for h, of in heads.items() if of.get("test")]
+    print_table(["head", "metric", "original", "shrunk"], tested, "On test, which chose nothing")
+
+
+def _conclude(search: "Search", out: Path, *, trains: bool) -> None:
+    if chosen := search.chosen:
+        original = search.tried[0]
+        say(
+            f"Saved a model of {chosen.bytes / 1e6:,.1f} MB in {out}: "
+            f"{chosen.bytes / original.bytes:.0%} of the size, and "
+            f"{chosen.sentences_per_second / original.sentences_per_second:.1f} times the speed."
+        )
+        return
+    reason = "There was nothing to remove."
+    if search.tried[1:]:
+        nearest = min(search.tried[1:], key=lambda one: max(one.drops.values()))
+        head, drop = max(nearest.drops.items(), key=lambda item: item[1])
+        more = ", raise --epochs or add --unlabelled text" * trains
+        reason = f"At best, head {head!r} loses {drop:.2f} points. Raise --max-drop{more}."
+    say(f"Nothing fits, so {out} was not written. {reason}", "yellow")
+    raise typer.Exit(1)
