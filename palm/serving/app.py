@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
-from palm.errors import PalmError
+from palm.errors import PalmError, suggest
 from palm.inference.predictor import NotFiniteError, Predictor
 from palm.serving.batcher import BusyError
 from palm.serving.door import Door, Visit, locate
@@ -140,11 +140,15 @@ def _parse(body: bytes, limits: Limits) -> PredictRequest:
         raise malformed("body", f"Invalid JSON: {error}") from error
     if not isinstance(content, dict):
         raise malformed("body", "Input should be an object")
+    keys = PredictRequest.model_fields
+    for key in [key for key in content if key not in keys]:
+        hint = suggest(key, keys, noun="keys")
+        raise HTTPException(422, f"A request has no key {key[:100]!r}. {hint}")
     try:
         asked = PredictRequest.model_validate(content)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        raise malformed(".".join(map(str, first["loc"]))[:100] or "body", first["msg"]) from error
+        raise malformed(str(first["loc"][0]), first["msg"]) from error
     if len(asked.inputs) > limits.rows:
         detail = f"There are {len(asked.inputs):,} rows, and the limit is {limits.rows:,}."
         raise HTTPException(422, detail)

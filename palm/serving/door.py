@@ -47,6 +47,10 @@ class Door:
         admitted = self._key is None or self._key.admits(_authorization(scope))
         scope["visit"] = visit = Visit(self._service.current.info.checksum if admitted else None)
 
+        if method == "HEAD":
+            # Health checks send it. The server leaves out the body, by its own copy of the scope.
+            scope = {**scope, "method": "GET"}
+
         async def send_named(message: Message) -> None:
             if message["type"] == "http.response.start":
                 visit.status = message["status"]

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Collection, Sequence
 from importlib import metadata
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from palm.files.strict_json import strict_json
 from palm.inference.predictor import Answer, Predictor
@@ -21,6 +21,12 @@ _ROW = {
         {"type": "object"},
     ]
 }
+_Names = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1}),
+]
 
 
 class PredictRequest(BaseModel):
@@ -34,11 +40,11 @@ class PredictRequest(BaseModel):
         "comes back with its answer.",
         json_schema_extra={"items": _ROW},  # type: ignore[dict-item]
     )
-    task: str | list[str] | None = Field(
+    task: _Names | None = Field(
         None, description="One task or several; by default, every task that can read a row."
     )
-    heads: list[str] | None = Field(
-        None, min_length=1, description="Only these heads answer. In place of `task`."
+    heads: _Names | None = Field(
+        None, description="One head or several, which alone answer. In place of `task`."
     )
     top_k: int | None = Field(
         None, ge=1, strict=True, description="A head that ranks labels adds its best as `top`."

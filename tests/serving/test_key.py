@@ -22,6 +22,10 @@ def test_every_route_but_health_needs_the_key(stored):
             assert ask.send(path, body, **OPEN).status == 200
         for path in ("/unknown", "/health/", "/health/../model", f"/model?key={KEY}"):
             assert ask.send(path).status == 401
+        assert [ask.send(path, method="HEAD").status for path in ("/model", "/health")] == [
+            401,
+            200,
+        ]
         health = ask.send("/health")
         assert (health.status, health.checksum) == (200, None)
         assert ask.metrics(**OPEN)["palm_requests_total"]["/predict 401"] == 1

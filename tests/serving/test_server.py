@@ -50,6 +50,7 @@ def test_rows_may_be_texts_words_or_objects(ask, predictor):
     rows = ["eat in oslo", ["fly", "in", "rome"], {"tokens": ["sleep"]}, "é\u202e<b>"]
     assert ask({"inputs": rows}) == (200, {"predictions": close_to(predictor.predict(rows))})
     assert ask({"inputs": ["eat"], "task": "reviews"})[1]["predictions"][0].keys() == {"mood"}
+    assert ask({"inputs": ["eat"], "heads": "slots"})[1]["predictions"][0].keys() == {"slots"}
     assert ask({"inputs": []}) == (200, {"predictions": []})
 
 
@@ -67,7 +68,10 @@ def test_a_cut_row_is_reported(ask):
         pytest.param(b"[" * 9000, 422, "Invalid JSON", id="nested"),
         (b"[]", 422, "body: Input should be an object"),
         ({"inputs": "eat"}, 422, "inputs: Input should be"),
-        ({"inputs": ["eat"], "tasks": "x"}, 422, "tasks: Extra inputs"),
+        ({"inputs": ["eat"], "tasks": "x"}, 422, "no key 'tasks'. Did you mean 'task'?"),
+        ({"input": ["eat"]}, 422, "Did you mean 'inputs'?"),
+        ({"inputs": ["eat"], "task": []}, 422, "task: List should have at least 1"),
+        ({"inputs": ["eat"], "task": [3]}, 422, "task: Input should be a valid string"),
         ({"inputs": ["eat"], "task": "review"}, 422, "Did you mean 'reviews'"),
         ({"inputs": ["eat"], "heads": ["mod"]}, 422, "no head 'mod'. Did you mean 'mood'"),
         ({"inputs": ["eat"], "heads": []}, 422, "heads: List should have at least 1"),
@@ -102,6 +106,15 @@ def test_the_model_and_the_interface_are_described(ask):
     assert operation["responses"].keys() == {"200", "401", "408", "413", "422", "503"}
     [example] = operation["requestBody"]["content"]["application/json"]["schema"]["examples"]
     assert ask(example)[0] == 200
+
+
+def test_head_gets_the_headers_of_get_and_no_body(ask):
+    with socket.create_connection(ask.address, PATIENCE) as raw:
+        raw.sendall(b"HEAD /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+        headers, body = raw.makefile("rb").read().split(b"\r\n\r\n")
+    assert (headers[:12], body) == (b"HTTP/1.1 200", b"")
+    statuses = [ask.send(path, method="HEAD").status for path in ("/", "/model", "/predict")]
+    assert statuses == [200, 200, 405]
 
 
 def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(predictor):
