@@ -80,7 +80,8 @@ def _print_trials(study: dict[str, Any]) -> None:
     # Short, and with spaces to wrap at, so that several fit a terminal.
     names = [key.removeprefix("trainer.").removeprefix("tasks.") for key in keys]
     names = [name.replace(".", " ").replace("_", " ") for name in names]
-    print_table(["trial", *names, "score", ""], rows, f"Trials, by {rule_in_words(study)}")
+    print_table(["trial", *names, "score", ""], rows)
+    say(f"The score is {rule_in_words(study)}.")
 
 
 def _conclude(study: dict[str, Any], folder: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -11,7 +11,8 @@ from typing import Any
 
 from palm.config.loading import parse_value
 from palm.config.schema import Job
-from palm.errors import PalmError, about
+from palm.config.settings import Settings
+from palm.errors import PalmError, about, suggest
 from palm.job.reading import JobSource, read_job
 
 _FORMS = "Write LOW..HIGH, as in 1e-5..1e-3, or choices, as in 8,16,32."
@@ -26,7 +27,7 @@ _OF_THE_JUDGING = (
 )
 _UNUSED = (
     *("output", "export", "export.*", "tasks.*.test", "tasks.*.group_by", "trainer.tensorboard"),
-    *("trainer.log_every", "trainer.save_every", "trainer.keep_checkpoints"),
+    *("trainer.log_every", "trainer.save_every", "trainer.keep_checkpoints", "trainer.threads"),
 )
 
 
@@ -108,6 +109,11 @@ def _sort(arguments: Sequence[str]) -> tuple[list[str], dict[str, Range]]:
             found = _interval(text.strip()) or _choices(text.strip())
             if keys.count(key) > 1:
                 raise PalmError("that key is given twice. Keep one, with commas between choices.")
+            if found and (inner := [other for other in keys if other.startswith(f"{key}.")]):
+                raise PalmError(
+                    f"each choice would replace {inner[0]}. Write that into the choices, or search "
+                    "one key of the section, as in trainer.optimizer.type or backbone.pretrained."
+                )
         if found:
             ranges[key] = found
         else:
@@ -122,6 +128,7 @@ def _fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
     fitted = {}
     for key, span in ranges.items():
         with about(f"{key}={span}"):
+            _check_known(job, key)
             _check_searchable(job, key)
             jobs = [read_job(job, [f"{key}={spell(value)}"]) for value in span.corners]
             if isinstance(span, Interval):
@@ -194,11 +201,27 @@ def _choices(text: str) -> Choices | None:
         values = parse_value(f"[{text}]") if "," in text else []
     if len(values) < 2:
         return None
+    # As choices, 0,001 would be a rate of 0 and one of 1.
+    if re.search(r"\d,0\d+(?:e[-+]?\d+)?(?:,|$)", text):
+        raise PalmError("a comma divides choices. Write numbers such as 0.001 and 1000.")
     if any(isinstance(value, str) and _ATTEMPT.fullmatch(value) for value in values):
         raise PalmError(f"a key takes one range or choices, not both. {_FORMS}")
     if twice := [value for at, value in enumerate(values) if value in values[:at]]:
         raise PalmError(f"{spell(twice[0])} is there twice. Keep one.")
     return Choices(tuple(values))
+
+
+def _check_known(job: Job, key: str) -> None:
+    """A mistyped name would add a task or head, which is then refused for what it lacks."""
+    if key.partition(".")[0] in Settings.model_fields:
+        raise PalmError(f"that key lies in `trainer`. Write trainer.{key}.")
+    sections: list[tuple[str, str, Collection[str]]] = [("tasks.", "task", job.tasks)]
+    sections += [(f"tasks.{name}.heads.", "head", task.heads) for name, task in job.tasks.items()]
+    for start, kind, names in sections:
+        rest = f"{key.removeprefix(start)}."
+        if key.startswith(start) and not any(rest.startswith(f"{name}.") for name in names):
+            name = rest.partition(".")[0]
+            raise PalmError(f"there is no {kind} {name!r}. {suggest(name, names, noun=f'{kind}s')}")
 
 
 def _check_searchable(job: Job, key: str) -> None:

@@ -23,6 +23,7 @@ from palm.config.schema import Job
 from palm.config.section import dotted
 from palm.errors import PalmError, each_once, filtered
 from palm.inference.scoring import Scores
+from palm.job.reading import read_job
 from palm.training.callbacks import Callback
 from palm.training.loop import Loop
 from palm.training.run.checkpoints import is_news
@@ -56,12 +57,14 @@ def search(
     """
     deadline = time.monotonic() + 60 * minutes if minutes else math.inf
     folder = StudyFolder(job.output)
-    _check(job, folder)
+    _check(job, ranges, folder)
     with _quietly():
         variants = Variants(job, ranges)
         variants.check(ranges)
         study = Study(folder, variants, overwrite=overwrite)
         log.info("\n  ".join(["Searching:", *(f"{k}={s}" for k, s in variants.ranges.items())]))
+        if trials and (ended := sum(one.state.is_finished() for one in study.trials())) >= trials:
+            log.info(f"The study has {ended} trials already. For more, raise --trials above that.")
         failures = 0
         while failures < _MOST_FAILURES:
             with deferring_signals() as signals:
@@ -81,11 +84,13 @@ def search(
         return study.summary()
 
 
-def _check(job: Job, folder: StudyFolder) -> None:
+def _check(job: Job, ranges: Mapping[str, Range], folder: StudyFolder) -> None:
     if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
         raise PalmError("A trial runs in one process. Start `palm tune` several times instead.")
     folder.check_free()
-    for at in inputs_replaced(job.model_dump(), folder.path):
+    changes = [[f"{key}={spell(value)}"] for key, span in ranges.items() for value in span.corners]
+    jobs = [read_job(job, change).model_dump() for change in [[], *changes]]
+    for at in [at for one in jobs for at in inputs_replaced(one, folder.path)]:
         raise PalmError(
             f"{dotted(at)} lies in {folder.path}, where tuning would replace it. Copy it elsewhere "
             "and name the copy, or choose another `output`."

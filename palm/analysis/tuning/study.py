@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -212,4 +213,4 @@ def _jobs(trials: list[FrozenTrial]) -> list[str]:
 
 
 def _listed(ranges: Mapping[str, str]) -> str:
-    return " ".join(f"{key}={span}" for key, span in ranges.items())
+    return shlex.join(f"{key}={span}" for key, span in ranges.items())

@@ -3,6 +3,7 @@
 import copy
 import gc
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,12 +72,16 @@ class Variants:
         }
 
     def identity(self, began: Identity | None) -> Identity:
-        """That of the job's run, with the code and callbacks that a resumed run may change."""
+        """That of the job's run, with its code, its callbacks and the files among the choices."""
         job = self.job.model_dump()
         callbacks = [c | {"type": Path(c["type"]).name} for c in job["trainer"]["callbacks"]]
         code = {Path(name).name: {"content": content_of(name)} for _, name in plugin_files(job)}
         found = identify(self._prepare(self.job, ()).trainer, began)
-        return found | {"callbacks": callbacks, "plug-ins": code}
+        found |= {"callbacks": callbacks, "plug-ins": code}
+        named = [choice for span in self.ranges.values() for choice in span.corners]
+        files = [name for name in named if isinstance(name, str) and os.path.isfile(name)]  # noqa: PTH113
+        chosen = {name: {"content": content_of(Path(name))} for name in files}
+        return found | ({"choices": chosen} if chosen else {})
 
     def check(self, ranges: Mapping[str, Range]) -> None:
         """Meet the mistakes that only a model shows, at each end and choice."""

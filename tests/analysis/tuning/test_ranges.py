@@ -25,7 +25,9 @@ def job(tmp_path_factory):
         ("trainer.batch_size=8.0..32.0", "8..32:linear"),
         ("tasks.travel.heads.slots.weight=0..2", "0.0..2.0:linear"),
         ("trainer.batch_size=8, 16,32", "8,16,32"),
+        ("trainer.weight_decay=0,0.01,1", "0,0.01,1"),
         ("trainer.schedule=linear,cosine", "linear,cosine"),
+        ("trainer.optimizer.type=adamw,sgd", "adamw,sgd"),
         ("tasks.travel.heads.slots.crf=true,false", "true,false"),
         ("trainer.average=null,{type: ema, decay: 0.9}", 'null,{"type": "ema", "decay": 0.9}'),
     ],
@@ -57,6 +59,16 @@ def test_plain_values_stay_overrides(job):
         *((f"trainer.epochs={t}", "LOW..HIGH") for t in ("2-8", "2:8", "2...8", "2..", "..8")),
         *((f"trainer.epochs={t}", "LOW..HIGH") for t in ("2..8..2", "[2,8]", "[2..8]", "log:2..8")),
         ("trainer.warmup=0,1..0,5", "Decimals have a point"),
+        *((f"trainer.learning_rate={t}", "0.001 and") for t in ("0,001", "0,01,0,02", "1,05e-4")),
+        ("trainer.steps=1,000,2,500", "0.001 and 1000"),
+        ("learning_rate=1e-5..1e-3", "Write trainer.learning_rate"),
+        ("tasks.travl.epochs=1..3", "no task 'travl'. Did you mean 'travel'"),
+        ("tasks.travel.heads.slot.weight=1..3", "no head 'slot'. Did you mean 'slots'"),
+        *(
+            (f"trainer.optimizer.beta1={t} trainer.optimizer=adamw,sgd", "would replace .*beta1")
+            for t in ("0.8", "0.8..0.9")
+        ),
+        ("trainer.threads=1,2", "changes no trial's score"),
         ("trainer.epochs=1..3,8", "LOW..HIGH"),
         ("trainer.warmup=0.1..100", "a share below 1 or a whole number"),
         ("trainer.epochs=8..2", "below the second"),

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import signal
 import subprocess
@@ -125,6 +126,7 @@ def test_a_study_goes_on_without_reading_test(studied, copy):
     (copy / "test.jsonl").write_bytes(b"\0 no rows")
     outcome = tiny.cli("tune", copy / "job.yaml", RATES, "--trials", 3)
     assert "Training" not in outcome.stderr
+    assert "has 3 trials already" in outcome.stderr
     assert f"{studied[1]['trials'][2]['score']:.4f}" in outcome.stdout
     assert "noise of" in outcome.stderr
     longer = tune(copy / "job.yaml", RATES, "--minutes", 1e-9)
@@ -265,6 +267,16 @@ def test_a_changed_study_is_refused_and_overwriting_spares_the_users_files(copy)
     assert_the_job_makes_the_model(folder)
 
 
+def test_a_refusal_gives_ranges_to_paste_and_covers_the_files_among_them(tmp_path):
+    job, more = write_job(tmp_path), tiny.write_rows(tmp_path / "more rows.jsonl", tiny.rows(70))
+    ranges = [f"tasks.travel.train={tmp_path / 'train.jsonl'},{more}", "trainer.average=null,ema"]
+    tune(job, *ranges, "--trials", 1)
+    pasted = shlex.split(refusal(job).splitlines()[-2])
+    assert len(tune(job, *pasted, "--trials", 1)["trials"]) == 1
+    tiny.write_rows(more, tiny.rows(71))
+    assert "more rows.jsonl: the file's content differs" in refusal(job, *ranges)
+
+
 @pytest.mark.parametrize("name", ["study.json", "journal.jsonl"])
 def test_a_damaged_study_is_refused_until_it_is_overwritten(copy, name):
     (copy / "run" / "tune" / name).write_text("{]\n{}\n")
@@ -289,8 +301,9 @@ def test_a_mistake_comes_before_anything_is_written(tmp_path, arguments, said):
 
 def test_what_is_not_the_studys_is_not_replaced(copy):
     folder = copy / "run" / "tune"
-    said = refusal(copy / "job.yaml", f"backbone={folder / 'model'}", "--overwrite")
-    assert "where tuning would replace it" in said
+    for backbone in (folder / "model", f"some/encoder,{folder / 'model'}"):
+        said = refusal(copy / "job.yaml", f"backbone={backbone}", "--overwrite")
+        assert "where tuning would replace it" in said
     (folder / "study.json").unlink()
     assert "may not be a study's" in refusal(copy / "job.yaml", "--overwrite")
     (folder / "model").symlink_to((folder / "model").rename(copy / "deployed"))
