@@ -43,7 +43,8 @@ class _LogAxis(Axis):
         self.low, self.high = math.log10(min(values) / 1.1), math.log10(max(values) * 1.1)
         self.start, self.end = start, end
         powers = range(math.floor(self.low), math.ceil(self.high) + 1)
-        leads = (1, 2, 5) if self.high - self.low < 2 else (1,)
+        decades = self.high - self.low
+        leads = (1, 2, 3, 4, 6) if decades < 1 else (1, 2, 5) if decades < 2 else (1,)
         ticks = [float(f"{lead}e{power}") for power in powers for lead in leads]
         ticks = [tick for tick in ticks if self.low <= math.log10(tick) <= self.high]
         self.ticks = ticks[:: -(-len(ticks) // 6) or 1]

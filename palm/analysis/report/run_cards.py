@@ -72,8 +72,9 @@ def training_cards(results: Data, records: Sequence[Data]) -> Iterator[Html]:
         for name, value in update.get("values", {}).items():
             charts[f"Value of {name}"][name].append((update["step"], value))
     for update in updates:
-        charts["Learning rate"]["backbone"].append((update["step"], update["learning_rate"]))
-        charts["Gradient norm"][update["task"]].append((update["step"], update["gradient_norm"]))
+        # By task, as each may have its own `rate_scale`.
+        for title, key in (("Learning rate", "learning_rate"), ("Gradient norm", "gradient_norm")):
+            charts[title][update["task"]].append((update["step"], update[key]))
     for title, series in charts.items():
         yield card(title, line_chart(series, title=title, last_step=updates[-1]["step"]))
     if results.get("steps"):

@@ -125,21 +125,22 @@ def _cost_card(runs: Runs) -> Html:
 
 
 def _curve_cards(runs: Runs) -> Iterator[Html]:
-    # Every chart lists every run, so that a run has one colour throughout.
-    scores: dict[str, dict[str, list[Point]]] = defaultdict(lambda: {name: [] for name in runs})
-    losses: dict[str, dict[str, list[Point]]] = defaultdict(lambda: {name: [] for name in runs})
-    rates: dict[str, list[Point]] = {name: [] for name in runs}
+    def charts() -> dict[str, dict[str, list[Point]]]:
+        """Every chart lists every run, so that a run has one colour throughout."""
+        return defaultdict(lambda: {name: [] for name in runs})
+
+    scores, losses, rates = charts(), charts(), charts()
     for name, files in runs.items():
         for record in files.records:
+            step = record["step"]
             for head, metrics in record.get("dev", {}).items():
                 # The first metric stands for a head. The tables have the others.
                 for metric, value in list(metrics.items())[:1]:
-                    scores[f"{head} on dev: {metric}"][name].append((record["step"], value))
-            if "task" in record:
-                losses[f"Loss of {record['task']}"][name].append((record["step"], record["loss"]))
-                rates[name].append((record["step"], record["learning_rate"]))
+                    scores[f"{head} on dev: {metric}"][name].append((step, value))
+            if task := record.get("task"):
+                losses[f"Loss of {task}"][name].append((step, record["loss"]))
+                rates[f"Learning rate of {task}"][name].append((step, record["learning_rate"]))
     last = max((record["step"] for files in runs.values() for record in files.records), default=0)
-    for title, series in {**scores, **losses, "Learning rate": rates}.items():
-        if any(series.values()):
-            chart = line_chart(series, title=title, last_step=last, from_zero=title not in scores)
-            yield card(title, chart)
+    for title, series in (scores | losses | rates).items():
+        chart = line_chart(series, title=title, last_step=last, from_zero=title not in scores)
+        yield card(title, chart, note="By step.")

@@ -8,7 +8,7 @@ import pytest
 
 import palm
 from palm.analysis.report import Reporter, write_report
-from palm.analysis.report.charts import Axis
+from palm.analysis.report.charts import Axis, dot_chart
 from tests import tiny
 
 MARKUP = "<i x=\"1\" y='2'>标签&amp;"
@@ -222,3 +222,9 @@ def test_the_command_needs_no_paddle(copy):
     refused = tiny.cli("report", copy / "model")
     assert refused.status == 2
     assert "holds no metrics.jsonl" in " ".join(refused.stderr.split())
+
+
+def test_a_narrow_log_scale_has_ticks_near_both_ends():
+    chart = dot_chart([(1.0, 0.5, "", "c0"), (3.9, 0.6, "", "c0")], title="epochs", log=True)
+    ticks = ElementTree.fromstring(chart).findall("text[@text-anchor='middle']")
+    assert [tick.text for tick in ticks] == ["1", "2", "3", "4"]

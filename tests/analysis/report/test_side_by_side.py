@@ -60,6 +60,15 @@ def test_other_tasks_and_other_dev_rows_are_pointed_out(runs, tmp_path):
     assert [g.get("class") for g in found["Loss of reviews"].iter("g")] == ["c1"]
 
 
+def test_tasks_with_their_own_rates_have_their_own_curves(runs, tmp_path):
+    job = tiny.job(tmp_path, log_every=1, schedule="constant", warmup=0)
+    palm.train(job, "tasks.reviews.rate_scale=0.5")
+    beside = cards(run := tmp_path / "run", runs[0])
+    pairs = [lines(beside[f"Learning rate of {task}"])["run"] for task in job["tasks"]]
+    for curves in (pairs, lines(cards(run)["Learning rate"]).values()):
+        assert sorted((len(one), len({y for _, y in one})) for one in curves) == [(4, 1), (8, 1)]
+
+
 def test_runs_of_every_release_and_unfinished_ones(tmp_path):
     old, paused, new = (
         STORED / name for name in ("v1/runs/finished", "v1/runs/paused", "v2/runs/finished")
