@@ -1,6 +1,7 @@
 """The one error that palm raises for a user's mistake, and help with messages."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,10 +25,17 @@ def about(key: str) -> Iterator[None]:
 def suggest(name: object, choices: Iterable[str], *, noun: str = "choices") -> str:
     """A sentence or two for an unknown name: the nearest choice, if any is near, and the list."""
     known = [str(choice) for choice in choices]
-    near = get_close_matches(str(name)[:200], known, n=1)
+    typed = str(name)[:200]
+    near = [choice for choice in known if _folded(choice) == _folded(typed)]
+    near = near or get_close_matches(typed, known, n=1)
     guess = f"Did you mean {near[0]!r}? " if near else ""
     listed = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
     return f"{guess}The {noun} are: {listed or 'none'}."
+
+
+def _folded(name: str) -> str:
+    """The same in capitals, and in the full-width letters of a Chinese keyboard."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

@@ -4,6 +4,7 @@ They are sought in the raw data, whatever its shape, so that they come in one li
 """
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ def _files(job: dict[str, Any]) -> Iterator[Problem]:
             if os.path.isdir(folder):  # noqa: PTH112
                 beside = sorted(entry.name for entry in folder.iterdir())
                 hint = suggest(Path(name).name, beside, noun="files in that folder")
+            if at[-1] == "dev" and re.fullmatch(r"[\d.,]+ ?%?", Path(name).name):
+                hint = "To hold out a share of the rows, write a number with no quotes: `dev: 0.2`."
             if name.endswith(" rows in memory>"):
                 hint = "This job was given rows by a program. Name a file of them."
             missing = "matches no file" if "*" in name else "does not exist"

@@ -91,6 +91,8 @@ def test_an_override_changes_one_use_of_an_alias(path):
         ("trainer=3", "trainer: should be indented keys"),
         ("tasks.travel.auxiliary=yes", "are all auxiliary"),
         ("tasks.travel.train=null", "trainer.steps: 0"),
+        *((f"tasks.travel.dev={share}", "`dev: 0.2`") for share in ('"0.2"', "0,2", "20%")),
+        *((f"tasks.travel.heads.intent={t}", "Did you mean 'tag'?") for t in ("TAG", "ｔａｇ")),
         ("tasks.travel.heads={}", "should not be empty"),
         ("tasks.travel.heads.words=mlm", "needs a task of its own"),
         ("tasks.travel.heads.intent.crf=true", "intent.crf: is no known key"),
