@@ -1,11 +1,9 @@
 """The one training loop."""
 
-import json
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,36 +19,26 @@ from palm.datasets.dataset import Batch
 from palm.datasets.mixing import Plan
 from palm.errors import PalmError, about, suggest
 from palm.heads import Head
-from palm.inference.manifest import Manifest
 from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
 from palm.model.origins import checksum, pretrained_origins
 from palm.model.private import check_private
 from palm.model.state import assign
 from palm.model.storage import save_model
-from palm.model.transfer import Transfer, private_counts, renamed_heads, start_from
 from palm.model.trees import Tree
 from palm.runtime import nn
 from palm.training.callbacks import Callback
 from palm.training.components import make_component
-from palm.training.corpus import Corpus
 from palm.training.defaults import CHOSEN, as_begun, choose, starts_fitted
 from palm.training.evaluation import score_task
-from palm.training.extending import carry_tasks, renew_layers
-from palm.training.inheriting import (
-    inherit_calibration,
-    inherit_reader,
-    inherit_targets,
-    read_whole_words,
-)
 from palm.training.learner import Learner, NotFiniteError, Update
-from palm.training.likening import choose_likeness, inherit_likeness
+from palm.training.likening import choose_likeness
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
 from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
-from palm.training.provenance import following, origin_of, record
+from palm.training.provenance import origin_of, record
 from palm.training.task import Task, read_tasks
 
 log = logging.getLogger(__name__)
@@ -98,7 +86,6 @@ class Loop:
         self.card_scores: Mapping[str, Scores] = {}
         """By split, what `save` writes into the model card."""
         self.settings, self._planned = given, dict[str, Any]()
-        self._before_inheriting: dict[str, Corpus] = {}
         self.warnings: list[str] = []
         self._as_made: dict[Any, str] = {head: _checksum(head) for head in heads.values()}
         """Of heads and private layers, to tell whether a program has set their weights since."""
@@ -124,8 +111,6 @@ class Loop:
             for name in [name for name in task.heads if self._is_new(name)]:
                 choose_likeness(self.model, task, name, by_default=fits, began=began)
         if began:
-            if began["format_version"] == 1:
-                self._undo_inheriting()
             settings, options = as_begun(self.given, self.tasks, backbone, began)
             if settings == self.settings and all(
                 options[n] == t.options for n, t in self.tasks.items()
@@ -145,14 +130,6 @@ class Loop:
         schedule = make_schedule(self.settings.schedule, self.settings.warmup, self.plan.steps)
         self.learner = Learner(self.model, self.settings, schedule, self.workers)
         self._done = self.plan.updates_until(self.step)
-
-    def _undo_inheriting(self) -> None:
-        """In version 1 a kept head's task read its rows as a new one's would."""
-        for name, corpus in self._before_inheriting.items():
-            self.tasks[name].corpus = corpus
-        for task in self.tasks.values():
-            read_whole_words(task.corpus)
-        read_tasks(list(self.tasks.values()))
 
     def _branch(self) -> None:
         counts = {name: task.options.private_layers or 0 for name, task in self.tasks.items()}
@@ -269,71 +246,6 @@ class Loop:
         step = self.step if step is None else step
         with self.averaged():
             save_model(Path(folder), self.model, routes, step=step, provenance=provenance)
-
-    def start_from(
-        self,
-        model: str | Path,
-        heads: Mapping[str, str] | Sequence[str] | None = None,
-        rename: Mapping[str, str] | None = None,
-    ) -> Transfer:
-        """Load an earlier model's backbone and chosen heads, and say what was left out."""
-        # Only its weights and settings are read, so none of the code that it names is run.
-        earlier = Manifest.open(model, allow_plugins=True)
-        kept = earlier.match_heads(list(self.model.heads), heads)
-        for task in self.tasks.values():
-            corpus = task.corpus
-            self._before_inheriting[task.name] = replace(corpus, targets=dict(corpus.targets))
-            reads_otherwise = inherit_reader(corpus, earlier, kept, corpus.reader._keywords)
-            corpus.is_read = not (inherit_targets(corpus, earlier, kept) or reads_otherwise)
-        if not all(task.corpus.is_read for task in self.tasks.values()):
-            shapes = {name: head.target.output_attrs for name, head in self.model.heads.items()}
-            for name, head in read_tasks(list(self.tasks.values())).items():
-                if head.target.output_attrs != shapes[name]:
-                    head.build(self.model.backbone)
-        return self.load_parts(model, kept, rename)
-
-    def extend(
-        self,
-        model: str | Path,
-        *,
-        allow_plugins: bool = False,
-        layers_from: str | Path | None = None,
-    ) -> None:
-        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it.
-
-        Their private layers start as `layers_from`'s: by default, the hub model's that it began as.
-        """
-        earlier, new = Manifest.open(model, allow_plugins=allow_plugins), list(self.tasks)
-        self.tasks = carry_tasks(earlier, self.model, self.tasks) | self.tasks
-        self.load_parts(model, {head: head for head in earlier.heads()}, None)
-        self.origins |= renew_layers(self.model, new, earlier, layers_from)
-
-    def load_parts(
-        self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None
-    ) -> Transfer:
-        """The weights of `start_from` alone, for tasks that already read as the kept heads did."""
-        earlier = Manifest.open(model, allow_plugins=True)
-        self._provenance = following(earlier)
-        moved = renamed_heads(rename or {})
-        self.kept = dict.fromkeys(moved.keys() & set(self.model.heads), 0)
-        self.kept |= {new: private_counts(earlier)[old] for new, old in heads.items()}
-        for new, old in (moved | dict(heads)).items():
-            if new in self.kept and old in earlier.heads():
-                inherit_likeness(new, self.model.heads[new], earlier, old)
-        self.origins["start_from"] = json.dumps(
-            [earlier.checksum, heads, rename or {}], sort_keys=True
-        )
-        if dropped := [
-            head for head in earlier.heads() if head not in {*heads.values(), *moved.values()}
-        ]:
-            self._warn(
-                f"The new model will not have {earlier.folder}'s heads {', '.join(dropped)}. "
-                "To add tasks to a model and keep all that it has, use `extend`."
-            )
-        self.configure()
-        for task in [task for name, task in self.tasks.items() if not self.plan.quotas[name]]:
-            inherit_calibration(task.corpus, earlier, heads)
-        return start_from(self.model, earlier, heads, rename)
 
     def program(self, task: str, mode: Mode) -> Program:
         if task not in self.tasks:

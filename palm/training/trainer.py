@@ -9,8 +9,8 @@ from palm.backbones.backbone import Backbone
 from palm.inference.manifest import Manifest
 from palm.model.transfer import Transfer, gained_labels
 from palm.targets.spelling import shown
+from palm.training.growing import GrowingLoop
 from palm.training.learner import Update
-from palm.training.loop import Loop
 from palm.training.methods.affinity import Affinity
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.head_start import start_heads
@@ -26,7 +26,7 @@ from palm.training.task import Task
 _ROWS_TO_REMEMBER = 100
 
 
-class MultiHeadTrainer(Loop):
+class MultiHeadTrainer(GrowingLoop):
     """Trains several tasks on one backbone.
 
     Args:
