@@ -37,11 +37,26 @@ _collecting: ContextVar[Mapping[int, list[RowGradient]] | None] = ContextVar("ro
 def collecting_rows(tables: Mapping[str, Tensor]) -> Iterator[dict[str, list[RowGradient]]]:
     """Kernels that can will give these tables' lookups their gradients here, and not in `grad`."""
     parts: dict[str, list[RowGradient]] = {name: [] for name in tables}
-    token = _collecting.set({id(table): parts[name] for name, table in tables.items()})
+    token = _collecting.set({id(t): parts[name] for name, t in tables.items() if not _is_hooked(t)})
     try:
         yield parts
     finally:
         _collecting.reset(token)
+
+
+def _is_hooked(table: Tensor) -> bool:
+    """Whether a program has given the table a gradient hook, which must get a whole tensor.
+
+    Paddle cannot list a tensor's hooks, but it numbers them. So a trial hook's number tells.
+    """
+    if table.stop_gradient:
+        return False
+    # By id, as a copy of the table has its attributes but none of its hooks.
+    trials = getattr(table, "trial_hooks", {}).get(id(table), 0)
+    number = table._register_grad_hook(lambda grad: grad)
+    table._remove_grad_hook(number)
+    table.trial_hooks = {id(table): trials + 1}
+    return bool(number > trials)
 
 
 def collector_of(table: Tensor) -> list[RowGradient] | None:

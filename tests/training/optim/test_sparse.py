@@ -60,6 +60,19 @@ def test_a_word_that_no_row_has_moves_only_if_decay_is_asked_for(tmp_path, setti
     assert (trained(tmp_path, **settings)[0][WORDS][MASK] != before).any() == moves
 
 
+@pytest.mark.parametrize("after", [0, 2])
+def test_a_hook_on_the_table_gets_its_whole_gradient(tmp_path, after):
+    backbone, hooked = tiny.backbone(), []
+    trainer = palm.Trainer(backbone, tiny.task(tmp_path), steps=4)
+    updates = trainer.updates()
+    for _ in range(after):
+        next(updates)
+        assert "rows" in trainer.learner.updater.slots[WORDS]
+    backbone.embeddings.words.register_hook(lambda grad: hooked.append(grad.shape))
+    list(updates)
+    assert hooked == [[len(tiny.VOCABULARY), 32]] * (4 - after)
+
+
 def test_a_task_that_needs_the_whole_table_can_follow_one_that_does_not(tmp_path):
     def weights(callbacks):
         words = tiny.task(tmp_path, "words", {"mlm": palm.MaskedLM()}, mix_ratio=0.3)
