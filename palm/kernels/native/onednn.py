@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _CPU, _IN_ORDER = 1, 1
-_ROLES = _SOURCE, _WEIGHTS, _DESTINATION, _SCRATCH = 1, 33, 17, 80
+_ROLES = 1, 33, 17, 80  # Source, weights, destination and scratch memory.
 _CALLERS_SCRATCH, _SCRATCH_LAYOUT = 1, 136
 _TYPES = {"uint16": 2, "float32": 3}  # NumPy has no bfloat16, so its bits are held as integers.
 _Dimensions = c_int64 * 12
@@ -53,7 +53,7 @@ class Matmul:
         scratch, self._scratch_bytes = _scratch_of(library, choice)
         layouts = left, right, output, scratch
         self._memories = [self._own("memory", layout, engine, None) for layout in layouts]
-        self._arguments = (_Argument * 4)(*zip(_ROLES, self._memories, strict=True))
+        self._arguments = (_Argument * 4)(*map(_Argument, _ROLES, self._memories))
 
     def __call__(self, *matrices: np.ndarray) -> None:
         arrays = *matrices, np.empty(self._scratch_bytes, np.uint8)
