@@ -61,6 +61,11 @@ def renew_layers(
     The earlier model's own layers have forgotten much that its tasks did not need.
     """
     copies = [model.private[task] for task in tasks if task in model.private]
+    if source and not copies:
+        raise PalmError(
+            "`layers_from` has no effect, as no new task has private layers. Leave it out, or give "
+            "a task `private_layers`."
+        )
     origin = earlier.provenance
     # A shrunk model no longer has the shape of the one that it began as.
     base = None if origin.shrunk else origin.base
@@ -78,7 +83,7 @@ def renew_layers(
     for key in [key for key in ours if ours[key] != theirs.get(key)]:
         raise PalmError(
             f"layers_from: the {key} of {source} is {theirs.get(key)}, but the earlier model's is "
-            f"{ours[key]}. Name the encoder that it was trained from."
+            f"{ours[key]}. Name the encoder that it was trained from, or {earlier.folder} itself."
         )
     weights = dict(encoder.named_parameters())
     for copy in copies:

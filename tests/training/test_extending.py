@@ -109,6 +109,14 @@ def test_layers_of_another_shape_are_refused(trained, tmp_path):
         palm.train(job)
 
 
+def test_a_source_for_no_layers_is_refused(trained, tmp_path):
+    job = adding(tmp_path, trained, "aim", type="classify", label="intent")
+    job["extend"] = {"model": trained, "layers_from": trained}
+    job["tasks"]["new aim"]["private_layers"] = 0
+    with pytest.raises(palm.PalmError, match="`layers_from` has no effect"):
+        palm.train(job)
+
+
 def test_an_encoder_out_of_reach_is_named_with_the_way_round(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(Manifest, "provenance", Provenance(base=str(tmp_path / "gone")))
     with pytest.raises(palm.PalmError, match=f"gone.*give `layers_from: {trained}"):

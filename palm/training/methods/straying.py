@@ -51,11 +51,7 @@ class Straying(Callback):
         for task, head in _watched(trainer):
             for other, share in _shares(trainer, task, head, trainer.model.predict).items():
                 alone = self._alone.get(head, {}).get(other)
-                strays = (
-                    alone is not None
-                    and alone < _ONE_SIDED
-                    and share > max(_FACTOR * alone + _MARGIN, _LEAST_TO_WARN)
-                )
+                strays = _strays(share, alone)
                 found = {"share": share, "alone": alone, "strays": strays}
                 results.setdefault("on_other_tasks", {}).setdefault(head, {})[other] = found
                 if strays:
@@ -71,6 +67,13 @@ class Straying(Callback):
 
     def set_extra_state(self, state: Tree) -> None:
         self._alone = state
+
+
+def _strays(share: float, alone: float | None) -> bool | None:
+    """None where there is no telling."""
+    if alone is None or alone >= _ONE_SIDED:
+        return None
+    return share > max(_FACTOR * alone + _MARGIN, _LEAST_TO_WARN)
 
 
 def _watched(trainer: Loop) -> Iterator[tuple[Task, str]]:

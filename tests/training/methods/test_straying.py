@@ -36,4 +36,4 @@ def test_each_head_is_measured_on_the_other_tasks_text(trained, tmp_path, caplog
     assert slots["strays"] == wild == ("Head 'slots' may be unreliable" in caplog.text)
     assert found["intent"]["reviews"]["strays"] == wild
     assert (found["mood"]["travel"]["share"] == 1) == wild
-    assert not found["mood"]["travel"]["strays"]
+    assert found["mood"]["travel"]["strays"] is None
