@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 
 from palm.cli.options import AsJson, JobFile
-from palm.cli.terminal import print_json, print_table, say
+from palm.cli.terminal import print_json, print_table, say, stdout
 from palm.errors import PalmError, require_extra
 
 _USUAL_TRIALS = 10
@@ -67,19 +68,20 @@ def tune(
 def _print_trials(study: dict[str, Any]) -> None:
     from palm.analysis.report.study_cards import rule_in_words, shown, state_of
 
-    keys = list(study["ranges"])
+    keys = [key.removeprefix("trainer.").removeprefix("tasks.") for key in study["ranges"]]
+    values = [[shown(one["values"][key]) for key in study["ranges"]] for one in study["trials"]]
+    # With spaces to wrap at, so that several fit a terminal.
+    names = [key.replace(".", " ").replace("_", " ") for key in keys]
+    words = ["pruned", *" ".join(names).split(), *(value for row in values for value in row)]
+    # The table narrows its columns alike, the state's too, even until numbers break in two.
+    column = max(map(cell_len, words)) + len(" | ")
+    if len("| trial | 0.0000 |") + column * (len(names) + 1) > stdout.width:
+        names = ["settings"]
+        values = [[" ".join(map("{}={}".format, keys, row))] for row in values]
     rows = [
-        [
-            one["number"],
-            *(shown(one["values"][k]) for k in keys),
-            one["score"],
-            state_of(study, one),
-        ]
-        for one in study["trials"]
+        [one["number"], *row, one["score"], state_of(study, one)]
+        for one, row in zip(study["trials"], values, strict=True)
     ]
-    # Short, and with spaces to wrap at, so that several fit a terminal.
-    names = [key.removeprefix("trainer.").removeprefix("tasks.") for key in keys]
-    names = [name.replace(".", " ").replace("_", " ") for name in names]
     print_table(["trial", *names, "score", ""], rows)
     say(f"The score is {rule_in_words(study)}.")
 

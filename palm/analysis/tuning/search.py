@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -63,6 +63,7 @@ def search(
         variants.check(ranges)
         study = Study(folder, variants, overwrite=overwrite)
         log.info("\n  ".join(["Searching:", *(f"{k}={s}" for k, s in variants.ranges.items())]))
+        _warn_of_unjudged(job, variants.rule)
         if trials and (ended := sum(one.state.is_finished() for one in study.trials())) >= trials:
             log.info(f"The study has {ended} trials already. For more, raise --trials above that.")
         failures = 0
@@ -97,6 +98,16 @@ def _check(job: Job, ranges: Mapping[str, Range], folder: StudyFolder) -> None:
         )
     for name in [name for name, task in job.tasks.items() if task.dev and task.dev == task.test]:
         log.warning(f"Task {name!r} has its test rows as `dev`, so tuning will flatter test.")
+
+
+def _warn_of_unjudged(job: Job, rule: Sequence[Mapping[str, Any]]) -> None:
+    heads = [head for task in job.tasks.values() if not task.auxiliary for head in task.heads]
+    unjudged = [head for head in heads if head not in {part["head"] for part in rule}]
+    if unjudged and not job.trainer.best_metric:
+        log.warning(
+            f"Trials are not judged on {', '.join(unjudged)}, for want of dev labels, so the best "
+            "may be worse there. `dev: 0.2` holds out rows of a task."
+        )
 
 
 def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialState:

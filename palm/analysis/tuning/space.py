@@ -36,7 +36,9 @@ def _lengths(job: Job, trainer: Loop) -> dict[str, float]:
     epochs = settings.epochs or 1
     if _counts_epochs(trainer) and (len(options) > 1 or any(o.epochs for o in options.values())):
         # A task's passes over its rows are then also its share.
-        return {f"tasks.{name}.epochs": own.epochs or epochs for name, own in options.items()}
+        # A task that dev cannot speak for would only ever be starved.
+        judged = {n: own for n, own in options.items() if own.auxiliary or job.tasks[n].dev}
+        return {f"tasks.{name}.epochs": own.epochs or epochs for name, own in judged.items()}
     return {"trainer.epochs": epochs}
 
 

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import palm
+from palm.cli import terminal
 from tests import tiny
 from tests.analysis.report.test_page import MARKUP, body, cards, rows, text
 
@@ -231,6 +232,19 @@ def test_an_error_is_lowered_on_held_out_rows_and_choices_run_out(tmp_path):
     assert study["gain"] == pytest.approx(errors[0] - min(errors))
     assert "lower is better" in text(body(tmp_path / "run" / "tune"))
     assert_the_job_makes_the_model(tmp_path / "run" / "tune")
+
+
+@pytest.mark.parametrize("width", [56, 80])
+def test_the_table_keeps_numbers_whole_and_a_head_without_dev_is_named(
+    tmp_path, monkeypatch, width
+):
+    monkeypatch.setattr(terminal.stdout, "_width", width)
+    job = tiny.write_job(tmp_path, tiny.job(tmp_path, batch_size=64, learning_rate=0.000125))
+    outcome = tiny.cli("tune", job, "tasks.reviews.dev=null", "--trials", 1)
+    assert "not judged on mood" in outcome.stderr
+    assert max(map(len, outcome.stdout.splitlines())) <= width
+    assert "0.000125" in outcome.stdout
+    assert ("settings" in outcome.stdout) == (width < 80)
 
 
 def test_failed_trials_are_recorded_as_text(tmp_path):

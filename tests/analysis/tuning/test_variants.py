@@ -25,6 +25,7 @@ def variants_of(job, *arguments):
             ["trainer.epochs=4", "tasks.reviews.epochs=1"],
             {"tasks.travel.epochs": "2..8:log", "tasks.reviews.epochs": "0.5..2.0:log"},
         ),
+        (["tasks.reviews.dev=null"], {"tasks.travel.epochs": "0.5..2.0:log"}),
         (
             ["trainer.steps=30"],
             {"trainer.steps": "15..60:log", "tasks.reviews.mix_ratio": "0.167..1.5:log"},
