@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import yaml
 
 import palm
+from palm.cli import app
 from palm.config.schema import Job, TaskSpec
 from palm.config.settings import Settings
 from palm.drafting.example import write_example
@@ -89,6 +91,16 @@ def test_every_config_is_valid(config, request):
         if str(file).startswith("../data/")
     ]
     assert read_job(config, overrides).heads()
+
+
+def test_every_command_and_extra_is_documented():
+    commands, readme = (
+        (ROOT / name).read_text("utf-8") for name in ("docs/commands.md", "README.md")
+    )
+    names = [command.callback.__name__ for command in app.registered_commands]
+    assert [name for name in names if f"| `palm {name} " not in commands] == []
+    extras = set(metadata.metadata("palm-nlp").get_all("Provides-Extra")) - {"dev", "parity"}
+    assert [extra for extra in extras if f"`{extra}`" not in readme] == []
 
 
 def test_every_public_name_and_job_key_is_documented():
