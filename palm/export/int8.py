@@ -5,16 +5,17 @@ from onnx import TensorProto
 
 from palm.export.onnx_graph import RUNTIME_DOMAIN, OnnxGraph
 
-# AVX2 sums two products of bytes in 16 bits, which weights of the full range would overflow.
-_WEIGHT_LEVELS = 63
-_LEVELS = 127
-_MIDDLE = np.uint8(128)
 _LEAST_TABLE_ROWS = 2048
+LEVELS = 127
+MIDDLE = np.uint8(128)
 
 
-def quantize(graph: OnnxGraph, start: int = 0) -> dict[str, str]:
-    """Rewrite the nodes from `start`. Gives, for each table that shrank, a value to restore it."""
-    nodes, graph.nodes = graph.nodes[start:], graph.nodes[:start]
+def quantize(graph: OnnxGraph) -> dict[str, str]:
+    """Rewrite the tables so far, and the dense layers of a plug-in backbone.
+
+    Gives, for each table that shrank, a value to restore it.
+    """
+    nodes, graph.nodes = graph.nodes, []
     restored = {}
     for node in nodes:
         if node.op_type == "MatMul" and _is_matrix(graph, node.input[1]):
@@ -25,7 +26,8 @@ def quantize(graph: OnnxGraph, start: int = 0) -> dict[str, str]:
             and len(graph.weights[node.input[0]]) >= _LEAST_TABLE_ROWS
             and not any(attribute.i for attribute in node.attribute)
         ):
-            rows, scales = _rounded(graph.weights[node.input[0]], _LEVELS, axis=1)
+            table = graph.weights[node.input[0]]
+            rows, scales = _rounded(table, np.abs(table).max(1, keepdims=True))
             restored[node.input[0]] = _scaled(graph, graph.name(rows), graph.name(scales))
             _scaled(graph, *(graph.op("Gather", part, node.input[1]) for part in (rows, scales)))
         else:
@@ -44,10 +46,21 @@ def _multiply(graph: OnnxGraph, tokens: str, weight: np.ndarray) -> None:
     op = graph.op
     # A vector of zeros rounds to anything, and its scale makes the product zero all the same.
     largest = op("ReduceMax", op("Abs", tokens), axes=[-1])
-    rounded = op("QuantizeLinear", op("Div", tokens, largest), np.float32(1 / _LEVELS), _MIDDLE)
-    columns, scales = _rounded(weight, _WEIGHT_LEVELS, axis=0)
-    inputs = (rounded, columns, largest, scales[0] / _LEVELS, _MIDDLE)
-    op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN)
+    rounded = op("QuantizeLinear", op("Div", tokens, largest), np.float32(1 / LEVELS), MIDDLE)
+    multiply_bytes(graph, rounded, MIDDLE, largest, weight / LEVELS)
+
+
+def multiply_bytes(
+    graph: OnnxGraph, rounded: str, zero: np.uint8, steps: str, weight: np.ndarray
+) -> str:
+    """((rounded - zero) * steps) @ weight, with a step for each token.
+
+    AVX2 sums the products of two neighbouring rows in 16 bits, so the two must share one range.
+    """
+    sums = np.add.reduceat(weight, np.arange(0, len(weight), 2))
+    columns, scales = _rounded(weight, np.maximum(np.abs(weight).max(0), np.abs(sums).max(0)))
+    inputs = (rounded, columns, steps, scales, zero)
+    return graph.op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN)
 
 
 def _is_matrix(graph: OnnxGraph, name: str) -> bool:
@@ -55,9 +68,8 @@ def _is_matrix(graph: OnnxGraph, name: str) -> bool:
     return weight is not None and weight.ndim == 2 and weight.dtype == np.float32
 
 
-def _rounded(matrix: np.ndarray, levels: int, *, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    largest = np.abs(matrix).max(axis, keepdims=True)
-    scales = np.where(largest > 0, largest / levels, 1).astype(np.float32)
+def _rounded(matrix: np.ndarray, largest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scales = np.where(largest > 0, largest / LEVELS, 1).astype(np.float32)
     return np.rint(matrix / scales).astype(np.int8), scales
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from onnx import TensorProto
 
-from palm.export.onnx_graph import Value, integers
+from palm.export.onnx_graph import integers
 from palm.kernels.interface import MASKED_SCORE
 from palm.kernels.spacing import DistanceBias, Spacing
 
@@ -26,52 +26,60 @@ class Batch(Protocol):
 
 
 class Frame:
-    """Where the queries, keys, values and context lie, if each head's vector is a row.
+    """Where the queries, keys, values and context lie.
 
-    One Gather then both pads and transposes, to [B, heads, T, size]. With a `reach` it also cuts
-    each row into stretches, [B, S, heads, Q or K, size], as the plain kernels do.
+    One Gather pads each of the first three, to [T, B, heads, size]. With a `reach` it also cuts
+    each row into stretches, [Q or K, B, S, heads, size], as the plain kernels do. ONNX Runtime's
+    products read that order as it lies, so the transposes before them copy nothing.
     """
 
     def __init__(self, batch: Batch, count: int, reach: int) -> None:
         self.op, self.reach, self._kept = batch.op, reach, dict[Hashable, str]()
+        self._heads = count
         op, heads, each = self.op, np.int64(count), np.arange(count, dtype=np.int64)
         self.asking = self.seen = op("Range", _ZERO, batch.length, _ONE)
-        stretches: Value = _ONE
-        queries = batch.length
+        # Each token's place among the queries of its stretch, and that stretch's first place.
+        queries, column, start = batch.length, batch.columns, op("Sub", batch.places, batch.columns)
         if reach:
             stretches, queries = self._cut(batch.length, np.int64(reach))
-
-        def pick(table: str, places: str, *axes: int) -> str:
-            picked = op("Gather", table, places, axis=1) if reach else table
-            return op("Unsqueeze", picked, integers(*axes))
-
-        first = op("Mul", batch.tokens, 3 * heads)
-        self.qkv_rows = [
-            op("Add", pick(first, places, -2), each[:, None] + part * heads)
-            for part, places in enumerate((self.asking, self.seen, self.seen))
-        ]
-        stretch = op("Mul", op("Div", batch.places, batch.length), stretches)
-        stretch = op("Add", stretch, op("Div", batch.columns, queries))
-        first = op("Mul", op("Mul", stretch, heads), queries)
-        first = op("Unsqueeze", op("Add", first, op("Mod", batch.columns, queries)), integers(1))
+            stretch = op("Mul", op("Div", batch.places, batch.length), stretches)
+            start = op("Mul", op("Add", stretch, op("Div", column, queries)), queries)
+            column = op("Mod", column, queries)
+        first = op("Unsqueeze", op("Add", op("Mul", start, heads), column), integers(1))
         self.context_rows = op("Add", first, op("Mul", queries, each))
-        hidden = pick(op("Sub", np.float32(1), batch.real), self.seen, -3, -2)
+
+        def pick(table: str, places: str) -> str:
+            return op("Gather", table, places, axis=1) if reach else table
+
+        first, order = op("Mul", batch.tokens, np.int64(3)), [2, 0, 1] if reach else [1, 0]
+        asking, seen = (
+            op("Transpose", pick(first, p), perm=order) for p in (self.asking, self.seen)
+        )
+        self.qkv_rows = [asking, op("Add", seen, _ONE), op("Add", seen, np.int64(2))]
+        hidden = pick(op("Sub", np.float32(1), batch.real), self.seen)
+        hidden = op("Unsqueeze", hidden, integers(-3, -2))
         if reach:
             beyond = op("Greater", op("Abs", self._distances()), np.int64(reach))
             hidden = op("Add", hidden, op("Cast", beyond, to=TensorProto.FLOAT))
         self.hidden = op("Mul", hidden, np.float32(MASKED_SCORE))
+        if not reach:  # A row for each query, as long runs of numbers are added more quickly.
+            rows = op("Shape", op("Unsqueeze", batch.real, integers(1, 3)))
+            self.hidden = op("Expand", self.hidden, rows)
 
     def copy(self) -> "Frame":
         other = copy(self)
         other._kept = dict(self._kept)
         return other
 
-    def scores(self, query: str, key: str, bias: DistanceBias | None) -> str:
-        op, order = self.op, [0, 1, 2, 4, 3] if self.reach else [0, 1, 3, 2]
-        added = self.hidden
+    def attend(self, query: str, key: str, value: str, bias: DistanceBias | None) -> str:
+        """The context, as [B, heads, T, size] or [B, S, heads, Q, size]."""
+        op, added = self.op, self.hidden
+        *batch, last = range(1, 5 if self.reach else 4)
         if bias is not None:
             added = self._once(id(bias.table), lambda: op("Add", self.hidden, self._biases(bias)))
-        return op("Add", op("MatMul", query, op("Transpose", key, perm=order)), added)
+        query, value = (op("Transpose", part, perm=[*batch, 0, last]) for part in (query, value))
+        scores = op("MatMul", query, op("Transpose", key, perm=[*batch, last, 0]))
+        return op("MatMul", op("Softmax", op("Add", scores, added), axis=-1), value)
 
     def turn(self, query: str, key: str, spacing: Spacing, size: int) -> tuple[str, str]:
         op, frequencies = self.op, spacing.frequencies(size)
@@ -79,8 +87,9 @@ class Frame:
         signed = np.concatenate([-frequencies, frequencies])
 
         def wave(kind: str, places: str) -> str:
-            at = op("Unsqueeze", op("Cast", places, to=TensorProto.FLOAT), integers(-3, -1))
-            return op(kind, op("Mul", at, signed))
+            at = op("Transpose", op("Cast", places, to=TensorProto.FLOAT))
+            angles = op("Mul", op("Unsqueeze", at, integers(1, -2, -1)), signed)
+            return op("Expand", op(kind, angles), integers(self._heads, size))
 
         def turned(vectors: str, places: str) -> str:
             cos = self._once(("Cos", places, spacing.rotary_base), lambda: wave("Cos", places))

@@ -15,6 +15,7 @@ from palm.backbones.transformer import State, Transformer
 from palm.export.contents import Contents
 from palm.export.converter import convert
 from palm.export.int8 import quantize
+from palm.export.int8_kernels import Int8Kernels
 from palm.export.onnx_graph import OPSET, OnnxGraph
 from palm.export.onnx_kernels import OnnxKernels, OnnxLayout
 from palm.export.onnx_operations import UntranslatableError
@@ -75,9 +76,9 @@ class OnnxWriter:
         if _BACKBONE in self._parts:
             outputs = iter(graph.include(self._parts[_BACKBONE], inputs))
             return {head: {key: next(outputs) for key in self._inputs_of(head)} for head in heads}
-        model.backbone.use_kernels(OnnxKernels(graph))
+        model.backbone.use_kernels(Int8Kernels(graph) if int8 else OnnxKernels(graph))
         try:
-            features = model.features(inputs, heads, partial(self._guard, graph, int8))
+            features = model.features(inputs, heads, partial(self._guard, graph))
         finally:
             model.backbone.use_kernels(choose_kernels("auto"))
         # The word table comes as the parameter itself.
@@ -87,21 +88,13 @@ class OnnxWriter:
         }
 
     def _guard(
-        self,
-        graph: OnnxGraph,
-        int8: bool,
-        state: State,
-        layers: Sequence[nn.Layer],
-        heads: Sequence[str],
+        self, graph: OnnxGraph, state: State, layers: Sequence[nn.Layer], heads: Sequence[str]
     ) -> State:
         encoder = self.model.backbone
         asked = reduce(partial(graph.op, "Or"), [self.contents.switches[head] for head in heads])
         branch = graph.only_if(asked, {"tokens": _PACKED}, tokens=state.tokens)
         with cast(OnnxLayout, state.layout).branching(), branch as results:
-            start = len(graph.nodes)
             results["tokens"] = encoder.run(state, layers).tokens
-            if int8:
-                quantize(graph, start)
         return state._replace(tokens=results["tokens"])
 
     def _inputs_of(self, head: str) -> Attrs:

@@ -36,6 +36,8 @@ class OnnxLayout(Layout):
         self.length = op("Gather", shape, _ONE)
         self.columns = op("Mod", self.places, self.length)
         self.frames: dict[tuple[int, int], Frame] = {}
+        self.firsts: set[str] = set()
+        """The values that have a vector for each row, and not for each token."""
         self._spread = cache(lambda tokens: op("Gather", tokens, self.tokens))
 
     def pack(self, ids: str) -> str:
@@ -46,12 +48,12 @@ class OnnxLayout(Layout):
 
     def mean(self, tokens: str) -> str:
         op = self.op
-        counts = op("Max", op("ReduceSum", self.real, integers(1)), np.float32(1))
-        weights = op("Unsqueeze", op("Div", self.real, counts), integers(1))
+        weights = op("Unsqueeze", op("LpNormalization", self.real, p=1), integers(1))
         return op("Squeeze", op("MatMul", weights, self._spread(tokens)), integers(1))
 
     def first(self, unpacked: str) -> str:
-        return self.op("Gather", unpacked, _ZERO, axis=1)
+        self.firsts.add(first := self.op("Gather", unpacked, _ZERO, axis=1))
+        return first
 
     def positions(self, ids: str, offset: int) -> str:
         if not offset:
@@ -84,10 +86,11 @@ class OnnxKernels(Kernels):
 
     def __init__(self, graph: OnnxGraph) -> None:
         self.graph, self.op = graph, graph.op
+        self._layout = cache(lambda mask: OnnxLayout(graph, mask))
         self._before_bias: dict[str, tuple[str, np.ndarray]] = {}
 
     def layout(self, mask: str) -> Layout:
-        return OnnxLayout(self.graph, mask)
+        return self._layout(mask)
 
     def dropout(self, vectors: str, rate: float) -> str:
         return vectors
@@ -119,14 +122,14 @@ class OnnxKernels(Kernels):
         # The scores' scale goes into the queries' weights.
         scale = np.where(np.arange(3 * width) < width, size**-0.5, 1).astype(np.float32)
         query_bias, key_bias, value_bias = np.split(_bias(qkv) * scale, 3)
-        rows = op("Reshape", op("MatMul", tokens, qkv.weight.numpy() * scale), integers(-1, size))
+        rows = self.product(tokens, qkv.weight.numpy() * scale)
+        rows = op("Reshape", rows, integers(-1, heads, size))
         query, key, value = (op("Gather", rows, indices) for indices in frame.qkv_rows)
-        query = self._shift(query, query_bias.reshape(-1, 1, size))
+        query = self._shift(query, query_bias.reshape(heads, size))
         if spacing.rotary_base:
-            key = self._shift(key, key_bias.reshape(-1, 1, size))
+            key = self._shift(key, key_bias.reshape(heads, size))
             query, key = frame.turn(query, key, spacing, size)
-        weights = op("Softmax", frame.scores(query, key, spacing.bias), axis=-1)
-        context = op("Reshape", op("MatMul", weights, value), integers(-1, size))
+        context = op("Reshape", frame.attend(query, key, value, spacing.bias), integers(-1, size))
         context = op("Reshape", op("Gather", context, frame.context_rows), integers(-1, width))
         shifted = self._shift(context, value_bias)
         self._before_bias[shifted] = context, value_bias
@@ -137,7 +140,10 @@ class OnnxKernels(Kernels):
         if tokens in self._before_bias:
             tokens, earlier = self._before_bias[tokens]
             bias = bias + earlier @ weight
-        return self._shift(self.op("MatMul", tokens, weight), bias)
+        return self._shift(self.product(tokens, weight), bias)
+
+    def product(self, tokens: str, weight: np.ndarray) -> str:
+        return self.op("MatMul", tokens, weight)
 
     def dense_gated(self, tokens: str, dense: Affine, activation: str) -> str:
         values, gates = self.graph.node("Split", [self.dense(tokens, dense)], 2, {"axis": -1})

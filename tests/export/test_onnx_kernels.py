@@ -3,9 +3,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from palm.attrs import TEXT_INPUTS
+from palm.attrs import TEXT_INPUTS, Attr
 from palm.export import onnx_format
 from palm.export.int8 import quantize
+from palm.export.int8_kernels import Int8Kernels
 from palm.export.onnx_graph import OnnxGraph
 from palm.export.onnx_kernels import OnnxKernels
 from palm.inference.engines.onnx_runtime import OnnxEngine
@@ -31,7 +32,7 @@ def graph_of(int8=False, **options):
 
 def written(backbone, int8=False, kernels="plain"):
     graph = OnnxGraph()
-    backbone.use_kernels(OnnxKernels(graph))
+    backbone.use_kernels(Int8Kernels(graph) if int8 else OnnxKernels(graph))
     values = backbone({name: graph.input(name, attr) for name, attr in TEXT_INPUTS.items()})
     values["embedding_table"] = graph.name(values["embedding_table"].numpy())
     restored = quantize(graph) if int8 else {}
@@ -82,6 +83,35 @@ def test_an_int8_row_is_near_and_does_not_depend_on_its_batch(options):
     assert 0 < np.linalg.norm(run(graph)[0] - wanted) < 0.1 * np.linalg.norm(wanted)
     alone = run(graph, {name: array[1:2, :4] for name, array in INPUTS.items()})
     np.testing.assert_allclose(alone[0][0], run(graph)[0][1, :4], atol=1e-5)
+
+
+def int8_dense(tokens, weight, activation=None):
+    graph = OnnxGraph()
+    kernels, rows = Int8Kernels(graph), Attr((-1, -1), "float32")
+    kernels.layout(graph.input("mask", TEXT_INPUTS["attention_mask"]))
+    given = graph.input("tokens", rows)
+    given = kernels.activate(given, activation) if activation else given
+    graph.output("product", rows, kernels.product(given, np.float32(weight)))
+    mask = np.ones((1, len(tokens)), np.int64)
+    return run(graph, {"mask": mask, "tokens": np.float32(tokens)})[0]
+
+
+@pytest.mark.parametrize("width", [64, 37])
+def test_int8_sums_do_not_overflow_at_the_largest_values_and_zeros_stay_zero(width):
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (width, 20))
+    weight = np.column_stack([np.ones(width), -np.ones(width), np.zeros(width), signs])
+    tokens = np.outer([1000, -1, 0.001, 0], np.ones(width))
+    for given, wanted in zip(int8_dense(tokens, weight), tokens @ weight, strict=True):
+        np.testing.assert_allclose(given, wanted, atol=0.01 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "relu"])
+def test_int8_keeps_the_small_negative_values_of_an_activation(activation):
+    tokens = np.stack([np.linspace(-3, top, 64) for top in (-0.5, 0.1, 8)])
+    wanted = choose_kernels("plain").activate(paddle.to_tensor(tokens), activation).numpy()
+    given = int8_dense(tokens, np.eye(64), activation)
+    np.testing.assert_allclose(given[:2], wanted[:2], atol=0.002)
+    np.testing.assert_allclose(given[2], wanted[2], atol=0.025)
 
 
 def test_weights_beyond_a_protocol_buffer_go_into_a_file_of_their_own(tmp_path, monkeypatch):
