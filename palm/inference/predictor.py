@@ -1,6 +1,7 @@
 """Text in, answers out: the one path of evaluation, prediction and serving."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
@@ -23,6 +24,9 @@ from palm.inference.tally import Tally
 from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
+
+_FEW_VALUES = 64
+"""Python sums so many more quickly than NumPy starts to."""
 
 Answer = dict[str, Prediction]
 """A row's predictions by head."""
@@ -266,6 +270,8 @@ def _unlabelled(row: Row, routes: Sequence[Route]) -> PalmError:
 
 def _check_finite(head: str, windows: Sequence[Arrays], row: Row) -> None:
     for name, output in chain.from_iterable(window.items() for window in windows):
+        if output.size <= _FEW_VALUES and math.isfinite(sum(output.ravel().tolist())):
+            continue
         # The largest value alone, as a head may rule some choices out with minus infinity.
         if output.size and not np.isfinite(largest := output.max()):
             problem = row.error(

@@ -161,9 +161,11 @@ class Reader(Component):
 
     def pad(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """One batch, as wide as its longest window."""
-        if len(windows) == 1:  # Nothing to pad, and a lone row's latency counts.
-            batch = {name: values[None] for name, values in self.flatten(windows).items()}
-            return {"attention_mask": np.ones(batch["input_ids"].shape, np.int64), **batch}
+        # Nothing to pad, and a lone row's latency counts.
+        if len(windows) == 1 and self.outputs == TEXT_INPUTS:
+            ids, types = windows[0].ids, windows[0].types
+            rows = np.array([[1] * len(ids), ids, types], np.int64)
+            return {"attention_mask": rows[:1], "input_ids": rows[1:2], "token_type_ids": rows[2:]}
         lengths = np.array([len(window.ids) for window in windows], np.int64)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
         return self.spread(self.flatten(windows), real)

@@ -1,8 +1,12 @@
 """Arithmetic that several targets' predictions and scores share. No score is ever NaN."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
+
+_FEW = 32
+"""For so few numbers NumPy's calls cost more than the arithmetic."""
 
 
 def share(part: float, whole: float) -> float:
@@ -34,6 +38,12 @@ def ranks(values: np.ndarray) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    if logits.ndim == 1 and len(logits) <= _FEW:
+        values = logits.tolist()
+        largest = max(values)
+        raised = [math.exp((value - largest) / temperature) for value in values]
+        total = sum(raised)
+        return np.array([power / total for power in raised])
     powers = np.exp((logits - logits.max()).astype(np.float64) / temperature)
     return powers / powers.sum()
 

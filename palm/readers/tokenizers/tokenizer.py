@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,8 @@ _CHARACTERS_A_TOKEN = 8
 """More than most text has, so that the first try at a beginning is nearly always enough."""
 _WORTH_CUTTING = 4
 """How many times longer than that beginning a text must be, as a batch is quicker otherwise."""
+_TOO_SHORT_TO_SHARE = 200
+"""So many characters are tokenised before the library's other threads would wake."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -79,6 +82,10 @@ class Tokenizer:
             isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer)
             and isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
             and not any(re.search(r"\s", token.content) for token in added.values())
+        )
+        # An added token with punctuation, such as [MASK], cannot hide in a word of letters.
+        self._letters_are_plain = self.word_by_word and all(
+            set(token.content) & set(string.punctuation) for token in added.values()
         )
         self._longest_added = max((len(token.content) for token in added.values()), default=0)
         self.single = self._template(1)
@@ -180,12 +187,28 @@ class Tokenizer:
         """The tokens of these words, and of others seen lately."""
         memo = self._memo
         if new := list(words.difference(memo)):
-            memo.update(zip(new, _ids(self.word_backend, new), strict=True))
+            memo.update(self._plain_words(new))
+            if others := [word for word in new if word not in memo]:
+                memo.update(zip(others, _ids(self.word_backend, others), strict=True))
             self._memo_bytes += 200 * len(new) + 20 * sum(map(len, new))
             if self._memo_bytes > _MEMO_BYTES:
                 # Replaced and not cleared, as another thread may be reading it.
                 self._memo, self._memo_bytes = {}, 0
         return memo
+
+    def _plain_words(self, words: list[str]) -> dict[str, list[int]]:
+        """The tokens of those that can go straight to the model, which is several times quicker.
+
+        BERT's rules do nothing to ASCII letters but perhaps lower them.
+        """
+        if not self._letters_are_plain:
+            return {}
+        tokenize, lower = self.backend.model.tokenize, self.backend.normalizer.lowercase
+        return {
+            word: [token.id for token in tokenize(word.lower() if lower else word)]
+            for word in words
+            if word.isascii() and word.isalpha()
+        }
 
     @cached_property
     def word_backend(self) -> tokenizers.Tokenizer:
@@ -247,6 +270,8 @@ class Tokenizer:
 
 def _ids(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> list[list[int]]:
     texts = _encodable(texts)
+    if sum(map(len, texts)) <= _TOO_SHORT_TO_SHARE:
+        return [backend.encode(text, add_special_tokens=False).ids for text in texts]
     encoded = backend.encode_batch_fast(_short_ones(texts), add_special_tokens=False)
     return [
         one.ids

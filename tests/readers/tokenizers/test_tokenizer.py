@@ -72,6 +72,17 @@ def test_added_tokens_keep_their_ids(tmp_path):
     assert tokenizer.ids(["zebra"]) == [[tokenizer.vocab_size - 1]] == [[len(VOCABULARY)]]
 
 
+@pytest.mark.parametrize("lowercase", [True, False])
+@pytest.mark.parametrize("added", [[], ["lay"], ["<x>"]])
+def test_the_short_cuts_for_words_give_the_librarys_own_tokens(tmp_path, lowercase, added):
+    backend = from_lines(tmp_path, VOCABULARY, lowercase=lowercase).backend
+    backend.add_tokens(added)
+    texts = ["Playing playing CAT cats", "café cat's 42 a<x>b [MASK] MASK", "a" * 101, "İ  cat\ta"]
+    wanted = [backend.encode(text, add_special_tokens=False).ids for text in texts]
+    assert [Tokenizer(backend).ids([text])[0] for text in texts] == wanted
+    assert Tokenizer(backend).ids([*texts, "é" * 300])[:-1] == wanted
+
+
 def test_an_added_token_may_hold_a_space(tmp_path):
     (tmp_path / "added_tokens.json").write_text(json.dumps({"new york": len(VOCABULARY)}))
     assert from_lines(tmp_path, VOCABULARY).ids(["New York"]) == [[len(VOCABULARY)]]
