@@ -1,7 +1,10 @@
 """Running examples through a model in as few and as tight batches as possible."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,6 +21,22 @@ Outputs = dict[str, list[Arrays]]
 
 _MOST_PADDING = 1024
 """The tokens of padding in a batch beyond which a further pass costs less."""
+_MOST_TOKENS_AT_ONCE = 32 * 512
+"""Batches side by side take no more memory than one of full length."""
+_LEAST_TOKENS = 4096
+"""Less work would not repay preparing a runtime for batches side by side."""
+_LEAST_TURNS = 1.5
+"""How often each thread must have the largest batch's work, or some would stand idle too long."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A runtime whose threads may each run a batch."""
+
+    @property
+    def threads(self) -> int: ...
+
+    def on_one_thread(self) -> Runtime | None: ...
 
 
 @dataclass
@@ -32,6 +51,8 @@ def run_examples(
     runtime: Runtime, work: Sequence[tuple[Route, Example]], batch_size: int
 ) -> list[Outputs]:
     """Each example's outputs, in order. Equal windows are run once, whichever tasks they serve."""
+    if len(work) == 1 and len(work[0][1].windows) == 1:
+        return [_run_alone(runtime, work[0][0], work[0][1].windows)]
     passes: dict[Hashable, _Pass] = {}
     wanted: dict[int, dict[str, Attrs]] = {}
     used = []
@@ -46,20 +67,58 @@ def run_examples(
     alike: dict[tuple[str, ...], list[_Pass]] = {}
     for one in passes.values():
         alike.setdefault(tuple(one.wanted), []).append(one)
-    for heads, group in alike.items():
-        for batch in _batches(group, batch_size):
-            outputs = runtime(batch[0].reader.pad([one.window for one in batch]), heads)
-            for index, one in enumerate(batch):
-                length = len(one.window.ids)
-                for head, attrs in one.wanted.items():
-                    one.outputs[head] = {
-                        name: _own_part(outputs[head][name], attr, index, length)
-                        for name, attr in attrs.items()
-                    }
+    batches = [batch for group in alike.values() for batch in _batches(group, batch_size)]
+    if not _run_side_by_side(runtime, batches):
+        for batch in batches:
+            _run(runtime, batch)
     return [
         {head: [one.outputs[head] for one in own] for head in route.targets}
         for (route, _), own in zip(work, used, strict=True)
     ]
+
+
+def _run_alone(runtime: Runtime, route: Route, windows: Sequence[Window]) -> Outputs:
+    """One window, whose latency counts: there is nothing to sort or to group."""
+    given, outputs = runtime(route.reader.pad(windows), tuple(route.targets)), {}
+    for head, target in route.targets.items():
+        arrays, length = given[head], len(windows[0].ids)
+        attrs = target.output_attrs.items()
+        outputs[head] = [{name: of_window(arrays[name], attr, 0, length) for name, attr in attrs}]
+    return outputs
+
+
+def _run(runtime: Runtime, batch: Sequence[_Pass]) -> None:
+    first = batch[0]
+    outputs = runtime(first.reader.pad([one.window for one in batch]), tuple(first.wanted))
+    for index, one in enumerate(batch):
+        length = len(one.window.ids)
+        for head, attrs in one.wanted.items():
+            one.outputs[head] = {
+                name: _own_part(outputs[head][name], attr, index, length)
+                for name, attr in attrs.items()
+            }
+
+
+def _run_side_by_side(runtime: Runtime, batches: Sequence[Sequence[_Pass]]) -> bool:
+    """Give each thread batches of its own, if the runtime can and there are enough for all.
+
+    Threads that share a batch wait for one another at every operator.
+    """
+    sizes = list(map(_tokens, batches))
+    if sum(sizes) < _LEAST_TOKENS or not isinstance(runtime, Divisible) or runtime.threads == 1:
+        return False
+    if runtime.threads * max(sizes) > min(_MOST_TOKENS_AT_ONCE, sum(sizes) / _LEAST_TURNS):
+        return False
+    if (alone := runtime.on_one_thread()) is None:
+        return False
+    with ThreadPoolExecutor(runtime.threads) as pool:
+        # The largest first, so that the threads end together.
+        list(pool.map(partial(_run, alone), sorted(batches, key=_tokens, reverse=True)))
+    return True
+
+
+def _tokens(batch: Sequence[_Pass]) -> int:
+    return len(batch) * len(batch[-1].window.ids)
 
 
 def of_window(output: np.ndarray, attr: Attr, index: int, length: int) -> np.ndarray:

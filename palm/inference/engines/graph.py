@@ -1,6 +1,7 @@
 """A bundle's graph as a predictor's runtime."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +23,11 @@ class Engine(Protocol):
 
     inputs: Sequence[str]
     outputs: Sequence[str]
+    threads: int
+
+    @property
+    def on_one_thread(self) -> "Engine | None":
+        """The same graph for calls side by side, each on its caller's thread, if that can be."""
 
     def run(self, outputs: Sequence[str], inputs: Arrays) -> list[np.ndarray]: ...
 
@@ -65,6 +71,17 @@ class GraphRuntime:
             head: {key: arrays[name] for key, name in outputs.items()}
             for head, outputs in zip(heads, wanted, strict=True)
         }
+
+    @property
+    def threads(self) -> int:
+        return self._engine.threads
+
+    def on_one_thread(self) -> Runtime | None:
+        if (engine := self._engine.on_one_thread) is None:
+            return None
+        other = copy(self)
+        other._engine = engine
+        return other
 
     def _stand_in(self, name: str, inputs: Arrays) -> np.ndarray:
         """Zeros for an input that only another task's reader gives and its heads read."""

@@ -17,11 +17,14 @@ _FIRST_GPU_POOL_MB = 256
 class PaddleEngine:
     inputs: Sequence[str]
     outputs: Sequence[str]
+    # A run holds the interpreter's lock, so no two can go side by side.
+    on_one_thread = None
 
     def __init__(self, program: Path, weights: Path) -> None:
         config = paddle.inference.Config(str(program), str(weights))
         config.disable_glog_info()
-        config.set_cpu_math_library_num_threads(runtime.threads())
+        self.threads = runtime.threads()
+        config.set_cpu_math_library_num_threads(self.threads)
         # oneDNN prepares anew for each shape, which costs more than it saves, and keeps the memory.
         config.disable_mkldnn()
         # Where two heads compute the same, this pass loses one of the outputs.
