@@ -1,4 +1,4 @@
-"""Export trained runs, time them on SST-2's dev sentences, and print the tables."""
+"""Export trained runs, time them on SST-2's sentences, and print the tables."""
 
 import argparse
 import os
@@ -14,7 +14,13 @@ from palm.inference.manifest import Manifest
 from palm.readers.formats import read_rows
 
 _JOB = Path(__file__).parents[2] / "configs/mixed.yaml"
-_PARTS = ("scores", "speed", "sharing", "server")
+_TIMINGS = {
+    "sentence": tables.sentence,
+    "file": tables.file,
+    "sharing": tables.sharing,
+    "server": tables.server,
+}
+_PARTS = ("scores", *_TIMINGS)
 # palm sets these for Paddle, so every side gets them.
 _KEEP_FREED_MEMORY = {f"MALLOC_{name}_THRESHOLD_": str(1 << 30) for name in ("MMAP", "TRIM")}
 
@@ -28,32 +34,23 @@ def train_mixed(data: Path, output: Path) -> Path:
     return output
 
 
-def measure(runs: list[Path], texts: list[str], scratch: Path, parts: list[str]) -> None:
+def measure(runs: list[Path], data: Path, scratch: Path, parts: list[str]) -> None:
     heads = {run: Manifest.open(run).heads() for run in runs}
     timed = max(runs, key=lambda run: (tables.HEAD in heads[run], len(heads[run])))
     if tables.HEAD not in heads[timed]:
         raise SystemExit(f"Give a run with the head {tables.HEAD!r}, such as that of {_JOB.name}.")
-    model = Manifest.open(timed).folder
-    bundles = {kind: scratch / kind for kind in ("Paddle Inference", "ONNX float32", "ONNX int8")}
-    palm.export_model(model, bundles["Paddle Inference"])
-    palm.export_model(model, bundles["ONNX float32"], format="onnx")
-    reports = {}
-    for run in runs if "scores" in parts else [timed]:
-        out = bundles["ONNX int8"] if run == timed else scratch / "scored"
-        reports[run.name] = palm.export_model(run, out, format="onnx", int8=True)
-    setting = tables.Setting(model, texts, scratch, bundles)
-
     if "scores" in parts:
+        out = scratch / "scored"
+        reports = {run.name: palm.export_model(run, out, format="onnx", int8=True) for run in runs}
         print(tables.int8_scores(reports), end="\n\n", flush=True)
-    if "speed" in parts:
-        print(tables.speed(setting), end="\n\n", flush=True)
-    if "sharing" in parts and len(heads[timed]) > 1:
-        apart = {head: scratch / f"only-{head}" for head in heads[timed]}
-        for head, out in apart.items():
-            palm.export_model(model, out, format="onnx", int8=True, heads=[head], dev={})
-        print(tables.sharing(setting, list(apart.values())), end="\n\n", flush=True)
-    if "server" in parts:
-        print(tables.server(setting), flush=True)
+    texts, others = (
+        [row["text_a"] for row in read_rows(palm.Source(str(data / f"sst2/{split}.tsv")))]
+        for split in ("dev", "train")
+    )
+    setting = tables.Setting(Manifest.open(timed).folder, texts, others, scratch)
+    for part, table in _TIMINGS.items():
+        if part in parts:
+            print(table(setting), end="\n\n", flush=True)
 
 
 def main() -> None:
@@ -65,13 +62,12 @@ def main() -> None:
     data = Path(arguments.data or ".").resolve()
     if not (data / "sst2/dev.tsv").is_file():
         parser.error("set PALM_DATA or --data to the folder that holds sst2/dev.tsv")
-    texts = [row["text_a"] for row in read_rows(palm.Source(str(data / "sst2/dev.tsv")))]
     os.environ.update(_KEEP_FREED_MEMORY)
     packages = ("paddlepaddle", "onnxruntime", "torch", "transformers")
     print(f"{thread_count()} threads; {', '.join(f'{p} {version(p)}' for p in packages)}.\n")
     with tempfile.TemporaryDirectory() as scratch:
         runs = arguments.runs or [train_mixed(data, Path(scratch, "mixed"))]
-        measure(runs, texts, Path(scratch), arguments.only or list(_PARTS))
+        measure(runs, data, Path(scratch), arguments.only or list(_PARTS))
 
 
 if __name__ == "__main__":

@@ -24,11 +24,11 @@ _LAYER_NAMES = {
 _TABLE_NAMES = {"words": "word", "positions": "position", "token_types": "token_type"}
 
 
-def on_pytorch(model: Path, head: str) -> Classifier:
+def on_pytorch(model: Path, head: str, threads: int | None = None) -> Classifier:
     import torch
     import transformers
 
-    torch.set_num_threads(thread_count())
+    torch.set_num_threads(thread_count(threads))
     layers = _build(model, head, "sdpa")
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(model / "tokenizer.json"), pad_token="[PAD]"
@@ -46,12 +46,12 @@ def on_pytorch(model: Path, head: str) -> Classifier:
     return classify
 
 
-def on_onnx_runtime(model: Path, head: str, file: Path) -> Classifier:
+def on_onnx_runtime(model: Path, head: str, file: Path, threads: int | None = None) -> Classifier:
     import onnxruntime
     import tokenizers
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = thread_count(threads)
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     labels, length = _labels_and_length(model, head)
     tokenizer = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))

@@ -3,7 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import tokenizers
 
 import palm
 from benchmarks.inference.peer import Classifier
+from palm.config.machine import thread_count
 
 BATCH_SIZE = 32
 
@@ -31,6 +32,17 @@ def bundles(*folders: Path, head: str, task: str | None) -> Classifier:
         return [answer[head]["label"] for answer in answers if head in answer]
 
     return classify
+
+
+def side_by_side(make: Callable[..., Classifier]) -> Classifier:
+    """A peer that gives each thread batches of its own, as palm does. It wants sorted texts."""
+    classify, pool = make(threads=1), ThreadPoolExecutor(thread_count())
+
+    def classify_all(texts: Sequence[str]) -> list[str]:
+        longest_first = list(pool.map(classify, batched(texts, BATCH_SIZE)[::-1]))
+        return [label for labels in longest_first[::-1] for label in labels]
+
+    return classify_all
 
 
 class Side(ProcessPoolExecutor):

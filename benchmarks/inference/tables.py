@@ -1,109 +1,147 @@
-"""The four measurements, each as a Markdown table."""
+"""The measurements, each as a Markdown table."""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, product
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
+import palm
 from benchmarks.inference import peer
 from benchmarks.inference.load import latencies, serving
-from benchmarks.inference.sides import BATCH_SIZE, Side, batched, bundles, by_length, elsewhere
+from benchmarks.inference.sides import (
+    BATCH_SIZE,
+    Side,
+    batched,
+    bundles,
+    by_length,
+    elsewhere,
+    side_by_side,
+)
+from palm.inference.manifest import Manifest
 
 HEAD, TASK = "sentiment", "sst2"
-ROUNDS = 3
-SINGLES = 150
-LOAD_SECONDS = 4
-_PYTORCH = "transformers on PyTorch"
+ROUNDS = 5
+SENTENCE_ROUNDS, SENTENCES = 21, 25
+LOAD_SECONDS = 2
+_PYTORCH, _PLAIN_INT8 = "transformers on PyTorch", "Its plain export, int8"
 
-Work = Mapping[str, Sequence[Sequence[str]]]
-"""The batches of each kind of work."""
+Maker = Callable[[], peer.Classifier]
+Batches = Sequence[Sequence[str]]
 
 
 @dataclass
 class Setting:
     model: Path
     texts: list[str]
+    others: list[str]
+    """Further sentences, so that none that is timed alone has been seen before."""
     scratch: Path
-    bundles: dict[str, Path]
+
+    def bundle(self, kind: str, heads: Sequence[str] = ()) -> Path:
+        out = self.scratch / "-".join([kind, *heads])
+        if not out.exists():
+            format, int8 = ("paddle" if kind == "Paddle Inference" else "onnx"), "int8" in kind
+            palm.export_model(
+                self.model, out, format=format, int8=int8, heads=heads or None, dev={}
+            )
+        return out
+
+    @cached_property
+    def peers(self) -> dict[str, Maker]:
+        files = {kind: self.scratch / f"peer-{kind}.onnx" for kind in ("float32", "int8")}
+        elsewhere(peer.export, self.model, HEAD, *files.values())
+        return {_PYTORCH: partial(peer.on_pytorch, self.model, HEAD)} | {
+            f"Its plain export, {kind}": partial(peer.on_onnx_runtime, self.model, HEAD, file)
+            for kind, file in files.items()
+        }
+
+    @cached_property
+    def own(self) -> dict[str, Maker]:
+        """With the one head that the peers have."""
+        return {
+            f"palm, {kind}": partial(bundles, self.bundle(kind, [HEAD]), head=HEAD, task=TASK)
+            for kind in ("Paddle Inference", "ONNX float32", "ONNX int8")
+        }
+
+    @property
+    def lone_sentences(self) -> list[Batches]:
+        """Those of a warm-up, and of each round."""
+        rounds = batched(self.others, SENTENCES)[: 1 + SENTENCE_ROUNDS]
+        return [batched(texts, 1) for texts in rounds]
 
 
-def speed(setting: Setting) -> str:
-    model, texts = setting.model, setting.texts
-    plain = {kind: setting.scratch / f"peer-{kind}.onnx" for kind in ("float32", "int8")}
-    elsewhere(peer.export, model, HEAD, *plain.values())
-    single = {"single": batched(texts[:SINGLES], 1)}
-    in_order = {"file": batched(texts, BATCH_SIZE)}
-    sorted_ = {"sorted": batched(by_length(texts, model), BATCH_SIZE)}
-    sides: dict[str, tuple[Any, Work]] = {
-        _PYTORCH: (partial(peer.on_pytorch, model, HEAD), single | in_order | sorted_)
-    }
-    for kind, file in plain.items():
-        make = partial(peer.on_onnx_runtime, model, HEAD, file)
-        sides[f"The same, exported to ONNX Runtime, {kind}"] = make, single | sorted_
-    for kind, folder in setting.bundles.items():
-        own = partial(bundles, folder, head=HEAD, task=TASK)
-        sides[f"palm, {kind}"] = own, {**single, "sorted": [texts]}
-    seconds, labels = _race(sides)
-
-    theirs, rows = seconds[_PYTORCH], []
-    for name, ours in seconds.items():
-        same = sum(label == labels[_PYTORCH][text] for text, label in labels[name].items())
-        rows.append(
-            [
-                name,
-                f"{1000 * median(ours['single']) / SINGLES:.2f}",
-                _ratio(theirs["single"], ours["single"]),
-                f"{len(texts) / median(ours['sorted']):,.0f}",
-                _ratio(theirs["file"], ours["sorted"]),
-                _ratio(theirs["sorted"], ours["sorted"]),
-                f"{same / len(labels[name]):.1%}",
-            ]
-        )
-    header = "Side|One sentence, ms|Times the peer|The file, sentences/s|Times the peer in file "
-    return _table(header + "order|Times the peer sorted|Same label as the peer", rows)
+def sentence(setting: Setting) -> str:
+    sides = setting.peers | setting.own
+    seconds, _ = _race({name: (make, setting.lone_sentences) for name, make in sides.items()})
+    rows = [
+        [name, _ms(ours), *(_ratio(seconds[other], ours) for other in (_PYTORCH, _PLAIN_INT8))]
+        for name, ours in seconds.items()
+    ]
+    return _table("Side|One sentence, ms|Times PyTorch|Times the plain int8", rows)
 
 
-def sharing(setting: Setting, apart: Sequence[Path]) -> str:
-    work: Work = {"single": batched(setting.texts[:SINGLES], 1), "file": [setting.texts[:320]]}
-    folders = {
-        f"{len(apart)} bundles of one head": apart,
-        f"One bundle of {len(apart)} heads": [setting.bundles["ONNX int8"]],
-    }
-    seconds, _ = _race(
-        {name: (partial(bundles, *f, head=HEAD, task=None), work) for name, f in folders.items()}
+def file(setting: Setting) -> str:
+    texts, ordered = setting.texts, by_length(setting.texts, setting.model)
+    work: dict[str, tuple[Maker, Batches]] = {}
+    for name, make in setting.peers.items():
+        work[name] = make, batched(ordered, BATCH_SIZE)
+        work[f"{name}, side by side"] = partial(side_by_side, make), [ordered]
+    work |= {name: (make, [texts]) for name, make in setting.own.items()}
+    warm_up = [setting.others[: 8 * BATCH_SIZE]]
+    seconds, labels = _race(
+        {
+            name: (make, [warm_up if name in setting.own else [ordered[-64:]], *[batches] * ROUNDS])
+            for name, (make, batches) in work.items()
+        }
     )
-    theirs, rows = next(iter(seconds.values())), []
+    rows = []
     for name, ours in seconds.items():
+        same = sum(labels[name][text] == labels[_PYTORCH][text] for text in texts) / len(texts)
+        rate = len(texts) / median(ours)
+        rows.append([name, f"{rate:,.0f}", _ratio(seconds[_PYTORCH], ours), f"{same:.1%}"])
+    return _table("Side|The file, sentences/s|Times PyTorch|Labels as PyTorch's", rows)
+
+
+def sharing(setting: Setting) -> str:
+    heads, texts = list(Manifest.open(setting.model).heads()), setting.texts[:320]
+    folders = {
+        f"{len(heads)} bundles of one head": [setting.bundle("ONNX int8", [h]) for h in heads],
+        f"One bundle of {len(heads)} heads": [setting.bundle("ONNX int8")],
+    }
+    sides = {name: partial(bundles, *f, head=HEAD, task=None) for name, f in folders.items()}
+    alone, _ = _race({name: (make, setting.lone_sentences[:8]) for name, make in sides.items()})
+    many, _ = _race({name: (make, [[texts]] * (1 + ROUNDS)) for name, make in sides.items()})
+    apart, rows = next(iter(sides)), []
+    for name in sides:
         size = sum(file.stat().st_size for folder in folders[name] for file in folder.iterdir())
-        rows.append(
-            [
-                name,
-                f"{1000 * median(ours['single']) / SINGLES:.2f}",
-                _ratio(theirs["single"], ours["single"]),
-                f"{len(work['file'][0]) / median(ours['file']):,.0f}",
-                _ratio(theirs["file"], ours["file"]),
-                f"{size / 1e6:.0f}",
-            ]
-        )
+        one = [_ms(alone[name]), _ratio(alone[apart], alone[name])]
+        batches = [f"{len(texts) / median(many[name]):,.0f}", _ratio(many[apart], many[name])]
+        rows.append([name, *one, *batches, f"{size / 1e6:.0f}"])
     return _table("ONNX int8|One sentence, ms|Times|In batches, sentences/s|Times|MB", rows)
 
 
 def server(setting: Setting) -> str:
-    rows = []
-    for kind in ("ONNX float32", "ONNX int8"):
-        with serving(setting.bundles[kind]) as port:
+    figures: dict[tuple[str, int], list[list[float]]] = {}
+    with ExitStack() as stack:
+        kinds = ("ONNX float32", "ONNX int8")
+        ports = {kind: stack.enter_context(serving(setting.bundle(kind))) for kind in kinds}
+        for port in ports.values():
             asyncio.run(latencies(port, setting.texts, 32, 0.5))
-            for clients in (1, 32):
-                started = time.perf_counter()
-                taken = asyncio.run(latencies(port, setting.texts, clients, LOAD_SECONDS))
-                rate, cuts = len(taken) / (time.perf_counter() - started), quantiles(taken, n=100)
-                times = [f"{1000 * cuts[percent - 1]:.1f}" for percent in (50, 99)]
-                rows.append([kind, str(clients), f"{rate:,.0f}", *times])
+        for _, kind, clients in product(range(ROUNDS), kinds, (1, 32)):
+            started = time.perf_counter()
+            taken = asyncio.run(latencies(ports[kind], setting.texts, clients, LOAD_SECONDS))
+            rate, cuts = len(taken) / (time.perf_counter() - started), quantiles(taken, n=100)
+            figures.setdefault((kind, clients), []).append([rate, 1000 * cuts[49], 1000 * cuts[98]])
+    rows = []
+    for (kind, clients), rounds in figures.items():
+        rate, middle, slow = map(median, zip(*rounds, strict=True))
+        rows.append([kind, str(clients), f"{rate:,.0f}", f"{middle:.1f}", f"{slow:.1f}"])
     return _table("Bundle|Clients|Requests/s|p50, ms|p99, ms", rows)
 
 
@@ -120,28 +158,29 @@ def int8_scores(reports: Mapping[str, Any]) -> str:
 
 
 def _race(
-    sides: Mapping[str, tuple[Callable[[], peer.Classifier], Work]],
-) -> tuple[dict[str, dict[str, list[float]]], dict[str, dict[str, str]]]:
-    """Each side's seconds for each work in each round, and its label for each text."""
-    seconds: dict[str, dict[str, list[float]]] = {name: {} for name in sides}
+    sides: Mapping[str, tuple[Maker, Sequence[Batches]]],
+) -> tuple[dict[str, list[float]], dict[str, dict[str, str]]]:
+    """Each side's seconds in each round but the first, which warms it up, and its labels."""
+    seconds: dict[str, list[float]] = {name: [] for name in sides}
     labels: dict[str, dict[str, str]] = {name: {} for name in sides}
     with ExitStack() as stack:
         running = {name: stack.enter_context(Side(make)) for name, (make, _) in sides.items()}
-        for name, (_, work) in sides.items():
-            running[name].time([batches[-1][:BATCH_SIZE] for batches in work.values()])
-        for _ in range(ROUNDS):
-            for kind in ("single", "file", "sorted"):
-                for name in [name for name, (_, work) in sides.items() if kind in work]:
-                    batches = sides[name][1][kind]
-                    timing = running[name].time(batches)
-                    seconds[name].setdefault(kind, []).append(timing.seconds)
-                    texts = [text for batch in batches for text in batch]
-                    labels[name].update(zip(texts, timing.labels, strict=True))
-    return seconds, labels
+        for number, work in enumerate(zip(*(rounds for _, rounds in sides.values()), strict=True)):
+            turns = list(zip(sides, work, strict=True))
+            for name, batches in turns[::-1] if number % 2 else turns:
+                timing = running[name].time(batches)
+                seconds[name].append(timing.seconds)
+                labels[name].update(zip(chain(*batches), timing.labels, strict=True))
+    return {name: taken[1:] for name, taken in seconds.items()}, labels
+
+
+def _ms(rounds: Sequence[float]) -> str:
+    return f"{1000 * median(rounds) / SENTENCES:.2f}"
 
 
 def _ratio(theirs: Sequence[float], ours: Sequence[float]) -> str:
-    return f"{median(a / b for a, b in zip(theirs, ours, strict=True)):.2f}"
+    ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def _table(header: str, rows: Sequence[Sequence[str]]) -> str:
