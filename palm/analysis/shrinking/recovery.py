@@ -1,6 +1,7 @@
 """Cut weights as a model again, which learns from the original on the run's rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,19 @@ from palm.analysis.shrinking.units import best_units
 from palm.backbones.transformer import Transformer, blank_weights
 from palm.datasets.dataset import Batch
 from palm.inference.manifest import Manifest
+from palm.inference.predictor import Predictor
 from palm.inference.route import Route
 from palm.model.state import load_state
 from palm.model.storage import make_heads
 from palm.training.callbacks import Callback
 from palm.training.corpus import Corpus
 from palm.training.loop import Loop
-from palm.training.methods.calibration import calibrate
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.imitation import Imitation
 from palm.training.task import Task
 
-_SHARE_OF_USUAL_EPOCHS = 1 / 3
-_TEACHER_SHARE = 0.5
+_SHARE_OF_USUAL_EPOCHS = 1 / 2
+_TEMPERATURE = 2.0
 _IMITATION_WEIGHT = 3.0
 _TOKENS_A_UNIT = 8
 
@@ -53,13 +54,12 @@ class Recovery:
             passes = (task.options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
             self._options[name]["epochs"] = epochs or passes
         rates = [origin.trainer.get("learning_rate") or 0 for origin in origins.values()]
-        # The heads are trained already, so they need go no faster than the encoder.
-        rate = max(usual.learning_rate or 0, *rates)
-        self._settings |= {"learning_rate": rate, "head_learning_rate": rate}
+        self._rate = max(usual.learning_rate or 0, *rates)
         self._imitation = Imitation(self.original.model, _IMITATION_WEIGHT)
-        self._teachers: list[Distillation] = []
+        self._teachers = list(self._make_teachers())
+        self._units = weights.units
 
-    def trainer(self, weights: Weights) -> Loop:
+    def trainer(self, weights: Weights, **settings: float) -> Loop:
         routes = {name: Route(c.reader, c.targets) for name, c in self.corpora.items()}
         heads, tasks = make_heads(self.manifest, routes), []
         for name, corpus in self.corpora.items():
@@ -70,44 +70,63 @@ class Recovery:
             tasks[-1].corpus = corpus
         with blank_weights():
             backbone = Transformer(**weights.options)
-        trainer = Loop(backbone, tasks, **self._settings)
+        # The original's vectors leave nothing to overfit. The saved model keeps its own rates.
+        backbone.dropout = backbone.attention_dropout = 0.0
+        trainer = Loop(backbone, tasks, **self._settings, **settings)
         load_state(trainer.model, weights.state, self.manifest.folder)
         return trainer
 
-    def recover(self, weights: Weights, callbacks: Sequence[Callback] = ()) -> Loop:
-        """The encoder follows the original's; a head, the original's answers and the labels."""
-        trainer = self.trainer(weights)
-        self._teachers = self._teachers or self._make_teachers(self.manifest.folder)
+    def recover(self, weights: Weights, callbacks: Sequence[Callback], *, gently: bool) -> Loop:
+        """The encoder learns the original's vectors, and a head its answers or else the labels."""
+        rate = self._rate / 2 if gently else self._rate
+        # The heads are trained already, so they need go no faster than the encoder.
+        trainer = self.trainer(weights, learning_rate=rate, head_learning_rate=rate)
         trainer.callbacks += [*self._teachers, *callbacks]
         with self._imitation.teaching(trainer):
             trainer.call("on_start")
             for _ in trainer.updates():
                 pass
         trainer.call("on_end", {})
-        calibrate(trainer)
         return trainer
 
     def with_fewer_units(self, weights: Weights, count: int) -> Weights:
         trainer = self.trainer(weights)
-        sample = (
-            (batch.inputs, list(task.heads))
+        for name, parameter in trainer.model.named_parameters():
+            # Gradients have to flow through the layers, but none of their weights' is needed.
+            if not name.startswith("heads.") and ".embeddings.norm." not in name:
+                parameter.stop_gradient = True
+        passes = (
+            partial(trainer.learner.gradients, task, [batch], 1)
+            if batch.labelled
+            else partial(trainer.model.predict, batch.inputs, list(task.heads))
             for task in trainer.tasks.values()
-            for batch in _sample(trainer, task, _TOKENS_A_UNIT * weights.units)
+            for batch in _sample(trainer, task, _TOKENS_A_UNIT * self._units)
         )
-        return weights.with_units(best_units(trainer.model, sample, count))
+        return weights.with_units(best_units(trainer.model, passes, count))
 
-    def _make_teachers(self, folder: Path) -> list[Distillation]:
-        shares = {"weight": _TEACHER_SHARE, "final_weight": _TEACHER_SHARE}
-        teachers = []
+    def _make_teachers(self) -> Iterator[Distillation]:
+        routes = {name: task.route for name, task in self.original.tasks.items()}
+        original = Predictor(routes, self._imitation.predict)
         for name, task in self.original.tasks.items():
-            # A head with several losses has no one loss for a teacher to take a share of.
+            # A head with several losses has no one loss for a teacher to take the place of.
             single = self.original.program(name, "train").losses
-            teachers += [
-                Distillation(head, folder, head=head, allow_plugins=True, **shares)
-                for head, target in task.corpus.targets.items()
-                if target.teaching and head in single
-            ]
-        return teachers
+            for head, target in task.corpus.targets.items():
+                if target.teaching and head in single:
+                    temperature = 1.0 if target.teaching.form == "value" else _TEMPERATURE
+                    yield _FromOriginal(head, self.manifest.folder, original, temperature)
+
+
+class _FromOriginal(Distillation):
+    """From the original that is loaded already, so that one pass also gives its vectors."""
+
+    def __init__(self, head: str, folder: Path, original: Predictor, temperature: float) -> None:
+        super().__init__(
+            head, folder, head=head, final_weight=1.0, temperature=temperature, allow_plugins=True
+        )
+        self._original = original
+
+    def _open(self) -> Predictor:
+        return self._original
 
 
 def _sample(trainer: Loop, task: Task, tokens: int) -> Iterator[Batch]:

@@ -65,6 +65,7 @@ class Search:
         self._tests: dict[str, Scores] = {}
         self._margins: dict[str, float] = {}
         self._scripts: list[str] | None = None
+        self._too_few_layers = 0
 
     def run(self, *, vocabulary: bool, layers: bool) -> None:
         with ExitStack() as stack:
@@ -75,8 +76,7 @@ class Search:
             if vocabulary:
                 self._drop_words()
             if layers:
-                self._drop_layers()
-                self._drop_units()
+                self._cut()
         self._doubt()
 
     def report(self) -> dict[str, Any]:
@@ -127,41 +127,66 @@ class Search:
         corpora = read_rows(self.request.manifest, self.request.origins, trimmed.tokenizer)
         recovery = self._recovery_of(trimmed.weights, corpora)
         self._scripts = trimmed.scripts
+        recovery.original.evaluate("dev")
         if self._keep_if_it_fits(recovery.original):
             self._recovery = recovery
         else:
             self._scripts = None
 
-    def _drop_layers(self) -> None:
-        """A third at a time and, once that is too many, half of the way to what failed."""
-        too_few = 0
-        while (layers := self._weights.layers) > too_few + 1:
-            count = (layers + too_few + 1) // 2 if too_few else round(2 * layers / 3)
-            log.info(f"Cutting {layers} layers to {count}.")
-            kept = np.linspace(0, layers - 1, count).round().astype(int).tolist()
-            if not self._recovers(self._weights.with_layers(kept)):
-                too_few = count
-
-    def _drop_units(self) -> None:
-        """Half at a time and, once that is too many, a quarter."""
-        while self._drop_share_of_units(1 / 2):
+    def _cut(self) -> None:
+        """Large cuts come first, so that a small one cannot use up the points that they need."""
+        while self._cut_layers(1 / 3):
             pass
-        self._drop_share_of_units(1 / 4)
+        while self._cut_units(1 / 2):
+            pass
+        while self._cut_layers(1 / 6):
+            pass
+        self._cut_units(1 / 4)
 
-    def _drop_share_of_units(self, share: float) -> bool:
+    def _cut_layers(self, share: float) -> bool:
+        layers = self._weights.layers
+        count = layers - max(round(layers * share), 1)
+        if count <= self._too_few_layers:
+            return False
+        log.info(f"Cutting {layers} layers to {count}.")
+        kept = np.linspace(0, layers - 1, count).round().astype(int).tolist()
+        if not (fits := self._recovers(self._weights.with_layers(kept))):
+            self._too_few_layers = count
+        return fits
+
+    def _cut_units(self, share: float) -> bool:
         weights = self._weights
         count = _UNITS_TOGETHER * math.ceil(weights.units * (1 - share) / _UNITS_TOGETHER)
         if (1 - count / weights.units) * weights.feed_forward_share < _LEAST_SAVING:
             return False
         log.info(f"Cutting each layer's {weights.units:,} feed-forward units to {count:,}.")
-        return self._recovers(self._recovery.with_fewer_units(weights, count))
+        return self._recovers(self._recovery.with_fewer_units(weights, count), refitted=True)
 
-    def _recovers(self, weights: Weights) -> bool:
-        return self._keep_if_it_fits(self._recovery.recover(weights, self.callbacks))
+    def _recovers(self, weights: Weights, *, refitted: bool = False) -> bool:
+        """Refitted units often need no training."""
+        if refitted:
+            trainer = self._recovery.trainer(weights)
+            calibrate(trainer)
+            if self._fits(trainer.evaluate("dev")):
+                return self._keep_if_it_fits(trainer)
+        # After a small cut, the run's own rate would do more harm than the cut did.
+        gently = weights.layers > 3 / 4 * self._weights.layers
+        trainer = self._recovery.recover(weights, self.callbacks, gently=gently)
+        calibrate(trainer)
+        trainer.evaluate("dev")
+        return self._keep_if_it_fits(trainer)
+
+    def _drops(self, scores: Scores) -> dict[str, float]:
+        return {
+            head: stick.drop(scores[head][stick.metric]) for head, stick in self._judged.items()
+        }
+
+    def _fits(self, scores: Scores) -> bool:
+        return max(self._drops(scores).values()) <= self.request.max_drop
 
     def _keep_if_it_fits(self, trainer: Loop) -> bool:
+        """Once it has been evaluated on dev."""
         weights = Weights.of(trainer.model)
-        trainer.evaluate("dev")
         tried = self._measure(trainer, weights)
         if tried.fits:
             self._save(trainer, tried)
@@ -169,10 +194,9 @@ class Search:
         return tried.fits
 
     def _measure(self, trainer: Loop, weights: Weights) -> Tried:
-        scored = trainer.scored["dev"]
-        scores = {h: scored[h].metrics()[stick.metric] for h, stick in self._yardsticks.items()}
-        drops = {head: stick.drop(scores[head]) for head, stick in self._judged.items()}
-        fits = max(drops.values()) <= self.request.max_drop
+        dev = {head: scored.metrics() for head, scored in trainer.scored["dev"].items()}
+        scores = {head: dev[head][stick.metric] for head, stick in self._yardsticks.items()}
+        drops, fits = self._drops(dev), self._fits(dev)
         shape = weights.layers, weights.units, weights.words, weights.size
         self.tried.append(Tried(*shape, _speed(trainer), scores, drops, fits))
         said = ", ".join(f"{h} {self._yardsticks[h].metric} {s:.4f}" for h, s in scores.items())

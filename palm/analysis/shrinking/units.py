@@ -1,69 +1,109 @@
-"""Fewer feed-forward units in each layer, refitted to give what all of them gave."""
+"""Fewer feed-forward units in each layer, refitted to give the heads what all of them gave."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
 from palm.analysis.shrinking.cutting import Units
-from palm.attrs import Arrays
-from palm.kernels.interface import Affine
+from palm.kernels.interface import Affine, Layout
 from palm.kernels.plain import PlainKernels
-from palm.model.model import Model, to_tensors
-from palm.runtime import Tensor, paddle
+from palm.model.model import Model
+from palm.runtime import Tensor
 
 _ROUNDS = 24
 _DAMPING = 0.01
 """Of the units' mean energy. Where the rows say little, it holds a weight at what it was."""
-
-
-class _Listening(PlainKernels):
-    """Sums the products of each two inputs of some dense layers, over the tokens that pass."""
-
-    def __init__(self, layers: Iterable[Affine]) -> None:
-        self.products = {id(one): np.zeros((one.weight.shape[0],) * 2) for one in layers}
-
-    def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
-        if id(dense) in self.products:
-            inputs = tokens.numpy()
-            self.products[id(dense)] += inputs.T @ inputs
-        return super().dense(tokens, dense)
+_FLOOR = 0.1
+"""What a token or a direction counts for if no loss depends on it. On average, each adds 1."""
 
 
 def best_units(
-    model: Model, sample: Iterable[tuple[Arrays, Sequence[str]]], count: int
-) -> Mapping[str, Units]:
-    """For each shared or private layer, by name. `sample` has batches, each with its heads."""
-    contractions = {
-        name.removesuffix(".contract"): layer
+    model: Model, passes: Iterable[Callable[[], object]], count: int
+) -> dict[str, Units]:
+    """For each shared or private layer, by name.
+
+    Each of the `passes` runs the model on a batch, and backward too if the batch has labels.
+    """
+    surgeons = {
+        name.removesuffix(".contract"): _Surgeon(layer)
         for name, layer in model.named_sublayers()
         if name.endswith(".contract") and not name.startswith("heads.")
     }
-    usual, listening = model.backbone.kernels, _Listening(contractions.values())
-    model.backbone.use_kernels(listening)
-    with model.mode(training=False), paddle.no_grad():
-        for inputs, heads in sample:
-            model.features(to_tensors(inputs), heads)
+    usual = model.backbone.kernels
+    model.backbone.use_kernels(_Watching({id(one.layer): one for one in surgeons.values()}))
+    for run in passes:
+        run()
+        for surgeon in surgeons.values():
+            surgeon.add_up()
     model.backbone.use_kernels(usual)
-    return {
-        name: _prune(listening.products[id(layer)], layer.weight.numpy(), count)
-        for name, layer in contractions.items()
-    }
+    return {name: surgeon.prune(count) for name, surgeon in surgeons.items()}
 
 
-def _prune(products: np.ndarray, weight: np.ndarray, count: int) -> Units:
-    """Optimal Brain Surgeon (Hassibi and Stork, 1993), on a few whole units at a time.
+class _Surgeon:
+    """Optimal Brain Surgeon (Hassibi and Stork, 1993), on whole units of one layer.
 
-    Those go for which the others can best stand in, and least squares hands their work over.
+    An error counts by how much the loss depends on its token, and on its direction.
     """
-    damping = _DAMPING * products.diagonal().mean() or 1.0
-    inverse = np.linalg.inv(products + damping * np.eye(len(products)))
-    kept, step = np.arange(len(weight)), math.ceil((len(weight) - count) / _ROUNDS)
-    while len(kept) > count:
-        order = np.argsort(np.square(weight).sum(axis=1) / inverse.diagonal())
-        gone, left = map(np.sort, np.split(order, [min(step, len(kept) - count)]))
-        across = inverse[np.ix_(gone, left)]
-        shares = np.linalg.solve(inverse[np.ix_(gone, gone)], across).T
-        kept, weight = kept[left], weight[left] - shares @ weight[gone]
-        inverse = inverse[np.ix_(left, left)] - shares @ across
-    return Units(kept, weight.astype(np.float32))
+
+    def __init__(self, layer: Affine) -> None:
+        self.layer = layer
+        self._of_units, self._of_outputs = (np.zeros((size, size)) for size in layer.weight.shape)
+        self._units: np.ndarray | None = None
+        self._worth: np.ndarray | float = 0.0
+
+    def see(self, units: Tensor, outputs: Tensor, lengths: np.ndarray) -> None:
+        self._units = units.numpy()
+        if not outputs.stop_gradient:
+            outputs.register_hook(partial(self._see_gradient, lengths))
+
+    def _see_gradient(self, lengths: np.ndarray, given: Tensor) -> None:
+        """Each window counts alike, or the few that the model gets wrong would decide."""
+        gradient, windows = given.numpy(), np.arange(len(lengths)).repeat(lengths)
+        squares = np.square(gradient, dtype=np.float64).sum(axis=1)
+        means = (np.bincount(windows, squares)[windows] / lengths[windows]).clip(min=1e-60)
+        gradient = gradient / np.sqrt(means)[:, None]
+        self._of_outputs += gradient.T @ gradient
+        self._worth = squares / means
+
+    def add_up(self) -> None:
+        if self._units is not None:
+            weighted = self._units * np.sqrt(self._worth + _FLOOR, dtype=np.float32)[..., None]
+            self._of_units += weighted.T @ weighted
+        self._units, self._worth = None, 0.0
+
+    def prune(self, count: int) -> Units:
+        """Those go that the others can best stand in for. Least squares hands their work on."""
+        inverse = np.linalg.inv(_damped(self._of_units, _DAMPING))
+        directions, weight = _damped(self._of_outputs, _FLOOR), self.layer.weight.numpy()
+        kept, step = np.arange(len(weight)), math.ceil((len(weight) - count) / _ROUNDS)
+        while len(kept) > count:
+            order = np.argsort((weight @ directions * weight).sum(axis=1) / inverse.diagonal())
+            gone, left = map(np.sort, np.split(order, [min(step, len(kept) - count)]))
+            across = inverse[np.ix_(gone, left)]
+            shares = np.linalg.solve(inverse[np.ix_(gone, gone)], across).T
+            kept, weight = kept[left], weight[left] - shares @ weight[gone]
+            inverse = inverse[np.ix_(left, left)] - shares @ across
+        return Units(kept, weight.astype(np.float32))
+
+
+class _Watching(PlainKernels):
+    """Shows each surgeon what passes through its layer, which it is listed under the id of."""
+
+    def __init__(self, surgeons: Mapping[int, _Surgeon]) -> None:
+        self._surgeons = surgeons
+
+    def layout(self, mask: Tensor) -> Layout:
+        self._lengths = mask.numpy().sum(axis=1)
+        return super().layout(mask)
+
+    def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
+        outputs = super().dense(tokens, dense)
+        if surgeon := self._surgeons.get(id(dense)):
+            surgeon.see(tokens, outputs, self._lengths)
+        return outputs
+
+
+def _damped(products: np.ndarray, share: float) -> np.ndarray:
+    return products + (share * products.diagonal().mean() or 1.0) * np.eye(len(products))

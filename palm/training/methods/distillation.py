@@ -18,6 +18,7 @@ from palm.datasets.dataset import Batch, Dataset
 from palm.errors import PalmError, suggest
 from palm.heads.head import Loss, Losses
 from palm.inference.manifest import Manifest
+from palm.inference.predictor import Predictor
 from palm.inference.scoring import chunks
 from palm.model.opening import open_predictor
 from palm.model.trees import Tree
@@ -113,10 +114,13 @@ class Distillation(Callback):
         self._task = task
         task.losses[self.student] = partial(self._loss, task.heads[self.student].loss)
 
+    def _open(self) -> Predictor:
+        return open_predictor(self.spec.model, allow_plugins=self._allow_plugins)
+
     def _read(self, trainer: Loop, task: Task) -> None:
         train = cast(Dataset, task.corpus.train)
         size = task.options.batch_size or trainer.settings.batch_size
-        predictor = open_predictor(self.spec.model, allow_plugins=self._allow_plugins)
+        predictor = self._open()
         teacher = Teacher(predictor.routes, task.route, self.student, self.spec)
         log.info(f"The teacher of head {self.student!r} reads {len(train):,} rows.")
         parts = []

@@ -3,7 +3,7 @@
 This needs no labels and knows no head, so it teaches every kind of task from any text.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,6 +20,9 @@ from palm.training.loop import Loop
 from palm.training.task import Task
 
 _MOST_REMEMBERED_BYTES = 512 << 20
+
+Key = tuple[str | None, bytes]
+"""The task whose private layers a window goes through, if any, and its ids."""
 
 
 class _Follower(Head):
@@ -43,7 +46,8 @@ class Imitation(Callback):
 
     def __init__(self, teacher: Model, weight: float) -> None:
         self.teacher, self.weight = teacher, weight
-        self._remembered: dict[tuple[str | None, bytes], np.ndarray] = {}
+        self._remembered: dict[Key, np.ndarray] = {}
+        self._followers: dict[str, str] = {}
         self._bytes = 0
 
     @contextmanager
@@ -51,6 +55,7 @@ class Imitation(Callback):
         """For a while each task has one more head, in both models, which reads as the others do."""
         tasks = {_name(student, task): task for task in student.tasks.values()}
         for name, task in tasks.items():
+            self._followers |= dict.fromkeys(task.heads, name)
             task.heads[name] = head = _Follower(weight=self.weight)
             task.losses[name] = head.loss
             for model in (student.model, self.teacher):
@@ -77,22 +82,38 @@ class Imitation(Callback):
         batch.labels[name] = {"vectors": vectors, "spread": spread}
         batch.labelled |= {name}
 
-    def _vectors(self, inputs: Arrays, head: str) -> list[np.ndarray]:
+    def predict(self, inputs: Arrays, heads: Sequence[str]) -> dict[str, Arrays]:
+        """The teacher's answers for one task, while it teaches. Its vectors are kept on the way."""
+        follower = self._followers[heads[0]]
+        with self.teacher.mode(training=False), paddle.no_grad():
+            outputs = self.teacher(to_tensors(inputs), [*heads, follower])
+        self._remember(inputs, follower, outputs.pop(follower)["tokens"].numpy())
+        return self.teacher.to_arrays(outputs)
+
+    def _vectors(self, inputs: Arrays, follower: str) -> list[np.ndarray]:
         """Of each window's tokens."""
-        lengths, top = inputs["attention_mask"].sum(axis=1), self.teacher.task_of.get(head)
-        read = np.stack([inputs["input_ids"], inputs["token_type_ids"]], -1).astype(np.int32)
-        keys = [(top, ids[:length].tobytes()) for ids, length in zip(read, lengths, strict=True)]
+        keys = self._keys(inputs, follower)
         found = {key: self._remembered[key] for key in keys if key in self._remembered}
         if new := [at for at, key in enumerate(keys) if key not in found]:
+            unseen = {name: array[new] for name, array in inputs.items()}
             with self.teacher.mode(training=False), paddle.no_grad():
-                batch = to_tensors({name: array[new] for name, array in inputs.items()})
-                given = self.teacher.features(batch, [head])[head]["tokens"].numpy()
-            for at, tokens in zip(new, given, strict=True):
-                found[keys[at]] = own = tokens[: lengths[at]].astype(np.float16)
-                if self._bytes < _MOST_REMEMBERED_BYTES:
-                    self._remembered[keys[at]] = own
-                    self._bytes += own.nbytes
+                given = self.teacher.features(to_tensors(unseen), [follower])[follower]["tokens"]
+            found |= self._remember(unseen, follower, given.numpy())
         return [found[key] for key in keys]
+
+    def _remember(self, inputs: Arrays, follower: str, padded: np.ndarray) -> dict[Key, np.ndarray]:
+        windows = zip(self._keys(inputs, follower), padded, inputs["attention_mask"], strict=True)
+        found = {key: tokens[real == 1].astype(np.float16) for key, tokens, real in windows}
+        for key, tokens in found.items():
+            if key not in self._remembered and self._bytes < _MOST_REMEMBERED_BYTES:
+                self._remembered[key] = tokens
+                self._bytes += tokens.nbytes
+        return found
+
+    def _keys(self, inputs: Arrays, follower: str) -> list[Key]:
+        read = np.stack([inputs["input_ids"], inputs["token_type_ids"]], -1).astype(np.int32)
+        windows = zip(read, inputs["attention_mask"], strict=True)
+        return [(self.teacher.task_of.get(follower), ids[m == 1].tobytes()) for ids, m in windows]
 
 
 def _name(trainer: Loop, task: Task) -> str:

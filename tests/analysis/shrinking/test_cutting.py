@@ -71,9 +71,13 @@ def edit(parameter, change):
     parameter.set_value(values)
 
 
-def with_fewer_units(model, count):
-    left = best_units(model, [(batch(0), ["one", "two"])], count)
-    return rebuilt(Weights.of(model).with_units(left))
+def with_fewer_units(model, count, *, backward=True):
+    def run():
+        features = model.features(to_tensors(batch(0)), ["one", "two"])
+        if backward:
+            sum(of_head["pooled"][:, 0].sum() for of_head in features.values()).backward()
+
+    return rebuilt(Weights.of(model).with_units(best_units(model, [run], count)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -88,12 +92,21 @@ def test_cutting_units_whose_weights_are_zero_changes_nothing(family):
     assert vectors(with_fewer_units(model, 16)) != pytest.approx(vectors(model), abs=1e-2)
 
 
+def test_the_units_stay_that_the_loss_depends_on():
+    model = scrambled("distilbert")
+    guided, blind = (
+        np.abs(vectors(with_fewer_units(model, 16, backward=known)) - vectors(model))[..., 0].mean()
+        for known in (True, False)
+    )
+    assert guided < 0.8 * blind
+
+
 def test_a_unit_takes_over_the_work_of_its_twin():
     model, half = scrambled("bert"), UNITS // 2
     for block in blocks(model):
         for parameter in (block.expand.weight, block.expand.bias):
             parameter.set_value(np.tile(parameter.numpy()[..., :half], 2))
-    whole, refitted = vectors(model), vectors(with_fewer_units(model, half))
+    whole, refitted = vectors(model), vectors(with_fewer_units(model, half, backward=False))
     for block in blocks(model):
         edit(block.contract.weight, lambda weight: weight[half:].fill(0))
     assert np.abs(refitted - whole).mean() < np.abs(vectors(model) - whole).mean() / 10

@@ -35,7 +35,7 @@ def shrunk(trained, tmp_path_factory):
 @pytest.fixture
 def quick(monkeypatch):
     """For the tests in which one cut is enough."""
-    monkeypatch.setattr(Search, "_drop_units", lambda self: None)
+    monkeypatch.setattr(Search, "_cut_units", lambda self, share: False)
     return (*ANYTHING, "--epochs", 0.1)
 
 
@@ -104,18 +104,20 @@ def test_it_recovers_from_unlabelled_text_alone(trained, tmp_path, quick):
 @pytest.mark.parametrize(
     ("fitting", "expected"),
     [
-        (lambda layers, units: layers >= 7, [(8, 128), (5, 128), (7, 128), (6, 128), (7, 64)]),
-        (lambda layers, units: layers == 12 and units > 64, [(8, 128), (10, 128), (11, 128)]),
+        (lambda layers, _: layers >= 7, "8x128 5x128 8x64 8x32 8x16 7x16 6x16"),
+        (lambda layers, units: layers > 10 and units > 64, "8x128 12x64 10x128 12x96"),
     ],
 )
-def test_it_closes_in_on_the_smallest_that_fits(fitting, expected, tmp_path, monkeypatch):
+def test_large_cuts_come_first_each_from_the_last_that_fitted(
+    fitting, expected, tmp_path, monkeypatch
+):
     job = tiny.job(tmp_path, steps=0)
     del job["tasks"]["travel"]
     job["backbone"]["layers"] = 12
     palm.train(job)
     seen = []
 
-    def recovers(self, weights):
+    def recovers(self, weights, **_):
         seen.append((weights.layers, weights.units))
         if fits := fitting(*seen[-1]):
             self._weights = weights
@@ -123,19 +125,16 @@ def test_it_closes_in_on_the_smallest_that_fits(fitting, expected, tmp_path, mon
 
     monkeypatch.setattr(Search, "_recovers", recovers)
     tiny.cli("shrink", job["output"], tmp_path / "out")
-    assert seen[: len(expected)] == expected
-    assert [one for one in seen if fitting(*one)][-1] in [(7, 16), (12, 96)]
+    assert " ".join(f"{layers}x{units}" for layers, units in seen) == expected
 
 
 def test_it_says_so_when_nothing_fits(trained, tmp_path, monkeypatch):
-    def wrecked(self, weights, callbacks):
-        trainer = self.trainer(weights)
+    def wreck(trainer):
         weight = trainer.model.heads["slots"].output.weight
         weight.set_value(-weight.numpy())
-        return trainer
 
-    monkeypatch.setattr("palm.analysis.shrinking.recovery.Recovery.recover", wrecked)
-    outcome = tiny.cli("shrink", trained, tmp_path / "out")
+    monkeypatch.setattr("palm.analysis.shrinking.search.calibrate", wreck)
+    outcome = tiny.cli("shrink", trained, tmp_path / "out", "--epochs", 0.1)
     assert (outcome.status, (tmp_path / "out").exists()) == (1, False)
     assert "Nothing fits" in outcome.stderr
     assert "head 'slots' loses" in outcome.stderr
@@ -144,10 +143,10 @@ def test_it_says_so_when_nothing_fits(trained, tmp_path, monkeypatch):
 
 
 def test_a_search_that_is_stopped_leaves_the_last_model_that_fitted(trained, tmp_path, monkeypatch):
-    def stop(self):
+    def stop(self, share):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Search, "_drop_units", stop)
+    monkeypatch.setattr(Search, "_cut_units", stop)
     outcome = tiny.cli("shrink", trained, tmp_path / "out", *ANYTHING, "--epochs", 0.1)
     assert outcome.status == 130
     assert Manifest.open(tmp_path / "out").backbone["options"]["layers"] == 1
