@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from palm.config.loading import parse_value, read_yaml
 from palm.config.paths import anchor_paths
 from palm.config.schema import Job
 from palm.config.section import KeyPath, Problem, dotted, find_problems
-from palm.errors import PalmError
+from palm.errors import PalmError, suggest
 from palm.job.head_keys import read_heads
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job
@@ -33,6 +34,7 @@ def read_job(source: JobSource, overrides: Sequence[str] = ()) -> Job:
         name, folder, data = str(source), Path(source).resolve().parent, _plain(data)
     if not isinstance(data, dict):
         raise PalmError(f"{name} should hold the keys `backbone`, `output` and `tasks`.")
+    written = _plain(data)
     overridden = [_override(data, override) for override in overrides]
 
     def from_command_line(at: KeyPath) -> bool:
@@ -49,8 +51,19 @@ def read_job(source: JobSource, overrides: Sequence[str] = ()) -> Job:
     job, problems = find_problems(Job, data)
     problems += of_heads + across
     if job is None or problems:
+        problems = [(at, text + _if_mistyped(at, written)) for at, text in problems]
         raise PalmError(_report(name, problems, place))
     return job
+
+
+def _if_mistyped(at: KeyPath, written: Any) -> str:
+    """An override of a task or a head that the job lacks makes a new one, with keys missing."""
+    for section, name in pairwise(at):
+        written = written.get(section) if isinstance(written, dict) else None
+        if section in ("tasks", "heads") and isinstance(written, dict) and name not in written:
+            advice = suggest(str(name), written, noun=str(section))
+            return f" The override adds {name!r} to the {section}. {advice}"
+    return ""
 
 
 def _report(name: str, problems: list[Problem], place: Any) -> str:

@@ -100,6 +100,8 @@ def test_an_override_changes_one_use_of_an_alias(path):
         ("tasks.travel.heads.b={type:·tag,·share:·intent}", "'tag' in head 'b' but 'classify' in"),
         ("tasks.travel.heads.b={type:·tag,·share:·intnt}", "Did you mean 'intent'?"),
         ("tasks.b={heads:·{intent:·tag}}", "is also a head of task 'travel'"),
+        ("tasks.travl.epochs=1", "adds 'travl' to the tasks. Did you mean 'travel'?"),
+        ("tasks.travel.heads.intnt.dropout=0", "adds 'intnt' to the heads. Did you mean 'intent'?"),
         ("backbone.layers=2", "is set by the pretrained model"),
         ("backbone={layers:·2}", "`tokenizer`, `hidden_size`, `attention_heads`"),
         ("output=null", "output: is missing"),
