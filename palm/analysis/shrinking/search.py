@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -15,9 +14,9 @@ from palm.analysis.shrinking.judging import Yardstick, too_few_rows
 from palm.analysis.shrinking.recovery import Recovery
 from palm.analysis.shrinking.request import Request
 from palm.analysis.shrinking.sources import read_rows
+from palm.analysis.shrinking.timing import rows_a_second
 from palm.analysis.shrinking.vocabulary import drop_scripts
 from palm.errors import PalmError, each_once, filtered
-from palm.inference.predictor import Predictor
 from palm.inference.provenance import Shrunk
 from palm.inference.scoring import Scored, Scores
 from palm.model.storage import load_model, save_model
@@ -29,7 +28,6 @@ from palm.training.provenance import record
 
 log = logging.getLogger(__name__)
 
-_TIMED_ROWS, _TIMED_ROUNDS = 64, 3
 _UNITS_TOGETHER = 16
 """Processors multiply matrices in blocks, so that other widths are no quicker."""
 _LEAST_SAVING = 0.12
@@ -198,7 +196,7 @@ class Search:
         scores = {head: dev[head][stick.metric] for head, stick in self._yardsticks.items()}
         drops, fits = self._drops(dev), self._fits(dev)
         shape = weights.layers, weights.units, weights.words, weights.size
-        self.tried.append(Tried(*shape, _speed(trainer), scores, drops, fits))
+        self.tried.append(Tried(*shape, rows_a_second(trainer), scores, drops, fits))
         said = ", ".join(f"{h} {self._yardsticks[h].metric} {s:.4f}" for h, s in scores.items())
         verdict = "The original" if len(self.tried) == 1 else "Fits" if fits else "Loses too much"
         log.info(f"{verdict}, on dev: {said}.")
@@ -234,20 +232,3 @@ class Search:
                     f"{len(stick.original.golds):,} dev rows. They are too few to show that it "
                     f"loses at most {self.request.max_drop:g} on other text."
                 )
-
-
-def _speed(trainer: Loop) -> float:
-    """Dev rows a second, each answered by its own task, in the quickest of a few rounds."""
-    tasks = [task for task in trainer.tasks.values() if not task.options.auxiliary]
-    routes = {task.name: task.route for task in tasks}
-    work = [
-        [(routes[task.name], example)]
-        for task in tasks
-        for example in task.corpus.held_out["dev"].examples[:_TIMED_ROWS]
-    ]
-    predictor, quickest = Predictor(routes, trainer.model.predict), math.inf
-    for _ in range(_TIMED_ROUNDS):
-        started = time.perf_counter()
-        predictor.answer(work)
-        quickest = min(quickest, time.perf_counter() - started)
-    return len(work) / quickest

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from palm.analysis.tuning.folder import StudyFolder
 from palm.config.loading import read_yaml
 from palm.config.paths import anchor_paths
 from palm.datasets.split import Split
@@ -65,6 +66,11 @@ def find_origins(manifest: Manifest, named: Named) -> dict[str, Origin]:
                 f"Give --dev {flag}, with labelled rows that the model was not trained on."
             )
         _warn_of_changes(task, origin)
+        if _files(origin.keys, "test") & (
+            _files(origin.keys, "dev") | _files(origin.keys, "train")
+        ):
+            log.warning(f"The test rows of task {task!r} take part here, so they are not scored.")
+            origin.keys["test"] = None
     return origins
 
 
@@ -99,13 +105,16 @@ def _of_run(model: Path, seen: frozenset[Path] = frozenset()) -> dict[str, Origi
     run = RunFolder(model.absolute().parent)
     if model.name != run.model.name or not run.job.is_file() or run.path in seen:
         return {}
-    if not (began := run.began_with()):
+    began = run.began_with()
+    if not began and not StudyFolder(run.path.parent).terms.is_file():
         return {}
     job, _ = read_yaml(run.job)
     try:
         anchor_paths(job, lambda _: run.path)
         own = {
-            task: Origin(dict(keys), dict(job["trainer"]), began["tasks"][task])
+            task: Origin(
+                dict(keys), dict(job.get("trainer") or {}), began["tasks"][task] if began else {}
+            )
             for task, keys in job["tasks"].items()
         }
         earlier = (job.get("extend") or {}).get("model")
@@ -134,11 +143,15 @@ def _by_task(split: str, values: Sequence[str], tasks: list[str]) -> dict[str, l
     return files
 
 
+def _files(keys: Mapping[str, Any], split: str) -> set[Path]:
+    named = keys.get(split)
+    files = Split(named).files if named and not isinstance(named, float) else []
+    return {Path(file).resolve() for file in files}
+
+
 def _check_files(task: str, keys: dict[str, Any], flag: str) -> None:
     for split in ("train", "dev", "unlabelled", "test"):
-        named = keys.get(split)
-        files = Split(named).files if named and not isinstance(named, float) else []
-        if gone := next((file for file in files if not Path(file).exists()), None):
+        if gone := min((file for file in _files(keys, split) if not file.exists()), default=None):
             fact = f"The {split} data of task {task!r}, {gone}, is not there."
             if split != "test":
                 raise PalmError(f"{fact} Name it with --{split} {flag}.")

@@ -201,6 +201,20 @@ def test_an_extended_run_finds_the_rows_of_the_run_before(trained, tmp_path, qui
     ]
 
 
+def test_a_tuned_model_has_the_rows_of_its_study(tmp_path, quick):
+    pytest.importorskip("optuna")
+    job = tiny.write_job(tmp_path, tiny.job(tmp_path, steps=2))
+    assert tiny.cli("tune", job, "--trials", 1).status == 0
+    assert (
+        shrink(tmp_path / "run/tune", tmp_path / "out", *quick)["heads"]["mood"]["dev_rows"] == 21
+    )
+
+
+def test_test_rows_that_choose_are_not_reported_as_test(trained, tmp_path, quick):
+    report = shrink(trained, tmp_path / "out", *quick, f"--dev=travel={trained}/../test.jsonl")
+    assert (report["heads"]["slots"]["dev_rows"], report["heads"]["slots"]["test"]) == (19, [])
+
+
 def test_only_a_shrunk_model_is_replaced_and_only_if_asked(trained, shrunk, tmp_path, quick):
     out = shutil.copytree(shrunk[0], tmp_path / "out")
     (out / "notes.txt").write_text("mine")
