@@ -81,12 +81,12 @@ def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
     shape = ["layers", "units", *["words"] * (len({one["words"] for one in tried}) > 1)]
     rows = []
     for at, one in enumerate(tried):
-        verdict = "chosen" if at == report["chosen"] else "fits" if one["fits"] else "loses more"
+        verdict = "chosen" if at == report["chosen"] else "fits" if one["fits"] else "fails"
         scores = [f"{one['scores'][h]:.4f}" if h in one["scores"] else None for h in heads]
         speed = round(one["sentences_per_second"])
         sizes = [*(one[key] for key in shape), one["bytes"] / 1e6]
         rows.append([*sizes, speed, *scores, verdict if at else "original"])
-    columns = [*shape, "MB", "sentences/s", *(f"{h}\n{of['metric']}" for h, of in heads.items())]
+    columns = [*shape, "MB", "texts/s", *(f"{h}\n{of['metric']}" for h, of in heads.items())]
     print_table([*columns, ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1)
     tested = [[h, of["metric"], *of["test"]] for h, of in heads.items() if of.get("test")]
     print_table(["head", "metric", "original", "shrunk"], tested, "On test, which chose nothing")

@@ -23,8 +23,7 @@ class Yardstick:
     @property
     def point(self) -> float:
         """A hundredth: of 1 for a share or a correlation, else of the original's score."""
-        is_a_share = not self._falls and abs(self.score) <= 1
-        return (1 if is_a_share else abs(self.score) or 1) / 100
+        return (1 if self._is_a_share else abs(self.score) or 1) / 100
 
     def drop(self, score: float) -> float:
         """A score that is no number has lost everything."""
@@ -38,7 +37,13 @@ class Yardstick:
             return math.inf
         ours, theirs = ([jackknife(one)[self.metric]] for one in (smaller, self.original))
         gap = difference(ours, theirs)
-        return (gap.high - gap.mean) / self.point
+        # Even if no row differs, up to three in as many others may: the rule of three.
+        unseen = 3 / len(smaller.golds) if self._is_a_share else 0
+        return max(gap.high - gap.mean, unseen) / self.point
+
+    @property
+    def _is_a_share(self) -> bool:
+        return not self._falls and abs(self.score) <= 1
 
     @property
     def _falls(self) -> bool:

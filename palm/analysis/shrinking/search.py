@@ -223,12 +223,15 @@ class Search:
 
     def _doubt(self) -> None:
         """Say where dev cannot tell the chosen model's drop from a greater one."""
-        for head, stick in self._judged.items() if self.chosen else ():
+        first, chosen = self.tried[0], self.chosen
+        if not chosen or (chosen.layers, chosen.units) == (first.layers, first.units):
+            return
+        for head, stick in self._judged.items():
             self._margins[head] = margin = stick.margin(self._scored[head])
             drop = stick.drop(self._scored[head].metrics()[stick.metric])
             if drop + margin > self.request.max_drop:
                 log.warning(
-                    f"Head {head!r} changes by {-drop:+.1f} ± {margin:.1f} points (95%) on its "
+                    f"Head {head!r} changes by {0 - drop:+.1f} ± {margin:.1f} points (95%) on its "
                     f"{len(stick.original.golds):,} dev rows. They are too few to show that it "
                     f"loses at most {self.request.max_drop:g} on other text."
                 )

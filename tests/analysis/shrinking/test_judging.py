@@ -29,4 +29,10 @@ def test_the_margin_is_that_of_a_paired_difference():
     usual = 196 * (before.astype(float) - after).std() / math.sqrt(2000)
     yardstick = Yardstick(classified(before), "accuracy")
     assert yardstick.margin(classified(after)) == pytest.approx(usual, rel=0.25)
-    assert yardstick.margin(classified(before)) == 0
+
+
+def test_a_few_rows_that_all_agree_still_leave_a_margin():
+    perfect = classified([True] * 40)
+    # The share of errors at which 40 rows would show none only once in twenty times.
+    exact = 100 * (1 - 0.05 ** (1 / 40))
+    assert Yardstick(perfect, "accuracy").margin(perfect) == pytest.approx(exact, rel=0.05)

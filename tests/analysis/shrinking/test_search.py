@@ -53,6 +53,7 @@ def test_the_report_is_what_the_saved_models_score(trained, shrunk):
         assert report["heads"]["slots"]["test"][side] == test["slots"]["f1"]
         assert tried["bytes"] == pytest.approx((model / "model.safetensors").stat().st_size, 0.1)
     assert all(chosen["scores"][head] >= score - 0.05 for head, score in first["scores"].items())
+    assert report["heads"]["mood"]["margin"] > 5
     assert "shrunk from 2 layers to 1 and from 128" in (out / "README.md").read_text()
     assert "shrunk" not in Manifest.open(trained).data["provenance"]
 
