@@ -2,7 +2,7 @@
 
     PALM_DATA=data PALM_THREADS=1 python -m benchmarks.precision [--seeds 3]
 
-A processor without bfloat16 multiplies the same rounded operands as float32, as in the tests.
+On a processor without bfloat16 the products are imitated, as in the tests.
 Results are kept in runs/precision, so it can be stopped and started again.
 """
 

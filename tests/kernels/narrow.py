@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from palm.kernels import bfloat16
+from palm.kernels.native.processor import processor
 from palm.runtime.startup import onednn
 
 
@@ -12,11 +13,12 @@ def widened(bits):
 
 
 def provide_bfloat16(monkeypatch):
-    """Without the instructions, oneDNN multiplies the same rounded values held as float32."""
+    """oneDNN imitates the instructions on AVX-512. Elsewhere it gets those values as float32."""
     if bfloat16.obstacle() is None:
         return
     if onednn() is None:
         pytest.skip("this build of Paddle has no oneDNN")
-    product = bfloat16._product
     monkeypatch.setattr(bfloat16, "obstacle", lambda: None)
-    monkeypatch.setattr(bfloat16, "_product", lambda *pair: product(*map(widened, pair)))
+    if "+avx512bw" not in processor()[2]:
+        product = bfloat16._product
+        monkeypatch.setattr(bfloat16, "_product", lambda *pair: product(*map(widened, pair)))
