@@ -20,6 +20,7 @@ from palm.training.corpus import Corpus
 from palm.training.loop import Loop
 from palm.training.methods.distillation import Distillation
 from palm.training.methods.imitation import Imitation
+from palm.training.run.signals import postponing_signals
 from palm.training.task import Task
 
 _SHARE_OF_USUAL_EPOCHS = 1 / 2
@@ -84,8 +85,11 @@ class Recovery:
         trainer.callbacks += [*self._teachers, *callbacks]
         with self._imitation.teaching(trainer):
             trainer.call("on_start")
-            for _ in trainer.updates():
-                pass
+            # Paddle makes an OSError of any exception in a backward pass.
+            with postponing_signals() as signals:
+                for _ in trainer.updates():
+                    if signals:
+                        break
         trainer.call("on_end", {})
         return trainer
 

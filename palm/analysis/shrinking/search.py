@@ -25,6 +25,7 @@ from palm.training.corpus import Corpus
 from palm.training.loop import Loop
 from palm.training.methods.calibration import calibrate
 from palm.training.provenance import record
+from palm.training.run.signals import postponing_signals
 
 log = logging.getLogger(__name__)
 
@@ -218,8 +219,10 @@ class Search:
         provenance = provenance.model_copy(update={"shrunk": Shrunk(**sizes, scripts=scripts)})
         routes = {name: task.route for name, task in trainer.tasks.items()}
         notes = {"step": manifest.step, "provenance": provenance.model_dump()}
-        save_model(self.request.out, trainer.model, routes, **notes)
-        self.chosen = tried
+        # A search that is stopped says by `chosen` what the folder holds.
+        with postponing_signals():
+            save_model(self.request.out, trainer.model, routes, **notes)
+            self.chosen = tried
 
     def _doubt(self) -> None:
         """Say where dev cannot tell the chosen model's drop from a greater one."""

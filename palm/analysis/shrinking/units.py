@@ -11,6 +11,7 @@ from palm.kernels.interface import Affine, Layout
 from palm.kernels.plain import PlainKernels
 from palm.model.model import Model
 from palm.runtime import Tensor
+from palm.training.run.signals import postponing_signals
 
 _ROUNDS = 24
 _DAMPING = 0.01
@@ -34,7 +35,9 @@ def best_units(
     usual = model.backbone.kernels
     model.backbone.use_kernels(_Watching({id(one.layer): one for one in surgeons.values()}))
     for run in passes:
-        run()
+        # Paddle makes an OSError of any exception in a backward pass.
+        with postponing_signals():
+            run()
         for surgeon in surgeons.values():
             surgeon.add_up()
     model.backbone.use_kernels(usual)

@@ -43,6 +43,15 @@ def deferring_signals() -> Iterator[list[int]]:
 
 
 @contextmanager
+def postponing_signals() -> Iterator[list[int]]:
+    """As `deferring_signals`, but the first signal takes its usual effect as the block ends."""
+    with deferring_signals() as received:
+        yield received
+    if received:
+        signal.raise_signal(received[0])
+
+
+@contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
     """Let SIGTERM unwind the stack as Ctrl-C does, unless the program handles it itself."""
     on_main = threading.current_thread() is threading.main_thread()

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 
 import palm
+from palm.analysis.shrinking import search, units
 from palm.analysis.shrinking.search import Search
 from palm.inference.manifest import Manifest
+from palm.training.loop import Loop
 from tests import structures, tiny
 from tests.export import bundles
 from tests.plugins.examples import ROOT
@@ -151,6 +154,31 @@ def test_a_search_that_is_stopped_leaves_the_last_model_that_fitted(trained, tmp
     outcome = tiny.cli("shrink", trained, tmp_path / "out", *ANYTHING, "--epochs", 0.1)
     assert outcome.status == 130
     assert Manifest.open(tmp_path / "out").backbone["options"]["layers"] == 1
+
+
+@pytest.mark.parametrize("during", ["training", "refitting", "saving"])
+def test_a_signal_stops_it_cleanly_wherever_it_comes(trained, tmp_path, monkeypatch, during):
+    updates, save, steps = Loop.updates, search.save_model, []
+
+    def stop(*_):
+        signal.raise_signal(signal.SIGTERM)
+
+    def stop_in_a_backward_pass(trainer):
+        trainer.model.backbone.layers[0].qkv.weight.register_hook(stop)
+        for update in updates(trainer):
+            steps.append(update.step)
+            yield update
+
+    patches = {
+        "training": (Loop, "updates", stop_in_a_backward_pass),
+        "refitting": (units._Surgeon, "_see_gradient", stop),
+        "saving": (search, "save_model", lambda *given, **notes: stop(save(*given, **notes))),
+    }
+    monkeypatch.setattr(*patches[during])
+    outcome = tiny.cli("shrink", trained, out := tmp_path / "out", *ANYTHING, "--epochs", 1)
+    saved = during != "training"
+    assert (outcome.status, out.exists(), steps) == (143, saved, [] if saved else [1])
+    assert ("holds the smallest" if saved else "is untouched") in outcome.stderr
 
 
 def every_head(folder):
