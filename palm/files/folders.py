@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import logging
 import os
 import re
 import shutil
@@ -16,6 +17,8 @@ from filelock import FileLock, Timeout
 from palm.errors import PalmError
 from palm.files.strangers import carry_over
 from palm.files.strict_json import strict_json
+
+log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
 _AT_WORKING_FOLDER, _RENAME_EXCHANGE = -100, 2
@@ -45,7 +48,8 @@ def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
                 sync(path)
             carry_over(folder, draft, shared=shared)
             sync(draft)
-            _put_in_place(draft, place)
+            with _staying_in(place):
+                _put_in_place(draft, place)
             sync(place.parent)
     except OSError as error:
         raise unwritable(folder, error) from error
@@ -135,6 +139,19 @@ def _is_in_use(workplace: Path) -> bool:
             return False
     except (Timeout, PermissionError):
         return True
+
+
+@contextmanager
+def _staying_in(place: Path) -> Iterator[None]:
+    """If the working folder is replaced, move to the new one, or no relative path would open."""
+    try:
+        here = Path.cwd()
+    except OSError:
+        here = None
+    yield
+    if here and here.is_relative_to(place):
+        os.chdir(here if here.is_dir() else place)
+        log.info(f"{place} is a new folder. A shell that stands in it sees that after `cd .`.")
 
 
 def _put_in_place(draft: Path, folder: Path) -> None:

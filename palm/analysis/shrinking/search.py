@@ -17,6 +17,8 @@ from palm.analysis.shrinking.sources import read_rows
 from palm.analysis.shrinking.timing import rows_a_second
 from palm.analysis.shrinking.vocabulary import drop_scripts
 from palm.errors import PalmError, each_once, filtered
+from palm.files.folders import writing_folder
+from palm.files.strangers import carry_over
 from palm.inference.provenance import Shrunk
 from palm.inference.scoring import Scored, Scores
 from palm.model.storage import load_model, save_model
@@ -68,9 +70,9 @@ class Search:
 
     def run(self, *, vocabulary: bool, layers: bool) -> None:
         with ExitStack() as stack:
-            # Every trainer finds the same faults in the same rows.
-            for module in (Loop.__module__, calibrate.__module__):
-                stack.enter_context(filtered(module, each_once()))
+            # Every trainer finds the same faults in the same rows, and every save the same folder.
+            for part in (Loop, calibrate, writing_folder, carry_over):
+                stack.enter_context(filtered(part.__module__, each_once()))
             self._begin()
             if vocabulary:
                 self._drop_words()

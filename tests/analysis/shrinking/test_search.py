@@ -244,6 +244,13 @@ def test_test_rows_that_choose_are_not_reported_as_test(trained, tmp_path, quick
     assert (report["heads"]["slots"]["dev_rows"], report["heads"]["slots"]["test"]) == (19, [])
 
 
+def test_the_working_folder_takes_one_model_after_another(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = tiny.cli("shrink", trained, ".", *ANYTHING, "--epochs", 0.1)
+    assert (outcome.status, outcome.stderr.count("`cd .`")) == (0, 1)
+    assert Manifest.open(".").provenance.shrunk.units == (128, 16)
+
+
 def test_only_a_shrunk_model_is_replaced_and_only_if_asked(trained, shrunk, tmp_path, quick):
     out = shutil.copytree(shrunk[0], tmp_path / "out")
     (out / "notes.txt").write_text("mine")
