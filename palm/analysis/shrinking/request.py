@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from palm.analysis.shrinking.sources import Named, Origin, find_origins, read_rows
 from palm.errors import PalmError
@@ -44,6 +45,7 @@ class Request:
                 "Train a smaller model instead, with this one as each head's `teacher`."
             )
         _check_out(out, manifest.folder.resolve(), overwrite)
+        _check_writable(out)
         origins = find_origins(manifest, named)
         return cls(manifest, out, max_drop, epochs, origins, read_rows(manifest, origins))
 
@@ -64,6 +66,15 @@ def _check_out(out: Path, model: Path, overwrite: bool) -> None:
         raise PalmError(f"{out} is not a shrunk model, so it is left alone. Name another folder.")
     if not overwrite:
         raise PalmError(f"{out} holds a shrunk model. Name another folder, or give --overwrite.")
+
+
+def _check_writable(out: Path) -> None:
+    """Now, and not once the first cut has been trained. A model is drafted beside its folder."""
+    try:
+        nearest = next(parent for parent in out.resolve().parents if parent.exists())
+        TemporaryDirectory(prefix=".palm-", dir=nearest).cleanup()
+    except OSError as error:
+        raise unwritable(out, error) from error
 
 
 def _holds_a_shrunk_model(out: Path) -> bool:

@@ -54,7 +54,8 @@ def find_origins(manifest: Manifest, named: Named) -> dict[str, Origin]:
     for task, origin in origins.items():
         flag = "FILE" if len(origins) == 1 else f"{task}=FILE"
         _check_files(task, origin.keys, flag)
-        why = "its run names none" if task in found else f"{manifest.folder} is in no job's run"
+        source = f"the model that {manifest.folder} extends" if found else manifest.folder
+        why = "its run names none" if task in found else f"{source} is in no job's run"
         if not origin.keys.get("train") and not origin.keys.get("unlabelled"):
             raise PalmError(
                 f"Task {task!r} has no rows to learn from, as {why}. "
@@ -131,6 +132,8 @@ def _by_task(split: str, values: Sequence[str], tasks: list[str]) -> dict[str, l
     files: dict[str, list[str]] = {}
     for value in values:
         task, equals, file = value.partition("=")
+        if not value or (equals and not file):
+            raise PalmError(f"--{split} {value!r} names no file. Give one, or leave the flag out.")
         if not equals or Path(value).exists():
             if len(tasks) > 1:
                 raise PalmError(f"Give --{split} TASK={value}. The tasks are: {', '.join(tasks)}.")

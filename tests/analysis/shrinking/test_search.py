@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from unittest.mock import Mock
 
 import pytest
 
@@ -80,6 +81,7 @@ def test_it_is_extended_though_it_no_longer_fits_its_hub_model(shrunk, tmp_path)
     assert all(answer.pop("stars") for answer in after)
     assert after == palm.load(small).predict(TEXTS)
     assert "and then trained further" in (run / "model/README.md").read_text()
+    assert "extends is in no job's run" in tiny.cli("shrink", run, tmp_path / "again").stderr
 
 
 def test_it_recovers_from_unlabelled_text_alone(trained, tmp_path, quick):
@@ -273,12 +275,21 @@ def test_only_a_shrunk_model_is_replaced_and_only_if_asked(trained, shrunk, tmp_
         (["--dev", "rows.tsv"], "The tasks are: travel, reviews"),
         (["--dev", "travl=rows.tsv"], "Did you mean 'travel'"),
         (["--train", "travel=rows.tsv"], "rows.tsv, is not there"),
+        (["--unlabelled", "travel="], "--unlabelled 'travel=' names no file"),
+        (["--dev", ""], "--dev '' names no file"),
     ],
 )
 def test_mistakes_are_named(trained, tmp_path, flags, message):
     outcome = tiny.cli("shrink", trained, tmp_path / "out", *flags)
     assert (outcome.status, outcome.stdout) == (2, "")
     assert message in outcome.stderr
+
+
+def test_a_folder_that_cannot_be_written_is_refused_first(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.mkdir", Mock(side_effect=PermissionError(13, "Permission denied")))
+    outcome = tiny.cli("shrink", trained, tmp_path / "new/out")
+    assert "out cannot be written: Permission denied" in outcome.stderr
+    assert "on dev" not in outcome.stderr
 
 
 def test_it_needs_rows_to_learn_from_and_labels_to_judge_every_head(trained, tmp_path):
