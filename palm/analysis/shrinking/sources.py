@@ -46,6 +46,7 @@ def find_origins(manifest: Manifest, named: Named) -> dict[str, Origin]:
     """By task, with files that exist and that every task has enough of."""
     found = _of_run(manifest.folder)
     origins = {task: found.get(task, Origin()) for task in manifest.tasks}
+    trained_on = {task: _files(origin.keys, "train") for task, origin in origins.items()}
     for split, values in named.items():
         for task, files in _by_task(split, values, list(origins)).items():
             origins[task].keys[split] = files[0] if split == "unlabelled" else files
@@ -67,11 +68,7 @@ def find_origins(manifest: Manifest, named: Named) -> dict[str, Origin]:
                 f"Give --dev {flag}, with labelled rows that the model was not trained on."
             )
         _warn_of_changes(task, origin)
-        if _files(origin.keys, "test") & (
-            _files(origin.keys, "dev") | _files(origin.keys, "train")
-        ):
-            log.warning(f"The test rows of task {task!r} take part here, so they are not scored.")
-            origin.keys["test"] = None
+        _check_overlaps(task, origin.keys, trained_on[task], flag)
     return origins
 
 
@@ -160,6 +157,20 @@ def _check_files(task: str, keys: dict[str, Any], flag: str) -> None:
                 raise PalmError(f"{fact} Name it with --{split} {flag}.")
             log.warning(f"{fact} The new model will have no test scores for it.")
             keys["test"] = None
+
+
+def _check_overlaps(task: str, keys: dict[str, Any], trained_on: set[Path], flag: str) -> None:
+    """A cut model learns to agree with the original on all that it reads, labelled or not."""
+    train, dev, unlabelled = (_files(keys, split) for split in ("train", "dev", "unlabelled"))
+    is_share = isinstance(keys.get("dev"), float)
+    for file in sorted(train & unlabelled if is_share else dev & (trained_on | train | unlabelled)):
+        log.warning(
+            f"Task {task!r} is judged on rows of {file}, which it also learns from, so dev will "
+            f"hide what it loses. Give --dev {flag}, with other rows."
+        )
+    if _files(keys, "test") & (train | dev | unlabelled):
+        log.warning(f"The test rows of task {task!r} take part here, so they are not scored.")
+        keys["test"] = None
 
 
 def _warn_of_changes(task: str, origin: Origin) -> None:

@@ -246,6 +246,22 @@ def test_test_rows_that_choose_are_not_reported_as_test(trained, tmp_path, quick
     assert (report["heads"]["slots"]["dev_rows"], report["heads"]["slots"]["test"]) == (19, [])
 
 
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"dev": "train"}, "train.jsonl, which it also learns from"),
+        ({"dev": "train", "train": "moods"}, "train.jsonl, which it also learns from"),
+        ({"unlabelled": "dev"}, "dev.jsonl, which it also learns from"),
+        ({"unlabelled": "test"}, "test rows of task 'travel' take part"),
+        ({"unlabelled": "moods"}, None),
+    ],
+)
+def test_rows_that_both_teach_and_judge_are_named(trained, tmp_path, files, warning):
+    flags = [f"--{split}=travel={trained.parent / file}.jsonl" for split, file in files.items()]
+    said = tiny.cli("shrink", trained, tmp_path / "out", "--vocabulary-only", *flags).stderr
+    assert warning in said if warning else "learns from" not in said
+
+
 def test_the_working_folder_takes_one_model_after_another(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outcome = tiny.cli("shrink", trained, ".", *ANYTHING, "--epochs", 0.1)
