@@ -95,10 +95,13 @@ def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
 def _conclude(search: "Search", out: Path, *, trains: bool) -> None:
     if chosen := search.chosen:
         original = search.tried[0]
+        speed = f"{chosen.sentences_per_second / original.sentences_per_second:.1f} times the speed"
+        # Fewer words save no work, so their ratio is only the noise of a short timing.
+        if (chosen.layers, chosen.units) == (original.layers, original.units):
+            speed = "the same speed"
         say(
             f"Saved a model of {chosen.bytes / 1e6:,.1f} MB in {out}: "
-            f"{chosen.bytes / original.bytes:.0%} of the size, and "
-            f"{chosen.sentences_per_second / original.sentences_per_second:.1f} times the speed."
+            f"{chosen.bytes / original.bytes:.0%} of the size, and {speed}."
         )
         return
     reason = "There was nothing to remove."

@@ -115,8 +115,10 @@ def _shrinking(shrunk: Shrunk | None) -> str:
     text = f"Its encoder was shrunk {' and '.join(cuts)}"
     if shrunk.trained_since:
         text += ", and then trained further."
-    else:
+    elif shrunk.layers_are_cut:
         text += ". The dev rows chose that size, which flatters their scores."
+    else:
+        text += "."
     if shrunk.scripts is not None:
         text += f" It knows words of these scripts only: {listed(shrunk.scripts) or 'none'}."
     return text

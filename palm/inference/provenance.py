@@ -18,6 +18,11 @@ class Shrunk(BaseModel):
     """Those whose words are left, if others were dropped."""
     trained_since: bool = False
 
+    @property
+    def layers_are_cut(self) -> bool:
+        """False if only words were dropped."""
+        return self.layers[0] != self.layers[1] or self.units[0] != self.units[1]
+
 
 class Provenance(BaseModel):
     """It holds no path and no time, so that equal runs give equal files."""

@@ -60,7 +60,10 @@ def test_answers_in_the_kept_scripts_are_equal(run, tmp_path):
     assert [trimmed.encode(text).tokens for text in UNSEEN] == [
         whole.encode(text).tokens for text in UNSEEN
     ]
-    assert "these scripts only: " in (tmp_path / "out/README.md").read_text()
+    card = (tmp_path / "out/README.md").read_text()
+    assert "these scripts only: " in card
+    assert "flatters" not in card
+    assert "and the same speed" in outcome.stderr
 
 
 @pytest.mark.parametrize("run", ["wordpiece"], indirect=True)
