@@ -19,6 +19,8 @@ from palm.training.task import Task, read_tasks
 
 log = logging.getLogger(__name__)
 
+_WORDS = "embeddings.words"
+
 
 def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dict[str, Task]:
     """The earlier model's tasks, with no data. Their heads are put into `model`."""
@@ -67,8 +69,9 @@ def renew_layers(
             "a task `private_layers`."
         )
     origin = earlier.provenance
-    # A shrunk model no longer has the shape of the one that it began as.
-    base = None if origin.shrunk else origin.base
+    # Layers that were cut no longer have the shape of those that they began as.
+    is_cut = origin.shrunk is not None and origin.shrunk.layers_are_cut
+    base = None if is_cut else origin.base
     source, revision = (source, None) if source else (base, origin.revision)
     if not copies or source is None:
         return {}
@@ -80,12 +83,21 @@ def renew_layers(
             f"model's, give `layers_from: {earlier.folder}`."
         ) from error
     ours, theirs = _shape(model.backbone), _shape(encoder)
+    weights = dict(encoder.named_parameters())
+    if origin.shrunk and theirs.get("vocab_size") == origin.shrunk.words[0] != ours["vocab_size"]:
+        # The words that are left have new ids, which only the earlier model's table knows.
+        theirs["vocab_size"] = ours["vocab_size"]
+        weights[_WORDS] = dict(model.backbone.named_parameters())[_WORDS]
     for key in [key for key in ours if ours[key] != theirs.get(key)]:
+        fix = (
+            "Its layers were shrunk, so leave `layers_from` out."
+            if is_cut
+            else f"Name the encoder that it was trained from, or {earlier.folder} itself."
+        )
         raise PalmError(
             f"layers_from: the {key} of {source} is {theirs.get(key)}, but the earlier model's is "
-            f"{ours[key]}. Name the encoder that it was trained from, or {earlier.folder} itself."
+            f"{ours[key]}. {fix}"
         )
-    weights = dict(encoder.named_parameters())
     for copy in copies:
         for name, parameter in copy.named_parameters():
             assign(parameter, weights[name])

@@ -84,6 +84,14 @@ def test_it_is_extended_though_it_no_longer_fits_its_hub_model(shrunk, tmp_path)
     assert "extends is in no job's run" in tiny.cli("shrink", run, tmp_path / "again").stderr
 
 
+def test_layers_of_the_original_are_refused_with_a_way_round(trained, shrunk, tmp_path):
+    job = tiny.job(tmp_path, steps=0)
+    task = job["tasks"]["reviews"] | {"heads": {"stars": {"type": "regress", "label": "stars"}}}
+    earlier = {"model": shrunk[0], "layers_from": trained}
+    with pytest.raises(palm.PalmError, match="were shrunk, so leave `layers_from` out"):
+        palm.train({"extend": earlier, "output": job["output"], "tasks": {"new": task}})
+
+
 def test_it_recovers_from_unlabelled_text_alone(trained, tmp_path, quick):
     model = shutil.copytree(trained / "model", tmp_path / "alone")
     (texts := tmp_path / "texts.txt").write_text("\n".join(row["text"] for row in tiny.rows(160)))

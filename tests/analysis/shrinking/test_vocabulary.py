@@ -2,11 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import tokenizers
+from safetensors.numpy import load_file
 
 import palm
 from tests import tiny
+from tests.export import bundles
 from tests.readers import tiny as texts
 
 FOREIGN = ["москва", "поезд", "καλημέρα", "北京"]
@@ -76,6 +79,26 @@ def test_a_script_of_the_unlabelled_text_stays_and_layers_go_too(run, tmp_path):
     assert manifest["backbone"]["options"]["layers"] == 1
     words = palm.Tokenizer.load(tmp_path / "out").backend.get_vocab()
     assert [word for word in FOREIGN if word in words] == ["москва", "поезд"]
+
+
+@pytest.mark.parametrize("run", ["wordpiece"], indirect=True)
+def test_new_layers_still_start_from_the_pretrained_ones(run, tmp_path):
+    def from_the_hub(manifest):
+        manifest["provenance"]["base"] = str(tmp_path / "encoder")
+
+    assert tiny.cli("shrink", run, tmp_path / "out", "--vocabulary-only").status == 0
+    small = bundles.altered(tmp_path / "out", tmp_path / "small", from_the_hub)
+    task = {"train": tmp_path / "train.jsonl", "private_layers": 2}
+    task["heads"] = {"stars": {"type": "regress", "label": "stars"}}
+    job = {"extend": small, "output": tmp_path / "more", "tasks": {"new": task}}
+    palm.train(job, "trainer.steps=0")
+    weights = load_file(tmp_path / "more/model/model.safetensors")
+    for name, source in {
+        "layers.1.qkv.weight": tmp_path / "encoder",
+        "embeddings.words": small,
+    }.items():
+        expected = tiny.weights(palm.load_backbone(source))[name]
+        np.testing.assert_equal(weights[f"private.new.{name}"], expected)
 
 
 def test_with_no_other_script_there_is_nothing_to_remove(trained, tmp_path):
