@@ -8,11 +8,11 @@ from palm.kernels.native.processor import processor
 from palm.runtime.startup import onednn
 
 
-def widened(bits):
+def widened(bits: np.ndarray) -> np.ndarray:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
-def provide_bfloat16(monkeypatch):
+def provide_bfloat16(monkeypatch: pytest.MonkeyPatch) -> None:
     """oneDNN imitates the instructions on AVX-512. Elsewhere it gets those values as float32."""
     if bfloat16.obstacle() is None:
         return
