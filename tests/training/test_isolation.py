@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 import palm
+from palm.kernels.native import signature
 from palm.runtime import Tensor, paddle
 from tests import tiny
 
@@ -40,16 +41,18 @@ def test_two_models_in_one_process_do_not_affect_each_other(tmp_path, trained):
 def test_training_holds_on_to_nothing(tmp_path):
     """benchmarks/memory.py watches the whole process, over 5,000 steps."""
     updates = trainer_of(tmp_path, 0, steps=200).updates()
+    bounded_cache = tracemalloc.Filter(False, signature.__file__, all_frames=True)
 
     def after(steps):
         for _ in islice(updates, steps):
             pass
         gc.collect()
         tensors = sum(type(thing) is Tensor for thing in gc.get_objects())
-        return tensors, tracemalloc.get_traced_memory()[0]
+        traces = tracemalloc.take_snapshot().filter_traces([bounded_cache]).traces
+        return tensors, sum(trace.size for trace in traces)
 
-    after(10)
-    tracemalloc.start()
+    list(islice(updates, 10))
+    tracemalloc.start(2)
     try:
         early, late = after(10), after(50)
     finally:
