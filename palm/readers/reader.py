@@ -18,7 +18,7 @@ from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats import read_rows
 from palm.readers.formats.options import Options
 from palm.readers.formats.shapes import AS_WRITTEN, reshape
-from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.readers.tokenizers.tokenizer import Template, Tokenizer
 
 
 class Reader(Component):
@@ -157,7 +157,10 @@ class Reader(Component):
             first, second = self._required_columns(row)
             pair = None if second is None else cells.read_text(row, second)
             texts.append(Texts(row, cells.read_text(row, first), pair))
-        return self.encoder.encode(texts)
+        examples = self.encoder.encode(texts)
+        for example in filter(self._is_mostly_unknown, examples):
+            example.row.note("rows of which most tokens are not in the backbone's vocabulary")
+        return examples
 
     def pad(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """One batch, as wide as its longest window."""
@@ -204,10 +207,13 @@ class Reader(Component):
     def _reads_pair(self) -> bool:
         return self._needs_pair or self.joined_pair is not None
 
+    def _template_for(self, kind: type[Encoding]) -> Template:
+        joined = not kind.apart and (self._needs_pair or self.text_pair is not None)
+        return self.tokenizer.pair if joined else self.tokenizer.single
+
     def _length_for(self, kind: type[Encoding]) -> int:
         length = self._max_length or kind.default_length
-        joined = not kind.apart and (self._needs_pair or self.text_pair is not None)
-        template = self.tokenizer.pair if joined else self.tokenizer.single
+        template = self._template_for(kind)
         least = template.size + len(template.text_types)
         if length < least:
             raise PalmError(
@@ -215,6 +221,12 @@ class Reader(Component):
                 f"{template.size} special tokens. It must be at least {least}."
             )
         return length
+
+    def _is_mostly_unknown(self, example: Example) -> bool:
+        if not (unknown := sum(one.ids.count(self.tokenizer.unk_id) for one in example.windows)):
+            return False
+        specials = self._template_for(type(self.encoder)).size
+        return 2 * unknown > sum(len(one.ids) - specials for one in example.windows)
 
     def _label_columns(self) -> list[str]:
         return [target.label for target in self.targets.values() if target.label]

@@ -53,7 +53,7 @@ class PredictRequest(BaseModel):
 
 class Predictions(BaseModel):
     predictions: list[dict[str, Any]] = Field(description="For each row: by head, and its `id`.")
-    warnings: list[str] = Field([], description="Present if rows were cut or repaired.")
+    warnings: list[str] = Field([], description="Present if rows were cut, repaired or unreadable.")
 
 
 class Problem(BaseModel):

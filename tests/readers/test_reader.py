@@ -140,3 +140,19 @@ def test_threads_share_a_reader(any_tokenizer, monkeypatch):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(windows, sentences(200))) == list(map(windows, sentences(200)))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "values", "counted"),
+    [
+        ("text", {"text": "ขอบคุณ มาก cat"}, True),
+        ("text", {"text": "ขอบคุณ cat"}, False),
+        ("text", {"text": ""}, False),
+        ("words", {"tokens": ["ขอบคุณ", "มาก", "cat"]}, True),
+        ("question", {"question": "cat", "context": "ขอบคุณ มาก"}, True),
+        ("question", {"question": "cat", "context": "ขอบคุณ"}, False),
+    ],
+)
+def test_a_row_that_is_mostly_unknown_is_counted(wordpiece, encoding, values, counted):
+    notes = encode(bound(wordpiece, encoding), **values).row.source.notes
+    assert any("not in the backbone's vocabulary" in note for note in notes) == counted

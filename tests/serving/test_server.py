@@ -48,7 +48,11 @@ def test_32_clients_each_get_the_offline_answers_beside_bad_requests(predictor):
 
 def test_rows_may_be_texts_words_or_objects(ask, predictor):
     rows = ["eat in oslo", ["fly", "in", "rome"], {"tokens": ["sleep"]}, "é\u202e<b>"]
-    assert ask({"inputs": rows}) == (200, {"predictions": close_to(predictor.predict(rows))})
+    status, reply = ask({"inputs": rows})
+    assert (status, reply["predictions"]) == (200, close_to(predictor.predict(rows)))
+    assert reply["warnings"] == [
+        "inputs: rows of which most tokens are not in the backbone's vocabulary: 1 (first at row 4)"
+    ]
     assert ask({"inputs": ["eat"], "task": "reviews"})[1]["predictions"][0].keys() == {"mood"}
     assert ask({"inputs": ["eat"], "heads": "slots"})[1]["predictions"][0].keys() == {"slots"}
     assert ask({"inputs": []}) == (200, {"predictions": []})
