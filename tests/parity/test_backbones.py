@@ -161,6 +161,8 @@ def test_gradients_on_rows_longer_than_any_window(transformers, name):
     (vectors * torch.tensor(weights)).sum().backward()
     theirs = {key: p.grad.numpy() for key, p in model.named_parameters() if p.grad is not None}
 
+    # In this family, rounding puts either side's gradients up to 1e-4 from those in float64.
+    limit = 2e-4 if model.config.model_type == "modernbert" else 1e-4
     backbone, naming = load_backbone(name), Checkpoint(name).naming
     backbone.eval()
     for kernels in ("fused", "plain"):
@@ -173,7 +175,7 @@ def test_gradients_on_rows_longer_than_any_window(transformers, name):
             wanted = naming.join(key, [theirs[part] for part in naming.names(key)])
             errors[key] = np.abs(parameter.grad.numpy() - wanted).max() / np.abs(wanted).max()
         print(f"largest difference, of a gradient's largest value: {max(errors.values()):.1e}")
-        assert {key: error for key, error in errors.items() if not error < 1e-4} == {}
+        assert {key: error for key, error in errors.items() if not error < limit} == {}
         backbone.clear_gradients(False)
 
 
