@@ -97,7 +97,7 @@ def _conclude(search: "Search", out: Path, *, trains: bool) -> None:
         original = search.tried[0]
         speed = f"{chosen.sentences_per_second / original.sentences_per_second:.1f} times the speed"
         # Fewer words save no work, so their ratio is only the noise of a short timing.
-        if (chosen.layers, chosen.units) == (original.layers, original.units):
+        if not search.layers_are_cut:
             speed = "the same speed"
         say(
             f"Saved a model of {chosen.bytes / 1e6:,.1f} MB in {out}: "

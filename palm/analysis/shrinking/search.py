@@ -68,6 +68,12 @@ class Search:
         self._scripts: list[str] | None = None
         self._too_few_layers = 0
 
+    @property
+    def layers_are_cut(self) -> bool:
+        """False if no model is chosen, or one that has only lost words."""
+        first, chosen = self.tried[0], self.chosen
+        return chosen is not None and (chosen.layers, chosen.units) != (first.layers, first.units)
+
     def run(self, *, vocabulary: bool, layers: bool) -> None:
         with ExitStack() as stack:
             # Every trainer finds the same faults in the same rows, and every save the same folder.
@@ -228,8 +234,7 @@ class Search:
 
     def _doubt(self) -> None:
         """Say where dev cannot tell the chosen model's drop from a greater one."""
-        first, chosen = self.tried[0], self.chosen
-        if not chosen or (chosen.layers, chosen.units) == (first.layers, first.units):
+        if not self.layers_are_cut:
             return
         for head, stick in self._judged.items():
             self._margins[head] = margin = stick.margin(self._scored[head])
