@@ -1,11 +1,9 @@
 """Listening on a port, taking on a new model, and stopping in good order."""
 
-import gc
 import logging
 import signal
 import socket
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -19,6 +17,7 @@ from palm.serving.key import Key
 from palm.serving.limits import Limits
 from palm.serving.loading import check_answers
 from palm.serving.service import Service
+from palm.serving.sweeper import Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +57,7 @@ class Server:
             raise _unavailable(host, port, error) from error
         app = make_app(predictor, limits, key)
         self._service: Service = app.state.service
-        self._models = [weakref.ref(predictor)]
+        self._sweeper = Sweeper()
         config = uvicorn.Config(
             app,
             ws="none",
@@ -88,7 +87,7 @@ class Server:
                 serving = thread.submit(self._server.run, [self._socket])
                 try:
                     while wait([serving], _TICK_SECONDS).not_done:
-                        self._free_retired()
+                        self._sweeper.sweep()
                         if hangups and load and hangups.take() and not self._server.should_exit:
                             self.reload(load)
                 finally:
@@ -103,7 +102,6 @@ class Server:
         service, old = self._service, self._service.current
         try:
             new = load()
-            self._models.append(weakref.ref(new))
             check_answers(new, old.predictor)
             service.serve(new)
         # A plug-in's file is a program, and may end in any way.
@@ -111,18 +109,14 @@ class Server:
             service.metrics.refused.inc()
             why = error if isinstance(error, PalmError) else repr(error)
             log.error("The new model is refused, and %s stays. %s", old.info.checksum, str(why))
+            self._sweeper.expect()
             return
+        self._sweeper.expect(old.predictor)
         service.metrics.swapped.inc()
         now = service.current.info
         if gone := [head for head in old.info.heads if head not in now.heads]:
             log.warning("The new model lacks the heads %s.", ", ".join(gone))
         log.info("Serving the model %s in place of %s.", now.checksum, old.info.checksum)
-
-    def _free_retired(self) -> None:
-        """Layers refer to each other, so a model's memory would wait for a rare full collection."""
-        if any(model() is None for model in self._models):
-            self._models = [model for model in self._models if model()]
-            gc.collect()
 
     def stop(self) -> None:
         self._server.should_exit = True

@@ -1,5 +1,6 @@
 """SIGHUP, and what may lie at the model's path when it comes."""
 
+import gc
 import http.client
 import json
 import shutil
@@ -197,7 +198,9 @@ def test_what_was_accepted_before_a_swap_is_answered_by_its_own_model(stored, ca
     assert "The new model lacks the heads mood." in caplog.messages
 
 
-def test_a_model_that_was_swapped_out_is_freed():
+@pytest.fixture
+def watched():
+    """A `load`, and whether all that it gave is freed. Python's own collections cannot help."""
     layers = []
 
     def load():
@@ -205,12 +208,52 @@ def test_a_model_that_was_swapped_out_is_freed():
         layers.append(weakref.ref(predictor.runtime.__self__))
         return predictor
 
-    with serving(palm.load(OLD)) as ask:
-        for _ in range(3):
-            ask.server.reload(load)
-            assert [ask(ASKED)[0], ask({"inputs": [7]})[0]] == [200, 422]
+    gc.disable()
+    yield load, lambda: layers and all(model() is None for model in layers)
+    gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("asked", "status"),
+    [(ASKED, 200), ({"inputs": [7]}, 422), ({"inputs": [7], "heads": ["intent"]}, 422)],
+)
+def test_a_model_that_was_swapped_out_is_freed(watched, asked, status):
+    load, freed = watched
+    with serving(load()) as ask:
+        assert ask(asked)[0] == status
         ask.server.reload(partial(palm.load, OLD))
-        wait_for(lambda: not any(model() for model in layers))
+        wait_for(freed)
+
+
+def test_a_model_that_is_still_answering_is_freed_when_it_has_done(watched, monkeypatch):
+    load, freed = watched
+    collect, collections = gc.collect, []
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(collect()))
+    gate = Gate(predictor := load())
+    with serving(predictor) as ask, ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(ask, ASKED)
+        assert gate.reached.wait(PATIENCE)
+        ask.server.reload(partial(palm.load, OLD))
+        wait_for(lambda: len(collections) >= 2)
+        gate.opened.set()
+        del gate, predictor
+        assert sent.result()[0] == 200
+        wait_for(freed)
+
+
+def test_a_model_that_was_refused_is_freed(watched):
+    load, freed = watched
+
+    def load_spoiled():
+        predictor = load()
+        run = predictor.runtime
+        predictor.runtime = lambda inputs, heads: not_finite(run(inputs, heads))
+        return predictor
+
+    with serving(palm.load(OLD)) as ask:
+        ask.server.reload(load_spoiled)
+        assert ask.metrics()["palm_reloads_total"] == {"swapped": 0, "refused": 1}
+        wait_for(freed)
 
 
 def test_a_platform_without_sighup_serves_all_the_same(monkeypatch):
