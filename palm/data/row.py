@@ -31,6 +31,17 @@ class Source:
         return PalmError(f"{self.name}, {self.unit} {line}: {message}")
 
 
+class MissingColumnError(PalmError):
+    by_renaming: str
+    """The message for a command that has no job, in which to name another column."""
+
+    @classmethod
+    def of(cls, fact: str, name: str, key: str) -> "MissingColumnError":
+        error = cls(f"{fact} Name the right one with {key}.")
+        error.by_renaming = f"{fact} Rename the right one to {name!r}."
+        return error
+
+
 def fold(column: object) -> str:
     """A column's name without the case and spacing that differ from one save to the next."""
     return "_".join(str(column).casefold().split())
@@ -80,4 +91,5 @@ class Row(dict[str, Any]):
     def missing(self, name: str, key: str) -> PalmError:
         """The error for an absent column, which the job's `key` named."""
         hint = suggest(name, self, noun="columns")
-        return self.error(f"there is no column {name!r}. {hint} Name the right one with `{key}`.")
+        fact = self.error(f"there is no column {name!r}. {hint}")
+        return MissingColumnError.of(str(fact), name, f"`{key}`")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from palm.attrs import Arrays
-from palm.data.row import Row, Source
+from palm.data.row import MissingColumnError, Row, Source
 from palm.datasets import cache
 from palm.datasets.arrays import Runs
 from palm.datasets.labels import Labels
@@ -62,10 +62,9 @@ def learn_labels(
             raise PalmError(
                 f"{_named(sources)}: the head {head!r} has no labels: {name!r} is empty."
             )
-        raise PalmError(
-            f"{_named(sources)} has no column {name!r} for the head {head!r}. "
-            f"{suggest(name, columns, noun='columns')} Name the right one with the head's `label`."
-        )
+        hint = suggest(name, columns, noun="columns")
+        fact = f"{_named(sources)} has no column {name!r} for the head {head!r}. {hint}"
+        raise MissingColumnError.of(fact, name, "the head's `label`")
 
 
 class Dataset:

@@ -44,7 +44,10 @@ class Manifest:
         """Find and verify a manifest, to make its parts. No code that it names is run yet."""
         if (manifest := cls.find(path)) is None:
             found = f"holds no {MANIFEST}" if Path(path).exists() else "does not exist"
-            raise PalmError(f"{path} {found}. Name a run folder, its model folder or a bundle.")
+            raise PalmError(
+                f"{path} {found}. Name a run folder or its model folder or, where only answers "
+                "are needed, a bundle."
+            )
         if (code := manifest.plugins) and not allow_plugins:
             raise PalmError(
                 f"{manifest.folder} names plug-in code: {', '.join(code)}. If you trust it, pass "

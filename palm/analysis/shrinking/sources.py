@@ -9,6 +9,7 @@ from typing import Any
 from palm.analysis.tuning.folder import StudyFolder
 from palm.config.loading import read_yaml
 from palm.config.paths import anchor_paths
+from palm.data.row import MissingColumnError
 from palm.datasets.split import Split
 from palm.errors import PalmError, about, suggest
 from palm.inference.manifest import Manifest
@@ -86,9 +87,12 @@ def read_rows(
         if share:
             corpus.dev_share, corpus.stratify = share, keys.get("stratify")
         with about(f"Task {task!r}"):
-            read_corpora([corpus], {})
-            if keys.get("unlabelled"):
-                add_rows(corpus, keys["unlabelled"])
+            try:
+                read_corpora([corpus], {})
+                if keys.get("unlabelled"):
+                    add_rows(corpus, keys["unlabelled"])
+            except MissingColumnError as error:
+                raise PalmError(error.by_renaming) from error
         for head in () if route.auxiliary else route.targets:
             if not corpus.has_dev(head):
                 raise PalmError(

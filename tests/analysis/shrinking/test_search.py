@@ -328,6 +328,20 @@ def test_it_needs_rows_to_learn_from_and_labels_to_judge_every_head(trained, tmp
     assert "no labels for head 'slots'" in refusal(trained, f"--dev=travel={dev}")
 
 
+@pytest.mark.parametrize(
+    ("flag", "column"),
+    [("train", "tokens"), ("dev", "tokens"), ("unlabelled", "tokens"), ("train", "intent")],
+)
+def test_a_column_of_another_name_is_to_be_renamed(trained, tmp_path, flag, column):
+    """There is no job in which to set `reader.text` or `label`."""
+    names = {"tokens": "tokens", "intent": "intent", "slots": "slots"} | {column: "other"}
+    rows = [{name: row[key] for key, name in names.items()} for row in tiny.rows(5)]
+    file = tiny.write_rows(tmp_path / "rows.jsonl", rows)
+    outcome = tiny.cli("shrink", trained, tmp_path / "out", f"--{flag}=travel={file}")
+    assert outcome.status == 2
+    assert f"Rename the right one to {column!r}." in outcome.stderr
+
+
 def test_a_bundle_and_a_plug_in_encoder_are_refused(trained, tmp_path):
     def plugged(manifest):
         manifest["backbone"]["type"] = "mine:Encoder"
