@@ -87,7 +87,7 @@ class Server:
                 serving = thread.submit(self._server.run, [self._socket])
                 try:
                     while wait([serving], _TICK_SECONDS).not_done:
-                        self._sweeper.sweep()
+                        self._sweeper.sweep_if_due()
                         if hangups and load and hangups.take() and not self._server.should_exit:
                             self.reload(load)
                 finally:
@@ -99,6 +99,8 @@ class Server:
 
     def reload(self, load: Callable[[], Predictor]) -> None:
         """Swap in the model that `load` gives, if it loads and answers."""
+        # Or reloads in quick succession would each add a model to the peak.
+        self._sweeper.sweep()
         service, old = self._service, self._service.current
         try:
             new = load()

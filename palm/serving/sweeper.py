@@ -29,11 +29,16 @@ class Sweeper:
         self._pause = _FIRST_PAUSE_SECONDS
         self._due = time.monotonic() + self._pause
 
+    def sweep_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.sweep()
+
     def sweep(self) -> None:
-        if time.monotonic() < self._due:
+        """Collect now, if any collection is still to come."""
+        if self._due == math.inf:
             return
         self._due = math.inf
-        # Before collecting, so that one follows each: a plug-in's layers may form a circle.
+        # Forgotten first, so that a collection follows each one's end: layers may form a circle.
         for gone in [retired for retired in self._retired if retired() is None]:
             self._retired.remove(gone)
         gc.collect()

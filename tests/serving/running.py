@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from palm.serving.hangups import Hangups
 from palm.serving.key import Key
 from palm.serving.limits import Limits
 from palm.serving.server import Server, claim_port
@@ -60,11 +61,33 @@ class Client:
         return found
 
 
+class Reloading(Server):
+    """Reloads as at a SIGHUP, in the server's own thread, but with a `load` of the test's."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._hangups, self._loads, self._reloaded = Hangups(), [], threading.Event()
+
+    def run(self):
+        super().run(self._hangups, lambda: self._loads.pop()())
+
+    def reload(self, load):
+        super().reload(load)
+        self._reloaded.set()
+
+    def hang_up(self, load):
+        self._loads.append(load)
+        self._reloaded.clear()
+        self._hangups.heard = True
+        assert self._reloaded.wait(PATIENCE)
+
+
 @contextmanager
 def serving(predictor, key=None, **limits):
     with claim_port("127.0.0.1", 0) as claimed:
         client = Client(claimed.getsockname())
-        client.server = Server(predictor, claimed, Limits(**limits), key and Key(key))
+        client.server = Reloading(predictor, claimed, Limits(**limits), key and Key(key))
+        client.reload = client.server.hang_up
         del predictor
         thread = threading.Thread(target=client.server.run)
         thread.start()

@@ -209,7 +209,7 @@ def test_the_page_asks_for_the_key_and_follows_a_swap(page, stored):
             )
         type_in(page, "eat in oslo")
         assert card(page, "tree").is_visible()
-        ask.server.reload(lambda: palm.load(STORED / "v1" / "onnx"))
+        ask.reload(lambda: palm.load(STORED / "v1" / "onnx"))
         type_in(page, "eat in oslo " * 50)
     assert page.locator("section").count() == 3
     assert "rows cut to" in card(page, "mood").inner_text()

@@ -18,6 +18,7 @@ import pytest
 import palm
 from palm.serving.hangups import hearing_hangups
 from palm.serving.loading import load_whole
+from palm.serving.sweeper import Sweeper
 from tests import tiny
 from tests.export.bundles import altered, close_to
 from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, process, serving, wait_for
@@ -71,6 +72,7 @@ def test_no_request_of_32_clients_fails_and_each_names_the_model_that_answered(t
         finally:
             done.set()
         assert [one.exception() for one in clients] == [None] * 32
+        ask.logged("Serving the model", len(sound))
         counted = ask.metrics()
         assert counted["palm_reloads_total"] == {"swapped": 5, "refused": 1}
         assert list(counted["palm_requests_total"]) == ["/predict 200"]
@@ -130,7 +132,7 @@ def test_a_model_that_is_damaged_in_place_goes_on_answering(tmp_path, caplog, ki
     with serving(palm.load(folder)) as ask:
         before = ask.send("/predict", ASKED)
         harm(folder)
-        ask.server.reload(partial(load_whole, folder, palm.load))
+        ask.reload(partial(load_whole, folder, palm.load))
         after = ask.send("/predict", ASKED)
     assert (after.status, after.text, after.checksum) == (200, before.text, before.checksum)
     assert why in caplog.text
@@ -161,7 +163,7 @@ def test_a_model_that_loads_but_cannot_answer_is_refused(stored, caplog, spoil, 
     run = stored.runtime
     stored.runtime = lambda i, heads: spoil(run(i, heads)) if "same" in heads else run(i, heads)
     with serving(palm.load(OLD)) as ask:
-        ask.server.reload(lambda: stored)
+        ask.reload(lambda: stored)
         assert ask.send("/predict", ASKED).checksum == checksum_of(OLD)
     assert "task 'pairs' cannot answer" in caplog.text
     assert why in caplog.text
@@ -172,7 +174,7 @@ def test_a_plug_in_that_needs_more_than_texts_can_be_reloaded(stored):
     for predictor in (old, stored):
         predictor.routes["reviews"].reader.encode = lambda rows: rows[0]["shop"]
     with serving(old) as ask:
-        ask.server.reload(lambda: stored)
+        ask.reload(lambda: stored)
         assert ask(path="/model")[1]["checksum"] == checksum_of(NEW)
 
 
@@ -188,7 +190,7 @@ def test_what_was_accepted_before_a_swap_is_answered_by_its_own_model(stored, ca
             return sent
 
         sent = [queue(1), queue(2)]
-        ask.server.reload(lambda: stored)
+        ask.reload(lambda: stored)
         sent.append(queue(3))
         gate.opened.set()
         replies = [one.result() for one in sent]
@@ -221,7 +223,7 @@ def test_a_model_that_was_swapped_out_is_freed(watched, asked, status):
     load, freed = watched
     with serving(load()) as ask:
         assert ask(asked)[0] == status
-        ask.server.reload(partial(palm.load, OLD))
+        ask.reload(partial(palm.load, OLD))
         wait_for(freed)
 
 
@@ -233,7 +235,7 @@ def test_a_model_that_is_still_answering_is_freed_when_it_has_done(watched, monk
     with serving(predictor) as ask, ThreadPoolExecutor(1) as pool:
         sent = pool.submit(ask, ASKED)
         assert gate.reached.wait(PATIENCE)
-        ask.server.reload(partial(palm.load, OLD))
+        ask.reload(partial(palm.load, OLD))
         wait_for(lambda: len(collections) >= 2)
         gate.opened.set()
         del gate, predictor
@@ -241,19 +243,30 @@ def test_a_model_that_is_still_answering_is_freed_when_it_has_done(watched, monk
         wait_for(freed)
 
 
+def spoiled(load):
+    predictor = load()
+    run = predictor.runtime
+    predictor.runtime = lambda inputs, heads: not_finite(run(inputs, heads))
+    return predictor
+
+
 def test_a_model_that_was_refused_is_freed(watched):
     load, freed = watched
-
-    def load_spoiled():
-        predictor = load()
-        run = predictor.runtime
-        predictor.runtime = lambda inputs, heads: not_finite(run(inputs, heads))
-        return predictor
-
     with serving(palm.load(OLD)) as ask:
-        ask.server.reload(load_spoiled)
+        ask.reload(partial(spoiled, load))
         assert ask.metrics()["palm_reloads_total"] == {"swapped": 0, "refused": 1}
         wait_for(freed)
+
+
+def test_a_reload_first_frees_what_the_last_one_left(watched, monkeypatch):
+    load, freed = watched
+    monkeypatch.setattr(Sweeper, "sweep_if_due", lambda _: None)
+    seen = []
+    with serving(palm.load(OLD)) as ask:
+        ask.reload(partial(spoiled, load))
+        seen.append(freed())
+        ask.reload(lambda: seen.append(freed()) or palm.load(OLD))
+    assert seen == [False, True]
 
 
 def test_a_platform_without_sighup_serves_all_the_same(monkeypatch):

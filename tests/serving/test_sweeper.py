@@ -22,7 +22,7 @@ def collections_in(monkeypatch):
             patch.setattr(gc, "collect", lambda: moments.append(clock.now))
             for _ in range(4 * seconds):
                 clock.now += 0.25
-                sweeper.sweep()
+                sweeper.sweep_if_due()
         return moments
 
     return collections_in
