@@ -45,8 +45,8 @@ class Manifest:
         if (manifest := cls.find(path)) is None:
             found = f"holds no {MANIFEST}" if Path(path).exists() else "does not exist"
             raise PalmError(
-                f"{path} {found}. Name a run folder or its model folder or, where only answers "
-                "are needed, a bundle."
+                f"{path} {found}. Name a run folder or its model folder. "
+                "A bundle will do if you only need answers."
             )
         if (code := manifest.plugins) and not allow_plugins:
             raise PalmError(

@@ -320,6 +320,7 @@ def test_it_needs_rows_to_learn_from_and_labels_to_judge_every_head(trained, tmp
     def refusal(model, *flags):
         return tiny.cli("shrink", model, tmp_path / "out", *flags).stderr
 
+    assert "does not exist. Name a run folder or its model folder." in refusal(tmp_path / "absent")
     alone = shutil.copytree(trained / "model", tmp_path / "alone")
     assert "Give --train travel=FILE" in refusal(alone)
     assert "Give --dev travel=FILE" in refusal(alone, f"--train=travel={trained}/../train.jsonl")
