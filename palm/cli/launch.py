@@ -13,7 +13,7 @@ from typing import IO
 
 from palm.cli.terminal import complain, say
 from palm.errors import PalmError
-from palm.training.parallel.channel import WorkerLostError, free_port
+from palm.training.parallel.channel import WorkerLostError, reserved_port
 
 MAX_WORKERS = 64
 _SECONDS_FOR_LEADER = 20
@@ -50,7 +50,8 @@ def run_workers(count: int, arguments: Sequence[str]) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, forward))
         stack.callback(_kill, workers)
-        port = free_port()
+        # The leader takes it only once it has imported Paddle.
+        port = stack.enter_context(reserved_port())
         for rank, log in enumerate(logs):
             if not received:
                 workers.append(_start(arguments, _environment(rank, count, port), log))

@@ -7,8 +7,8 @@ as the other end lives.
 
 import hmac
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from palm.errors import PalmError
@@ -104,7 +104,15 @@ def _prepare(link: socket.socket) -> Connection:
     return Connection(link.detach())
 
 
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port on loopback that Linux gives to no one else, but on which a server may listen."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield int(holder.getsockname()[1])
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    with reserved_port() as port:
+        return port

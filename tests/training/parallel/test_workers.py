@@ -19,7 +19,13 @@ import palm
 from palm.cli import launch
 from palm.config.machine import usable_cores
 from palm.model.trees import read_tree
-from palm.training.parallel.channel import TOKEN_BYTES, Channel, WorkerLostError, free_port
+from palm.training.parallel.channel import (
+    TOKEN_BYTES,
+    Channel,
+    WorkerLostError,
+    free_port,
+    reserved_port,
+)
 from palm.training.run.folder import RunFolder
 from tests import tiny
 from tests.export.bundles import close_to
@@ -33,9 +39,15 @@ SECONDS = 240
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, port):
     """The folder in which two workers, with no launcher to watch them, ran as_worker.py."""
-    root, port = tmp_path_factory.mktemp("pair"), free_port()
+    root = tmp_path_factory.mktemp("pair")
     command = [sys.executable, "-m", "tests.training.as_worker", root]
     workers = [
         subprocess.Popen(
@@ -153,7 +165,9 @@ def running(job):
 
 def train(job, *flags, launcher=(), mishap=None):
     command = [*launcher, sys.executable, "-m", "palm", "train", job, *flags]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | ({"MISHAP": mishap} if mishap else {})
+    # As many threads as `pair` has, since equal bits are promised only then.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PALM_THREADS": ""}
+    environment |= {"MISHAP": mishap} if mishap else {}
     done = subprocess.run(
         command, cwd=job.parent, env=environment, capture_output=True, text=True, timeout=SECONDS
     )
@@ -215,6 +229,14 @@ def test_workers_die_with_their_launcher(tmp_path):
     assert started
     assert soon(lambda: not running(job))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_reserved_port_is_held_until_a_server_takes_it():
+    with reserved_port() as port:
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(("127.0.0.1", port))
+        with socket.create_server(("127.0.0.1", port)):
+            socket.create_connection(("127.0.0.1", port)).close()
 
 
 def test_a_worker_whose_launcher_died_as_it_started_does_not_run(monkeypatch):
