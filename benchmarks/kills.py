@@ -6,9 +6,11 @@ python -m benchmarks.kills [--kills 50] [--steps 300] [--seed 0]
 import argparse
 import json
 import logging
+import math
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import time
 from collections import Counter
@@ -32,12 +34,16 @@ class Herald(Callback):
 
     def __init__(self) -> None:
         self.step = FORK.RawValue("i", -1)
+        self.halt_at = math.inf
+        """The step at which the run waits for its kill, however slow the parent is."""
 
     def on_start(self, trainer: Any) -> None:
         self.step.value = trainer.step
 
     def after_update(self, trainer: Any, update: Any) -> None:
         self.step.value = update.step
+        while update.step >= self.halt_at:
+            signal.pause()
 
 
 def start(job: dict[str, Any], herald: Herald) -> BaseProcess:
@@ -92,6 +98,7 @@ def measure(folder: Path, kills: int, steps: int, seed: int) -> dict[str, Any]:
     landed: Counter[str] = Counter()
     start_up = 0.0
     for kill in range(kills):
+        herald.halt_at = min(int((kill + 1) / kills * steps * 0.8) + 4, steps)
         process = start(job, herald)
         if kill % 5 == 4:
             time.sleep(draw.uniform(0, start_up))
@@ -101,17 +108,16 @@ def measure(folder: Path, kills: int, steps: int, seed: int) -> dict[str, Any]:
             time.sleep(draw.uniform(0, 2 * step_seconds))
         process.kill()
         process.join()
-        if process.exitcode is not None and process.exitcode > 0:
+        if process.exitcode != -signal.SIGKILL:
             sys.exit(f"Resuming failed after kill {kill}.")
         check_whole(run)
-        if process.exitcode == 0:
-            landed["too late"] += 1
-        elif herald.step.value < 0:
+        if herald.step.value < 0:
             landed["while starting or resuming"] += 1
         elif any(run.rglob(".*.draft")):
             landed["while writing or deleting"] += 1
         else:
             landed["while computing"] += 1
+    herald.halt_at = math.inf
     finish(start(job, herald))
     ours, theirs = outcome(run), outcome(folder / "unbroken")
     return {"kills": dict(landed), "same": {key: ours[key] == theirs[key] for key in ours}}

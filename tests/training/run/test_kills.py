@@ -14,5 +14,5 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one():
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
     assert set(report["same"].values()) == {True}
-    assert report["kills"].get("too late", 0) < 3
+    assert sum(report["kills"].values()) == 5
     assert "damaged" not in done.stderr
