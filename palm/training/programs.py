@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -163,10 +164,21 @@ class _Graph(nn.Layer):
         return sums, counts, values
 
 
+class _LoopError(Exception):
+    pass
+
+
 def _has_loop(compiled: nn.Layer) -> bool:
-    """Paddle 3.3 loses the gradient of such a loop, and beside one now and then crashes."""
-    operations = compiled.forward.concrete_program.main_program.global_block().ops
-    return any(operation.name() == "pd_op.while" for operation in operations)
+    """Paddle 3.3 loses the gradient of such a loop, and beside one now and then crashes.
+
+    That can happen as it traces, so tracing is stopped before the loop is built.
+    """
+    with patch("paddle.static.nn.control_flow.build_while_op", side_effect=_LoopError):
+        try:
+            compiled.forward.concrete_program_specify_input_spec()
+        except _LoopError:
+            return True
+    return False
 
 
 def _by_name(head: str, given: Any) -> dict[str, Any]:

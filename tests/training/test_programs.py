@@ -105,13 +105,28 @@ def test_static_dropout_is_on_in_training_only(tmp_path):
 class Recurrent(palm.Classify):
     inputs = {"tokens": palm.Attr(("batch", "tokens", -1))}
 
+    def recur(self, tokens):
+        state = paddle.zeros_like(tokens[:, 0])
+        for index in range(paddle.shape(tokens)[1]):
+            state = paddle.tanh(state + tokens[:, index])
+        return state
+
     def forward(self, inputs):
-        state = paddle.zeros_like(inputs["tokens"][:, 0])
-        for index in range(paddle.shape(inputs["tokens"])[1]):
-            state = paddle.tanh(state + inputs["tokens"][:, index])
-        return super().forward({"pooled": state})
+        return super().forward({"pooled": self.recur(inputs["tokens"])})
 
 
-def test_a_loop_that_would_lose_its_gradient_is_refused(tmp_path):
-    with pytest.raises(palm.PalmError, match="loop of variable length"):
-        record(tiny.task(tmp_path, heads={"intent": Recurrent("intent")}), static=True)
+class RecurrentInABranch(Recurrent):
+    def forward(self, inputs):
+        state = inputs["tokens"][:, 0]
+        if state.abs().sum() > 0:
+            state = self.recur(inputs["tokens"])
+        return palm.Classify.forward(self, {"pooled": state})
+
+
+@pytest.mark.parametrize("head", [Recurrent, RecurrentInABranch])
+def test_a_loop_that_would_lose_its_gradient_is_refused(tmp_path, head):
+    with pytest.raises(palm.PalmError, match="'travel' has a Python loop of variable length"):
+        record(tiny.task(tmp_path, heads={"intent": head("intent")}), static=True)
+    assert paddle.in_dynamic_mode()
+    record(tiny.task(tmp_path, heads={"intent": head("intent")}), static=False)
+    record(tiny.task(tmp_path), static=True)
