@@ -39,8 +39,7 @@ class Sweeper:
             return
         self._due = math.inf
         # Forgotten first, so that a collection follows each one's end: layers may form a circle.
-        for gone in [retired for retired in self._retired if retired() is None]:
-            self._retired.remove(gone)
+        self._retired = [retired for retired in self._retired if retired()]
         gc.collect()
         if self._retired:
             self._pause *= 2
