@@ -14,7 +14,7 @@ from typing import Any
 
 import palm
 from palm.cli.launch import _environment
-from palm.training.parallel.channel import free_port
+from palm.training.parallel.channel import reserved_port
 
 MODEL = "google-bert/bert-base-uncased"
 ROWS = [{"text": f"a row with the number {at}", "label": "ab"[at % 2]} for at in range(16)]
@@ -44,10 +44,12 @@ def main() -> None:
     itself = [sys.executable, "-m", "benchmarks.peaks"]
     with TemporaryDirectory() as folder:
         for shard in ("false", "true"):
-            command, port = [*itself, "train", str(Path(folder, shard)), shard], free_port()
-            pair = [subprocess.Popen(command, env=_environment(rank, 2, port)) for rank in (0, 1)]
-            if any([worker.wait() for worker in pair]):  # noqa: C419
-                sys.exit("A worker failed.")
+            command = [*itself, "train", str(Path(folder, shard)), shard]
+            with reserved_port() as port:
+                environments = [_environment(rank, 2, port) for rank in (0, 1)]
+                pair = [subprocess.Popen(command, env=one) for one in environments]
+                if any([worker.wait() for worker in pair]):  # noqa: C419
+                    sys.exit("A worker failed.")
         subprocess.run([*itself, "load", str(Path(folder, "true"))], check=True)
 
 
