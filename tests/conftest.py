@@ -16,6 +16,8 @@ settings.load_profile("palm")
 
 # Tiny models gain nothing from threads, and the tests run in several processes.
 os.environ.setdefault("PALM_THREADS", "1")
+# Equivalences hold to float32's rounding, so `precision: auto` must mean that on any processor.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
 # Some tests import ONNX Runtime themselves.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 

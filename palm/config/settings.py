@@ -129,7 +129,7 @@ class Settings(Section):
     shard: bool = False
     threads: Count | None = None
     device: Annotated[str, Field(pattern=r"^(auto|cpu|gpu(:\d+)?)$")] = "auto"
-    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "auto"
 
     @field_validator("warmup")
     @classmethod

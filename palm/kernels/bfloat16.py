@@ -1,5 +1,6 @@
 """Products of operands rounded to bfloat16, with float32 sums, by the oneDNN in Paddle's wheel."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ from palm.runtime.startup import onednn
 
 _NATIVE = {"+avx512bf16", "+amx-bf16", "+bf16"}
 """The last is Arm's. On plain AVX-512, oneDNN only imitates bfloat16, more slowly than float32."""
+_BELOW_BFLOAT16 = {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI"}
 _ROWS = 16
 """oneDNN writes code for each shape, so tokens are padded to a multiple of this."""
 
@@ -43,6 +45,8 @@ def obstacle() -> str | None:
     """Why this machine cannot compute such products, if it cannot."""
     if not _NATIVE & set(processor()[2].split(",")):
         return "this processor has no bfloat16 instructions"
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _BELOW_BFLOAT16:
+        return "ONEDNN_MAX_CPU_ISA turns the bfloat16 instructions off"
     if onednn() is None:
         return "this build of Paddle has no oneDNN 3"
     try:
