@@ -8,8 +8,8 @@ from typing import Any
 
 from palm.attrs import IGNORE
 from palm.data.example import Example
-from palm.inference.route import Route
-from palm.inference.scoring import Annotated
+from palm.datasets.codec import Codec
+from palm.datasets.scoring import Annotated
 from palm.job.data import read_data
 from palm.job.reading import read_job
 from palm.targets import Answers, Classes, LabelSets, MaskedTokens, Tags, Target, Values
@@ -68,7 +68,7 @@ def _lexicon(target: Tags, examples: list[Example], golds: list[Any]) -> Rule:
 def main() -> None:
     for path in sys.argv[1:]:
         for corpus in read_data(read_job(path)).values():
-            train = Annotated.read(corpus.rows("train"), Route(corpus.reader, corpus.targets))
+            train = Annotated.read(corpus.rows("train"), Codec(corpus.reader, corpus.targets))
             for split, held_out in corpus.held_out.items():
                 for head, target in corpus.targets.items():
                     if isinstance(target, MaskedTokens):

@@ -48,7 +48,7 @@ def measure(encoder: str, public: PublicSet, folder: Path) -> Result:
     model = palm.load(folder / "run")
     scores, scoring = timed(model.evaluate, rows, "head")
     return {
-        "score": scores["head"][model.routes["head"].targets["head"].metric],
+        "score": scores["head"][model.codecs["head"].targets["head"].metric],
         "parameters": meter.parameters,
         "tokens": meter.tokens,
         "training": training,

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import palm
 from benchmarks.ledger import Ledger, Result
@@ -69,7 +69,7 @@ def _score(model: palm.Predictor, name: str, rows: Rows, counts: Callable[[str],
     pairs = [
         p
         for one in zip(scored.golds, scored.predictions, strict=True)
-        for p in scored.target.pair_labels(*one)
+        for p in cast(Any, scored.target).pair_labels(*one)
     ]
     hits = sum(gold == guess and counts(gold) for gold, guess in pairs if gold)
     return 2 * hits / sum(counts(side) for pair in pairs for side in pair if side)

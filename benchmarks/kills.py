@@ -21,7 +21,7 @@ from typing import Any
 
 import palm
 from benchmarks.tiny_job import tiny_job
-from palm.files.sealing import file_checksum, read_sealed, verify
+from palm.files.checksums import file_checksum, read_sealed, verify
 from palm.training.callbacks import Callback
 from palm.training.run.folder import FORMAT_VERSION
 

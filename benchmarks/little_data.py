@@ -31,7 +31,7 @@ def trained(public: PublicSet, rows: Rows, draw: int, folder: Path, **keys: Any)
 
 def judge(model: palm.Predictor, name: str, public: PublicSet) -> Result:
     """The score of a task's one head and, of a tagger, its share of other sets' words."""
-    metric = model.routes[name].targets[name].metric
+    metric = model.codecs[name].targets[name].metric
     found = {"score": model.evaluate(public.held_out(), name)[name][metric]}
     for other in ("clinc150", "sst2") if public.head == "tag" else ():
         answers = model.predict([row["text"] for row in SETS[other].held_out()[:300]], name)

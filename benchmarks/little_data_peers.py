@@ -50,7 +50,7 @@ def frozen(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
         def run(inputs: Any, heads: Any, weight: Any = weight, bias: Any = bias) -> Any:
             return {"head": {output: encode(inputs) @ weight + bias}}
 
-        predictor = palm.Predictor({"head": trainer.tasks["head"].route}, run)
+        predictor = palm.Predictor({"head": trainer.tasks["head"].codec}, run)
         for target.threshold in THRESHOLDS if public.head == "multilabel" else [None]:
             scores.append(predictor.evaluate(task["dev"])["head"][target.metric])
     return {"score": max(scores)}

@@ -21,7 +21,7 @@ import yaml
 import palm
 from benchmarks.ledger import Ledger, timed
 from benchmarks.samples import ENCODER, ROOT
-from palm.targets.overlaps import OVERLAPS
+from palm.targets.extractions.overlaps import OVERLAPS
 
 DATA = Path(os.environ.get("PALM_DATA", ROOT / "data"))
 SEEDS = range(3)

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.samples import ENCODER
-from palm.analysis.audit import audit
 from palm.job.reading import read_job
+from palm.tools.check.audit import audit
 
 FLIPPED = 0.05
 TOPS = (0.03, 0.05, 0.07)

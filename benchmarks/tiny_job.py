@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from palm.drafting.example import write_example
+from palm.job.init.example import write_example
 
 
 def tiny_job(folder: Path, **trainer: Any) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from typing import Any
 import palm
 from benchmarks.ledger import Ledger, Result, timed
 from benchmarks.samples import ENCODER, ROOT, SETS, PublicSet, Rows
-from palm.analysis.tuning.search import search
 from palm.files.folders import write_text
 from palm.job.reading import read_job
+from palm.tools.tune.search import search
 
 FOLDER = ROOT / "runs" / "tuning"
 TRAIN_ROWS, DEV_ROWS, TRIALS = 250, 300, 10

@@ -1,7 +1,5 @@
 # palm's public API. Type checkers read this list, and so does `__init__.py` at run time.
 
-from .analysis.comparing.comparison import compare as compare
-from .analysis.report import Reporter as Reporter
 from .api import load as load
 from .api import train as train
 from .attrs import IGNORE as IGNORE
@@ -48,6 +46,8 @@ from .targets import Target as Target
 from .targets import Trees as Trees
 from .targets import Values as Values
 from .targets import Vectors as Vectors
+from .tools.compare.comparison import compare as compare
+from .tools.report import Reporter as Reporter
 from .training.callbacks import Callback as Callback
 from .training.methods.distillation import Distillation as Distillation
 from .training.optim.optimizers import Optimizer as Optimizer

@@ -24,8 +24,8 @@ def train(
     Overrides are dotted, as on the command line: `palm.train("job.yaml", "trainer.epochs=1")`.
     """
     valid = read_job(job, overrides)
-    from palm.analysis.report import Reporter, write_report
     from palm.job.running import run_job
+    from palm.tools.report import Reporter, write_report
 
     callbacks = [*callbacks, Reporter(valid.output)]
     then = [partial(write_report, valid.output)]

@@ -14,15 +14,16 @@ from palm import runtime
 from palm.attrs import IGNORE, TOKENS, Arrays
 from palm.backbones.backbone import Tensors
 from palm.backbones.transformer import Transformer
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.inference.manifest import Manifest
 from palm.inference.passes import run_examples
-from palm.inference.route import Route
 from palm.model.model import Model
 from palm.model.storage import load_model
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.targets.protocols import MakesSamples, offers
 from palm.targets.target import Target
 from palm.training.callbacks import Callback
 from palm.training.task import Task
@@ -79,8 +80,11 @@ def check_head(
 
 
 def _rows_for(target: Target) -> list[dict[str, Any]]:
+    paired = target.paired
+    if not offers(target, MakesSamples):
+        raise PalmError(f"check_head cannot make rows for {type(target).__name__}. Give some.")
     rows = target.sample_rows(_TEXTS)
-    if not target.paired:
+    if not paired:
         return rows
     pairs = ({"text": text, "text_pair": text.split()[0]} for text in _TEXTS)
     return [pair | row for pair, row in zip(pairs, rows, strict=False)]
@@ -160,7 +164,7 @@ class _GradientWatch(Callback):
 def _padding_problems(trainer: Trainer, task: Task) -> Iterator[str]:
     rows = np.arange(len(task.corpus.train or ()))
     hook = trainer.model.backbone.register_forward_post_hook(_fill_padding)
-    outputs = [_outputs(trainer.model, task.route, task, together=t) for t in (False, True)]
+    outputs = [_outputs(trainer.model, task.codec, task, together=t) for t in (False, True)]
     parts = [rows] if task.heads[_NAME].compares_rows else list(rows.reshape(-1, 1))
     apart = [_losses(trainer, task, part, padding=0) for part in parts]
     together = _losses(trainer, task, rows, padding=_MORE_PADDING)
@@ -194,28 +198,28 @@ def _label_problems(trainer: Trainer, task: Task) -> Iterator[str]:
 
 
 def _saving_problems(trainer: Trainer, task: Task, folder: Path) -> Iterator[str]:
-    before = _outputs(trainer.model, task.route, task, together=True)
+    before = _outputs(trainer.model, task.codec, task, together=True)
     try:
         trainer.save(folder / "model")
-        model, routes = load_model(Manifest.open(folder / "model", allow_plugins=True))
+        model, codecs = load_model(Manifest.open(folder / "model", allow_plugins=True))
     except PalmError as error:
         yield str(error)
         return
     model.backbone.use_kernels(trainer.learner.kernels)
-    for name in _differing(before, _outputs(model, routes[_NAME], task, together=True)):
+    for name in _differing(before, _outputs(model, codecs[_NAME], task, together=True)):
         yield (
             f"the output {name!r} differs once the model is loaded. Keep state in parameters, "
             "buffers or extra state, and pass the head's options by keyword."
         )
 
 
-def _outputs(model: Model, route: Route, task: Task, *, together: bool) -> list[Arrays]:
+def _outputs(model: Model, codec: Codec, task: Task, *, together: bool) -> list[Arrays]:
     """Each window's outputs, from one batch with more padding than it needs, or from its own."""
 
     def run(inputs: Arrays, heads: Sequence[str]) -> dict[str, Arrays]:
-        return model.predict(_pad(inputs, route.reader, _MORE_PADDING * together), heads)
+        return model.predict(_pad(inputs, codec.reader, _MORE_PADDING * together), heads)
 
-    work = [(route, example) for example in task.corpus.held_out["dev"].examples]
+    work = [(codec, example) for example in task.corpus.held_out["dev"].examples]
     answers = run_examples(run, work, len(work) if together else 1)
     return [window for answer in answers for window in answer[_NAME]]
 

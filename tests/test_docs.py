@@ -12,7 +12,7 @@ import palm
 from palm.cli import app
 from palm.config.schema import Job, TaskSpec
 from palm.config.settings import Settings
-from palm.drafting.example import write_example
+from palm.job.init.example import write_example
 from palm.job.reading import read_job
 from tests import tiny
 

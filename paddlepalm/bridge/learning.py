@@ -58,7 +58,9 @@ class Learning:
             "average": None if ema_decay is None else {"type": "ema", "decay": ema_decay},
         }
         model = Model(_Holder(weights), heads)
-        self.learner = Learner(model, validate(Settings, settings), self._share, workers)
+        self.learner = Learner(
+            model, validate(Settings, {**settings, "precision": "fp32"}), self._share, workers
+        )
         history, updater, average = scope.history, self.learner.updater, self.learner.average
         updater.counts, updater.slots = history.counts, history.slots
         if average:

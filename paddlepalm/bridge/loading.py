@@ -15,7 +15,7 @@ from paddlepalm.bridge.scope import Scope, Weight
 from palm.backbones.formats.fluid import read_fluid
 from palm.backbones.formats.stored import shape_of
 from palm.errors import PalmError
-from palm.files.sealing import damaged, read_sealed, verify
+from palm.files.checksums import damaged, read_sealed, verify
 from palm.model.state import assign
 from palm.runtime import paddle
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.scope import Scope, Weight
+from palm.files.checksums import inside, seal
 from palm.files.folders import writing_folder
-from palm.files.sealing import inside, seal
 from palm.runtime import Tensor
 
 MANIFEST = "paddlepalm.json"

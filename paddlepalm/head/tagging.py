@@ -13,7 +13,7 @@ from palm.attrs import IGNORE
 from palm.heads import cross_entropy
 from palm.heads.crf import crf_loss
 from palm.runtime import Tensor, paddle
-from palm.targets.viterbi import best_path
+from palm.targets.tags.viterbi import best_path
 
 NO_TAG = -1
 _L2 = 1e-4

@@ -12,9 +12,9 @@ from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.scope import Scope
 from paddlepalm.jobs import parts
 from paddlepalm.jobs.config import OldJob
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.heads.shared import Shared
-from palm.inference.route import Route
 from palm.job.data import read_data
 from palm.job.head_keys import head_class
 from palm.job.reading import read_job
@@ -74,11 +74,11 @@ def convert_model(job: OldJob, new: Mapping[str, Any], stored: Stored, folder: P
     for name, head in heads.items():
         if not isinstance(head, Shared):
             load_state(head, _state_of(networks[name].head), stored.folder)
-    routes = {
-        name: Route(corpus.reader, corpus.targets, untrained.tasks[name].auxiliary)
+    codecs = {
+        name: Codec(corpus.reader, corpus.targets, untrained.tasks[name].auxiliary)
         for name, corpus in corpora.items()
     }
-    save_model(folder, model, routes)
+    save_model(folder, model, codecs)
 
 
 def _state_of(head: Any) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from palm.readers import cells
 from palm.readers.encodings.encoding import Texts
 from palm.readers.encodings.question import QuestionEncoding
 from palm.readers.formats import read_rows
-from palm.targets.answer_forms import locate, read_answers
+from palm.targets.answers.forms import locate, read_answers
 
 FIRST_ID = 1_000_000_000
 _CHUNK = 1000

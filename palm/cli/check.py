@@ -23,7 +23,7 @@ def check(
     from palm.job.reading import read_job
 
     valid = read_job(job, overrides or [])
-    from palm.analysis.audit import audit
+    from palm.tools.check.audit import audit
 
     found = audit(valid, suspects=suspects)
     if as_json:

@@ -26,8 +26,8 @@ def compare(
     from palm.job.reading import read_job
 
     valid = read_job(job, overrides or [])
-    from palm.analysis.comparing.comparison import run_comparison
     from palm.cli.progress import Progress
+    from palm.tools.compare.comparison import run_comparison
     from palm.training.run.signals import Interrupted
 
     try:

@@ -23,7 +23,7 @@ from palm.cli.terminal import print_groups, print_json, print_scores, print_tabl
 from palm.errors import PalmError
 
 if TYPE_CHECKING:
-    from palm.inference.scoring import Scored
+    from palm.datasets.scoring import Scored
 
 
 def evaluate(
@@ -75,11 +75,12 @@ def evaluate(
 
 
 def _by_label(scored: dict[str, "Scored"]) -> dict[str, list[dict[str, Any]]]:
-    from palm.inference.scoring import label_scores
+    from palm.datasets.scoring import label_scores
+    from palm.targets.protocols import PairsLabels, offers
 
     found = {}
     for head, of_head in scored.items():
-        if of_head.target.label_unit:
+        if offers(of_head.target, PairsLabels):
             found[head] = label_scores(of_head.label_pairs())
         else:
             say(f"Head {head!r} has no labels to be scored one by one.")

@@ -28,14 +28,14 @@ def init(
     if bool(data) == bool(example) or (example and (output or reader)):
         raise PalmError("Give either data files or --example DIR.")
     if example:
-        from palm.drafting.example import write_example
+        from palm.job.init.example import write_example
 
         job = write_example(example)
         say(f"Wrote a job with a small model-written sample. Next: palm train {job}")
         return
     from palm.config.loading import dump_yaml
-    from palm.drafting.draft import draft_job
     from palm.files.folders import write_text
+    from palm.job.init.draft import draft_job
 
     if output and output.exists():
         raise PalmError(f"{output} exists and would be replaced. Name another file.")

@@ -73,5 +73,5 @@ def choose_heads(
         return tasks
     if tasks:
         raise PalmError("Give either --task or --heads, not both: a head names its task.")
-    predictor.routes = with_heads(predictor.routes, listed(heads))
-    return list(predictor.routes)
+    predictor.codecs = with_heads(predictor.codecs, listed(heads))
+    return list(predictor.codecs)

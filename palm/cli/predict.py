@@ -64,8 +64,8 @@ def predict(
         answered = zip(rows, predictor.predict(text, task, top_k=top_k), strict=True)
     else:
         answered = predictor.answer_file(file or "-", task, top_k=top_k, **options)
-    routes = [route for name, route in predictor.routes.items() if not task or name in task]
-    kept = Keeper(listed(keep), [head for route in routes for head in route.targets])
+    codecs = [codec for name, codec in predictor.codecs.items() if not task or name in task]
+    kept = Keeper(listed(keep), [head for codec in codecs for head in codec.targets])
     shaped = flat if destination and destination.is_table else dict
     records = (kept(row) | shaped(answer) for row, answer in answered)
     if destination:

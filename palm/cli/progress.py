@@ -10,7 +10,7 @@ from palm.cli.terminal import harmless, say, stderr
 from palm.training.callbacks import Callback
 
 if TYPE_CHECKING:
-    from palm.inference.scoring import Scores
+    from palm.datasets.scoring import Scores
     from palm.training.learner import Update
     from palm.training.trainer import MultiHeadTrainer
 

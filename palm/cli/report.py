@@ -22,7 +22,7 @@ def report(
     ] = None,
 ) -> None:
     """Write runs' curves, scores, mistakes and verdicts as one HTML page, and print its path."""
-    from palm.analysis.report import write_report
-    from palm.analysis.report.side_by_side import write_side_by_side
+    from palm.tools.report import write_report
+    from palm.tools.report.side_by_side import write_side_by_side
 
     typer.echo(write_side_by_side(run, output) if run[1:] else write_report(run[0], output))

@@ -10,7 +10,7 @@ from palm.cli.terminal import print_json, print_table, say
 from palm.errors import PalmError
 
 if TYPE_CHECKING:
-    from palm.analysis.shrinking.search import Search
+    from palm.tools.shrink.search import Search
 
 
 def _files(help: str) -> Any:
@@ -46,8 +46,8 @@ def shrink(
     allow_plugins: AllowPlugins = False,
 ) -> None:
     """Write the smallest model found whose heads all stay within --max-drop on dev."""
-    from palm.analysis.shrinking.request import Request
     from palm.cli.progress import Progress
+    from palm.tools.shrink.request import Request
     from palm.training.run.signals import exiting_on_sigterm
 
     if vocabulary_only and epochs is not None:
@@ -62,7 +62,7 @@ def shrink(
         allow_plugins=allow_plugins,
     )
     # Only now, so that a mistake in the data never waits for Paddle to load.
-    from palm.analysis.shrinking.search import Search
+    from palm.tools.shrink.search import Search
 
     with exiting_on_sigterm(), Progress() as progress:
         search = Search(request, device=device or "auto", callbacks=[progress])

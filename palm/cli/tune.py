@@ -41,7 +41,7 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for the settings that score best on dev, and keep that job and its model."""
-    from palm.analysis.tuning.ranges import read_search
+    from palm.tools.tune.ranges import read_search
 
     require_extra("tune", "palm tune", "optuna")
     if trials and minutes is not None:
@@ -49,8 +49,8 @@ def tune(
     if minutes is not None and not 0 < minutes < math.inf:
         raise PalmError(f"--minutes should be a number above 0, not {minutes:g}.")
     valid, ranges = read_search(job, arguments or [])
-    from palm.analysis.tuning.search import search
     from palm.cli.progress import Progress
+    from palm.tools.tune.search import search
 
     trials = trials or (None if minutes else _USUAL_TRIALS)
     try:
@@ -66,7 +66,7 @@ def tune(
 
 
 def _print_trials(study: dict[str, Any]) -> None:
-    from palm.analysis.report.study_cards import rule_in_words, shown, state_of
+    from palm.tools.report.study_cards import rule_in_words, shown, state_of
 
     keys = [key.removeprefix("trainer.").removeprefix("tasks.") for key in study["ranges"]]
     values = [[shown(one["values"][key]) for key in study["ranges"]] for one in study["trials"]]
@@ -87,7 +87,7 @@ def _print_trials(study: dict[str, Any]) -> None:
 
 
 def _conclude(study: dict[str, Any], folder: Path) -> None:
-    from palm.analysis.report.study_cards import verdict
+    from palm.tools.report.study_cards import verdict
 
     if all(trial["state"] == "failed" for trial in study["trials"]):
         raise PalmError(

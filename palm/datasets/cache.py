@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 from palm.attrs import Arrays
 from palm.data.row import Source
 from palm.datasets.split import Part, Split
-from palm.files.sealing import file_checksum
+from palm.files.checksums import file_checksum
 from palm.plugins import source_file
 from palm.readers.reader import Reader
 from palm.targets.target import Target

@@ -12,6 +12,7 @@ from palm.datasets.dataset import File, Targets, open_rows
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.readers.reader import Reader
+from palm.targets.protocols import PairsLabels, offers
 from palm.targets.spelling import is_missing, spell_label, unpacked
 
 Stratum = tuple[str, str]
@@ -22,7 +23,9 @@ _SEPARATORS = re.compile(r"[\s,;|]+")
 
 def label_columns(targets: Targets) -> list[str]:
     """The columns by which a split is stratified, unless the task names others."""
-    return sorted({t.label for t in targets.values() if t.label and t.label_unit})
+    return sorted(
+        {label for t in targets.values() if (label := t.label) and offers(t, PairsLabels)}
+    )
 
 
 def hold_out(

@@ -11,7 +11,7 @@ from palm.config.paths import expand_glob
 from palm.config.schema import files_or_rows
 from palm.data.row import Row, Source
 from palm.errors import PalmError
-from palm.files.sealing import file_checksum
+from palm.files.checksums import file_checksum
 from palm.readers.reader import Reader
 
 Part = str | MemoryRows

@@ -6,9 +6,9 @@ from palm.data.row import Row
 from palm.readers.cells import as_string, read_text
 from palm.readers.reader import Reader
 from palm.targets import Target
-from palm.targets.offsets import Ruler
-from palm.targets.span_survey import SpanSurvey
-from palm.targets.word_labels import WordLabels
+from palm.targets.words.offsets import Ruler
+from palm.targets.words.survey import SpanSurvey
+from palm.targets.words.target import WordLabels
 
 
 def fit_to_spans(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Target]) -> list[str]:

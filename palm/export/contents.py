@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from palm.attrs import BATCH, TEXT_INPUTS, TOKENS, Attrs
-from palm.inference.route import Route
+from palm.datasets.codec import Codec
 from palm.model.model import Model
 from palm.runtime import paddle
 
@@ -16,11 +16,11 @@ _TRIAL_TOKENS = 16
 @dataclass
 class Contents:
     model: Model
-    routes: Mapping[str, Route]
+    codecs: Mapping[str, Codec]
 
     @cached_property
     def heads(self) -> list[str]:
-        return [head for route in self.routes.values() for head in route.targets]
+        return [head for codec in self.codecs.values() for head in codec.targets]
 
     @cached_property
     def owners(self) -> dict[str, str]:
@@ -31,7 +31,7 @@ class Contents:
         model, first = self.model, dict[tuple[object, ...], str]()
         if len(set(map(model.owner_of, self.heads))) == len(self.heads):
             return {head: head for head in self.heads}
-        length = min(route.reader.max_length for route in self.routes.values())
+        length = min(codec.reader.max_length for codec in self.codecs.values())
         sizes = {BATCH: 1, TOKENS: min(length, _TRIAL_TOKENS)}
         trial = {
             name: paddle.ones(
@@ -57,7 +57,7 @@ class Contents:
         backbone, heads = self.model.backbone, self.model.heads
         read = {name for head in self.heads for name in heads[head].inputs}
         read = {*TEXT_INPUTS, *backbone.inputs, *(read - backbone.outputs.keys())}
-        given = [route.reader.outputs for route in self.routes.values()]
+        given = [codec.reader.outputs for codec in self.codecs.values()]
         return {name: attr for attrs in given for name, attr in attrs.items() if name in read}
 
     @cached_property

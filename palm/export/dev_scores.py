@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from palm.data.row import Row
+from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, each_once, filtered, suggest
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
-from palm.training.corpus import Corpus
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +53,8 @@ def dev_files_of_run(manifest: Manifest, tasks: Mapping[str, Any]) -> DevFiles:
         elif len(own) == 1 and task not in shares:
             dev[task] = own[0]
         else:
-            route, split = manifest.routes()[task], "train" if task in shares else "dev"
-            corpus = Corpus(route.reader, dict(route.targets), {split: own})
+            codec, split = manifest.codecs()[task], "train" if task in shares else "dev"
+            corpus = Corpus(codec.reader, dict(codec.targets), {split: own})
             corpus.dev_share, corpus.stratify = shares.get(task), written[task].get("stratify")
             corpus.split()
             dev[task] = list(corpus.rows("dev"))
@@ -73,7 +73,7 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[s
                 metric: {"model": old, "bundle": scores[metric], "change": scores[metric] - old}
                 for metric, old in before[head].items()
             }
-    targets = {head: t for route in bundle.routes.values() for head, t in route.targets.items()}
+    targets = {head: t for codec in bundle.codecs.values() for head, t in codec.targets.items()}
     for head, scores in compared.items():
         metric = targets[head].metric
         if metric in scores and (change := scores[metric]["change"]) < -_NOTABLE_LOSS:

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
 from palm.export.paddle_format import write_paddle
 from palm.export.verification import check_finite, check_runs, verify
 from palm.files.cards import write_card
-from palm.files.sealing import DamagedError
+from palm.files.checksums import DamagedError
 from palm.inference.card import make_card, palm_usage
 from palm.inference.engines.graph import GraphRuntime, open_bundle
-from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
+from palm.inference.manifest import Manifest, describe, describe_codecs, write_manifest
 from palm.inference.predictor import Predictor
-from palm.inference.route import Route
 from palm.model.storage import load_model
 from palm.readers.encodings import encoding_of
 from palm.readers.encodings.text import TextEncoding
@@ -38,11 +38,11 @@ def draft_bundle(
     dev: DevFiles,
 ) -> dict[str, Any]:
     model, trained = load_model(manifest)
-    routes = {
-        task: Route(trained[task].reader, {head: trained[task].targets[head] for head in heads})
+    codecs = {
+        task: Codec(trained[task].reader, {head: trained[task].targets[head] for head in heads})
         for task, heads in tasks.items()
     }
-    contents = Contents(model, routes)
+    contents = Contents(model, codecs)
     check_finite(contents)
     if format == "onnx":
         from palm.export.onnx_format import OnnxWriter
@@ -62,31 +62,31 @@ def draft_bundle(
         folder,
         "bundle",
         graph=signature.to_json(),
-        tasks=_describe(routes, folder),
+        tasks=_describe(codecs, folder),
         provenance=provenance.model_dump(),
     )
 
     # Its plug-ins are the model's, which the caller has allowed.
     sealed = Manifest.open(folder, allow_plugins=True)
-    usage = palm_usage(routes, _NOTES[format], *[_INT8] * int8, plugins=bool(sealed.plugins))
-    write_card(folder, make_card(routes, provenance, usage))
-    bundled_routes, scores = sealed.routes(), {}
+    usage = palm_usage(codecs, _NOTES[format], *[_INT8] * int8, plugins=bool(sealed.plugins))
+    write_card(folder, make_card(codecs, provenance, usage))
+    bundled_codecs, scores = sealed.codecs(), {}
     if int8 or dev:
         runtime = open_bundle(sealed)
         if int8:
             check_runs(contents, runtime)
     if dev:
-        bundle = Predictor(bundled_routes, runtime)
-        scores = compare_scores(Predictor(routes, model.predict), bundle, dev)
+        bundle = Predictor(bundled_codecs, runtime)
+        scores = compare_scores(Predictor(codecs, model.predict), bundle, dev)
     return {"difference": difference, "scores": scores}
 
 
-def _describe(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
+def _describe(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]:
     """The manifest's `tasks`, with the target of any omitted head that shaped a task's input."""
-    tasks = describe_routes(routes, folder)
-    for name, route in routes.items():
-        met = {(TextEncoding, False), *map(_demands, route.targets.values())}
-        omitted = {head: t for head, t in route.reader.targets.items() if _demands(t) not in met}
+    tasks = describe_codecs(codecs, folder)
+    for name, codec in codecs.items():
+        met = {(TextEncoding, False), *map(_demands, codec.targets.values())}
+        omitted = {head: t for head, t in codec.reader.targets.items() if _demands(t) not in met}
         if omitted:
             tasks[name]["omitted"] = {h: describe(t, TARGETS, folder) for h, t in omitted.items()}
     return tasks

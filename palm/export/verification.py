@@ -24,8 +24,8 @@ _BATCHES = ((6,), (1, 19, 8), (3, None), (11, 2, 5, 14, 7, 1, 9))
 def check_finite(contents: Contents) -> None:
     """Of the model itself: a graph can be a faithful copy of a useless one."""
     check_weights(contents.model)
-    for route in contents.routes.values():
-        check_outputs(contents.model, next(probes(route.reader)), tuple(route.targets))
+    for codec in contents.codecs.values():
+        check_outputs(contents.model, next(probes(codec.reader)), tuple(codec.targets))
 
 
 def verify(contents: Contents, runtime: Runtime) -> float:
@@ -56,16 +56,16 @@ def check_runs(contents: Contents, runtime: Runtime) -> None:
 def _outputs(contents: Contents, runtime: Runtime) -> dict[str, np.ndarray]:
     """For each output, the model's values above the graph's: of all probes, without padding."""
     found: dict[str, list[np.ndarray]] = defaultdict(list)
-    for route in contents.routes.values():
-        heads = tuple(route.targets)
-        for batch in probes(route.reader):
+    for codec in contents.codecs.values():
+        heads = tuple(codec.targets)
+        for batch in probes(codec.reader):
             size = "a batch of {} by {} tokens".format(*batch["input_ids"].shape)
             expected = contents.model.predict(batch, heads)
             try:
                 given = runtime(batch, heads)
             except Exception as error:  # Engines raise their own kinds.
                 raise _refusal(f"it fails on {size} ({str(error).strip()})") from error
-            for head, target in route.targets.items():
+            for head, target in codec.targets.items():
                 for key, attr in target.output_attrs.items():
                     what = f"the output {key!r} of head {head!r}"
                     pair = expected[head][key], given[head][key]

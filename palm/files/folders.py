@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from palm.errors import PalmError
-from palm.files.strangers import carry_over
+from palm.files.foreign import carry_over
 from palm.files.strict_json import strict_json
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from palm.heads.stack import Stack
 from palm.heads.word_factors import PADDLE, WordFactors, total
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Extractions, Target
-from palm.targets.span_scorer import SpanScorer, candidate_pairs
-from palm.targets.span_search import candidate_spans
+from palm.targets.extractions.scorer import SpanScorer, candidate_pairs
+from palm.targets.extractions.search import candidate_spans
 
 _SPREADS = {
     "roles": 0.0,

@@ -12,7 +12,7 @@ from palm.heads.layers import check_target
 from palm.heads.word_factors import PADDLE, WordFactors, total
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Target, Trees
-from palm.targets.arc_scorer import score_arcs, score_labels
+from palm.targets.trees.scorer import score_arcs, score_labels
 
 
 class Parse(WordFactors):

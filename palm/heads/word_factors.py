@@ -10,7 +10,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.head import Head, Loss
 from palm.heads.layers import TOKEN_VECTORS
 from palm.runtime import Tensor, nn, paddle
-from palm.targets.word_scoring import Library
+from palm.targets.words.scoring import Library
 
 PADDLE = Library(
     lambda values, rows: paddle.gather(values, paddle.to_tensor(rows)), paddle.to_tensor

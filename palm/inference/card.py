@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from palm.datasets.codec import Codec
 from palm.inference.provenance import Provenance, Shrunk
-from palm.inference.route import Route
 from palm.plugins import name_class
 from palm.targets import TARGETS, Target
 
@@ -25,8 +25,8 @@ class Usage(NamedTuple):
     pipeline: str | None = None
 
 
-def palm_usage(routes: Mapping[str, Route], *notes: str, plugins: bool) -> Usage:
-    paired = any(route.reader.joined_pair for route in routes.values())
+def palm_usage(codecs: Mapping[str, Codec], *notes: str, plugins: bool) -> Usage:
+    paired = any(codec.reader.joined_pair for codec in codecs.values())
     row = '{"text": "A text", "text_pair": "Its second text"}' if paired else '"A text"'
     allow = ", allow_plugins=True" * plugins
     if plugins:
@@ -35,9 +35,9 @@ def palm_usage(routes: Mapping[str, Route], *notes: str, plugins: bool) -> Usage
     return Usage("palm", code, notes)
 
 
-def make_card(routes: Mapping[str, Route], provenance: Provenance, usage: Usage) -> str:
-    targets = {head: t for route in routes.values() for head, t in route.targets.items()}
-    answering = [head for route in routes.values() if not route.auxiliary for head in route.targets]
+def make_card(codecs: Mapping[str, Codec], provenance: Provenance, usage: Usage) -> str:
+    targets = {head: t for codec in codecs.values() for head, t in codec.targets.items()}
+    answering = [head for codec in codecs.values() if not codec.auxiliary for head in codec.targets]
     blocks = [
         f"---\n{yaml.safe_dump(_metadata(targets, provenance, usage), sort_keys=False)}---",
         f"# A model for {listed(answering or targets)}",
@@ -47,9 +47,9 @@ def make_card(routes: Mapping[str, Route], provenance: Provenance, usage: Usage)
         f"```python\n{usage.code}\n```",
         "\n".join(f"- {note}" for note in usage.notes),
     ]
-    for task, route in routes.items():
-        blocks += _task(task, route, provenance)
-        for head, target in route.targets.items():
+    for task, codec in codecs.items():
+        blocks += _task(task, codec, provenance)
+        for head, target in codec.targets.items():
             blocks += _head(head, target, usage)
             blocks += _score_table(provenance.scores.get(head, {}))
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -72,10 +72,15 @@ def _word(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", text)) or "unnamed"
 
 
+def hub_task(target: Target) -> str:
+    """What the Hugging Face Hub calls the target's kind of task."""
+    return getattr(target, "hub_task", "other")
+
+
 def _metadata(targets: Mapping[str, Target], known: Provenance, usage: Usage) -> dict[str, Any]:
     results = [
         {
-            "task": {"type": target.hub_task, "name": _word(head)},
+            "task": {"type": hub_task(target), "name": _word(head)},
             "dataset": {"type": "unknown", "name": f"{_word(head)} data", "split": split},
             "metrics": metrics,
         }
@@ -87,7 +92,7 @@ def _metadata(targets: Mapping[str, Target], known: Provenance, usage: Usage) ->
         "library_name": usage.library,
         "pipeline_tag": usage.pipeline,
         "base_model": known.base,
-        "tags": ["palm", *sorted({target.hub_task for target in targets.values()} - {"other"})],
+        "tags": ["palm", *sorted({hub_task(target) for target in targets.values()} - {"other"})],
         "model-index": results and [{"name": "-".join(map(_word, targets)), "results": results}],
     }
     return {key: value for key, value in metadata.items() if value}
@@ -124,14 +129,14 @@ def _shrinking(shrunk: Shrunk | None) -> str:
     return text
 
 
-def _task(name: str, route: Route, known: Provenance) -> Iterator[str]:
+def _task(name: str, codec: Codec, known: Provenance) -> Iterator[str]:
     yield f"## Task {literal(name)}"
-    texts = "two texts" if route.reader.joined_pair else "one text"
+    texts = "two texts" if codec.reader.joined_pair else "one text"
     sizes = ", ".join(f"{count:,} {_word(s)}" for s, count in known.rows.get(name, {}).items())
     yield (
-        f"Reads {texts}, {route.reader.max_length:,} tokens at a time."
+        f"Reads {texts}, {codec.reader.max_length:,} tokens at a time."
         + (f" Rows: {sizes}." if sizes else "")
-        + " It only helped the others in training, and answers when named." * route.auxiliary
+        + " It only helped the others in training, and answers when named." * codec.auxiliary
     )
 
 

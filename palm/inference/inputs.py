@@ -10,9 +10,9 @@ from typing import Any
 
 from palm.config.memory_rows import MemoryRows
 from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
+from palm.datasets.scoring import CHUNK_ROWS
 from palm.errors import PalmError, suggest
-from palm.inference.route import Route
-from palm.inference.scoring import CHUNK_ROWS
 from palm.readers.encodings.words import WordsEncoding
 from palm.readers.formats import detect_format, read_rows
 from palm.readers.formats.options import Options, Tagger, presuming
@@ -53,11 +53,11 @@ def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
 
 
 def labelled_rows(
-    inputs: Iterable[Input], source: Source, routes: Sequence[Route], options: Mapping[str, Any]
+    inputs: Iterable[Input], source: Source, codecs: Sequence[Codec], options: Mapping[str, Any]
 ) -> Iterator[Row]:
     """Rows from memory, with their labels read as a file's would be."""
-    targets = [target for route in routes for target in route.targets.values()]
-    keys = _shape_keys([route.reader for route in routes])
+    targets = [target for codec in codecs for target in codec.targets.values()]
+    keys = _shape_keys([codec.reader for codec in codecs])
     keys |= {key: options[key] for key in _SHAPE_KEYS if key in options}
     known = Options(**keys, single=single_label_columns(targets), labels=_known_labels(targets))
     return reshape(as_rows(inputs, source), known)
@@ -79,7 +79,7 @@ def row_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 def file_rows(
     path: str | os.PathLike[str],
-    routes: Sequence[Route],
+    codecs: Sequence[Codec],
     *,
     options: Mapping[str, Any] | None = None,
     labelled: bool = False,
@@ -89,16 +89,16 @@ def file_rows(
     name, given = os.fspath(path), dict(options or {})
     for key in given.keys() - set(FILE_KEYS):
         raise PalmError(f"{key!r} is no key of a file. {suggest(key, FILE_KEYS, noun='keys')}")
-    readers = [route.reader for route in routes]
+    readers = [codec.reader for codec in codecs]
     expect = [column for r in readers for column in (r.text, r.text_pair) if column]
-    targets = [target for route in routes for target in route.targets.values()]
+    targets = [target for codec in codecs for target in codec.targets.values()]
     # Plain text has neither labels nor second texts, nor any use for the keys of a layout.
     prefer_plain = (
         not (labelled and all(target.label for target in targets))
         and any(reader.joined_pair is None for reader in readers)
         and given.keys() <= {"encoding", "decimal"}
     )
-    taggers = [tagger for route in routes for tagger in _taggers(route)]
+    taggers = [tagger for codec in codecs for tagger in _taggers(codec)]
     known: dict[str, Any] = {
         "expect": expect,
         "taggers": taggers,
@@ -122,7 +122,7 @@ def file_rows(
         except PalmError as error:
             failure = failure or error
             continue
-        if presumed is None or (first and any(_suits(first, route, labelled) for route in routes)):
+        if presumed is None or (first and any(_suits(first, codec, labelled) for codec in codecs)):
             if presumed and first and source.notes:
                 continue
             if presumed and first:
@@ -180,18 +180,18 @@ def _note_other_header(row: Row, readers: Sequence[Reader]) -> None:
             )
 
 
-def _taggers(route: Route) -> Iterator[Tagger]:
-    encoder, columns = route.reader.encoder, route.reader.options().get("columns") or ()
-    for target in route.targets.values():
+def _taggers(codec: Codec) -> Iterator[Tagger]:
+    encoder, columns = codec.reader.encoder, codec.reader.options().get("columns") or ()
+    for target in codec.targets.values():
         if isinstance(encoder, WordsEncoding) and target.label in encoder.tag_columns:
             tags = frozenset(map(str, getattr(target, "labels", None) or ()))
             yield Tagger(target.label, tags, columns)
 
 
-def _suits(row: Row, route: Route, labelled: bool) -> bool:
-    labels = (target.label for target in route.targets.values())
+def _suits(row: Row, codec: Codec, labelled: bool) -> bool:
+    labels = (target.label for target in codec.targets.values())
     has_labels = any(label is None or row.column(label) for label in labels)
-    return route.reader.accepts(row) and (has_labels or not labelled)
+    return codec.reader.accepts(row) and (has_labels or not labelled)
 
 
 def _is_utf8(name: str) -> bool:

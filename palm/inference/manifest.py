@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
-from palm.files.sealing import damaged, inside, read_sealed, seal, verify
+from palm.files.checksums import damaged, inside, read_sealed, seal, verify
 from palm.hub import MANIFEST as MANIFEST
 from palm.inference.provenance import Provenance
-from palm.inference.route import Route
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
@@ -175,10 +175,10 @@ class Manifest:
             find_class(part["type"], kinds, base, self.folder), *args, **part["options"]
         )
 
-    def routes(self, tokenizer: Tokenizer | None = None) -> dict[str, Route]:
+    def codecs(self, tokenizer: Tokenizer | None = None) -> dict[str, Codec]:
         """With its own tokenizer, unless another is given."""
         tokenizer = tokenizer or Tokenizer.load(self.file("tokenizer.json"))
-        routes = {}
+        codecs = {}
         with self.reading():
             for name, task in self.tasks.items():
                 reader = self.make(task["reader"], READERS, Reader, tokenizer)
@@ -196,8 +196,8 @@ class Manifest:
                 for target in (omitted | targets).values():
                     target.settle()
                 reader.bind(omitted | targets)
-                routes[name] = Route(reader, targets, task["auxiliary"])
-        return routes
+                codecs[name] = Codec(reader, targets, task["auxiliary"])
+        return codecs
 
     def _field(self, name: str, kind: type[T]) -> T:
         if not isinstance(value := self.data.get(name), kind):
@@ -231,9 +231,9 @@ def describe(component: Component, kinds: Mapping[str, str], folder: Path) -> di
         ) from error
 
 
-def describe_routes(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
+def describe_codecs(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]:
     """The manifest's `tasks`. The tokenizer is written into `folder`."""
-    (first, tokenizer), *others = ((name, route.reader.tokenizer) for name, route in routes.items())
+    (first, tokenizer), *others = ((name, codec.reader.tokenizer) for name, codec in codecs.items())
     for name, other in others:
         if other is not tokenizer and other.fingerprint != tokenizer.fingerprint:
             raise PalmError(
@@ -243,15 +243,15 @@ def describe_routes(routes: Mapping[str, Route], folder: Path) -> dict[str, Any]
     tokenizer.save(folder)
     return {
         name: {
-            "auxiliary": route.auxiliary,
-            "reader": describe(route.reader, READERS, folder),
+            "auxiliary": codec.auxiliary,
+            "reader": describe(codec.reader, READERS, folder),
             "heads": {
                 head: {"target": describe(target, TARGETS, folder)}
                 | ({"calibration": dict(target.calibration)} if target.calibration else {})
-                for head, target in route.targets.items()
+                for head, target in codec.targets.items()
             },
         }
-        for name, route in routes.items()
+        for name, codec in codecs.items()
     }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example, Window
-from palm.inference.route import Route
+from palm.datasets.codec import Codec
 from palm.readers.reader import Reader
 
 Runtime = Callable[[Arrays, tuple[str, ...]], dict[str, Arrays]]
@@ -48,7 +48,7 @@ class _Pass:
 
 
 def run_examples(
-    runtime: Runtime, work: Sequence[tuple[Route, Example]], batch_size: int
+    runtime: Runtime, work: Sequence[tuple[Codec, Example]], batch_size: int
 ) -> list[Outputs]:
     """Each example's outputs, in order. Equal windows are run once, whichever tasks they serve."""
     if len(work) == 1 and len(work[0][1].windows) == 1:
@@ -56,12 +56,12 @@ def run_examples(
     passes: dict[Hashable, _Pass] = {}
     wanted: dict[int, dict[str, Attrs]] = {}
     used = []
-    for route, example in work:
-        if id(route) not in wanted:
-            wanted[id(route)] = {head: t.output_attrs for head, t in route.targets.items()}
-        own = [passes.setdefault(_key(w), _Pass(w, route.reader)) for w in example.windows]
+    for codec, example in work:
+        if id(codec) not in wanted:
+            wanted[id(codec)] = {head: t.output_attrs for head, t in codec.targets.items()}
+        own = [passes.setdefault(_key(w), _Pass(w, codec.reader)) for w in example.windows]
         for one in own:
-            one.wanted.update(wanted[id(route)])
+            one.wanted.update(wanted[id(codec)])
         used.append(own)
 
     alike: dict[tuple[str, ...], list[_Pass]] = {}
@@ -72,15 +72,15 @@ def run_examples(
         for batch in batches:
             _run(runtime, batch)
     return [
-        {head: [one.outputs[head] for one in own] for head in route.targets}
-        for (route, _), own in zip(work, used, strict=True)
+        {head: [one.outputs[head] for one in own] for head in codec.targets}
+        for (codec, _), own in zip(work, used, strict=True)
     ]
 
 
-def _run_alone(runtime: Runtime, route: Route, windows: Sequence[Window]) -> Outputs:
+def _run_alone(runtime: Runtime, codec: Codec, windows: Sequence[Window]) -> Outputs:
     """One window, whose latency counts: there is nothing to sort or to group."""
-    given, outputs = runtime(route.reader.pad(windows), tuple(route.targets)), {}
-    for head, target in route.targets.items():
+    given, outputs = runtime(codec.reader.pad(windows), tuple(codec.targets)), {}
+    for head, target in codec.targets.items():
         arrays, length = given[head], len(windows[0].ids)
         attrs = target.output_attrs.items()
         outputs[head] = [{name: of_window(arrays[name], attr, 0, length) for name, attr in attrs}]

@@ -13,14 +13,15 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.data.example import Example
 from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
+from palm.datasets.scoring import Scored, Scores, chunks
 from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_texts
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.manifest import Manifest
 from palm.inference.passes import Runtime, run_examples
-from palm.inference.route import Route
-from palm.inference.scoring import Scored, Scores, chunks
 from palm.inference.tally import Tally
+from palm.targets.protocols import KnowsItsLabels, Ranks, offers
 from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _FEW_VALUES = 64
 
 Answer = dict[str, Prediction]
 """A row's predictions by head."""
-Encoded = list[tuple[Route, Example]]
+Encoded = list[tuple[Codec, Example]]
 """A row as each task that answers it sees it."""
 Data = str | os.PathLike[str] | Iterable[Input]
 Tasks = str | Sequence[str] | None
@@ -45,11 +46,11 @@ class Predictor:
     """Answers rows with a model's heads. It is safe to call from several threads."""
 
     def __init__(
-        self, routes: Mapping[str, Route], runtime: Runtime, *, batch_size: int = 32
+        self, codecs: Mapping[str, Codec], runtime: Runtime, *, batch_size: int = 32
     ) -> None:
         if batch_size < 1:
             raise PalmError(f"batch_size should be at least 1, not {batch_size}.")
-        self.routes = dict(routes)
+        self.codecs = dict(codecs)
         self.runtime = runtime
         self.batch_size = batch_size
         self.manifest: Manifest | None = None
@@ -113,35 +114,35 @@ class Predictor:
         `mistakes`, each head also lists its wrong rows.
         """
         reading, source, rows = self._open(data, task, file_options, labelled=True)
-        routes = reading._routes_for(task)
+        codecs = reading._codecs_for(task)
         if (first := next(rows, None)) is None:
             raise PalmError(f"{source.name} has no rows to evaluate.")
-        readable = self._readers_of(first, routes, all_must=task is not None)
+        readable = self._readers_of(first, codecs, all_must=task is not None)
         chosen = _whose_columns(readable, first) if task is None else readable
-        tallies = {n: Tally(r, keep, mistakes=mistakes) for n, r in routes.items() if r in chosen}
+        tallies = {n: Tally(r, keep, mistakes=mistakes) for n, r in codecs.items() if r in chosen}
         failures = self._count(chain([first], rows), tallies)
         scored: dict[str, Scored] = {}
         for name, tally in tallies.items():
             scored |= (own := tally.close(source))
             if not own and task is not None:
-                failures[name] = _unlabelled(first, [tally.route])
+                failures[name] = _unlabelled(first, [tally.codec])
         if not scored:
             raise next(iter(failures.values()), None) or _unlabelled(first, readable)
         for name, failure in failures.items():
             log.warning("Task %r cannot be scored on this file: %s", name, failure)
         _warn(source)
-        return _without_strangers(scored)
+        return _without_other_heads_labels(scored)
 
     def encode(self, rows: Sequence[Row], task: Tasks = None) -> list[Encoded]:
         """The first half of `predict`, and the one in which a bad row fails."""
-        routes = self._routes_for(task)
-        readers = [self._readers_of(row, routes, all_must=task is not None) for row in rows]
+        codecs = self._codecs_for(task)
+        readers = [self._readers_of(row, codecs, all_must=task is not None) for row in rows]
         encoded: list[Encoded] = [[] for _ in rows]
-        for route in routes.values():
-            own = [index for index, able in enumerate(readers) if route in able]
-            examples = route.reader.encode([rows[index].reread() for index in own]) if own else []
+        for codec in codecs.values():
+            own = [index for index, able in enumerate(readers) if codec in able]
+            examples = codec.reader.encode([rows[index].reread() for index in own]) if own else []
             for index, example in zip(own, examples, strict=True):
-                encoded[index].append((route, example))
+                encoded[index].append((codec, example))
         return encoded
 
     def answer(
@@ -160,12 +161,13 @@ class Predictor:
             outputs = iter(run_examples(self.runtime, work, self.batch_size))
             for views in chunk:
                 answer, ranked, top_k = {}, False, next(top_ks, None)
-                for route, example in views:
+                for codec, example in views:
                     for head, windows in next(outputs).items():
                         _check_finite(head, windows, example.row)
-                        target = route.targets[head]
+                        target = codec.targets[head]
                         answer[head] = target.decode(windows, example)
-                        if top_k and (best := target.rank(windows, example)) is not None:
+                        if top_k and offers(target, Ranks):
+                            best = target.rank(windows, example)
                             answer[head], ranked = {**answer[head], "top": best[:top_k]}, True
                 if top_k and not ranked:
                     raise example.row.error(
@@ -181,19 +183,19 @@ class Predictor:
         texts = {key: options[key] for key in TEXT_KEYS if options.get(key) is not None}
         reading = copy(self) if texts else self
         if texts:
-            reading.routes = with_texts(self._routes_for(task), texts)
-        routes = list(reading._routes_for(task).values())
+            reading.codecs = with_texts(self._codecs_for(task), texts)
+        codecs = list(reading._codecs_for(task).values())
         if isinstance(data, str | os.PathLike):
             keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
-            source, rows = file_rows(data, routes, options=keys, **how)
+            source, rows = file_rows(data, codecs, options=keys, **how)
         else:
-            rows = labelled_rows(data, source := Source("input", unit="row"), routes, options)
+            rows = labelled_rows(data, source := Source("input", unit="row"), codecs, options)
         return reading, source, (_having(texts, row) for row in rows)
 
     def _stream(
         self, source: Source, rows: Iterable[Row], task: Tasks, top_k: int | None
     ) -> Iterator[tuple[Row, Answer]]:
-        self._routes_for(task)
+        self._codecs_for(task)
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise PalmError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
         for chunk in row_chunks(rows):
@@ -213,29 +215,29 @@ class Predictor:
                     failures[name] = error
                     del tallies[name]
                     continue
-                answers = self._answers([[(tally.route, example)] for example, _ in labelled])
+                answers = self._answers([[(tally.codec, example)] for example, _ in labelled])
                 for (example, golds), answer in zip(labelled, answers, strict=True):
                     tally.add(example, golds, answer)
             if not tallies:
                 break
         return failures
 
-    def _routes_for(self, task: Tasks) -> dict[str, Route]:
+    def _codecs_for(self, task: Tasks) -> dict[str, Codec]:
         if task is None:
-            return {name: route for name, route in self.routes.items() if not route.auxiliary}
+            return {name: codec for name, codec in self.codecs.items() if not codec.auxiliary}
         names = [task] if isinstance(task, str) else list(task)
         if not names:
             raise PalmError("The list of tasks is empty. Name some, or give None for all.")
         for name in names:
-            if name not in self.routes:
-                hint = suggest(name, self.routes, noun="tasks")
+            if name not in self.codecs:
+                hint = suggest(name, self.codecs, noun="tasks")
                 raise PalmError(f"There is no task {name!r}. {hint}")
-        return {name: self.routes[name] for name in names}
+        return {name: self.codecs[name] for name in names}
 
-    def _readers_of(self, row: Row, routes: Mapping[str, Route], *, all_must: bool) -> list[Route]:
-        able = [route for route in routes.values() if route.reader.accepts(row)]
-        if not able or (all_must and len(able) < len(routes)):
-            unable = {name: route for name, route in routes.items() if route not in able}
+    def _readers_of(self, row: Row, codecs: Mapping[str, Codec], *, all_must: bool) -> list[Codec]:
+        able = [codec for codec in codecs.values() if codec.reader.accepts(row)]
+        if not able or (all_must and len(able) < len(codecs)):
+            unable = {name: codec for name, codec in codecs.items() if codec not in able}
             raise _unreadable(row, unable, "not every named task" if able else "no task")
         return able
 
@@ -248,11 +250,11 @@ def _having(texts: Mapping[str, str], row: Row) -> Row:
     return row
 
 
-def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:
+def _unreadable(row: Row, codecs: Mapping[str, Codec], who: str) -> PalmError:
     needs = [
         f"{name!r} reads "
         + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.joined_pair) if c)
-        for name, r in routes.items()
+        for name, r in codecs.items()
     ]
     return row.error(
         f"{who} can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
@@ -260,8 +262,8 @@ def _unreadable(row: Row, routes: Mapping[str, Route], who: str) -> PalmError:
     )
 
 
-def _unlabelled(row: Row, routes: Sequence[Route]) -> PalmError:
-    labels = [t.label for route in routes for t in route.targets.values() if t.label]
+def _unlabelled(row: Row, codecs: Sequence[Codec]) -> PalmError:
+    labels = [t.label for codec in codecs for t in codec.targets.values() if t.label]
     return row.error(
         f"no head has labels to be scored on. They read {', '.join(map(repr, labels))}; "
         f"the columns are: {', '.join(map(str, row))}."
@@ -281,34 +283,38 @@ def _check_finite(head: str, windows: Sequence[Arrays], row: Row) -> None:
             raise NotFiniteError(*problem.args)
 
 
-def _whose_columns(routes: list[Route], row: Row) -> list[Route]:
+def _whose_columns(codecs: list[Codec], row: Row) -> list[Codec]:
     """The tasks that a labelled file is for: those that read the most of its very columns.
 
     Many tasks call their labels `label`, and one's labels mean nothing to another.
     """
 
-    def columns_read(route: Route) -> int:
-        if not any(t.label is None or row.column(t.label) for t in route.targets.values()):
+    def columns_read(codec: Codec) -> int:
+        if not any(t.label is None or row.column(t.label) for t in codec.targets.values()):
             return -1
-        texts = (route.reader.text, route.reader.text_pair)
+        texts = (codec.reader.text, codec.reader.text_pair)
         return sum(bool(column and row.column(column)) for column in texts)
 
-    def clashes(route: Route) -> bool:
-        own = {target.label for target in route.targets.values()}
+    def clashes(codec: Codec) -> bool:
+        own = {target.label for target in codec.targets.values()}
         return any(
-            columns_read(other) > columns_read(route) >= 0
+            columns_read(other) > columns_read(codec) >= 0
             and own & {target.label for target in other.targets.values()}
-            for other in routes
+            for other in codecs
         )
 
-    return [route for route in routes if not clashes(route)]
+    return [codec for codec in codecs if not clashes(codec)]
 
 
-def _without_strangers(scored: dict[str, Scored]) -> dict[str, Scored]:
+def _without_other_heads_labels(scored: dict[str, Scored]) -> dict[str, Scored]:
     """Leave out a head that knows none of a column's labels, if another head knows them."""
-    strangers = [head for head, one in scored.items() if not one.target.knows_any(one.golds)]
-    known = {one.target.label for head, one in scored.items() if head not in strangers}
-    for head in strangers:
+    unrelated = [
+        head
+        for head, one in scored.items()
+        if offers(one.target, KnowsItsLabels) and not one.target.knows_any(one.golds)
+    ]
+    known = {one.target.label for head, one in scored.items() if head not in unrelated}
+    for head in unrelated:
         if scored[head].target.label in known:
             log.warning("Head %r knows none of these labels, so it is not scored.", head)
             del scored[head]

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from palm.data.row import Row, fold
+from palm.datasets.scoring import Scored, Wrong
 from palm.errors import suggest
 from palm.files.strict_json import strict_json
-from palm.inference.scoring import Scored, Wrong
-from palm.targets.target import Prediction, Target
+from palm.targets.protocols import FindsMistakes, offers
+from palm.targets.target import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -75,20 +76,22 @@ def flat(answer: Mapping[str, Prediction]) -> Record:
 
 def mistake_records(scored: Mapping[str, Scored], keep: Sequence[str]) -> Iterator[Record]:
     """Head by head, the most confident first; those with no score follow, the largest first."""
-    sizes = {of_head.target.mistake_size or "" for of_head in scored.values()}
-    kept = Keeper(keep, {*MISTAKE_COLUMNS, "text_pair", *sizes - {"", "confidence"}})
+    sizes = {
+        h: one.target.mistake_size for h, one in scored.items() if offers(one.target, FindsMistakes)
+    }
+    kept = Keeper(keep, {*MISTAKE_COLUMNS, "text_pair", *sizes.values()} - {"confidence"})
     for head, of_head in scored.items():
-        if not of_head.target.mistake_size:
+        if head not in sizes:
             log.warning(f"Head {head!r} lists no mistakes, as its target has no `mistake_size`.")
         for wrong in sorted(of_head.mistakes, key=lambda w: (-(w.score or 0), -w.mistake.size)):
-            described = _described(wrong, of_head.target)
+            described = _described(wrong, sizes[head])
             yield {"head": head, "line": wrong.row.line, **described, **kept(wrong.row)}
 
 
-def _described(wrong: Wrong, target: Target) -> Record:
+def _described(wrong: Wrong, measure: str) -> Record:
     size, texts, gold, given = wrong.mistake
     sides = wrong.values or (" | ".join(gold), " | ".join(given))
     record: Record = {"gold": sides[0], "answer": sides[1], "score": wrong.score}
-    if target.mistake_size != "confidence":
-        record[str(target.mistake_size)] = size
+    if measure != "confidence":
+        record[measure] = size
     return record | dict(zip(("text", "text_pair"), texts, strict=False))

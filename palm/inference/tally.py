@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from palm.data.example import Example
 from palm.data.row import Row, Source
-from palm.inference.route import Route
-from palm.inference.scoring import Scored, lacking_label
+from palm.datasets.codec import Codec
+from palm.datasets.scoring import Scored, lacking_label
+from palm.targets.protocols import RelatesRows, ShortensAnswers, offers
 from palm.targets.target import Prediction
 
 
@@ -16,20 +17,20 @@ class Tally:
     """
 
     def __init__(
-        self, route: Route, columns: Sequence[str] | None, *, mistakes: bool = False
+        self, codec: Codec, columns: Sequence[str] | None, *, mistakes: bool = False
     ) -> None:
-        self.route = route
+        self.codec = codec
         self._columns = columns
         self._mistakes = mistakes
-        self._scored = {head: Scored(target) for head, target in route.targets.items()}
+        self._scored = {head: Scored(target) for head, target in codec.targets.items()}
         self._unlabelled = Source("")
 
     def read(self, rows: Sequence[Row]) -> list[tuple[Example, dict[str, object]]]:
         """Each example that has any gold, with its gold by head."""
         labelled = []
-        for example in self.route.reader.encode([row.reread() for row in rows]):
+        for example in self.codec.reader.encode([row.reread() for row in rows]):
             golds = {}
-            for head, target in self.route.targets.items():
+            for head, target in self.codec.targets.items():
                 example.row.reread()
                 if (gold := target.gold(example)) is None:
                     self._unlabelled.note(head, example.row.line)
@@ -44,25 +45,27 @@ class Tally:
     ) -> None:
         for head, gold in golds.items():
             scored = self._scored[head]
-            deferred = self._mistakes and scored.target.relates_rows
+            deferred = self._mistakes and offers(scored.target, RelatesRows)
             if self._mistakes and not deferred:
-                scored.add_mistakes(example, gold, answer[head], self.route.reader)
+                scored.add_mistakes(example, gold, answer[head], self.codec.reader)
             if self._columns is None:
                 scored.add(example, gold, answer[head])
             else:
                 # The first row stays whole, to say which columns there are if one is missing.
                 whole = deferred or not scored.examples
                 kept = example if whole else _only(self._columns, example.row)
-                scored.add(kept, gold, scored.target.for_scoring(answer[head]))
+                target, given = scored.target, answer[head]
+                needed = target.for_scoring(given) if offers(target, ShortensAnswers) else given
+                scored.add(kept, gold, needed)
 
     def close(self, source: Source) -> dict[str, Scored]:
         """The heads that had any gold. The rows that had none for them are noted."""
         scored = {head: one for head, one in self._scored.items() if one.golds}
         for one in scored.values():
             one.relate()
-            if self._mistakes and one.target.relates_rows:
+            if self._mistakes and offers(one.target, RelatesRows):
                 for row in zip(one.examples, one.golds, one.predictions, strict=True):
-                    one.add_mistakes(*row, self.route.reader)
+                    one.add_mistakes(*row, self.codec.reader)
         for head, seen in self._unlabelled.notes.items():
             if head in scored:
                 source.notes[lacking_label(head)] = seen

@@ -8,6 +8,7 @@ from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.pretrained import load_backbone
 from palm.config.schema import HeadSpec, Job, TaskOptions
+from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
@@ -18,7 +19,6 @@ from palm.job.revisions import head_options
 from palm.job.teachers import make_teachers
 from palm.plugins import construct, find_class, is_plugin
 from palm.training.callbacks import Callback
-from palm.training.corpus import Corpus
 from palm.training.task import Task
 from palm.training.trainer import MultiHeadTrainer
 

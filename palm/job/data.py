@@ -5,6 +5,7 @@ from typing import Any
 
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TaskSpec
+from palm.datasets.corpus import Corpus, read_corpora
 from palm.datasets.split import Split
 from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
@@ -17,7 +18,6 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target, make_target
 from palm.targets.vocabulary import Vocabulary
-from palm.training.corpus import Corpus, read_corpora
 from palm.training.inheriting import inherit_reader
 
 _UNKEEP = "To start a head anew, leave it out of `start_from.heads`; `heads: []` keeps none."

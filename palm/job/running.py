@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from palm.config.schema import Job
 from palm.data.row import Row
+from palm.datasets.corpus import Corpus
 from palm.errors import about, require_extra
 from palm.export.bundle import check_replaceable, export_model
 from palm.export.exportable import check_exportable
 from palm.job.data import read_data
 from palm.plugins import is_plugin
 from palm.training.callbacks import Callback
-from palm.training.corpus import Corpus
 from palm.training.run.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -91,11 +91,11 @@ def prepare(
 
     trainer = build_trainer(job, corpora, callbacks)
     if job.export and _has_plugin_layers(job):
-        from palm.export.rehearsal import rehearse_export
+        from palm.export.dry_run import rehearse_export
 
-        routes = {name: task.route for name, task in trainer.tasks.items()}
+        codecs = {name: task.codec for name, task in trainer.tasks.items()}
         with about("export"):
-            rehearse_export(trainer.model, routes, job.export.format)
+            rehearse_export(trainer.model, codecs, job.export.format)
     return Fit(trainer, job.output, partial(fill_job, job, trainer))
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from palm.config.schema import HeadSpec, Job, TeacherSpec
+from palm.datasets.codec import Codec
+from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
-from palm.inference.route import Route
 from palm.training.callbacks import Callback
-from palm.training.corpus import Corpus
 from palm.training.methods.teacher import Teacher, choose_head
 from palm.training.methods.unlabelled import add_rows
 
@@ -38,7 +38,7 @@ def add_unlabelled(job: Job, corpora: Mapping[str, Corpus]) -> None:
                 manifest = _manifest(teacher)
                 if manifest.folder.resolve().parent == Path(job.output).resolve():
                     raise PalmError("this run would replace its teacher. Choose another `output`.")
-                Teacher(manifest.routes(), Route(corpus.reader, corpus.targets), head, teacher)
+                Teacher(manifest.codecs(), Codec(corpus.reader, corpus.targets), head, teacher)
 
 
 def make_teachers(job: Job) -> list[Callback]:

@@ -9,10 +9,10 @@ from palm import runtime
 from palm.attrs import Arrays, check_attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.backbones.transformer import State
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
-from palm.inference.route import Route
 from palm.model.private import PrivateLayers
 from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
@@ -190,21 +190,21 @@ class Model(nn.Layer):
                 return other
         raise PalmError(f"Head {name!r} shares a head that is in none of the model's tasks.")
 
-    def check(self, task: str, route: Route) -> None:
+    def check(self, task: str, codec: Codec) -> None:
         """Check that a task's reader, the backbone and the task's heads fit together."""
-        reader = {f"the reader of task {task!r}": route.reader.outputs}
+        reader = {f"the reader of task {task!r}": codec.reader.outputs}
         check_attrs({"The backbone": self.backbone.inputs}, reader)
-        needs = {f"Head {name!r}": self.heads[name].inputs for name in route.targets}
+        needs = {f"Head {name!r}": self.heads[name].inputs for name in codec.targets}
         check_attrs(needs, {**reader, "the backbone": self.backbone.outputs})
         limit, words = self.backbone.max_length, self.backbone.options().get("vocab_size")
-        if limit and route.reader.max_length > limit:
+        if limit and codec.reader.max_length > limit:
             raise PalmError(
-                f"The reader of task {task!r} has max_length {route.reader.max_length}, but the "
+                f"The reader of task {task!r} has max_length {codec.reader.max_length}, but the "
                 f"backbone has only {limit} positions. Set `reader.max_length` to {limit} or less."
             )
-        if words and route.reader.tokenizer.vocab_size > words:
+        if words and codec.reader.tokenizer.vocab_size > words:
             raise PalmError(
-                f"The tokenizer of task {task!r} has {route.reader.tokenizer.vocab_size} tokens, "
+                f"The tokenizer of task {task!r} has {codec.reader.tokenizer.vocab_size} tokens, "
                 f"but the backbone has vectors for {words}. Use the backbone's own tokenizer."
             )
 

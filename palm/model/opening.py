@@ -36,11 +36,11 @@ def _open(manifest: Manifest, batch_size: int) -> Predictor:
     if manifest.kind == "bundle":
         from palm.inference.engines.graph import open_bundle
 
-        predictor = Predictor(manifest.routes(), open_bundle(manifest), batch_size=batch_size)
+        predictor = Predictor(manifest.codecs(), open_bundle(manifest), batch_size=batch_size)
     else:
         from palm.model.storage import load_model
 
-        layers, routes = load_model(manifest)
-        predictor = Predictor(routes, layers.predict, batch_size=batch_size)
+        layers, codecs = load_model(manifest)
+        predictor = Predictor(codecs, layers.predict, batch_size=batch_size)
     predictor.manifest = manifest
     return predictor

@@ -8,14 +8,14 @@ from typing import Any
 from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import blank_weights
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.files.cards import write_card
 from palm.files.folders import writing_folder
 from palm.heads import HEADS, Head
 from palm.heads.shared import Shared
 from palm.inference.card import make_card, palm_usage
-from palm.inference.manifest import Manifest, describe, describe_routes, write_manifest
-from palm.inference.route import Route
+from palm.inference.manifest import Manifest, describe, describe_codecs, write_manifest
 from palm.kernels import choose_kernels
 from palm.model.finite import check_weights
 from palm.model.model import Model
@@ -27,22 +27,22 @@ from palm.runtime import paddle
 WEIGHTS = "model.safetensors"
 
 
-def save_model(folder: Path, model: Model, routes: Mapping[str, Route], **notes: Any) -> None:
+def save_model(folder: Path, model: Model, codecs: Mapping[str, Codec], **notes: Any) -> None:
     """Write the model whole or not at all. `notes` become further fields of its manifest."""
     check_weights(model)
     with writing_folder(folder) as draft:
-        description = describe_model(model, routes, draft)
+        description = describe_model(model, codecs, draft)
         with taking_state(model) as state:
             write_tree(draft / WEIGHTS, state)
         write_manifest(draft, "model", **description, **notes)
         saved = Manifest(draft, description | notes)
-        usage = palm_usage(routes, plugins=bool(saved.plugins))
-        write_card(draft, make_card(routes, saved.provenance, usage))
+        usage = palm_usage(codecs, plugins=bool(saved.plugins))
+        write_card(draft, make_card(codecs, saved.provenance, usage))
 
 
-def describe_model(model: Model, routes: Mapping[str, Route], folder: Path) -> dict[str, Any]:
+def describe_model(model: Model, codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]:
     """All of the manifest but the weights; tokenizer and plug-ins are written into `folder`."""
-    tasks = describe_routes(routes, folder)
+    tasks = describe_codecs(codecs, folder)
     for task_name, task in tasks.items():
         if count := model.private_count(task_name):
             task["private_layers"] = count
@@ -74,12 +74,12 @@ def _keeping_generators() -> Iterator[None]:
 
 
 @_keeping_generators()
-def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
-    """The saved model, ready to predict, and its routes."""
-    state, routes = read_state(manifest), manifest.routes()
+def load_model(manifest: Manifest) -> tuple[Model, dict[str, Codec]]:
+    """The saved model, ready to predict, and its codecs."""
+    state, codecs = read_state(manifest), manifest.codecs()
     with manifest.reading(), blank_weights():
         backbone = manifest.make(manifest.backbone, BACKBONES, Backbone)
-    model = Model(backbone, make_heads(manifest, routes))
+    model = Model(backbone, make_heads(manifest, codecs))
     with manifest.reading():
         for name, task in manifest.tasks.items():
             check_private(backbone, count := task.get("private_layers", 0))
@@ -87,12 +87,12 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Route]]:
     load_state(model, state, manifest.folder)
     backbone.use_kernels(choose_kernels("auto"))
     model.eval()
-    return model, routes
+    return model, codecs
 
 
-def make_heads(manifest: Manifest, routes: Mapping[str, Route]) -> dict[str, Head]:
-    """The saved model's heads on these routes' targets, not yet built."""
-    targets = {name: target for route in routes.values() for name, target in route.targets.items()}
+def make_heads(manifest: Manifest, codecs: Mapping[str, Codec]) -> dict[str, Head]:
+    """The saved model's heads on these codecs' targets, not yet built."""
+    targets = {name: target for codec in codecs.values() for name, target in codec.targets.items()}
     with manifest.reading():
         described = manifest.heads()
         owners = {

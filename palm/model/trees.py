@@ -13,7 +13,7 @@ from safetensors.numpy import load, save, save_file
 from palm.backbones.formats.stored import StoredArray
 from palm.backbones.formats.weights import list_safetensors
 from palm.errors import PalmError
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 from palm.runtime import Tensor, paddle
 
 Tree = dict[str, Any]

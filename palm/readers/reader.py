@@ -261,7 +261,7 @@ class Reader(Component):
 
 def single_label_columns(targets: Collection[Any]) -> list[str]:
     """The columns from which every head that reads them takes one label for a row."""
-    others = {t.label for t in targets if not getattr(t, "exclusive_labels", False)}
+    others = {t.label for t in targets if not getattr(t, "exclusive_labels", True)}
     by_row = {t.label for t in targets if getattr(t, "label_unit", None) == "rows"}
     return sorted(filter(None, by_row - others))
 

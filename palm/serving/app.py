@@ -14,7 +14,6 @@ from starlette.requests import ClientDisconnect
 from palm.errors import PalmError, suggest
 from palm.inference.predictor import NotFiniteError, Predictor
 from palm.serving.batcher import BusyError
-from palm.serving.door import Door, Visit, locate
 from palm.serving.key import Key
 from palm.serving.limits import Limits
 from palm.serving.messages import (
@@ -27,6 +26,7 @@ from palm.serving.messages import (
     with_ids,
 )
 from palm.serving.metrics import CONTENT_TYPE, count_answers
+from palm.serving.middleware import Door, Visit, locate
 from palm.serving.page import page
 from palm.serving.service import Service
 

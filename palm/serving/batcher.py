@@ -105,8 +105,8 @@ class Batcher:
         try:
             if asked.heads:
                 predictor = copy(predictor)
-                predictor.routes = with_heads(predictor.routes, asked.heads)
-                task = list(predictor.routes)
+                predictor.codecs = with_heads(predictor.codecs, asked.heads)
+                task = list(predictor.codecs)
             rows = [mend_surrogates(row) for row in as_rows(asked.inputs, request.source)]
             request.encoded = predictor.encode(rows, task)
             count = sum(len(example.windows) for row in request.encoded for _, example in row)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from palm.data.row import Row, Source
 from palm.errors import PalmError
-from palm.files.sealing import DamagedError
+from palm.files.checksums import DamagedError
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import NotFiniteError, Predictor
 from palm.serving.messages import columns_of, to_json
@@ -26,19 +26,19 @@ def load_whole(path: Path, load: Callable[[Path], Predictor]) -> Predictor:
 
 def check_answers(new: Predictor, old: Predictor) -> None:
     """Refuse a model of which a task cannot answer a plain row."""
-    for task in new.routes:
+    for task in new.codecs:
         if (failure := _failure(new, task)) is None:
             continue
         # A plug-in may need more of a row than its texts, and then did so before too.
-        before = _failure(old, task) if task in old.routes else None
+        before = _failure(old, task) if task in old.codecs else None
         if isinstance(failure, NotFiniteError) or repr(failure) != repr(before):
             why = failure if isinstance(failure, PalmError) else repr(failure)
             raise PalmError(f"Its task {task!r} cannot answer: {why}") from failure
 
 
 def _failure(predictor: Predictor, task: str) -> Exception | None:
-    route = predictor.routes[task]
-    row = Row(dict.fromkeys(columns_of(route.reader), "a trial"), Source("trial", unit="row"), 1)
+    codec = predictor.codecs[task]
+    row = Row(dict.fromkeys(columns_of(codec.reader), "a trial"), Source("trial", unit="row"), 1)
     try:
         to_json(predictor.answer(predictor.encode([row], task)))
     except Exception as error:

@@ -12,7 +12,8 @@ from palm.inference.predictor import Answer, Predictor
 from palm.plugins import name_class
 from palm.readers.reader import Reader
 from palm.serving.limits import Limits
-from palm.targets import TARGETS, Target
+from palm.targets import TARGETS
+from palm.targets.protocols import Ranks, offers
 
 _ROW = {
     "anyOf": [
@@ -89,20 +90,20 @@ class ModelInfo(BaseModel):
 
 def describe_predictor(predictor: Predictor, limits: Limits) -> ModelInfo:
     heads, tasks, manifest = {}, {}, predictor.manifest
-    for task, route in predictor.routes.items():
-        reader, columns = route.reader, columns_of(route.reader)
+    for task, codec in predictor.codecs.items():
+        reader, columns = codec.reader, columns_of(codec.reader)
         tasks[task] = TaskInfo(
             columns=columns,
             optional_columns=[reader.text_pair] if reader.text_pair and len(columns) < 2 else [],
             max_length=reader.max_length,
-            auxiliary=route.auxiliary,
+            auxiliary=codec.auxiliary,
         )
-        for head, target in route.targets.items():
+        for head, target in codec.targets.items():
             heads[head] = HeadInfo(
                 task=task,
                 type=name_class(type(target), TARGETS)[0],
                 labels=getattr(target, "labels", None),
-                ranks=type(target).rank is not Target.rank,
+                ranks=offers(target, Ranks),
             )
     return ModelInfo(
         checksum=manifest.checksum if manifest else None,

@@ -71,20 +71,29 @@ class Metrics:
         return prometheus.generate_latest(self._registry)
 
 
+def _score_field(answer: Prediction) -> list[float]:
+    return [answer["score"]] if isinstance(answer.get("score"), int | float) else []
+
+
+def _abstain_field(answer: Prediction) -> bool:
+    return answer.get("abstain") is True
+
+
 class HeadWatch:
     """One head's scores and abstentions: in all, and over its latest answers."""
 
     def __init__(
         self, target: Target, answers: Counter, abstentions: Counter, scores: Histogram
     ) -> None:
-        self._target = target
+        self._scores_of = getattr(target, "answer_scores", _score_field)
+        self._abstains = getattr(target, "is_abstention", _abstain_field)
         self._answers, self._abstentions, self._scores = answers, abstentions, scores
         self._recent: deque[tuple[float, int, bool]] = deque(maxlen=RECENT_ANSWERS)
         """For each answer: the sum of its scores, their number, and whether it abstains."""
 
     def count(self, answer: Prediction) -> None:
-        scores = list(self._target.answer_scores(answer))
-        abstains = self._target.is_abstention(answer)
+        scores = list(self._scores_of(answer))
+        abstains = self._abstains(answer)
         self._recent.append((sum(scores), len(scores), abstains))
         self._answers.inc()
         if abstains:

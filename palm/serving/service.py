@@ -28,5 +28,5 @@ class Service:
     def serve(self, predictor: Predictor) -> None:
         """Answer with this model from now on. What was accepted before stays with its own."""
         info = describe_predictor(predictor, self.limits)
-        targets = {h: t for route in predictor.routes.values() for h, t in route.targets.items()}
+        targets = {h: t for codec in predictor.codecs.values() for h, t in codec.targets.items()}
         self.current = Served(predictor, info, self.metrics.watch(info, targets))

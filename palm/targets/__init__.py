@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from palm.plugins import construct, find_class, source_file
-from palm.targets.answers import Answers
-from palm.targets.classes import Classes, Matches
-from palm.targets.extractions import Extractions
-from palm.targets.label_sets import LabelSets
+from palm.targets.answers.target import Answers
+from palm.targets.classes.target import Classes, Matches
+from palm.targets.extractions.target import Extractions
+from palm.targets.label_sets.target import LabelSets
 from palm.targets.masked_tokens import MaskedTokens
 from palm.targets.preferences import Preferences
-from palm.targets.tags import Tags
+from palm.targets.tags.target import Tags
 from palm.targets.target import Target
-from palm.targets.trees import Trees
+from palm.targets.trees.target import Trees
 from palm.targets.values import Values
-from palm.targets.vectors import Vectors
+from palm.targets.vectors.target import Vectors
 
 __all__ = [
     "TARGETS",
@@ -35,16 +35,16 @@ __all__ = [
 ]
 
 TARGETS = {
-    "classify": "palm.targets.classes:Classes",
-    "multilabel": "palm.targets.label_sets:LabelSets",
+    "classify": "palm.targets.classes.target:Classes",
+    "multilabel": "palm.targets.label_sets.target:LabelSets",
     "regress": "palm.targets.values:Values",
-    "match": "palm.targets.classes:Matches",
+    "match": "palm.targets.classes.target:Matches",
     "pairwise": "palm.targets.preferences:Preferences",
-    "embed": "palm.targets.vectors:Vectors",
-    "tag": "palm.targets.tags:Tags",
-    "extract": "palm.targets.extractions:Extractions",
-    "parse": "palm.targets.trees:Trees",
-    "span": "palm.targets.answers:Answers",
+    "embed": "palm.targets.vectors.target:Vectors",
+    "tag": "palm.targets.tags.target:Tags",
+    "extract": "palm.targets.extractions.target:Extractions",
+    "parse": "palm.targets.trees.target:Trees",
+    "span": "palm.targets.answers.target:Answers",
     "mlm": "palm.targets.masked_tokens:MaskedTokens",
 }
 

@@ -1,6 +1,6 @@
 """Fitting scores to how often they are right, and measuring how well they fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -50,6 +50,11 @@ def fit_temperature(scores_at: Callable[[float], Any], right: Sequence[bool]) ->
 
     bounds, options = (-_REACH, _REACH), {"xatol": 0.01}
     return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x))
+
+
+def fitted_temperature(calibration: Mapping[str, Any]) -> float:
+    """What logits are divided by, to give scores."""
+    return float(calibration.get("temperature", 1.0))
 
 
 def fit_sigmoid(logits: np.ndarray, right: np.ndarray) -> tuple[float, float]:

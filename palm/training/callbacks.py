@@ -6,7 +6,7 @@ from palm.plugins import Component
 
 if TYPE_CHECKING:
     from palm.datasets.dataset import Batch
-    from palm.inference.scoring import Scores
+    from palm.datasets.scoring import Scores
     from palm.runtime import Tensor
     from palm.training.learner import Update
     from palm.training.task import Task

@@ -19,7 +19,7 @@ from palm.training.task import Task
 
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start"),
-    *("eval_every", "calibrate", "watch_heads", "decay_words"),
+    *("eval_every", "calibrate", "watch_heads", "decay_words", "precision"),
 )
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from palm.attrs import Arrays
+from palm.datasets.scoring import Scored
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.predictor import Predictor
-from palm.inference.scoring import Scored
 from palm.targets.confidence import DevRow, spread
 from palm.training.learner import Learner
 from palm.training.task import Task
@@ -21,26 +21,26 @@ def score_task(
     learner: Learner, task: Task, split: str, most: int | None = None
 ) -> dict[str, Scored]:
     """Each worker answers its share of the rows, and all get every answer once."""
-    route, workers = task.route, learner.workers
+    codec, workers = task.codec, learner.workers
     run, batch_size = _runtime(learner, task)
-    predictor = Predictor({task.name: route}, run, batch_size=batch_size)
+    predictor = Predictor({task.name: codec}, run, batch_size=batch_size)
     annotated = task.corpus.held_out[split]
     annotated = annotated.sample(most) if most else annotated
     own = annotated.examples[workers.rank :: workers.count]
     with learner.model.mode(training=False):
-        shares = workers.gather(predictor.answer([[(route, example)] for example in own]))
-    return annotated.beside(_interleaved(shares), route)
+        shares = workers.gather(predictor.answer([[(codec, example)] for example in own]))
+    return annotated.beside(_interleaved(shares), codec)
 
 
 def dev_outputs(learner: Learner, task: Task) -> dict[str, list[DevRow]]:
     """Each head's annotated dev rows with its raw outputs. All workers get them all."""
-    dev, route, workers = task.corpus.held_out["dev"], task.route, learner.workers
+    dev, codec, workers = task.corpus.held_out["dev"], task.codec, learner.workers
     chosen = {
         head: spread([at for at, gold in enumerate(golds) if gold is not None], _MOST_DEV_ROWS)
         for head, golds in dev.golds.items()
     }
     rows = sorted({at for of_head in chosen.values() for at in of_head})
-    own = [(route, dev.examples[at]) for at in rows[workers.rank :: workers.count]]
+    own = [(codec, dev.examples[at]) for at in rows[workers.rank :: workers.count]]
     run, batch_size = _runtime(learner, task)
     with learner.model.mode(training=False):
         shares = workers.gather(run_examples(run, own, batch_size))

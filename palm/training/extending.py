@@ -24,7 +24,7 @@ _WORDS = "embeddings.words"
 
 def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dict[str, Task]:
     """The earlier model's tasks, with no data. Their heads are put into `model`."""
-    theirs, routes = load_model(earlier)
+    theirs, codecs = load_model(earlier)
     if not can_branch(theirs.backbone):
         raise PalmError("Only a model on palm's own encoder can be extended. Use `start_from`.")
     model.backbone.continue_from(theirs.backbone.options())
@@ -34,7 +34,7 @@ def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dic
             f"The backbone's {key} is {ours.get(key)}, but the earlier tasks need {saved.get(key)}."
         )
     for kind, same in (
-        ("task", new.keys() & routes),
+        ("task", new.keys() & codecs),
         ("head", set(model.heads) & set(theirs.heads)),
     ):
         if same:
@@ -43,11 +43,11 @@ def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dic
                 "train the old one further, use `start_from`."
             )
     tasks = {}
-    for name, route in routes.items():
-        heads = {head: theirs.heads[head] for head in route.targets}
+    for name, codec in codecs.items():
+        heads = {head: theirs.heads[head] for head in codec.targets}
         count = theirs.private_count(name)
         tasks[name] = task = Task(
-            name, route.reader, heads, auxiliary=route.auxiliary, private_layers=count
+            name, codec.reader, heads, auxiliary=codec.auxiliary, private_layers=count
         )
         task.corpus.is_read = task.is_carried = True
     read_tasks([*tasks.values(), *new.values()])

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from palm.backbones.backbone import Backbone
+from palm.datasets.corpus import Corpus
 from palm.inference.manifest import Manifest
 from palm.model.transfer import Transfer, private_counts, renamed_heads, start_from
-from palm.training.corpus import Corpus
 from palm.training.extending import carry_tasks, renew_layers
 from palm.training.inheriting import (
     inherit_calibration,

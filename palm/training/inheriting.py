@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 
 from palm.data.row import Row
+from palm.datasets.corpus import Corpus
 from palm.errors import PalmError
 from palm.inference.manifest import Manifest
 from palm.targets import Tags, Vectors
 from palm.targets.spelling import read_number
-from palm.training.corpus import Corpus
 
 
 def inherit_reader(

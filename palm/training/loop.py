@@ -17,9 +17,9 @@ from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.datasets.dataset import Batch
 from palm.datasets.mixing import Plan
+from palm.datasets.scoring import Scored, Scores
 from palm.errors import PalmError, about, suggest
 from palm.heads import Head
-from palm.inference.scoring import Scored, Scores
 from palm.model.model import Model
 from palm.model.origins import checksum, pretrained_origins
 from palm.model.private import check_private
@@ -122,7 +122,7 @@ class Loop:
             )
         self.settings, self._planned = settings, dict(settings)
         for task in self.tasks.values():
-            self.model.check(task.name, task.route)
+            self.model.check(task.name, task.codec)
         for name, task in self.tasks.items():
             task.options = options[name]
         self._branch()
@@ -241,11 +241,11 @@ class Loop:
 
     def save(self, folder: str | Path, step: int | None = None) -> None:
         """Write the model as it is now, with the averaged weights if there are any."""
-        routes = {name: task.route for name, task in self.tasks.items()}
+        codecs = {name: task.codec for name, task in self.tasks.items()}
         provenance = record(self._provenance, self.tasks, self.card_scores).model_dump()
         step = self.step if step is None else step
         with self.averaged():
-            save_model(Path(folder), self.model, routes, step=step, provenance=provenance)
+            save_model(Path(folder), self.model, codecs, step=step, provenance=provenance)
 
     def program(self, task: str, mode: Mode) -> Program:
         if task not in self.tasks:

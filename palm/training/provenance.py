@@ -7,10 +7,10 @@ from pathlib import Path
 
 from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import Transformer
+from palm.datasets.corpus import Corpus
+from palm.datasets.scoring import Scores
 from palm.inference.manifest import Manifest
 from palm.inference.provenance import Provenance
-from palm.inference.scoring import Scores
-from palm.training.corpus import Corpus
 from palm.training.task import Task
 
 _IN_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/([0-9a-f]{40})$")

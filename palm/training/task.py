@@ -6,15 +6,15 @@ from typing import Any
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.config.settings import Settings
+from palm.datasets.codec import Codec
+from palm.datasets.corpus import Corpus, read_corpora
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.head import Losses
 from palm.heads.shared import Shared
-from palm.inference.route import Route
 from palm.readers.reader import Reader
 from palm.targets.options import check_number
-from palm.training.corpus import Corpus, read_corpora
 
 
 class Task:
@@ -66,8 +66,8 @@ class Task:
         """What trains each head: its own loss, unless something such as a teacher wraps it."""
 
     @property
-    def route(self) -> Route:
-        return Route(self.corpus.reader, self.corpus.targets, self.options.auxiliary)
+    def codec(self) -> Codec:
+        return Codec(self.corpus.reader, self.corpus.targets, self.options.auxiliary)
 
     def batch_warnings(self, settings: Settings, workers: int) -> Iterator[str]:
         """Of heads that compare rows, which only meet those of their own pass."""

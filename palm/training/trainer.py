@@ -8,6 +8,7 @@ from typing import Any
 from palm.backbones.backbone import Backbone
 from palm.inference.manifest import Manifest
 from palm.model.transfer import Transfer, gained_labels
+from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.targets.spelling import shown
 from palm.training.growing import GrowingLoop
 from palm.training.learner import Update
@@ -70,7 +71,7 @@ class MultiHeadTrainer(GrowingLoop):
             target.counts[label] >= _ROWS_TO_REMEMBER for label in known
         ):
             return
-        if target.teaching is None:
+        if not offers(target, LearnsSoftLabels):
             self._warn(f"Head {head!r} may forget its old labels. Add some rows that have them.")
             return
         if earlier.plugins:
@@ -81,7 +82,7 @@ class MultiHeadTrainer(GrowingLoop):
             return
         add_made_up_rows(task.corpus, make_up_rows(task.corpus, known))
         self.callbacks.insert(0, Reminder(head, earlier.folder, old, gained))
-        target.calibration = earlier.calibration(old)
+        task.heads[head].target.calibration = earlier.calibration(old)
         if 2 * len(labels_in_dev(task.corpus, head) & {*known} - {"O"}) < len({*known} - {"O"}):
             task.corpus.half_seen.add(head)
             self._warn(

@@ -10,7 +10,7 @@ from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError
-from palm.files.sealing import seal
+from palm.files.checksums import seal
 from palm.runtime import nn, paddle
 from tests.backbones.checkpoints import (
     CONFIG,

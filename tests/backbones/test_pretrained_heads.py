@@ -4,9 +4,9 @@ from numpy.testing import assert_equal
 from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
 from palm.backbones.transformer import Transformer
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.heads import MaskedLM
-from palm.inference.route import Route
 from palm.model.model import Model
 from palm.model.storage import save_model
 from palm.readers.reader import Reader
@@ -79,8 +79,8 @@ def test_pretraining_goes_on_from_a_model_that_palm_saved(tmp_path):
     for seed, parameter in enumerate(first.parameters()):
         parameter.set_value(random(*parameter.shape, seed=seed))
     saved = state_of(first)
-    routes = {"text": Route(reader, {"words": first.target}, False)}
-    save_model(tmp_path / "model", model, routes)
+    codecs = {"text": Codec(reader, {"words": first.target}, False)}
+    save_model(tmp_path / "model", model, codecs)
 
     loaded = load_backbone(tmp_path / "model")
     second.build(loaded)

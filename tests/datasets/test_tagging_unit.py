@@ -5,10 +5,10 @@ from tokenizers import models, pre_tokenizers
 
 import palm
 from palm.data.row import Row, Source
+from palm.datasets.corpus import Corpus, read_corpora
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import Tags
-from palm.training.corpus import Corpus, read_corpora
 from tests import tiny
 
 LETTERS = sorted(set("내일서울부산에갑니다ไปกรุงเทพวันนี้OsloRme,toHausür"))

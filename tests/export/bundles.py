@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import palm
-from palm.files.sealing import seal
+from palm.files.checksums import seal
 from tests import tiny
 
 ROWS = [
@@ -40,9 +40,9 @@ def save_scrambled(job, folder):
     from palm.model.storage import load_model, save_model
 
     palm.train(job)
-    model, routes = load_model(Manifest.open(job["output"], allow_plugins=True))
+    model, codecs = load_model(Manifest.open(job["output"], allow_plugins=True))
     scramble(model)
-    save_model(folder, model, routes)
+    save_model(folder, model, codecs)
     return folder
 
 

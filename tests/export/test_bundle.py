@@ -118,8 +118,8 @@ def off_by(amount):
     ],
 )
 def test_verification_finds_a_faulty_graph(every_head, key, fault, message):
-    model, routes = load_model(Manifest.open(every_head))
-    contents = Contents(model, {task: routes[task] for task in ("text", "masks")})
+    model, codecs = load_model(Manifest.open(every_head))
+    contents = Contents(model, {task: codecs[task] for task in ("text", "masks")})
 
     def faulty(inputs, heads):
         outputs = model.predict(inputs, heads)

@@ -106,7 +106,7 @@ def test_a_sentence_head_beside_a_tagger_gets_the_tokens_of_its_words(tmp_path, 
     palm.train(job)
     export(job["output"], tmp_path / "out", heads=["intent"])
     written = tokenizers.Tokenizer.from_file(str(tmp_path / "out/tokenizer.json"))
-    reader = Manifest.open(job["output"]).routes()["travel"].reader
+    reader = Manifest.open(job["output"]).codecs()["travel"].reader
     for text in ["", " a  cat ", "(New-York), U.S.?!", "cat，dog 北京。x", "a...\t$5 'on'"]:
         [example] = reader.encode([palm.Row({"text": text}, palm.Source("rows"), 1)])
         assert written.encode(text).ids == example.windows[0].ids, text

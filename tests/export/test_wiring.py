@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import palm
+from palm.datasets.codec import Codec
 from palm.export.contents import Contents
 from palm.export.paddle_format import write_paddle
 from palm.inference.engines.graph import GraphRuntime
-from palm.inference.route import Route
 from palm.model.model import Model
 from tests import tiny
 from tests.export.bundles import scramble
@@ -40,8 +40,8 @@ def test_heads_that_share_parameters_may_read_different_vectors(tmp_path, format
     model.top, model.pooler = copy.deepcopy(backbone.layers[1:]), copy.deepcopy(backbone.pooler)
     scramble(model)
     model.eval()
-    route = Route(tiny.reader(tmp_path), {name: head.target for name, head in heads.items()})
-    contents = Contents(model, {"travel": route})
+    codec = Codec(tiny.reader(tmp_path), {name: head.target for name, head in heads.items()})
+    contents = Contents(model, {"travel": codec})
     assert contents.owners == {"intent": "intent", "alike": "intent", "twin": "twin"}
 
     ids = np.random.default_rng(0).integers(5, 20, (4, 6))

@@ -8,8 +8,8 @@ import pytest
 
 from palm.errors import PalmError
 from palm.files import folders
+from palm.files.checksums import DamagedError, read_sealed, seal, verify
 from palm.files.folders import tidy, write_json, write_text, writing_folder
-from palm.files.sealing import DamagedError, read_sealed, seal, verify
 
 
 def write(folder, text, name="weights"):

@@ -9,10 +9,10 @@ import pytest
 from scipy.special import logsumexp
 
 import palm
-from palm.analysis.audit import audit
 from palm.job.reading import read_job
 from palm.runtime import paddle
 from palm.testing import check_head
+from palm.tools.check.audit import audit
 from palm.training.defaults import default_rate
 from tests import tiny
 from tests.training import durable
@@ -185,7 +185,7 @@ def test_it_extends_a_model_and_gains_classes(tmp_path, trained):
     assert after["intent"] == pytest.approx(before["intent"])
     job["tasks"]["near"]["heads"]["near"]["label"] = "mood"
     palm.train(job | {"start_from": job["output"], "output": str(tmp_path / "next")})
-    assert len(palm.load(tmp_path / "next").routes["near"].targets["near"].labels) == 5
+    assert len(palm.load(tmp_path / "next").codecs["near"].targets["near"].labels) == 5
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -262,7 +262,7 @@ def test_pairs_without_labels_are_drafted_and_their_vectors_written(tmp_path):
     backbone = json.dumps(tiny.job(tmp_path)["backbone"])
     palm.train(job, f"backbone={backbone}", "trainer.steps=1")
     run, out = tmp_path / "runs/faq", tmp_path / "vectors.parquet"
-    assert palm.load(run).routes["faq"].reader.text == "ask"
+    assert palm.load(run).codecs["faq"].reader.text == "ask"
     (tmp_path / "texts.txt").write_text("fly in rome\neat, please\n")
     assert tiny.cli("predict", run, tmp_path / "texts.txt", "--output", out).status == 0
     answers = palm.load(run).predict(["fly in rome", "eat, please"])

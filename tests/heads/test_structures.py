@@ -61,7 +61,7 @@ def test_answers_from_raw_text(run):
     }
     assert empty["facts"] == {"spans": [], "relations": []}
     assert empty["tree"] == {"tokens": [], "heads": [], "relations": []}
-    fitted = palm.load(run).routes["travel"].targets["facts"].calibration
+    fitted = palm.load(run).codecs["travel"].targets["facts"].calibration
     assert fitted.keys() == {"temperature", "bias", "relation_temperature", "relation_bias"}
 
 
@@ -155,11 +155,11 @@ def test_a_kept_head_gains_labels_of_both_kinds(run, tmp_path):
     job["tasks"]["travel"]["heads"]["facts"]["relation_labels"] = ["about", "where"]
     palm.train(job)
     grown = palm.load(tmp_path / "run")
-    assert grown.routes["travel"].targets["facts"].labels == ["act", "city", "trip", "a"]
+    assert grown.codecs["travel"].targets["facts"].labels == ["act", "city", "trip", "a"]
     assert ("fly/act", "where", "new york/city") in linked(grown.predict([TEXT])[0]["facts"])
     del job["tasks"]["travel"]["heads"]["facts"]["relation_labels"]
     palm.train(job, overwrite=True)
-    target = palm.load(tmp_path / "run").routes["travel"].targets["facts"]
+    target = palm.load(tmp_path / "run").codecs["travel"].targets["facts"]
     assert target.relation_labels == ["where", "about"]
 
 

@@ -8,10 +8,10 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 import palm
+from palm.datasets.codec import Codec
 from palm.inference.card import make_card, palm_usage
 from palm.inference.manifest import Manifest
 from palm.inference.provenance import Provenance
-from palm.inference.route import Route
 from tests import tiny
 from tests.backbones import checkpoints
 
@@ -127,8 +127,8 @@ def test_a_readme_of_ones_own_stays_and_so_does_the_card_of_a_model_inside(tmp_p
 def test_a_plug_ins_labels_need_not_be_a_list(tmp_path, labels):
     target = palm.Values("stars")
     target.options = lambda: {"labels": labels}
-    routes = {"task": Route(tiny.reader(tmp_path), {"head": target})}
-    text = make_card(routes, Provenance(), palm_usage(routes, plugins=True))
+    codecs = {"task": Codec(tiny.reader(tmp_path), {"head": target})}
+    text = make_card(codecs, Provenance(), palm_usage(codecs, plugins=True))
     assert "### Head `head` (regress)" in text and "Labels" not in text
 
 

@@ -5,8 +5,8 @@ import io
 import pytest
 
 import palm
+from palm.datasets.codec import Codec
 from palm.inference.inputs import file_rows
-from palm.inference.route import Route
 from tests import tiny
 
 COLUMNS = {"columns": ["label", "text"]}
@@ -31,8 +31,8 @@ COLUMNS = {"columns": ["label", "text"]}
 )
 def test_the_file_keys_of_training_yield_to_what_a_file_shows(tmp_path, keys, name, content, texts):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    route = Route(tiny.reader(tmp_path, text="text", **keys), {"head": palm.Classes()})
-    _, rows = file_rows(tmp_path / name, [route], labelled=False)
+    codec = Codec(tiny.reader(tmp_path, text="text", **keys), {"head": palm.Classes()})
+    _, rows = file_rows(tmp_path / name, [codec], labelled=False)
     assert [row["text"] for row in rows] == texts
 
 
@@ -61,7 +61,7 @@ def read(tmp_path, monkeypatch, name, content, keys=(), **options):
     targets = {"slots": palm.Tags("tags", ["O", "B-city", "I-city"])}
     reader = tiny.reader(tmp_path, **dict(keys))
     reader.bind(targets)
-    source, rows = file_rows(name, [Route(reader, targets)], keep_blank=True, **options)
+    source, rows = file_rows(name, [Codec(reader, targets)], keep_blank=True, **options)
     return list(rows), " ".join(source.warnings())
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 import palm
-from palm.inference.manifest import Manifest, describe_routes, write_manifest
-from palm.inference.route import Route
+from palm.datasets.codec import Codec
+from palm.inference.manifest import Manifest, describe_codecs, write_manifest
 from tests import tiny
 
 
@@ -15,9 +15,9 @@ def test_max_length_of_a_saved_model(tmp_path, kind, length):
 
 
 def test_two_tokenizers_are_refused_unless_they_are_equal(tmp_path):
-    routes = {name: Route(tiny.reader(tmp_path), {}) for name in "ab"}
-    assert list(describe_routes(routes, tmp_path / "equal")) == ["a", "b"]
+    codecs = {name: Codec(tiny.reader(tmp_path), {}) for name in "ab"}
+    assert list(describe_codecs(codecs, tmp_path / "equal")) == ["a", "b"]
     (tmp_path / "vocab.txt").write_text("\n".join(reversed(tiny.VOCABULARY)))
-    routes["c"] = Route(palm.Reader(palm.Tokenizer.load(tmp_path / "vocab.txt"), text="text"), {})
+    codecs["c"] = Codec(palm.Reader(palm.Tokenizer.load(tmp_path / "vocab.txt"), text="text"), {})
     with pytest.raises(palm.PalmError, match="'a' and 'c' have different tokenizers"):
-        describe_routes(routes, tmp_path / "different")
+        describe_codecs(codecs, tmp_path / "different")

@@ -112,7 +112,7 @@ def test_top_k_adds_the_best_labels(predictor, trained, tmp_path):
     assert sum(one["score"] for one in json.loads(printed)["intent"]["top"]) == pytest.approx(1)
     with pytest.raises(palm.PalmError, match="from 1 up"):
         predictor.predict(["fly"], top_k=0)
-    del predictor.routes["travel"].targets["intent"]
+    del predictor.codecs["travel"].targets["intent"]
     with pytest.raises(palm.PalmError, match=r"no head that answers this row \(slots\) ranks"):
         predictor.predict(["fly"], "travel", top_k=2)
 

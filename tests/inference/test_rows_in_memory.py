@@ -20,7 +20,7 @@ def test_a_frame_is_trained_on_scored_and_answered_as_its_file_is(tmp_path):
     task = {"train": frame, "reader": {"text": "text", "marks": marks}, "heads": heads}
     palm.train(tiny.job(tmp_path) | {"tasks": {"t": task}})
     model = palm.load(tmp_path / "run")
-    assert model.routes["t"].targets["wants"].labels == marks
+    assert model.codecs["t"].targets["wants"].labels == marks
     assert model.evaluate(frame).keys() == heads.keys()
     assert model.evaluate(frame) == model.evaluate(file)
     assert model.predict(frame) == model.predict(frame["text"].tolist())

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 
 import palm
-from palm.inference.route import Route
+from palm.datasets.codec import Codec
 from tests import tiny
 
 
@@ -18,7 +18,7 @@ def labeller(folder, labels):
     def run(inputs, heads):
         return {"topics": {"logits": np.tile(logits, (len(inputs["input_ids"]), 1))}}
 
-    return palm.Predictor({"topics": Route(reader, {"topics": target})}, run)
+    return palm.Predictor({"topics": Codec(reader, {"topics": target})}, run)
 
 
 def test_evaluation_does_not_keep_a_score_for_every_label(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import palm
-from palm.files.sealing import DamagedError
+from palm.files.checksums import DamagedError
 from palm.model.state import load_state, taking_state
 from palm.model.trees import pack, read_tree, unpack, write_tree
 from palm.runtime import Tensor, nn, paddle

@@ -104,19 +104,19 @@ class Exported:
         family, settings, tokenizer, pooling, self.classifies = ENCODERS[name]
         write_encoder(folder / "encoder", family, settings, tokenizer)
         palm.train(job_of(folder, family, pooling))
-        self.model, self.routes = load_model(Manifest.open(folder / "run"))
+        self.model, self.codecs = load_model(Manifest.open(folder / "run"))
         scramble(self.model)
-        for route in self.routes.values():
-            for target in route.targets.values():
+        for codec in self.codecs.values():
+            for target in codec.targets.values():
                 if target.gives_scores:
                     target.calibration = {**target.calibration, "temperature": 0.7, "bias": 0.4}
-        save_model(folder / "model", self.model, self.routes)
+        save_model(folder / "model", self.model, self.codecs)
         self.family, self.out, self.palm = family, folder / "out", palm.load(folder / "model")
         report = palm.export_model(folder / "model", self.out, format="transformers")
         self.folders = report["folders"]
 
     def ours(self, head, rows):
-        [task] = [name for name, route in self.routes.items() if head in route.targets]
+        [task] = [name for name, codec in self.codecs.items() if head in codec.targets]
         return [answer[head] for answer in self.palm.predict(rows, task)]
 
     def load(self, head):
@@ -193,7 +193,7 @@ def test_pairs(exported):
 
 
 def raw_outputs(exported, task, head, row):
-    reader = exported.routes[task].reader
+    reader = exported.codecs[task].reader
     [example] = reader.encode([palm.Row(row, palm.Source("rows"), 1)])
     [window] = example.windows
     return example, window, exported.model.predict(reader.pad([window]), [head])[head]

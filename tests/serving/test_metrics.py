@@ -11,8 +11,8 @@ import pytest
 import palm
 from palm.cli import server_log
 from palm.serving import metrics
-from palm.targets import MaskedTokens, Values
-from palm.targets.answers import Answers
+from palm.targets import MaskedTokens
+from palm.targets.answers.target import Answers
 from tests import tiny
 from tests.serving.running import serving, wait_for
 
@@ -90,7 +90,7 @@ def test_a_plug_ins_target_says_what_its_scores_and_abstentions_are(stored):
         def is_abstention(self, answer):
             return True
 
-    stored.routes["travel"].targets["intent"].__class__ = Hedging
+    stored.codecs["travel"].targets["intent"].__class__ = Hedging
     with serving(stored) as ask:
         ask({"inputs": TEXTS[:1]})
         counted = ask.metrics()
@@ -99,20 +99,20 @@ def test_a_plug_ins_target_says_what_its_scores_and_abstentions_are(stored):
 
 
 def test_an_answer_that_cannot_be_counted_is_still_given(stored, caplog):
-    stored.routes["travel"].targets["slots"].decode = lambda outputs, example: {"spans": [3]}
+    stored.codecs["travel"].targets["slots"].decode = lambda outputs, example: {"spans": [3]}
     with caplog.at_level(logging.INFO, "palm.serving"), serving(stored) as ask:
         reply = ask({"inputs": ["eat"], "heads": ["slots"]})
     assert reply == (200, {"predictions": [{"slots": {"spans": [3]}}]})
-    assert 'error="TypeError at tags.py' in caplog.text
+    assert 'error="TypeError at target.py' in caplog.text
 
 
 def test_the_other_targets_scores_and_abstentions():
     found, none = {"text": "oslo", "score": 0.5}, {"text": "", "score": 0.75}
     assert [Answers().is_abstention(one) for one in (found, none)] == [False, True]
-    assert Answers().answer_scores(found) == [0.5]
+    assert metrics._score_field(found) == [0.5]
     fills = [{"candidates": [{"score": best}, {"score": 0.1}]} for best in (0.5, 0.75)]
     assert MaskedTokens().answer_scores({"fills": fills}) == [0.5, 0.75]
-    assert not Values().answer_scores({"value": 0.5})
+    assert not metrics._score_field({"value": 0.5})
 
 
 def test_each_request_has_a_line_that_holds_none_of_its_text(stored, caplog):

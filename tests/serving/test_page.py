@@ -182,7 +182,7 @@ def test_nested_entities_and_plug_ins_answers_in_which_text_stays_text(page, sto
         "meaning": {"vector": None, "grade_score": 0.5},
     }
     stored.answer = lambda encoded, top_ks: [answer]
-    stored.routes = {"travel": stored.routes["travel"]}
+    stored.codecs = {"travel": stored.codecs["travel"]}
     with serving(stored) as ask:
         page.goto(ask.server.url)
         type_in(page, text)

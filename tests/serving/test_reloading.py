@@ -172,7 +172,7 @@ def test_a_model_that_loads_but_cannot_answer_is_refused(stored, caplog, spoil, 
 def test_a_plug_in_that_needs_more_than_texts_can_be_reloaded(stored):
     old = palm.load(OLD)
     for predictor in (old, stored):
-        predictor.routes["reviews"].reader.encode = lambda rows: rows[0]["shop"]
+        predictor.codecs["reviews"].reader.encode = lambda rows: rows[0]["shop"]
     with serving(old) as ask:
         ask.reload(lambda: stored)
         assert ask(path="/model")[1]["checksum"] == checksum_of(NEW)

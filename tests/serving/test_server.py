@@ -275,9 +275,9 @@ def test_a_rows_id_comes_back_with_its_answer(ask, predictor):
 
 
 def test_a_head_named_id_keeps_its_name(predictor):
-    route, run = predictor.routes["reviews"], predictor.runtime
+    route, run = predictor.codecs["reviews"], predictor.runtime
     [answer] = close_to(predictor.predict(["good"], "reviews"))
-    predictor.routes = {"reviews": replace(route, targets={"id": route.targets["mood"]})}
+    predictor.codecs = {"reviews": replace(route, targets={"id": route.targets["mood"]})}
     predictor.runtime = lambda inputs, heads: {"id": run(inputs, ["mood"])["mood"]}
     with serving(predictor) as ask:
         answers = ask({"inputs": [{"id": 7, "text": "good"}, "good"]})[1]["predictions"]
@@ -286,7 +286,7 @@ def test_a_head_named_id_keeps_its_name(predictor):
 
 def test_a_reader_may_read_the_column_id(predictor):
     [answer] = close_to(predictor.predict(["awful"], "reviews"))
-    predictor.routes["reviews"].reader.text = "id"
+    predictor.codecs["reviews"].reader.text = "id"
     with serving(predictor) as ask:
         reply = ask({"inputs": [{"id": "awful", "text": "good"}], "task": "reviews"})[1]
     assert reply["predictions"] == [{"id": "awful", **answer}]

@@ -3,7 +3,7 @@ import pytest
 
 from palm.errors import PalmError
 from palm.targets import Answers
-from palm.targets.answer_overlap import overlap
+from palm.targets.answers.overlap import overlap
 from tests.targets.examples import notes, question, trained
 
 PASSAGE = "the cat sat on the red mat in a category"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from palm.targets import Classes, LabelSets, Matches, Values
+from palm.targets.protocols import Ranks, offers
 
 
 @pytest.mark.parametrize("kind", [Classes, Matches, LabelSets])
@@ -13,7 +14,7 @@ def test_labels_are_ranked_best_first(kind):
 
 
 def test_a_number_has_no_ranking():
-    assert Values().rank([{"logits": np.zeros(())}], None) is None
+    assert not offers(Values(), Ranks) and offers(LabelSets(), Ranks)
 
 
 def test_scoring_keeps_little_of_an_answer_with_many_labels():

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from palm.heads.word_factors import PADDLE
-from palm.targets.arc_scorer import arc_attrs, score_arcs
-from palm.targets.overlaps import best_compatible, overlaps_among
-from palm.targets.span_scorer import (
+from palm.targets.extractions.overlaps import best_compatible, overlaps_among
+from palm.targets.extractions.scorer import (
     NEIGHBOURS,
     SpanScorer,
     candidate_pairs,
@@ -17,8 +16,9 @@ from palm.targets.span_scorer import (
     shapes_of,
     span_attrs,
 )
-from palm.targets.span_search import candidate_spans
-from palm.targets.word_scoring import NUMPY
+from palm.targets.extractions.search import candidate_spans
+from palm.targets.trees.scorer import arc_attrs, score_arcs
+from palm.targets.words.scoring import NUMPY
 
 WORDS = 12
 LIBRARIES = pytest.mark.parametrize("library", [NUMPY, PADDLE], ids=["numpy", "paddle"])

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from palm.targets.spanning_tree import best_tree, tree_fault
+from palm.targets.trees.spanning_tree import best_tree, tree_fault
 
 
 def is_tree(heads):

@@ -3,7 +3,7 @@ import pytest
 
 import palm
 from palm.data.row import Row, Source
-from palm.targets import trees
+from palm.targets.trees import target as trees
 from tests import tiny
 from tests.targets.examples import notes, random_outputs
 from tests.targets.test_spanning_tree import is_tree

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import palm
-from palm.inference.route import Route
-from palm.targets import neighbours
+from palm.datasets.codec import Codec
+from palm.targets.vectors import neighbours
 from tests import tiny
 
 WORDS = [word for word in tiny.VOCABULARY if word.isalpha()]
@@ -17,7 +17,7 @@ def predictor(folder, table, target, **keys):
     reader = tiny.reader(folder, text="a", **keys)
     reader.bind({"near": target})
     return palm.Predictor(
-        {"task": Route(reader, {"near": target})},
+        {"task": Codec(reader, {"near": target})},
         lambda inputs, _: {"near": {"vectors": table[inputs["input_ids"][:, 1]]}},
     )
 

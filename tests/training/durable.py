@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import palm
-from palm.files.sealing import file_checksum
+from palm.files.checksums import file_checksum
 from tests import tiny
 
 PLUGINS = Path(__file__).with_name("stateful_plugins.py")

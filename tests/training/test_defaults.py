@@ -6,7 +6,7 @@ import yaml
 from sklearn.linear_model import LogisticRegression
 
 import palm
-from palm.training.methods.linear_fit import fit_linear
+from palm.supervision.linear import fit_linear
 from tests import tiny
 from tests.training.durable import crash
 

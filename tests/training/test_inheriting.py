@@ -53,5 +53,5 @@ def test_a_kept_head_answers_as_before_in_python(earlier, tmp_path):
 
 
 def test_a_key_that_the_job_writes_wins(earlier, tmp_path):
-    reader = again(earlier, tmp_path, text_pair=None, max_length=20).routes["t"].reader
+    reader = again(earlier, tmp_path, text_pair=None, max_length=20).codecs["t"].reader
     assert (reader.text_pair, reader.max_length) == (None, 20)

@@ -12,7 +12,7 @@ import numpy as np
 
 from palm.backbones.formats.stored import StoredArray, StoredArrays
 from palm.errors import PalmError
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 
 PREFIX = "__paddlepalm_"
 PACKED = "__palmmodel__"

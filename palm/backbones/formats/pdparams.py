@@ -9,7 +9,7 @@ import numpy as np
 
 from palm.backbones.formats.stored import from_bfloat16
 from palm.errors import PalmError
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 
 _NUMBER_TYPES = ("f2", "f4", "f8", "i4", "i8", "u2", "b1")
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from palm.errors import PalmError
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 
 BFLOAT16 = "bfloat16"
 _ALIGNMENT = 64

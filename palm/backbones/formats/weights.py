@@ -12,7 +12,7 @@ from palm.backbones.formats.fluid import holds_fluid, read_fluid
 from palm.backbones.formats.pdparams import read_pdparams
 from palm.backbones.formats.stored import BFLOAT16, StoredArray, StoredArrays, version_of
 from palm.errors import PalmError
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 
 _DTYPES = {
     "F64": "float64",

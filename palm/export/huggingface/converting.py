@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.export.huggingface.encoders import encoder_of
 from palm.export.huggingface.layouts import SENTENCE_TRANSFORMER, lay_out
 from palm.export.huggingface.tokenizing import reads_words, tokenizer_files
 from palm.export.huggingface.usage import usage_of
 from palm.export.verification import probes
-from palm.inference.card import Usage
-from palm.inference.route import Route
+from palm.inference.card import Usage, hub_task
 from palm.model.model import Model, to_tensors
 from palm.plugins import replaced_parts
 from palm.readers.reader import Reader
 from palm.runtime import paddle
+from palm.targets.protocols import ReadsOut, offers
+from palm.targets.readout import Readout
 
 
 class Converted(NamedTuple):
@@ -26,16 +28,17 @@ class Converted(NamedTuple):
     usage: Usage
 
 
-def convert(model: Model, name: str, route: Route) -> Converted:
+def convert(model: Model, name: str, codec: Codec) -> Converted:
     """An error says why it cannot be done and what to do, to follow the head's name."""
-    head, target, reader = model.heads[model.owner_of(name)], route.targets[name], route.reader
+    head, target, reader = model.heads[model.owner_of(name)], codec.targets[name], codec.reader
     _check_built_in(model.backbone)
     _check_built_in(head, "loss")
     watching = ("answer_scores", "is_abstention")
     _check_built_in(target, "observe", "gold", "score", "lower_is_better", *watching)
     _check_built_in(reader, "rows")
     _check_built_in(reader.encoder)
-    stack, readout = head.as_stack(), target.readout()
+    stack = head.as_stack()
+    readout = target.readout() if offers(target, ReadsOut) else Readout()
     if (readout.scale, readout.shift) != (1, 0):
         *hidden, last = stack.layers
         weight, bias = last.weight * readout.scale, last.bias * readout.scale + readout.shift
@@ -43,7 +46,7 @@ def convert(model: Model, name: str, route: Route) -> Converted:
 
     encoder = encoder_of(model, name, reader.tokenizer.pad_id)
     sample = partial(_vectors_read, model, name, reader)
-    loader, files = lay_out(encoder, stack, target.hub_task, sample)
+    loader, files = lay_out(encoder, stack, hub_task(target), sample)
     config = files["config.json"]
     if readout.labels:
         config["id2label"] = dict(enumerate(readout.labels))
@@ -54,7 +57,7 @@ def convert(model: Model, name: str, route: Route) -> Converted:
     files |= tokenizer_files(reader, given_words=tags, token_types=types)
     if loader == SENTENCE_TRANSFORMER:
         files["sentence_bert_config.json"] = {"max_seq_length": reader.max_length}
-    return Converted(loader, files, usage_of(loader, target.hub_task, reader, readout, tags=tags))
+    return Converted(loader, files, usage_of(loader, hub_task(target), reader, readout, tags=tags))
 
 
 def _check_built_in(part: object, *harmless: str) -> None:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
+from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.export.huggingface.converting import convert
 from palm.files.cards import write_card
+from palm.files.checksums import DamagedError, file_checksum, inside, read_sealed, seal
 from palm.files.folders import writing_folder
-from palm.files.sealing import DamagedError, file_checksum, inside, read_sealed, seal
-from palm.files.strangers import EXPORT_LIST
+from palm.files.foreign import EXPORT_LIST
 from palm.inference.card import make_card
 from palm.inference.manifest import FORMAT_VERSION, Manifest
-from palm.inference.route import Route
 from palm.model.finite import check_weights
 from palm.model.storage import load_model
 
@@ -29,21 +29,21 @@ def write_folders(
     """For each head, its `folder` within `out` and the `loader` that opens it."""
     places = _places([head for heads in tasks.values() for head in heads])
     _check_replaceable(out)
-    model, routes = load_model(manifest)
+    model, codecs = load_model(manifest)
     check_weights(model)
     written, cards, refusals = {}, {}, []
     with writing_folder(out) as draft:
         for task, head in [(task, head) for task, heads in tasks.items() for head in heads]:
-            route = Route(routes[task].reader, {head: routes[task].targets[head]})
+            codec = Codec(codecs[task].reader, {head: codecs[task].targets[head]})
             try:
-                loader, files, usage = convert(model, head, route)
+                loader, files, usage = convert(model, head, codec)
             except PalmError as error:
                 refusals.append(f"  {head}: {error}.")
                 continue
             for name, content in () if refusals else files.items():
                 _write(draft / places[head] / name, content)
             written[head] = {"folder": places[head], "loader": loader}
-            cards[head] = make_card({task: route}, manifest.provenance, usage)
+            cards[head] = make_card({task: codec}, manifest.provenance, usage)
         if refusals:
             rest = [f"To export the others, pass --heads {','.join(written)}"] * bool(written)
             lead = "transformers and sentence-transformers cannot compute these heads:"

@@ -9,7 +9,7 @@ import numpy as np
 
 from palm.attrs import BATCH, TOKENS, Arrays
 from palm.errors import PalmError, suggest
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 from palm.inference.manifest import MANIFEST, Manifest
 from palm.inference.passes import Runtime
 from palm.inference.signature import Signature

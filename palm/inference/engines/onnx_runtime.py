@@ -11,7 +11,7 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.config.machine import thread_count
 from palm.errors import PalmError, require_extra
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 
 _FATAL_ONLY = 4
 _MOST_BYTES_TO_HOLD_TWICE = 200_000_000

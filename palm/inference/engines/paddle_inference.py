@@ -8,7 +8,7 @@ import numpy as np
 
 from palm import runtime
 from palm.attrs import Arrays
-from palm.files.sealing import damaged
+from palm.files.checksums import damaged
 from palm.runtime import paddle
 
 _FIRST_GPU_POOL_MB = 256

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from palm.errors import PalmError
-from palm.targets import Target
+from palm.targets.protocols import Calibrates, NeedsDevRows, offers
 from palm.training.evaluation import dev_outputs
 from palm.training.loop import Loop
 from palm.training.task import Task
@@ -22,7 +23,7 @@ def prepare_calibration(trainer: Loop) -> None:
                 fitted.add(head)
     for task in trainer.tasks.values():
         for head, target in task.corpus.targets.items():
-            if target.unfitted and head not in fitted:
+            if offers(target, NeedsDevRows) and head not in fitted:
                 raise PalmError(
                     f"Head {head!r}: `{target.unfitted}` is fitted as a run ends, which takes "
                     "labelled dev rows, `trainer.calibrate: true` and, for a kept head, training "
@@ -46,14 +47,14 @@ def calibrate(trainer: Loop) -> bool:
     return bool(work)
 
 
-def _to_calibrate(trainer: Loop) -> Iterator[tuple[Task, dict[str, Target]]]:
+def _to_calibrate(trainer: Loop) -> Iterator[tuple[Task, dict[str, Any]]]:
     """A kept head stays as it was if it learns nothing, or if dev lacks most of its labels."""
     for task in trainer.tasks.values() if trainer.settings.calibrate else ():
         as_before = task.corpus.half_seen if trainer.plan.quotas[task.name] else trainer.kept
         targets = {
             head: target
             for head, target in task.corpus.targets.items()
-            if target.gives_scores and head not in as_before
+            if offers(target, Calibrates) and head not in as_before
         }
         if targets:
             yield task, targets

@@ -15,11 +15,11 @@ from palm.config.section import validate
 from palm.data.padding import padded
 from palm.datasets.arrays import Runs
 from palm.datasets.dataset import Batch, Dataset
+from palm.datasets.scoring import chunks
 from palm.errors import PalmError, suggest
 from palm.heads.head import Loss, Losses
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
-from palm.inference.scoring import chunks
 from palm.model.opening import open_predictor
 from palm.model.trees import Tree
 from palm.runtime import Tensor, nn
@@ -121,7 +121,7 @@ class Distillation(Callback):
         train = cast(Dataset, task.corpus.train)
         size = task.options.batch_size or trainer.settings.batch_size
         predictor = self._open()
-        teacher = Teacher(predictor.routes, task.route, self.student, self.spec)
+        teacher = Teacher(predictor.codecs, task.codec, self.student, self.spec)
         log.info(f"The teacher of head {self.student!r} reads {len(train):,} rows.")
         parts = []
         for rows in chunks(training_rows(task.corpus)):

@@ -11,9 +11,9 @@ from palm.data.row import Row, Source
 from palm.model.model import Model, to_tensors
 from palm.model.state import assign
 from palm.runtime import paddle
+from palm.supervision.linear import fit_linear
 from palm.targets.spelling import as_words
 from palm.training.loop import Loop
-from palm.training.methods.linear_fit import fit_linear
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from palm.attrs import Arrays
 from palm.heads.likeness import Likening
 from palm.model.model import to_tensors
 from palm.runtime import paddle
+from palm.supervision.linear import fit_linear
 from palm.targets import Classes
 from palm.training.loop import Loop
 from palm.training.methods.head_start import labelled_vectors
-from palm.training.methods.linear_fit import fit_linear
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ import numpy as np
 
 from palm.attrs import IGNORE
 from palm.data.row import Row, Source
+from palm.datasets.corpus import Corpus
 from palm.datasets.dataset import Batch
 from palm.readers.cells import as_string
 from palm.readers.splitting import split_words
 from palm.targets.spelling import as_words
-from palm.training.corpus import Corpus
 from palm.training.loop import Loop
 from palm.training.methods.distillation import Distillation
 from palm.training.task import Task

@@ -3,20 +3,21 @@
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from palm.attrs import Arrays
 from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
 from palm.inference.passes import Runtime
 from palm.inference.predictor import Predictor
-from palm.inference.route import Route
 from palm.model.trees import Tree
+from palm.supervision.linear import fit_linear
+from palm.targets.protocols import MeasuresFiringRate, offers
 from palm.training.callbacks import Callback
 from palm.training.loop import Loop
 from palm.training.methods.head_start import labelled_vectors, vectors_of
-from palm.training.methods.linear_fit import fit_linear
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ class Straying(Callback):
                 if strays:
                     log.warning(
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
-                        f"{share:.0%} of {task.heads[head].target.boldness_of}, against an "
+                        f"{share:.0%} of {cast(Any, task.heads[head].target).boldness_of}, "
+                        "against an "
                         f"estimate of {alone:.0%} for its task alone. Give task {task.name!r} more "
                         "`private_layers`, or some labelled rows of such text."
                     )
@@ -80,19 +82,21 @@ def _watched(trainer: Loop) -> Iterator[tuple[Task, str]]:
     for task in trainer.tasks.values():
         if task.corpus.train and not task.options.auxiliary:
             yield from (
-                (task, name) for name, head in task.heads.items() if head.target.boldness_of
+                (task, name)
+                for name, head in task.heads.items()
+                if offers(head.target, MeasuresFiringRate)
             )
 
 
 def _shares(trainer: Loop, task: Task, head: str, runtime: Runtime) -> dict[str, float]:
     target, reader = task.heads[head].target, task.corpus.reader
-    predictor = Predictor({task.name: Route(reader, {head: target})}, runtime)
+    predictor = Predictor({task.name: Codec(reader, {head: target})}, runtime)
     shares = {}
     for other in trainer.tasks.values():
         rows = [row for row in _texts(other) if reader.accepts(row)] if other is not task else []
         if rows:
             answers = predictor.answer(predictor.encode(rows))
-            shares[other.name] = target.boldness([answer[head] for answer in answers])
+            shares[other.name] = cast(Any, target).boldness([answer[head] for answer in answers])
     return shares
 
 
@@ -109,7 +113,7 @@ def _texts(task: Task) -> Iterator[Row]:
 
 def _linear(trainer: Loop, task: Task, name: str) -> Runtime | None:
     head = task.heads[name]
-    teaching, attrs = head.target.teaching, head.target.output_attrs
+    teaching, attrs = getattr(head.target, "teaching", None), head.target.output_attrs
     if teaching is None or list(head.inputs) != ["tokens" if teaching.by_word else "pooled"]:
         return None
     if not attrs.keys() <= {"logits", "values", "transitions"}:

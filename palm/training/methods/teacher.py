@@ -7,11 +7,12 @@ import numpy as np
 from palm.config.schema import TeacherSpec
 from palm.data.example import Example
 from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
 from palm.inference.passes import Runtime, run_examples
-from palm.inference.route import Route
 from palm.readers.reader import Reader
 from palm.readers.splitting import split_units
+from palm.targets.protocols import LearnsSoftLabels, offers
 
 
 def choose_head(heads: Sequence[str], student: str, named: str | None) -> str:
@@ -30,21 +31,21 @@ class Teacher:
     """
 
     def __init__(
-        self, routes: Mapping[str, Route], student: Route, head: str, spec: TeacherSpec
+        self, codecs: Mapping[str, Codec], student: Codec, head: str, spec: TeacherSpec
     ) -> None:
-        by_head = {name: route for route in routes.values() for name in route.targets}
+        by_head = {name: codec for codec in codecs.values() for name in codec.targets}
         self.head = choose_head(list(by_head), head, spec.head)
         self.reader: Reader = by_head[self.head].reader
         self.target = by_head[self.head].targets[self.head]
         self._student_reader = student.reader
         self._source = Source(f"The teacher of head {head!r}")
         ours, whose = student.targets[head], f"The teacher's head {self.head!r}"
-        if ours.teaching is None:
+        if not offers(ours, LearnsSoftLabels):
             raise PalmError(
                 "Only these heads can have a teacher: classify, multilabel, regress, tag, and a "
                 "plug-in whose target has a `teaching`."
             )
-        if self.target.teaching is not ours.teaching:
+        if getattr(self.target, "teaching", None) is not ours.teaching:
             kind = ours.teaching.kind
             raise PalmError(f"{whose} is no {kind} head. Name one that is as its `head`.")
         if bool(self.reader.text_pair) != bool(student.reader.text_pair):
@@ -63,9 +64,9 @@ class Teacher:
 
         That is probabilities, or a standardised value, and NaN where there is nothing to learn.
         """
-        route = Route(self.reader, {self.head: self.target})
+        codec = Codec(self.reader, {self.head: self.target})
         read = self.reader.encode([self._row(example) for example in examples]) if examples else []
-        outputs = run_examples(runtime, [(route, example) for example in read], batch_size)
+        outputs = run_examples(runtime, [(codec, example) for example in read], batch_size)
         lessons = []
         for ours, theirs, output in zip(examples, read, outputs, strict=True):
             given = self.teaching.lesson(ours, theirs, output[self.head])

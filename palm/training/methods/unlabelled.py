@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
+from palm.datasets.corpus import Corpus, File
 from palm.datasets.dataset import Dataset
 from palm.datasets.packing import pack
 from palm.errors import PalmError
 from palm.inference.inputs import file_rows
-from palm.inference.route import Route
-from palm.training.corpus import Corpus, File
 
 
 def add_rows(corpus: Corpus, file: File) -> None:
@@ -42,7 +42,7 @@ def training_rows(corpus: Corpus) -> Iterator[Row]:
 
 
 def _open(corpus: Corpus) -> tuple[Source, Iterator[Row]]:
-    source, rows = file_rows(corpus.files["unlabelled"], [Route(corpus.reader, corpus.targets)])
+    source, rows = file_rows(corpus.files["unlabelled"], [Codec(corpus.reader, corpus.targets)])
     return source, (_without_labels(row, corpus) for row in rows)
 
 

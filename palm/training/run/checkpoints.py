@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from palm.errors import PalmError
+from palm.files.checksums import DamagedError, damaged, read_sealed, seal, verify
 from palm.files.folders import writing_folder
-from palm.files.sealing import DamagedError, damaged, read_sealed, seal, verify
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree

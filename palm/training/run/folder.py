@@ -12,9 +12,9 @@ from typing import Any
 from palm.config.loading import dump_yaml, read_yaml
 from palm.config.paths import RUN_FILES
 from palm.errors import PalmError
+from palm.files.checksums import DamagedError, damaged, read_sealed
 from palm.files.folders import remove, sync, tidy, unwritable, write_text
 from palm.files.locking import sole_writer
-from palm.files.sealing import DamagedError, damaged, read_sealed
 from palm.files.strict_json import strict_json
 from palm.hub import MANIFEST
 

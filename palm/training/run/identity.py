@@ -103,7 +103,7 @@ def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Ident
     for name, head in task.heads.items():
         options = {**_in_full(head), "target": None, **_in_full(head.target)}
         if not calibrate:
-            options |= {k: v for k, v in head.target.uncalibrated.items() if options.get(k) is None}
+            options |= {k: v for k, v in _un(head.target).items() if options.get(k) is None}
         heads[name] = _known(options, of_heads.get(name), head, head.target)
     splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
@@ -124,13 +124,17 @@ def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Ident
 def _encoded(task: Task, identity: Identity) -> str | None:
     targets = {
         head: {
-            key: identity["heads"][head][key] if key in target.uncalibrated else value
+            key: identity["heads"][head][key] if key in _un(target) else value
             for key, value in target.options().items()
             if key in identity["heads"][head]
         }
         for head, target in task.corpus.targets.items()
     }
     return task.corpus.train and task.corpus.train.fingerprint_of(identity["reader"], targets)  # type: ignore[return-value]
+
+
+def _un(target: Any) -> dict[str, Any]:
+    return {"threshold": 0.5} if type(target).__name__ == "LabelSets" else {}
 
 
 def _in_full(component: Component) -> dict[str, Any]:

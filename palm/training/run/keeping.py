@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from palm.datasets.scoring import Scores
+from palm.files.checksums import DamagedError
 from palm.files.folders import writing_folder
-from palm.files.sealing import DamagedError
 from palm.inference.manifest import MANIFEST, Manifest
-from palm.inference.scoring import Scores
 from palm.model.finite import check_outputs
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
@@ -29,10 +29,10 @@ class KeptModel:
 
     def __init__(self, trainer: Loop, folder: Path) -> None:
         self.trainer, self.workers, self.folder = trainer, trainer.workers, folder
-        routes = {name: task.route for name, task in trainer.tasks.items()}
+        codecs = {name: task.codec for name, task in trainer.tasks.items()}
         # A model that cannot be saved must fail now, not after it is trained.
         with TemporaryDirectory() as scratch, writing_folder(Path(scratch, "model")) as draft:
-            describe_model(trainer.model, routes, draft)
+            describe_model(trainer.model, codecs, draft)
 
     def save(self, step: int | None = None, scores: Mapping[str, Scores] | None = None) -> None:
         with self.trainer.averaged():

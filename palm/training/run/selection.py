@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any
 
 from palm.config.settings import Settings
+from palm.datasets.corpus import Corpus
+from palm.datasets.scoring import Scores
 from palm.errors import PalmError, suggest
-from palm.inference.scoring import Scores
-from palm.training.corpus import Corpus
 
 
 class Selection:

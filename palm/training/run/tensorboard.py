@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from palm.datasets.scoring import Scores
 from palm.errors import PalmError, require_extra
 from palm.files.folders import unwritable
-from palm.inference.scoring import Scores
 from palm.training.callbacks import Callback
 from palm.training.learner import Update
 from palm.training.loop import Loop

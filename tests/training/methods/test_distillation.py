@@ -43,11 +43,11 @@ def teacher(tmp_path_factory):
     return folder / "model"
 
 
-def outputs(route, runtime, head, row):
+def outputs(codec, runtime, head, row):
     """A head's raw output for one row: a line for each word, or one line."""
-    (example,) = route.reader.encode([palm.Row({"text": row["tokens"]}, palm.Source("row"), 1)])
+    (example,) = codec.reader.encode([palm.Row({"text": row["tokens"]}, palm.Source("row"), 1)])
     (window,) = example.windows
-    (output,) = runtime(route.reader.pad([window]), (head,))[head].values()
+    (output,) = runtime(codec.reader.pad([window]), (head,))[head].values()
     return output[0][window.word_starts] if head == "slots" else output
 
 
@@ -89,8 +89,8 @@ def test_losses_equal_a_hand_calculation(tmp_path, teacher, head, kind, settings
     run = rig.record(task, tiny.backbone(layers=1), [taught], steps=3, **still | settings)
 
     saved = palm.load(teacher)
-    sides = (task.route, run.trainer.model.predict), (saved.routes["all"], saved.runtime)
-    targets = [route.targets[head] for route, _ in sides]
+    sides = (task.codec, run.trainer.model.predict), (saved.codecs["all"], saved.runtime)
+    targets = [codec.targets[head] for codec, _ in sides]
     parts = [
         by_hand(head, *(outputs(*side, head, row) for side in sides), row, targets, temperature)
         for row in data

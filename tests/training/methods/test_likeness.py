@@ -68,7 +68,7 @@ def test_pair_heads_beat_chance_before_they_have_learned(encoder, tmp_path):
 def test_the_cosine_is_between_the_two_texts_whatever_the_padding(encoder, tmp_path):
     palm.train(job(tmp_path, encoder, steps=1))
     predictor = palm.load(tmp_path / "run")
-    model, reader = predictor.runtime.__self__, predictor.routes["pairs"].reader
+    model, reader = predictor.runtime.__self__, predictor.codecs["pairs"].reader
     rows = [{"a": "fly in rome", "b": "eat"}, {"a": "now", "b": "sleep in new york please"}]
     examples = reader.encode([Row(row, Source("pairs"), 1) for row in rows])
     batch = reader.pad([example.windows[0] for example in examples])

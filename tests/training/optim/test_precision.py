@@ -45,6 +45,7 @@ def test_auto_is_bfloat16_where_that_runs(tmp_path, monkeypatch, caplog, with_bf
 
     assert not moved(weights("auto"), weights("bf16"))
     assert moved(weights("auto"), weights("fp32"))
+    assert not moved(weights("auto"), record(tiny.task(tmp_path)).weights[-1])
     lacking(monkeypatch)
     assert not moved(weights("auto"), weights("fp32"))
     assert "precision" not in caplog.text

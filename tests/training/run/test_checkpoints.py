@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import palm
-from palm.files.sealing import file_checksum
+from palm.files.checksums import file_checksum
 from palm.model.trees import read_tree
 from tests import tiny
 from tests.training.durable import After, checkpoints, crash, outcome

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import palm
-from palm.targets.classes import Classes
+from palm.targets.classes.target import Classes
 from tests import tiny
 from tests.training.rig import Recorder, moved
 

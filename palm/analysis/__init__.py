@@ -1,1 +1,0 @@
-"""Questions about data and runs: audits, comparisons and reports."""

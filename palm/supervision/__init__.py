@@ -1,0 +1,1 @@
+"""Where labels come from when no file gives them: teachers, and their soft labels."""

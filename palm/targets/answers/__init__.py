@@ -1,0 +1,1 @@
+"""A stretch of a passage that answers a question."""

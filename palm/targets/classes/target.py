@@ -1,0 +1,194 @@
+"""One label for each text or pair of texts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import BATCH, IGNORE, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
+from palm.errors import PalmError
+from palm.readers.reader import Reader
+from palm.targets.classes.abstaining import NEVER_REACHED, check_abstain, threshold_for
+from palm.targets.confidence import (
+    UNCALIBRATED,
+    DevRow,
+    Judged,
+    fit_temperature,
+    fitted_temperature,
+)
+from palm.targets.metrics import macro_f1, share, softmax
+from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.readout import Readout
+from palm.targets.spelling import is_missing
+from palm.targets.target import Prediction
+from palm.targets.teaching import ClassTeaching
+from palm.targets.vocabulary import Vocabulary
+
+
+class Classes(Vocabulary):
+    """The gold is the label's name.
+
+    Args:
+        abstain: `{"below": 0.6}` marks answers with a lower score; `{"accuracy": 0.95}` fits that
+            score on the dev rows.
+    """
+
+    teaching = ClassTeaching
+    hub_task = "text-classification"
+    label_unit = "rows"
+    mistake_size = "confidence"
+    boldness_of = "its answers are one label"
+    gives_scores = True
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        *,
+        abstain: Mapping[str, Any] | None = None,
+        rename: Mapping[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(label, labels, rename=rename)
+        self._abstain = {} if abstain is None else check_abstain(abstain)
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | ({"abstain": self._abstain} if self._abstain else {})
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH,), "int64")}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        return {"logits": Attr((BATCH, len(self.labels)))}
+
+    def observe(self, row: Row) -> None:
+        if (name := self._read(row)) is not None:
+            self._learn((name,), row)
+
+    def settle(self) -> None:
+        if not self.labels and len(self.counts) > max(50, 0.9 * self.rows):
+            raise PalmError(self._too_many(f"{len(self.counts):,} labels in {self.rows:,} rows"))
+        super().settle()
+
+    def gold(self, example: Example) -> str | None:
+        if (name := self._read(example.row)) is not None:
+            self._note_odd(name, example.row)
+        return name
+
+    def encode(self, gold: str, example: Example) -> list[Arrays]:
+        return [{"labels": np.array(self.ids.get(gold, IGNORE), np.int64)}]
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        probabilities = self._probabilities(outputs)
+        best = int(probabilities.argmax())
+        answer: Prediction = {"label": self.labels[best], "score": float(probabilities[best])}
+        if self._abstain:
+            answer["abstain"] = answer["score"] < self._least_score or not example.text.strip()
+        return answer
+
+    @property
+    def _least_score(self) -> float:
+        # Until it is fitted, an accuracy is best matched by a score of the same size.
+        (asked,) = self._abstain.values()
+        return float(self._abstain.get("below") or self.calibration.get("abstain_below", asked))
+
+    def readout(self) -> Readout:
+        scale, problem = 1 / fitted_temperature(self.calibration), "single_label_classification"
+        plain = Readout(self.labels, scale, squash="softmax", problem=problem)
+        if not self._abstain:
+            return plain
+        note = (
+            "The library never abstains. palm does on an empty text, and where the best score is "
+            f"under {self._least_score:.4f} (`palm.abstain_below` in `config.json`)."
+        )
+        return plain._replace(rules={"abstain_below": self._least_score}, notes=[note])
+
+    def rank(self, outputs: Sequence[Arrays], example: Example) -> list[Prediction]:
+        return self._ranked(self._probabilities(outputs))
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        self.calibration = {}
+        if not dev:
+            return [UNCALIBRATED]
+        logits = np.array([row.outputs[0]["logits"] for row in dev], np.float64)
+        right = logits.argmax(axis=1) == [self.ids.get(row.gold, IGNORE) for row in dev]
+        logits -= logits.max(axis=1, keepdims=True)
+
+        def scores_at(temperature: float) -> np.ndarray:
+            return 1 / np.exp(logits / temperature).sum(axis=1)
+
+        temperature = fit_temperature(scores_at, right)
+        self.calibration = {"temperature": temperature}
+        if accuracy := self._abstain.get("accuracy"):
+            least = threshold_for(accuracy, scores_at(temperature), right)
+            self.calibration = {**self.calibration, "accuracy": accuracy, "abstain_below": least}
+            if least == NEVER_REACHED:
+                return [
+                    f"reaches an accuracy of {accuracy} at no threshold on dev, so it abstains on "
+                    "every row. Lower `abstain.accuracy`, or train on more rows."
+                ]
+        return []
+
+    @property
+    def unfitted(self) -> str | None:
+        fitted = self._abstain.get("accuracy") in (None, self.calibration.get("accuracy"))
+        return None if fitted else "abstain.accuracy"
+
+    def score(self, golds: Sequence[str], predictions: Sequence[Prediction]) -> dict[str, float]:
+        guesses = [prediction["label"] for prediction in predictions]
+        hits = Counter(gold for gold, guess in zip(golds, guesses, strict=True) if gold == guess)
+        scores = {
+            "accuracy": hits.total() / len(golds),
+            "f1": macro_f1(hits, Counter(golds), Counter(guesses)),
+        }
+        if self._abstain:
+            rows = zip(golds, predictions, strict=True)
+            right = [gold == answer["label"] for gold, answer in rows if not answer["abstain"]]
+            scores["answered"] = len(right) / len(golds)
+            scores["answered_accuracy"] = share(sum(right), len(right))
+        return scores
+
+    def pair_scores(self, gold: str, answer: Prediction) -> Iterator[Judged]:
+        if "score" in answer:
+            yield answer["score"], answer.get("label") == gold
+
+    def knows_any(self, golds: Sequence[str]) -> bool:
+        return not set(self.labels).isdisjoint(golds)
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        return max(Counter(answer["label"] for answer in answers).values()) / len(answers)
+
+    def pair_labels(self, gold: str, answer: Prediction) -> Iterator[LabelPair]:
+        yield gold, answer["label"]
+
+    def find_mistakes(
+        self, gold: str, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if answer["label"] != gold:
+            yield Mistake(answer["score"], texts_of(example, reader), [gold], [answer["label"]])
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        names = cycle(self.labels or "123")
+        return [{"text": text, self.column: next(names)} for text in texts]
+
+    def _read(self, row: Row) -> str | None:
+        value = row.value(self.column)
+        return None if is_missing(value) else self._renamed(self._spell(value, row), row)
+
+    def _probabilities(self, outputs: Sequence[Arrays]) -> np.ndarray:
+        return softmax(outputs[0]["logits"], fitted_temperature(self.calibration))
+
+
+class Matches(Classes):
+    """Classes of a pair. Each label's probability is given, so that candidates can be ranked."""
+
+    paired = True
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
+        return {**super().decode(outputs, example), "scores": scores}

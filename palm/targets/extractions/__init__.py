@@ -1,0 +1,1 @@
+"""Spans that may overlap, and relations between them."""

@@ -1,0 +1,71 @@
+"""Finding a row's likely spans and relations among all that it could have, in bounded memory."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from palm.attrs import Arrays
+from palm.data.example import Example
+from palm.targets.extractions.overlaps import best_compatible
+from palm.targets.extractions.scorer import SpanScorer, candidate_pairs, following, shapes_of
+from palm.targets.metrics import sigmoid
+from palm.targets.words.scoring import NUMPY, horizons
+
+_LEAST_LOGIT = -6.0
+_MOST_A_WORD = 4
+"""Only a head that has learned nothing comes near this many spans, or relations, for each word."""
+_AT_ONCE = 8192
+
+Found = tuple[np.ndarray, np.ndarray]
+"""Rows of two indices and a label, in order, and the logit of each."""
+
+
+def candidate_spans(horizons: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last word of each run of words that is short enough and in one window."""
+    return following(np.minimum(horizons, np.arange(len(horizons)) + longest))
+
+
+class SpanSearch:
+    """For one row, given the outputs by word."""
+
+    def __init__(self, outputs: Arrays, example: Example) -> None:
+        # The scorer subtracts running sums, which grow with the row.
+        wide = {
+            name: outputs[name].astype(np.float64) for name in outputs.keys() & {"roles", "cues"}
+        }
+        self._scorer = SpanScorer(outputs | wide, NUMPY, shapes_of(example.words))
+        self._horizons = horizons(example)
+
+    def spans(self, longest: int, overlaps: Collection[str]) -> Found:
+        """First word, last word and label."""
+        spans, logits = self._likely(self._scorer.spans, *candidate_spans(self._horizons, longest))
+        kept = best_compatible(spans, logits, overlaps)
+        return spans[kept], logits[kept]
+
+    def relations(self, spans: np.ndarray, scores: np.ndarray) -> Found:
+        """Head, tail and label, by index into these sorted spans, which have these scores."""
+        candidates = candidate_pairs(spans, self._horizons)
+        pairs, logits = self._likely(self._scorer.relations_of(spans), *candidates)
+        # A relation is right only if both its spans are.
+        joint = (sigmoid(logits) * scores[pairs[:, 0]] * scores[pairs[:, 1]]).clip(max=1 - 1e-9)
+        return pairs, np.log(joint) - np.log1p(-joint)
+
+    def _likely(
+        self,
+        score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        ones: np.ndarray,
+        others: np.ndarray,
+    ) -> Found:
+        found, logits = np.empty((0, 3), np.int64), np.empty(0)
+        most = _MOST_A_WORD * len(self._horizons)
+        for start in range(0, len(ones), _AT_ONCE):
+            one, other = ones[start : start + _AT_ONCE], others[start : start + _AT_ONCE]
+            scores = score(one, other)
+            rows, labels = np.nonzero(scores > _LEAST_LOGIT)
+            found = np.concatenate([found, np.column_stack([one[rows], other[rows], labels])])
+            logits = np.concatenate([logits, scores[rows, labels]])
+            if len(logits) > most:
+                best = np.argpartition(-logits, most)[:most]
+                found, logits = found[best], logits[best]
+        order = np.lexsort(found.T[::-1])
+        return found[order], logits[order]

@@ -1,0 +1,405 @@
+"""One tag for each word, and the entities that the tags spell."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import eq, itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
+from palm.data.example import Example
+from palm.data.row import Row
+from palm.errors import PalmError, suggest
+from palm.readers.reader import Reader
+from palm.targets.confidence import (
+    UNCALIBRATED,
+    DevRow,
+    Judged,
+    fit_temperature,
+    fitted_temperature,
+    spread,
+)
+from palm.targets.metrics import share
+from palm.targets.mistakes import LabelPair, Mistake, around
+from palm.targets.options import check_flag
+from palm.targets.readout import Readout
+from palm.targets.schemes import (
+    OUTSIDE,
+    SCHEMES,
+    Entity,
+    Grammar,
+    parse_tag,
+    read_entities,
+    roles_of,
+    spell_entities,
+)
+from palm.targets.spelling import shown
+from palm.targets.tags.chain import entity_scores
+from palm.targets.tags.viterbi import best_path
+from palm.targets.target import Prediction
+from palm.targets.teaching import TagTeaching
+from palm.targets.words.character_spans import Span, align_spans, read_spans
+from palm.targets.words.target import WordLabels
+
+_CALIBRATION_ROWS = 500
+"""Rows with entities enough to fit one number."""
+
+
+class Tagging(NamedTuple):
+    """A row's gold."""
+
+    tags: list[str]
+    """As the row gives them, or as its spans are spelled."""
+    spans: set[Entity]
+    """Label, start and end, in characters."""
+    taught: list[str]
+    """The tags with any breach of the scheme mended."""
+
+
+class Tags(WordLabels):
+    """Reads tags per word or character spans, and decodes a whole row at once.
+
+    The scheme stays "auto" where B and I tags come with no training rows to tell BIO from IOB1,
+    as with a fine-tuned model. Then no sequence is forbidden. With `crf`, which a head sets,
+    decoding also reads the output `transitions`.
+    """
+
+    metric = "f1"
+    teaching = TagTeaching
+    label_unit = "entities"
+    mistake_size = "errors"
+    gives_scores = False
+    boldness_of = "the words are tagged"
+
+    def __init__(
+        self,
+        label: str = "label",
+        labels: Sequence[Any] | None = None,
+        scheme: str = "auto",
+        *,
+        crf: bool = False,
+        unit: str | None = None,
+        offsets: str | None = None,
+        rename: Mapping[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename)
+        if scheme not in SCHEMES:
+            raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
+        self.scheme = scheme
+        self.crf = check_flag("crf", crf)
+        self._grammar: Grammar | None = None
+        self._ordinary: set[str] = set()
+        self._settled = False
+        self._openings: Counter[str] = Counter()
+        self._forms: set[str] = set()
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "scheme": self.scheme, "crf": self.crf}
+
+    @property
+    def learns_from_spans(self) -> bool:
+        return "spans" in self._forms
+
+    @property
+    def needs_words(self) -> bool:
+        return "tags" in self._forms
+
+    def spans_of(self, row: Row) -> list[Span]:
+        items = self._items(row) or ()
+        spans = read_spans(items, row, self.column) if _are_spans(items) else []
+        return [s._replace(kind=kind) for s in spans if (kind := self._renamed(s.kind, row))]
+
+    def unused_renames(self) -> Iterator[str]:
+        return self._renaming.warnings(sorted({parse_tag(tag)[1] or tag for tag in self.labels}))
+
+    @property
+    def label_attrs(self) -> Attrs:
+        return {"labels": Attr((BATCH, TOKENS), "int64")}
+
+    @property
+    def output_attrs(self) -> Attrs:
+        count = len(self.labels)
+        transitions = {"transitions": Attr((count, count))} if self.crf else {}
+        return {"logits": Attr((BATCH, TOKENS, count)), **transitions}
+
+    def observe(self, row: Row) -> None:
+        items = self._items(row)
+        if not items:
+            return
+        if _are_spans(items):
+            self._forms.add("spans")
+            self._observe_spans(self.spans_of(row), row)
+            return
+        self._forms.add("tags")
+        tags = self._spell_all(items, row)
+        self._learn(tags, row)
+        # A sample that runs through the whole file tells BIO from IOB1 well enough.
+        if self.scheme == "auto" and (self.rows < 10_000 or self.rows % 16 == 0):
+            for _, start, _ in read_entities(tags):
+                self._openings[parse_tag(tags[start])[0]] += 1
+
+    def settle(self) -> None:
+        if self._settled:
+            return
+        super().settle()
+        if self.scheme == "auto":
+            self.scheme = self._guess_scheme()
+        elif self.scheme != "plain":
+            self._check_scheme()
+        if self.scheme == "plain":
+            self.metric, self.label_unit = "accuracy", "words"
+            self.boldness_of = "the words have one tag"
+        else:
+            self._grammar, self.gives_scores = Grammar(self.scheme, self.labels), True
+        self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
+        self._settled = True
+
+    def gold(self, example: Example) -> Tagging | None:
+        row, items = example.row, self._items(example.row)
+        if items is None:
+            return None
+        # `[]` is a row with no entities, unless the training rows give tags word by word.
+        if _are_spans(items) or not (items or self._forms == {"tags"} or self._grammar is None):
+            return self._from_spans(self.spans_of(row), example)
+        tags = self._spell_all(items, row)
+        if len(tags) != len(example.words):
+            raise row.error(
+                f"there are {len(example.words)} words but {len(tags)} tags in {self.column!r}. "
+                f"Give each word one tag. The words are {shown(example.words)}."
+            )
+        if not self._ordinary.issuperset(tags):
+            self._note_tags(tags, row)
+        if self._grammar is None:
+            return Tagging(tags, set(), tags)
+        entities, taught = read_entities(tags), tags
+        if self._grammar.may_be_broken_by(entities, tags):
+            taught = tags.copy()
+            self._grammar.write(entities, taught)
+            if taught != tags:
+                row.note(f"rows whose {self.column!r} breaks {self.scheme}, respelled for training")
+        return Tagging(tags, set(_in_characters(entities, example)), taught)
+
+    def encode(self, gold: Tagging, example: Example) -> list[Arrays]:
+        ids, arrays = self.ids, []
+        for window in example.windows:
+            labels = [IGNORE] * len(window.ids)
+            for word, position in enumerate(window.word_starts, window.first_word):
+                labels[position] = ids.get(gold.taught[word], IGNORE)
+            arrays.append({"labels": np.array(labels, np.int64)})
+        return arrays
+
+    def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
+        tags, entities, scores_at = self._tag(outputs, example)
+        text, scores = example.text, scores_at(fitted_temperature(self.calibration))
+        spans = [
+            {"label": kind, "start": start, "end": end, "text": text[start:end], "score": score}
+            for (kind, start, end), score in zip(entities, scores, strict=True)
+        ]
+        return {"tokens": list(example.words), "tags": tags, "spans": spans}
+
+    def readout(self) -> Readout:
+        note = (
+            "The library tags each token by itself. palm takes the best sequence of tags that the "
+            f"scheme ({self.scheme}) allows and scores whole entities, so its scores differ, and "
+            "so do its tags where the best ones break the scheme."
+        )
+        notes = [note] if self._grammar else []
+        return Readout(
+            self.labels, 1 / fitted_temperature(self.calibration), squash="softmax", notes=notes
+        )
+
+    def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
+        self.calibration = {}
+        tagged = [(row.gold, *self._tag(row.outputs, row.example)[1:]) for row in dev]
+        rows = spread([row for row in tagged if row[1]], _CALIBRATION_ROWS)
+        if not rows:
+            return [
+                "finds no entity on dev, so its scores are uncalibrated." if dev else UNCALIBRATED
+            ]
+        right = [entity in gold.spans for gold, entities, _ in rows for entity in entities]
+        temperature = fit_temperature(lambda t: [s for *_, at in rows for s in at(t)], right)
+        self.calibration = {"temperature": temperature}
+        return []
+
+    def answer_scores(self, answer: Prediction) -> list[float]:
+        return [span["score"] for span in answer.get("spans", ()) if "score" in span]
+
+    def pair_scores(self, gold: Tagging, answer: Prediction) -> Iterator[Judged]:
+        for span in answer.get("spans", ()):
+            if "score" in span:
+                yield span["score"], (span["label"], span["start"], span["end"]) in gold.spans
+
+    def score(
+        self, golds: Sequence[Tagging], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        words = right = wanted = given = hits = 0
+        for (tags, spans, _), prediction in zip(golds, predictions, strict=True):
+            guesses = prediction["tags"]
+            words += len(tags)
+            right += len(tags) if tags == guesses else sum(map(eq, tags, guesses))
+            wanted += len(spans)
+            for span in prediction["spans"]:
+                given += 1
+                hits += (span["label"], span["start"], span["end"]) in spans
+        if self.scheme == "plain":
+            return {"accuracy": share(right, words)}
+        return {
+            "f1": share(2 * hits, wanted + given),
+            "precision": share(hits, given),
+            "recall": share(hits, wanted),
+            "accuracy": share(right, words),
+        }
+
+    def boldness(self, answers: Sequence[Prediction]) -> float:
+        tags = [tag for answer in answers for tag in answer["tags"]]
+        if self.scheme == "plain":
+            return share(max(Counter(tags).values(), default=0), len(tags))
+        return share(len(tags) - tags.count(OUTSIDE), len(tags))
+
+    def pair_labels(self, gold: Tagging, answer: Prediction) -> Iterator[LabelPair]:
+        if self.scheme == "plain":
+            yield from zip(gold.tags, answer["tags"], strict=True)
+            return
+        found = {(span["start"], span["end"]): span["label"] for span in answer["spans"]}
+        # Hits first, as two gold entities can have the same edges.
+        for label, start, end in sorted(gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)):
+            yield label, found.pop((start, end), None)
+        yield from ((None, label) for label in found.values())
+
+    def find_mistakes(
+        self, gold: Tagging, answer: Prediction, example: Example, reader: Reader
+    ) -> Iterator[Mistake]:
+        if self.scheme == "plain":
+            wanted, given = (
+                {(tag, *at) for tag, at in zip(tags, example.word_offsets, strict=True)}
+                for tags in (gold.tags, answer["tags"])
+            )
+        else:
+            wanted, given = (
+                gold.spans,
+                {(s["label"], s["start"], s["end"]) for s in answer["spans"]},
+            )
+        if wrong := wanted ^ given:
+            missed, invented = (
+                [
+                    f"{example.text[s:e]} → {label}"
+                    for label, s, e in sorted(side, key=itemgetter(1, 2, 0))
+                ]
+                for side in (wanted - given, given - wanted)
+            )
+            text = around(example.text, min(start for _, start, _ in wrong))
+            yield Mistake(len({span[1:] for span in wrong}), [text], missed, invented)
+
+    def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        if self.labels:
+            raise PalmError("check_head cannot make rows for a given set of tags. Give some.")
+
+        def tags(text: str) -> list[Any]:
+            if self.scheme == "plain":
+                return ["short" if len(word) < 4 else "long" for word in text.split()]
+            return [[0, text.rindex(" "), "quality"]]
+
+        return [{"text": text, self.column: tags(text)} for text in texts]
+
+    def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
+        known = self.ids or self.counts
+        tags = [i if type(i) is str and i in known else self._spell(i, row) for i in items]
+        if self._renaming.names:
+            tags, dropped = self._renaming.tags(tags)
+            for name in dropped:
+                self._note_dropped(name, row)
+        return tags
+
+    def _observe_spans(self, spans: Sequence[Span], row: Row) -> None:
+        if self.scheme == "plain":
+            raise self._no_spans(row)
+        if self.labels:
+            known = {parse_tag(tag)[1]: tag for tag in self.labels}
+            self._learn([known.get(kind, f"B-{kind}") for kind, *_ in spans], row)
+        else:
+            roles = "BIES" if self.scheme == "bioes" else "BI"
+            self._learn([OUTSIDE, *(f"{r}-{kind}" for kind, *_ in spans for r in roles)], row)
+        self._openings["B"] += len(spans)
+
+    def _from_spans(self, spans: Sequence[Span], example: Example) -> Tagging:
+        if self._grammar is None:
+            raise self._no_spans(example.row)
+        scored, entities = align_spans(self._place(spans, example), example)
+        tags = [OUTSIDE] * len(example.words)
+        if not self._grammar.write(entities, tags):
+            for kind, start, end in entities:
+                if tags[start] == OUTSIDE:
+                    roles = roles_of(self.scheme, end - start, after_its_like=False)
+                    tags[start:end] = [f"{role}-{kind}" for role in roles]
+        self._note_tags(tags, example.row)
+        return Tagging(tags, scored, tags)
+
+    def _note_tags(self, tags: Sequence[str], row: Row) -> None:
+        for tag in dict.fromkeys(tags):
+            self._note_odd(tag, row)
+            if self._is_stray(tag):
+                self._note_named(row, "a tag with no prefix, which is no part of an entity", tag)
+
+    def _is_stray(self, tag: str) -> bool:
+        return self.scheme != "plain" and tag != OUTSIDE and parse_tag(tag)[0] == OUTSIDE
+
+    def _no_spans(self, row: Row) -> PalmError:
+        return row.error(
+            f"{self.column!r} holds spans, which plain tags cannot spell. Leave out `scheme` and "
+            "`labels`, or give the labels as tags, such as O, B-city and I-city."
+        )
+
+    def _guess_scheme(self) -> str:
+        if not spell_entities(self.labels):
+            return "plain"
+        roles = {parse_tag(label)[0] for label in self.labels}
+        seen = [(parse_tag(tag)[0], count) for tag, count in self.counts.items()]
+        closing, opening = (sum(n for role, n in seen if role in kinds) for kinds in ("ES", "B"))
+        # A stray E or S tag in BIO data is a slip, not the scheme.
+        if roles & {"E", "S"} and (2 * closing >= opening or "tags" not in self._forms):
+            return "bioes"
+        if not self._openings:
+            return "auto"
+        return "iob1" if self._openings["I"] > self._openings["B"] else "bio"
+
+    def _check_scheme(self) -> None:
+        roles = {parse_tag(label)[0] for label in self.labels} - {OUTSIDE}
+        if not roles or (self.scheme == "bioes" and not roles & {"E", "S"}):
+            raise PalmError(
+                f"`scheme` is {self.scheme}, but the tags of {self.column!r} are "
+                f"{shown(self.labels)}. Leave out `scheme`, and it follows from the tags."
+            )
+
+    def _tag(
+        self, outputs: Sequence[Arrays], example: Example
+    ) -> tuple[list[str], list[Entity], Callable[[float], list[float]]]:
+        """The best tags, their entities in characters, and the entities' scores by temperature."""
+        if not example.words:
+            return [], [], lambda _: []
+        windows = zip(example.windows, outputs, strict=True)
+        scores = np.concatenate([out["logits"][window.word_starts] for window, out in windows])
+        between = transitions = outputs[0]["transitions"] if self.crf else None
+        if self._grammar:
+            scores[0] += self._grammar.first
+            scores[-1] += self._grammar.last
+            between = self._grammar.between if between is None else between + self._grammar.between
+        path = scores.argmax(axis=1).tolist() if between is None else best_path(scores, between)
+        tags = [self.labels[index] for index in path]
+        if not self._grammar:
+            return tags, [], lambda _: []
+        entities = read_entities(tags)
+        scores_at = partial(entity_scores, entities, scores, transitions, self._grammar)
+        return tags, _in_characters(entities, example), scores_at
+
+
+def _are_spans(items: Sequence[Any]) -> bool:
+    return (
+        bool(items) and type(items[0]) is not str and isinstance(items[0], Mapping | list | tuple)
+    )
+
+
+def _in_characters(entities: Sequence[Entity], example: Example) -> list[Entity]:
+    offsets = example.word_offsets
+    return [(kind, offsets[start][0], offsets[end - 1][1]) for kind, start, end in entities]

@@ -1,0 +1,1 @@
+"""What the annotations of words share: offsets, tagging schemes and scorers."""

@@ -1,0 +1,1 @@
+"""What is done with a job or a run: check, compare, tune, shrink and report."""

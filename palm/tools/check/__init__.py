@@ -1,0 +1,1 @@
+"""What `palm check` finds in a job's data."""

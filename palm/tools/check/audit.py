@@ -1,0 +1,153 @@
+"""What a job's data holds and what training would do with it, before any compute is spent."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palm.config.schema import Job
+from palm.datasets.corpus import Corpus
+from palm.datasets.dataset import Dataset
+from palm.datasets.scoring import chunks
+from palm.errors import filtered
+from palm.job.running import prepare
+from palm.targets.spelling import loosely, shown
+from palm.tools.check.repeats import Repeats
+
+if TYPE_CHECKING:
+    from palm.training.loop import Loop
+    from palm.training.task import Task
+
+_MOST_UNKNOWN = 0.05
+_MOST_FOR_ONE_LABEL = 0.9
+_FULL_STOP = re.compile(r"[.。](?!\d)")
+
+
+def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
+    """The JSON of `palm check`."""
+    # Its warnings are given at the end, with the others.
+    with filtered("palm.training.loop", lambda _: False):
+        fit = prepare(job)
+    trainer = fit.trainer
+    fit.rehearse()
+    plan, tasks = trainer.plan, {}
+    warnings = list(trainer.warnings)
+    for name, task in trainer.tasks.items():
+        corpus = task.corpus
+        rows = {split: len(annotated.examples) for split, annotated in corpus.held_out.items()}
+        tasks[name] = facts = {
+            "rows": rows if corpus.train is None else {"train": len(corpus.train), **rows},
+            "updates": plan.quotas[name],
+            "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
+            "training": _training(trainer, task),
+        }
+        if corpus.train is not None and "train" in corpus.files:
+            repeats = Repeats(corpus)
+            facts |= {
+                "lengths": _lengths(corpus, corpus.train),
+                "unknown_token_rate": _unknown_rate(corpus, corpus.train),
+                "heads": {
+                    head: _head(corpus, corpus.train, head, repeats) for head in corpus.targets
+                },
+                "overlap": {split: len(leaks) for split, leaks in repeats.leaks.items()},
+                "leaks": repeats.leaks,
+            }
+            warnings += [*_doubts(name, facts), *repeats.warnings()]
+    found = {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+    if suspects:
+        # Only now, as it loads Paddle, which a mistake in the data must not wait for.
+        from palm.tools.check.label_issues import find_suspects
+
+        return found | {"suspects": find_suspects(trainer)}
+    return found
+
+
+def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
+    """What the job has set or palm has chosen."""
+    settings, options = trainer.settings, task.options
+    rates = (settings.learning_rate, settings.head_learning_rate)
+    encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
+    likened = [name for name, head in task.heads.items() if getattr(head, "likeness", False)]
+    fitted = trainer.heads_to_fit(task) + list(filter(trainer.is_untouched, likened))
+    if settings.head_start == "fitted":  # Under `auto`, the encoder's weights decide.
+        fitted += trainer.taggers_to_fit(task)
+    return {
+        "batch_size": options.batch_size or settings.batch_size,
+        "learning_rate": encoder,
+        "head_learning_rate": heads,
+        "private_layers": options.private_layers,
+        "fitted_heads": fitted,
+    }
+
+
+def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:
+    """Of the rows as they are uncut. Only those that fill a window need tokenising again."""
+    limit, counts = corpus.reader.max_length, train.window_counts
+    lengths = np.maximum.reduceat(train.window_lengths, np.cumsum(counts) - counts).astype(np.int64)
+    full = np.flatnonzero((lengths >= limit) | (counts > 1))
+    at_line = dict(zip(train.lines(full), full.tolist(), strict=True))
+    if len(set(train.lines(range(len(train))))) == len(train):
+        long = ((at_line[row.line], row) for row in corpus.rows("train") if row.line in at_line)
+    else:
+        # Lines tell rows apart in most formats, but a JSON file may have them all on one.
+        wanted = set(full.tolist())
+        long = ((index, row) for index, row in enumerate(corpus.rows("train")) if index in wanted)
+    for chunk in chunks(long if len(full) else ()):
+        examples = corpus.reader.encode([row for _, row in chunk])
+        lengths[[index for index, _ in chunk]] = [example.length for example in examples]
+    return {
+        "median": int(np.median(lengths)),
+        "p95": int(np.percentile(lengths, 95, method="higher")),
+        "longest": int(lengths.max()),
+        "max_length": limit,
+        "over_max_length": int((lengths > limit).sum()),
+    }
+
+
+def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
+    tokenizer, lengths = corpus.reader.tokenizer, train.window_lengths
+    template = tokenizer.pair if corpus.reader.joined_pair else tokenizer.single
+    text_tokens = int(lengths.sum()) - template.size * len(lengths)
+    return train.count_token(tokenizer.unk_id) / max(text_tokens, 1)
+
+
+def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[str, Any]:
+    target = corpus.targets[head]
+    counts = getattr(target, "all_counts", None) or getattr(target, "counts", None) or {}
+    return {
+        "labelled": train.labelled[head],
+        "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),
+        "conflicting_duplicates": len(repeats.conflicts[head]),
+        "conflicts": repeats.conflicts[head],
+    }
+
+
+def _doubts(task: str, facts: dict[str, Any]) -> Iterator[str]:
+    if (rate := facts["unknown_token_rate"]) > _MOST_UNKNOWN:
+        yield (
+            f"Task {task!r}: {rate:.0%} of its tokens are unknown to the tokenizer. "
+            "Choose a backbone for its language, or check `backbone.lowercase`."
+        )
+    if 0 < facts["passes"] < 1:
+        yield f"Task {task!r} gets updates for only {facts['passes']:.0%} of its rows."
+    for head, of_head in facts["heads"].items():
+        label, count = next(iter(of_head["labels"].items()), ("", 0))
+        one_each = sum(of_head["labels"].values()) == of_head["labelled"]
+        if one_each and count > _MOST_FOR_ONE_LABEL * of_head["labelled"]:
+            share = count / of_head["labelled"]
+            yield f"Head {head!r}: {share:.0%} of its rows are {label!r}, so accuracy says little."
+        yield from _lookalikes(head, of_head["labels"])
+
+
+def _lookalikes(head: str, counts: dict[str, int]) -> Iterator[str]:
+    """Labels apart by case or spacing alone are not named here, as reading the rows did that."""
+    commonest: dict[str, str] = {}
+    for label, count in counts.items():
+        bare = _FULL_STOP.sub("", loosely(label))
+        other = commonest.setdefault(bare, label)
+        if bare and loosely(other) != loosely(label):
+            yield (
+                f"Head {head!r}: the labels {shown(label)} ({count:,}) and {shown(other)} "
+                f"({counts[other]:,}) differ only by a full stop. If they are one, mend them."
+            )

@@ -1,0 +1,149 @@
+"""Whether training together helped each head, against the same head trained alone."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from statistics import fmean
+from typing import Any
+
+from palm.config.schema import Job
+from palm.errors import PalmError, each_once, filtered
+from palm.files.folders import remove, tidy, write_json
+from palm.files.locking import sole_writer
+from palm.job.reading import JobSource, read_job
+from palm.tools.compare import mending
+from palm.tools.compare.costs import estimate_seconds, measure_costs
+from palm.tools.compare.design import Design
+from palm.tools.compare.intervals import difference
+from palm.tools.compare.trials import Trial
+from palm.training.callbacks import Callback
+from palm.training.run.checkpoints import is_news
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MAX_SEEDS = 100
+
+
+def compare(
+    job: JobSource, *overrides: str, seeds: int = 3, ablate: bool = False, mend: bool = False
+) -> dict[str, Any]:
+    """Train a job and a matched baseline for each head, and give `compare/comparison.json`.
+
+    Runs that are already in `<output>/compare` are used again, unless the job has changed for them.
+
+    Args:
+        seeds: How many times to train each model, with seeds from `trainer.seed` up.
+        ablate: Also train the job without each auxiliary task in turn.
+        mend: Then give hurt tasks more private layers, and write `compare/mended`.
+    """
+    return run_comparison(read_job(job, overrides), seeds=seeds, ablate=ablate, mend=mend)
+
+
+def run_comparison(
+    job: Job, *, seeds: int, ablate: bool, mend: bool = False, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
+    if type(seeds) is not int or not 1 <= seeds <= MAX_SEEDS:
+        raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
+    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+        raise PalmError("A comparison runs in one process. Start it without a launcher.")
+    with ExitStack() as held:
+        # Every run reads the same files, and would say the same of them.
+        held.enter_context(filtered("palm.training.loop", each_once()))
+        held.enter_context(filtered("palm.training.run.checkpoints", is_news))
+        design = Design(job, seeds=seeds, ablate=ablate)
+        if mend:
+            mending.check_mendable(design)
+        if seeds == 1:
+            log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
+        busy = f"Another comparison is writing {design.folder}. Let it end."
+        held.enter_context(sole_writer(design.folder, busy))
+        tidy(design.folder, ["comparison.json", "timing.json", "report.html"])
+        _train(design, callbacks)
+        comparison = _summarise(design)
+        if mend:
+            comparison["mended"] = mending.mend(design, callbacks)
+        write_json(design.folder / "comparison.json", comparison)
+        from palm.tools.report import write_report
+
+        write_report(design.folder)
+    return comparison
+
+
+def _train(design: Design, callbacks: Sequence[Callback]) -> None:
+    trials = design.trials()
+    pending = [trial for trial in trials if not trial.is_done]
+    for trial in trials:
+        # A kill may have come between a run's results and its tidying.
+        trial.check_inputs() if trial in pending else trial.tidy()
+    models = ["the joint model", *(f"{head} alone" for head in design.alone)]
+    models += [f"all but {task}" for task in design.without]
+    seeds = len(design.joint)
+    log.info(
+        f"Plan: {', '.join(models)}; {seeds} seed{'s' * (seeds > 1)} each. "
+        f"{len(trials)} runs, of which {len(trials) - len(pending)} are done."
+    )
+    if stale := [trial.name for trial in pending if trial.is_stale]:
+        log.warning(
+            f"The job or its files have changed. These runs are replaced: {', '.join(stale)}"
+        )
+    if not pending:
+        return
+    minutes = estimate_seconds(design.trainer, pending) / 60
+    spell = f"about {minutes / 60:.1f} hours" if minutes > 90 else f"about {minutes:.0f} minutes"
+    log.info(f"Estimated time: {spell if minutes >= 1.5 else 'a minute or so'}.")
+    # They describe runs that are about to change.
+    for name in ("comparison.json", "report.html") if stale else ():
+        remove(design.folder / name)
+    for number, trial in enumerate(pending, 1):
+        log.info(f"Run {number} of {len(pending)}: {trial.name}")
+        trial.train(callbacks)
+
+
+def _summarise(design: Design) -> dict[str, Any]:
+    heads = {
+        head: _judge(design, head, "alone", design.alone[head])
+        | {"metric": design.metric(head), "split": split, "rows": design.rows(head, split)}
+        for head, split in design.splits.items()
+    }
+    timing = design.folder / "timing.json"
+    return {
+        "format_version": FORMAT_VERSION,
+        "heads": heads,
+        "seeds": len(design.joint),
+        "costs": measure_costs(design.joint, list(design.alone.values()), design.corpora, timing),
+        "affinity": _mean_affinity([trial.record["affinity"] for trial in design.joint]),
+        "ablations": {
+            task: {head: _judge(design, head, "without", trials) for head in design.splits}
+            for task, trials in design.without.items()
+        },
+    }
+
+
+def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dict[str, Any]:
+    metric = design.metric(head)
+    joint, other = ([t.scores(head, metric) for t in trials] for trials in (design.joint, others))
+    found = difference(joint, other)
+    return {
+        "joint": fmean(scores[0] for scores in joint),
+        side: fmean(scores[0] for scores in other),
+        "difference": found.mean,
+        "interval": [found.low, found.high],
+        "verdict": found.verdict(
+            lower_is_better=design.trainer.model.heads[head].target.lower_is_better(metric)
+        ),
+    }
+
+
+def _mean_affinity(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def mean(row: int, column: int) -> float | None:
+        cells = [cell for run in runs if (cell := run["matrix"][row][column]) is not None]
+        return fmean(cells) if cells else None
+
+    places = range(len(runs[0]["heads"]))
+    return {
+        "heads": runs[0]["heads"],
+        "matrix": [[mean(row, column) for column in places] for row in places],
+        "probes": sum(run["probes"] for run in runs),
+    }
