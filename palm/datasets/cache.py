@@ -1,17 +1,22 @@
-"""Tokenised data sets on disk, found by all that went into them.
+"""Arrays made from users' data, such as tokenised data sets, kept on disk between runs.
 
-The cache only saves time: an entry that cannot be read or written is passed over.
+Text can be recovered from them, so they are private to the user and expire, and
+`PALM_DATA_CACHE=off` keeps none. The cache only saves time: an entry that cannot be read or
+written is passed over.
 """
 
 import hashlib
 import json
 import logging
 import os
+import shutil
 import sys
-import uuid
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import tokenizers
@@ -30,12 +35,78 @@ logger = logging.getLogger(__name__)
 
 VERSION = 1
 MAX_BYTES = 4 << 30
+MAX_DAYS = 7
 MIN_TOKENS = 20_000
 """Less than this is tokenised in a few hundredths of a second."""
 
 _PACKAGE = Path(__file__).parent.parent
 _ENCODING_CODE = ("files", "data", "readers", "targets", "datasets")
-_FILES = "palm-data-*"
+_PREFIX = "palm-data-"
+_OFF = ("off", "0", "false", "no", "none")
+
+
+def folder() -> Path | None:
+    """Where the cache is, or None if it is turned off. The folder may not exist yet."""
+    if chosen := os.environ.get("PALM_DATA_CACHE"):
+        return None if chosen.lower() in _OFF else Path(chosen).expanduser()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or usual
+    with suppress(RuntimeError):  # The user has no home folder.
+        return Path(base).expanduser() / "palm" / "data"
+    return None
+
+
+def load(key: str) -> tuple[Arrays, str] | None:
+    """The arrays and notes that this user saved under `key`, if they are still there and sound."""
+    if (path := _path(key)) is None:
+        return None
+    try:
+        trim()
+        if os.name == "posix" and path.stat().st_uid != os.getuid():
+            return None
+        with safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+        if metadata["checksum"] != checksum(arrays, metadata["notes"]):
+            return None
+    except (OSError, KeyError, TypeError, ValueError, SafetensorError):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return arrays, metadata["notes"]
+
+
+def save(key: str, arrays: Arrays, notes: str = "") -> None:
+    """Keep arrays in a file that only this user can read. `key` is a digest of their inputs."""
+    if (path := _path(key)) is None or sum(a.nbytes for a in arrays.values()) > MAX_BYTES:
+        return
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The draft is in a private folder until it has its mode.
+        with TemporaryDirectory(".part", _PREFIX, path.parent) as private:
+            draft = Path(private, path.name)
+            save_file(arrays, draft, {"notes": notes, "checksum": checksum(arrays, notes)})
+            draft.chmod(0o600)
+            draft.replace(path)
+        trim()
+    except (OSError, SafetensorError) as error:
+        logger.info("The data is not cached (%s). PALM_DATA_CACHE sets the folder.", error)
+
+
+def trim() -> None:
+    """Remove what has gone unused for `MAX_DAYS`, then the least recently used over `MAX_BYTES`."""
+    place = folder()
+    paths = place.glob(f"{_PREFIX}*") if place else ()
+    stamps = {path: stamp for path in paths if (stamp := _stamp(path))}
+    oldest, total = time.time_ns() - MAX_DAYS * 86_400 * 10**9, 0
+    for path, (used, size) in sorted(stamps.items(), key=itemgetter(1), reverse=True):
+        total += size
+        if path.is_dir():  # A draft: another process is writing it, or was killed.
+            if used < oldest:
+                shutil.rmtree(path, ignore_errors=True)
+        elif used < oldest or total > MAX_BYTES:
+            with suppress(OSError):
+                path.unlink()
 
 
 class Entry:
@@ -50,12 +121,10 @@ class Entry:
     ) -> None:
         self._split = split
         self._first_stamps = self._stamps()
-        self._path: Path | None = None
+        self._key: str | None = None
         try:
-            self._path = (
-                _folder() / f"palm-data-{_key(split, reader, targets, without)}.safetensors"
-            )
-        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            self._key = _key(split, reader, targets, without) if folder() else None
+        except (OSError, TypeError, ValueError) as error:
             logger.debug("%s is not cached: %s", split, error)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
@@ -63,43 +132,18 @@ class Entry:
 
     def load(self, sources: list[Source]) -> Arrays | None:
         """The arrays, if they are there and sound. `sources` get back the notes made on them."""
-        if self._path is None:
+        if self._key is None or (found := load(self._key)) is None:
             return None
-        try:
-            with safe_open(self._path, "numpy") as file:
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                metadata = file.metadata() or {}
-            if metadata["checksum"] != checksum(arrays, metadata["notes"]):
-                return None
-        except (OSError, KeyError, TypeError, ValueError, SafetensorError):
-            return None
-        for source, noted in zip(sources, json.loads(metadata["notes"]), strict=True):
+        arrays, notes = found
+        for source, noted in zip(sources, json.loads(notes), strict=True):
             source.unit, source.notes = noted
-        with suppress(OSError):
-            os.utime(self._path)
         return arrays
 
     def save(self, arrays: Arrays, sources: list[Source]) -> None:
-        size = sum(array.nbytes for array in arrays.values())
-        worth_it = len(arrays["inputs/input_ids"]) >= MIN_TOKENS and size <= MAX_BYTES
+        worth_it = len(arrays["inputs/input_ids"]) >= MIN_TOKENS
         # A file that changed while it was read no longer has the content that the key names.
-        if self._path is None or not worth_it or self._stamps() != self._first_stamps:
-            return
-        notes = json.dumps([[source.unit, source.notes] for source in sources])
-        metadata = {"version": str(VERSION), "notes": notes, "checksum": checksum(arrays, notes)}
-        draft = self._path.with_suffix(f".{uuid.uuid4().hex}.part")
-        try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            save_file(arrays, draft, metadata)
-            draft.replace(self._path)
-            _trim(self._path.parent)
-        except (OSError, SafetensorError) as error:
-            logger.info(
-                "%s is not cached (%s). PALM_DATA_CACHE sets the folder.", self._split, error
-            )
-        finally:
-            with suppress(OSError):
-                draft.unlink(missing_ok=True)
+        if self._key and worth_it and self._stamps() == self._first_stamps:
+            save(self._key, arrays, json.dumps([[s.unit, s.notes] for s in sources]))
 
 
 def checksum(arrays: Arrays, text: str = "") -> str:
@@ -110,12 +154,9 @@ def checksum(arrays: Arrays, text: str = "") -> str:
     return digest.hexdigest()
 
 
-def _folder() -> Path:
-    if chosen := os.environ.get("PALM_DATA_CACHE"):
-        return Path(chosen).expanduser()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or usual
-    return Path(base).expanduser() / "palm" / "data"
+def _path(key: str) -> Path | None:
+    place = folder()
+    return place / f"{_PREFIX}{key}.safetensors" if place else None
 
 
 def _key(
@@ -167,13 +208,3 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size
-
-
-def _trim(folder: Path) -> None:
-    """Remove the entries that have gone unused for longest, until the rest are within the limit."""
-    stamps = {file: stamp for file in folder.glob(_FILES) if (stamp := _stamp(file))}
-    total = 0
-    for file in sorted(stamps, key=stamps.__getitem__, reverse=True):
-        total += stamps[file][1]
-        if total > MAX_BYTES:
-            file.unlink(missing_ok=True)

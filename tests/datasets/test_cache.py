@@ -1,4 +1,6 @@
+import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -150,3 +152,36 @@ def test_old_entries_make_room_and_other_files_stay(file, wordpiece, folder, mon
     assert (folder / "notes.txt").exists()
     assert not entry.exists()
     assert 0 < sum(kept.stat().st_size for kept in folder.glob("*.safetensors")) <= limit
+
+
+def test_off_keeps_nothing_anywhere(file, wordpiece, tokenised, tmp_path, monkeypatch):
+    monkeypatch.setenv("PALM_DATA_CACHE", "off")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    read(file, wordpiece)
+    read(file, wordpiece)
+    assert len(tokenised) == 2
+    assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes and owners are POSIX's")
+def test_an_entry_is_private_even_in_a_shared_folder(folder, monkeypatch):
+    folder.mkdir()
+    folder.chmod(0o777)
+    cache.save("key", {"a": np.arange(3)}, "noted")
+    (entry,) = folder.iterdir()
+    assert entry.stat().st_mode & 0o777 == 0o600
+    np.testing.assert_equal(cache.load("key"), ({"a": np.arange(3)}, "noted"))
+    monkeypatch.setattr(os, "getuid", lambda: entry.stat().st_uid + 1)
+    assert cache.load("key") is None
+
+
+def test_what_goes_unused_expires(folder):
+    for key in ("stale", "fresh"):
+        cache.save(key, {"a": np.arange(3)})
+    (folder / "palm-data-killed.part").mkdir()
+    long_ago = time.time() - (cache.MAX_DAYS + 1) * 86_400
+    for name in ("palm-data-stale.safetensors", "palm-data-killed.part"):
+        os.utime(folder / name, (long_ago, long_ago))
+    assert cache.load("fresh")
+    assert [path.name for path in folder.iterdir()] == ["palm-data-fresh.safetensors"]
