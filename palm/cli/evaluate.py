@@ -13,9 +13,11 @@ from palm.cli.options import (
     HeadNames,
     KeptColumns,
     ModelFolder,
+    Overwrite,
     ReaderKeys,
     TaskNames,
     choose_heads,
+    data_files,
     file_options,
     listed,
 )
@@ -42,6 +44,7 @@ def evaluate(
         Path | None,
         typer.Option(metavar="OUT", help="Write the wrong rows: .csv, .tsv, .jsonl, .parquet."),
     ] = None,
+    overwrite: Overwrite = False,
     keep: KeptColumns = None,
     reader: ReaderKeys = None,
     batch_size: BatchSize = 32,
@@ -50,15 +53,18 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled file, by head."""
     from palm.api import load
-    from palm.inference.records import MISTAKE_COLUMNS, mistake_records
+    from palm.inference.records import MISTAKE_COLUMNS, is_mistake, mistake_records
     from palm.inference.tables import Destination
 
-    if keep and not mistakes:
-        raise PalmError("--keep adds columns to the file of --mistakes. Name one, or remove it.")
+    if (keep or overwrite) and not mistakes:
+        flag = "--keep" if keep else "--overwrite"
+        raise PalmError(f"{flag} is for the file of --mistakes. Name one, or remove it.")
     if labels and by:
         raise PalmError("Give either --labels or --by, not both.")
     options = file_options(reader)
-    destination = mistakes and Destination(mistakes, file)
+    destination = mistakes and Destination(
+        mistakes, [file, *data_files(model)], overwrite=overwrite, is_earlier=is_mistake
+    )
     with stderr.status("Evaluating"):
         predictor = load(model, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
         task, columns = choose_heads(predictor, task, heads), [by] if by else []

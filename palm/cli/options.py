@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,6 +28,9 @@ HeadNames = Annotated[
 KeptColumns = Annotated[
     list[str] | None,
     typer.Option("--keep", metavar="A,B", help="Carry these columns of FILE along, or all."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace OUT even if this command did not write it.")
 ]
 Device = Annotated[
     str | None, typer.Option(help="auto, cpu, gpu or gpu:N. By default a GPU, if it can be used.")
@@ -56,6 +60,18 @@ def file_options(pairs: list[str] | None) -> dict[str, Any]:
             raise PalmError(f"--reader takes KEY=VALUE. {suggest(key, keys, noun='keys')}")
         options[key] = value if key in verbatim else parse_value(value)
     return validate(TextReaderSpec, options).given()
+
+
+def data_files(model: Path) -> list[str]:
+    """Those of the run that this model is, or lies in. No output may replace them."""
+    from palm.config.loading import read_yaml
+    from palm.config.paths import DATA_FILES, find_keys
+
+    for folder in (model, model.resolve().parent):
+        with suppress(PalmError):  # A model that was moved has no job beside it.
+            job, _ = read_yaml(folder / "job.yaml")
+            return [str(folder / name) for _, name in find_keys(job, DATA_FILES)]
+    return []
 
 
 def listed(values: list[str] | None) -> list[str]:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -38,6 +39,7 @@ def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
             # Beside the folder, so that relative paths mean the same from both.
             draft = workplace.with_suffix(".new")
             draft.mkdir()
+            keep_access(place, draft)
             yield draft
             if not (workplace / _LOCK).exists():
                 raise PalmError(
@@ -46,6 +48,7 @@ def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
                 )
             for path in draft.rglob("*"):
                 sync(path)
+                keep_access(place / path.relative_to(draft), path)
             carry_over(folder, draft, shared=shared)
             sync(draft)
             with _staying_in(place):
@@ -58,6 +61,8 @@ def writing_folder(folder: Path, *, shared: bool = False) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     draft = _draft_of(path)
     try:
+        draft.touch()
+        keep_access(path, draft)
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         sync(draft)
         draft.replace(path)
@@ -69,6 +74,21 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, strict_json(data, indent=2) + "\n")
+
+
+def keep_access(old: Path, new: Path) -> None:
+    """Let nobody read `new` who cannot read `old`, which it is to replace, if that exists."""
+    if os.name != "posix" or not old.exists() or old.is_dir() != new.is_dir() or new.is_symlink():
+        return
+    before = old.stat()
+    mode = stat.S_IMODE(before.st_mode) | (0o700 if new.is_dir() else 0o600)
+    if before.st_gid != new.stat().st_gid:
+        try:
+            os.chown(new, -1, before.st_gid)
+        except OSError:  # The user is not in that group, so theirs must not get its rights.
+            mode &= ~0o070
+    if mode != stat.S_IMODE(new.stat().st_mode):
+        new.chmod(mode)
 
 
 def remove(path: Path) -> None:

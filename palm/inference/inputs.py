@@ -26,6 +26,7 @@ FILE_KEYS = (
     *("format", "columns", "encoding", "delimiter", "quoting", "header_line", "decimal"),
     *_SHAPE_KEYS,
 )
+_ROW_KEYS = (*_SHAPE_KEYS, "decimal")
 _CHUNK_CHARACTERS = 1 << 19
 _Way = Callable[..., Iterable[Row]]
 
@@ -34,6 +35,10 @@ Input = str | Mapping[str, Any] | Sequence[str]
 
 
 def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
+    if hasattr(inputs, "to_frame") and hasattr(inputs, "notna"):  # A pandas Series.
+        cells = inputs.astype(object).where(inputs.notna(), None)  # type: ignore[attr-defined]
+        rows = [cell if isinstance(cell, Mapping) else {"text": cell} for cell in cells]
+        inputs = MemoryRows(rows).rows if rows else []
     # A frame's own items are its columns' names, and a data set's labels are numbers.
     if hasattr(inputs, "columns") or hasattr(inputs, "features"):
         try:
@@ -56,6 +61,11 @@ def labelled_rows(
     inputs: Iterable[Input], source: Source, codecs: Sequence[Codec], options: Mapping[str, Any]
 ) -> Iterator[Row]:
     """Rows from memory, with their labels read as a file's would be."""
+    for key in options.keys() - set(_ROW_KEYS):
+        raise PalmError(
+            f"{key!r} is no key of rows in memory. {suggest(key, _ROW_KEYS, noun='keys')}"
+        )
+    source.decimal = Options(decimal=options.get("decimal")).decimal
     targets = [target for codec in codecs for target in codec.targets.values()]
     keys = _shape_keys([codec.reader for codec in codecs])
     keys |= {key: options[key] for key in _SHAPE_KEYS if key in options}

@@ -185,11 +185,11 @@ class Predictor:
         if texts:
             reading.codecs = with_texts(self._codecs_for(task), texts)
         codecs = list(reading._codecs_for(task).values())
+        keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
         if isinstance(data, str | os.PathLike):
-            keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
             source, rows = file_rows(data, codecs, options=keys, **how)
         else:
-            rows = labelled_rows(data, source := Source("input", unit="row"), codecs, options)
+            rows = labelled_rows(data, source := Source("input", unit="row"), codecs, keys)
         return reading, source, (_having(texts, row) for row in rows)
 
     def _stream(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ Record = dict[str, Any]
 
 _ANSWER_ITSELF = ("label", "labels", "value", "text")
 """The fields of an answer whose column has the head's own name."""
+_TELLING_FIELDS = (("", "score"), ("", "scores"), (".tags", "spans"))
+"""Pairs of a head's columns that only answers have."""
+_FLOAT = re.compile(r"-?\d+\.\d{9}")
 MISTAKE_COLUMNS = ("head", "line", "gold", "answer", "score", "text")
 
 
@@ -72,6 +76,34 @@ def flat(answer: Mapping[str, Prediction]) -> Record:
             else:
                 columns[name] = value
     return columns
+
+
+def is_answer(record: Mapping[str, Any], example: Mapping[str, Prediction]) -> bool:
+    """Whether `predict` wrote this record of a file, nested or flat.
+
+    It has the fields of some head's `example` answer, or those by which any model's is known.
+    """
+    nested = {key: value for key, value in record.items() if isinstance(value, Mapping)}
+    columns = {key: value for key, value in record.items() if key not in nested} | flat(nested)
+    if any("guess" in fold(column) for column in columns):
+        return False  # It is from `pick`, and the user may have labelled it.
+    for head, fields in example.items():
+        if (own := flat({head: fields}).keys()) != {head}:
+            if own and own <= columns.keys():
+                return True
+        # A lone column of numbers is as in training data, but for having all of a float's digits.
+        elif nested.get(head, {}).keys() == fields.keys() or _FLOAT.match(str(record.get(head))):
+            return True
+    return any(
+        f"{head}{first}" in columns and field.partition(".")[0] == second
+        for head, _, field in (str(column).partition(".") for column in columns)
+        for first, second in _TELLING_FIELDS
+    )
+
+
+def is_mistake(record: Mapping[str, Any]) -> bool:
+    """Whether this record of a file is one that `evaluate --mistakes` wrote."""
+    return tuple(record)[:5] == MISTAKE_COLUMNS[:5]
 
 
 def mistake_records(scored: Mapping[str, Scored], keep: Sequence[str]) -> Iterator[Record]:

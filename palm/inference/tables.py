@@ -4,15 +4,16 @@ import csv
 import json
 import logging
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 from palm.errors import PalmError, require_extra
-from palm.files.folders import sync, unwritable
+from palm.files.folders import keep_access, sync, unwritable
+from palm.files.formulas import escape_formulas
 
 log = logging.getLogger(__name__)
 
@@ -20,25 +21,40 @@ Kinds = dict[str, set[str]]
 """For each column, the kinds of value that it holds."""
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+_DIALECTS = {".csv": "excel", ".tsv": "excel-tab"}
 _GROUP_CHARACTERS = 1 << 23
 
 
 class Destination:
-    """A file for records, in the format of its suffix. It is never the file that is `read`."""
+    """A file for records, in the format of its suffix. It is never one of the `inputs`.
 
-    def __init__(self, path: Path, read: str | None) -> None:
+    Without `overwrite`, it replaces only an empty file or an earlier output of its kind, which
+    `is_earlier` tells by the file's first record. An input "-" is stdin.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        inputs: Iterable[str | Path] = (),
+        *,
+        overwrite: bool = False,
+        is_earlier: Callable[[Mapping[str, Any]], bool] | None = None,
+    ) -> None:
         self.path = path
         self._suffix = path.suffix.lower()
+        self._overwrite, self._is_earlier = overwrite, is_earlier
         if self._suffix not in _SUFFIXES:
             raise PalmError(f"{path} names no format. End it in one of {', '.join(_SUFFIXES)}.")
         if self._suffix == ".parquet":
             require_extra("parquet", f"Writing {path}", "pyarrow")
         if not path.resolve().parent.is_dir() or (path.exists() and not path.is_file()):
             raise PalmError(f"{path} cannot be written. Name a file in a folder that exists.")
-        if read and _is_same(path, read):
-            raise PalmError(f"{path} is the file that is read. Name another one to write.")
+        if any(_is_same(path, read) for read in inputs):
+            raise PalmError(
+                f"{path} is the file that is read, or one of the model's data files. Name another "
+                "one to write."
+            )
+        self._refuse_foreign_file()
 
     @property
     def is_table(self) -> bool:
@@ -57,26 +73,57 @@ class Destination:
                 with TemporaryDirectory(".draft", f".{place.name}.", place.parent) as folder:
                     self._convert(spool, kinds, draft := Path(folder, place.name))
                     sync(draft)
+                    self._refuse_foreign_file()  # One may have appeared since.
+                    keep_access(place, draft)
                     draft.replace(place)
         except OSError as error:
             raise unwritable(self.path, error) from error
         return count
 
+    def _refuse_foreign_file(self) -> None:
+        if self._overwrite or not self.path.exists():
+            return
+        with suppress(OSError, ValueError, csv.Error, RecursionError):
+            first = self._first_record()
+            if first is None or (self._is_earlier and self._is_earlier(first)):
+                return
+        what = ", is no earlier output of this command," if self._is_earlier else ""
+        raise PalmError(
+            f"{self.path} exists{what} and would be lost. Name another file, or add --overwrite."
+        )
+
+    def _first_record(self) -> Mapping[str, Any] | None:
+        """Of the file that is there now; None if nothing is in it."""
+        if self.path.stat().st_size <= 2 and not self.path.read_bytes().strip():
+            return None
+        if self._suffix == ".parquet":
+            from pyarrow.parquet import ParquetFile
+
+            with ParquetFile(self.path) as table:
+                rows = (row for batch in table.iter_batches(1) for row in batch.to_pylist())
+                return next(rows, None) or dict.fromkeys(table.schema_arrow.names) or None
+        with self.path.open(encoding="utf-8-sig", newline="") as file:
+            if self.is_table:
+                reader = csv.DictReader(file, dialect=_DIALECTS[self._suffix])
+                return next(reader, None) or dict.fromkeys(reader.fieldnames or ())
+            record = json.loads(file.readline())
+            return record if isinstance(record, dict) else {}
+
     def _convert(self, spool: IO[str], kinds: Kinds, draft: Path) -> None:
         if self._suffix == ".parquet":
             _write_parquet(spool, kinds, draft)
-            return
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            if not self.is_table:
+        elif not self.is_table:
+            with draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(spool)
-            elif marked := _write_cells(spool, [*kinds], file, tabs=self._suffix == ".tsv"):
-                log.warning(
-                    f"{self.path}: cells that begin with an added ' so that a spreadsheet takes "
-                    f"them for no formula: {marked:,}. JSONL and Parquet keep them as they are."
-                )
+        elif escaped := _write_table(spool, [*kinds], draft, _DIALECTS[self._suffix]):
+            log.warning(
+                f"{self.path}: cells with an added ' so that a spreadsheet takes them for no "
+                f"formula: {escaped:,}. palm reads them back as they were; for other programs, "
+                "JSONL and Parquet keep them unchanged."
+            )
 
 
-def _is_same(path: Path, read: str) -> bool:
+def _is_same(path: Path, read: str | Path) -> bool:
     with suppress(OSError):
         return os.path.samestat(path.stat(), os.fstat(0) if read == "-" else Path(read).stat())
     return False
@@ -114,23 +161,25 @@ def _as_text(value: Any) -> str | None:
     )
 
 
-def _write_cells(spool: IO[str], columns: list[str], file: IO[str], *, tabs: bool) -> int:
-    """Give the number of cells that were marked as text."""
-    marked = 0
+def _write_table(spool: IO[str], columns: list[str], draft: Path, dialect: str) -> int:
+    """Give the number of cells that were escaped."""
 
-    def cell(value: Any) -> str | None:
-        nonlocal marked
-        text = _as_text(value)
-        if text and _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text):
-            marked += 1
-            return f"'{text}"
-        return text
+    def rows() -> Iterator[list[str]]:
+        spool.seek(0)
+        yield columns
+        for record in map(json.loads, spool):
+            yield [_as_text(record.get(column)) or "" for column in columns]
 
-    writer = csv.writer(file, "excel-tab" if tabs else "excel")
-    writer.writerow(map(cell, columns))
-    for record in map(json.loads, spool):
-        writer.writerow(cell(record.get(column)) for column in columns)
-    return marked
+    escaped, is_ascii = 0, True
+    for cell in chain.from_iterable(rows()):
+        escaped += escape_formulas(cell) != cell
+        is_ascii &= cell.isascii()
+    # Excel takes a file without a byte-order mark to be in the system's code page.
+    with draft.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
+        # A quoted header tells palm's readers to undo the escapes.
+        writer = csv.writer(file, dialect, quoting=csv.QUOTE_ALL if escaped else csv.QUOTE_MINIMAL)
+        writer.writerows(map(escape_formulas, row) if escaped else row for row in rows())
+    return escaped
 
 
 def _write_parquet(spool: IO[str], kinds: Kinds, draft: Path) -> None:

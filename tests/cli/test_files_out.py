@@ -1,11 +1,13 @@
 import csv
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 import palm
+from palm.inference.tables import Destination
 from tests import tiny
 
 STORED = Path(__file__).parent.parent / "stored" / "v1"
@@ -18,7 +20,7 @@ def lines(text):
 
 
 def table(path):
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -64,6 +66,8 @@ def test_heads_are_chosen_and_jsonl_is_what_stdout_gets(tickets, model):
         ("predict --heads slot", "Did you mean 'slots'"),
         ("predict --heads slots --task reviews", "not both"),
         ("evaluate --keep id", "--mistakes"),
+        ("predict --overwrite", "--output"),
+        ("predict --output tickets.csv --overwrite", "is the file that is read"),
     ],
 )
 def test_refusals_write_nothing(tickets, monkeypatch, arguments, advice):
@@ -140,6 +144,38 @@ def test_every_type_of_head_has_mistakes_and_flat_columns(tmp_path):
     assert all(float(row["gold"]) == rows[int(row["line"]) - 1]["stars"] for row in stars)
     errors = [float(row["error"]) for row in stars]
     assert errors == sorted(errors, reverse=True)
-    tiny.cli("predict", tmp_path / "run", file, heads, "--output", out)
+    run = tmp_path / "run"
+    tiny.cli("predict", run, file, heads, "--output", out, "--overwrite")
     columns = {"topics", "topics.scores.food", "stars", "alike.score", "where.start", "fill.fills"}
     assert columns <= table(out)[0].keys()
+
+    # Each head's answers are known again, and neither data nor the run's own files are.
+    new = tiny.write_rows(tmp_path / "new.jsonl", rows[:2])
+    for head, suffix in product(tasks, ("csv", "jsonl")):
+        again = ["predict", run, new, "--heads", head, "-o", tmp_path / f"{head}.{suffix}"]
+        assert [tiny.cli(*again).status for _ in range(2)] == [0, 0]
+    (tmp_path / "rated.csv").write_text("text,stars\nso good,4.25\n")
+    for command in (
+        ["predict", run, new, "-o", tmp_path / "rated.csv"],
+        ["predict", run / "model", new, "-o", file, "--overwrite"],
+        ["evaluate", run, new, "--mistakes", run / "metrics.jsonl"],
+    ):
+        before = Path(command[4]).read_bytes()
+        assert (tiny.cli(*command).status, Path(command[4]).read_bytes()) == (2, before)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])
+def test_an_output_replaces_only_an_earlier_one_of_its_kind(tmp_path, suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+    rows = [row | {"intent": "sleep", "meta": {"score": 0.5}} for row in tiny.rows(6)]
+    file, out = tiny.write_rows(tmp_path / "a.jsonl", rows), tmp_path / f"out.{suffix}"
+    Destination(out).write(rows)
+    predict = ["predict", MODEL, file, "-o", out]
+    evaluate = ["evaluate", MODEL, file, "--mistakes", out]
+    for command, other_options in ((predict, "--heads=mood"), (evaluate, "--keep=all")):
+        before = out.read_bytes()
+        assert "--overwrite" in tiny.cli(*command).stderr
+        assert out.read_bytes() == before
+        assert tiny.cli(*command, other_options, "--overwrite").status == 0
+        assert tiny.cli(*command).status == 0

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import palm
@@ -24,3 +26,13 @@ def test_a_frame_is_trained_on_scored_and_answered_as_its_file_is(tmp_path):
     assert model.evaluate(frame).keys() == heads.keys()
     assert model.evaluate(frame) == model.evaluate(file)
     assert model.predict(frame) == model.predict(frame["text"].tolist())
+
+
+def test_a_series_is_answered_as_a_frames_column_is_and_unknown_keys_are_refused():
+    pandas = pytest.importorskip("pandas")
+    model = palm.load(Path(__file__).parent.parent / "stored" / "v1" / "onnx")
+    frame = pandas.DataFrame({"text": ["fly in oslo", None, float("nan"), 7], "intent": "sleep"})
+    assert model.predict(frame["text"]) == model.predict(["fly in oslo", "", "", "7"])
+    for key in ("nonsense", "encoding"):
+        with pytest.raises(palm.PalmError, match=f"'{key}' is no key of rows in memory"):
+            model.evaluate(frame, **{key: 1})
