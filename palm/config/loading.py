@@ -1,15 +1,15 @@
 """YAML to plain data with line numbers, and back.
 
-PyYAML parses, but values are built here: its YAML 1.1 rules would make `no` false, `007` seven
-and `3e-5` a string, keep the last of two equal keys, and expand aliases without limit.
+PyYAML composes the nodes, which know their lines. Its own constructor is not used, as that would
+make `no` false, `007` seven and `3e-5` a string, and keep the last of two equal keys.
 """
 
+import io
 import logging
 import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from palm.files.decoding import decode
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
+_TOO_DEEP = f"nesting is over the limit of {MAX_DEPTH} levels."
 
 log = logging.getLogger(__name__)
 
@@ -62,18 +63,18 @@ def read_yaml(path: str | os.PathLike[str]) -> tuple[Any, dict[tuple, int]]:
     if len(content) > MAX_BYTES:
         raise PalmError(f"{name} is over the limit of {MAX_BYTES // 1024} KiB. Is it a job file?")
 
-    def on_guess(encoding: str, line: int) -> None:
-        log.warning("%s, line %d: not UTF-8, so read as %s.", name, line, encoding)
+    def on_guess(encoding: str) -> None:
+        log.warning("%s is not UTF-8, so it is read as %s.", name, encoding)
 
-    text = "".join(decode([content], name, on_guess=on_guess))
-    node = _Builder(lambda line: f"{name}, line {line}").build(_tidy(text))
-    return node.value, node.lines
+    text = "".join(decode(io.BytesIO(content), content, name, on_guess=on_guess))
+    builder = _Builder(lambda line: f"{name}, line {line}")
+    return builder.build(_tidy(text)), builder.lines
 
 
 def parse_value(text: str) -> Any:
     """One value from the command line. Only brackets and quotes make it more than a scalar."""
     if text.lstrip().startswith(("[", "{", '"', "'")):
-        return _Builder(lambda _: f"The value {text[:80]!r}").build(text).value
+        return _Builder(lambda _: f"The value {text[:80]!r}").build(text)
     return _scalar(text.strip()) if text.strip() or not text else text
 
 
@@ -109,37 +110,28 @@ def _tidy(text: str) -> str:
     return "\n".join(_QUOTED_OR_GAP.sub(plain, one) if odd.search(one) else one for one in lines)
 
 
-@dataclass
-class _Node:
-    value: Any
-    lines: dict[tuple, int] = field(default_factory=dict)
+class _Loader(yaml.BaseLoader):
+    """Tags each scalar that has no quotes as `plain`, for `_scalar` to judge."""
 
-    def put(self, key: Any, child: "_Node", line: int) -> None:
-        if isinstance(self.value, list):
-            self.value.append(child.value)
-        else:
-            self.value[key] = child.value
-        self.lines[key,] = line
-        self.lines.update({(key, *path): at for path, at in child.lines.items()})
+
+_Loader.add_implicit_resolver("plain", re.compile(""), None)
+_TAGS = (
+    "plain",
+    _Loader.DEFAULT_SCALAR_TAG,
+    _Loader.DEFAULT_SEQUENCE_TAG,
+    _Loader.DEFAULT_MAPPING_TAG,
+)
 
 
 class _Builder:
     def __init__(self, place: Callable[[int], str]) -> None:
+        self.lines: dict[tuple, int] = {}
         self._place = place
-        self._anchors: dict[str, _Node] = {}
         self._values = 0
 
-    def build(self, text: str) -> _Node:
-        root = None
+    def build(self, text: str) -> Any:
         try:
-            self._events = yaml.parse(text, Loader=yaml.BaseLoader)
-            for event in self._events:
-                if not isinstance(event, yaml.NodeEvent):
-                    continue
-                node = self._node(event, 0)
-                if root is not None and node.value is not None:
-                    raise self._error(_line(event), "a second document starts. Remove the `---`.")
-                root = root or node
+            first, *others = list(yaml.compose_all(text, _Loader)) or [None]
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
@@ -148,82 +140,65 @@ class _Builder:
             raise self._error(line, f"remove the control character {character!r}.") from None
         except (ValueError, OverflowError):
             raise self._error(1, f"an escape names no character. {_FIXES['escape']}") from None
-        return root or _Node(None)
+        except RecursionError:
+            raise self._error(1, _TOO_DEEP) from None
+        for other in others:
+            if self._value(other, ()) is not None:
+                raise self._error(_line(other), "a second document starts. Remove the `---`.")
+        return first and self._value(first, ())
 
-    def _node(self, event: Any, depth: int) -> _Node:
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, depth)
-        self._spend(1, depth, event)
-        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
-            raise self._error(_line(event), "tags are not read. Remove the `!` or add quotes.")
-        if isinstance(event, yaml.ScalarEvent):
-            node = _Node(self._plain(event) if not (event.style or event.tag) else event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = _Node([])
-            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                node.put(len(node.value), self._node(item, depth + 1), _line(item))
-        else:
-            node = self._mapping(depth)
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
+    def _value(self, node: yaml.Node, path: tuple) -> Any:
+        self._count(node, len(path))
+        if node.tag not in _TAGS:
+            raise self._error(_line(node), "tags are not read. Remove the `!` or add quotes.")
+        if isinstance(node, yaml.SequenceNode):
+            items = enumerate(node.value)
+            return [self._child(item, (*path, at), _line(item)) for at, item in items]
+        if isinstance(node, yaml.MappingNode):
+            entries = self._entries(node, len(path)).items()
+            return {key: self._child(item, (*path, key), line) for key, (item, line) in entries}
+        if node.tag != "plain":
+            return node.value
+        if node.value.startswith(tuple("“”„‘’")):
+            problem = f"{node.value[:60]!r} is in curly quotes. Use straight ones."
+            raise self._error(_line(node), problem)
+        return _scalar(node.value)
 
-    def _plain(self, event: Any) -> Any:
-        if event.value.startswith(tuple("“”„‘’")):
-            problem = f"{event.value[:60]!r} is in curly quotes. Use straight ones."
-            raise self._error(_line(event), problem)
-        return _scalar(event.value)
+    def _child(self, node: yaml.Node, path: tuple, line: int) -> Any:
+        self.lines[path] = line
+        return self._value(node, path)
 
-    def _alias(self, event: Any, depth: int) -> _Node:
-        node = self._anchors.get(event.anchor)
-        if node is None:
-            problem = f"no finished &{event.anchor} comes before *{event.anchor}."
-            raise self._error(_line(event), f"{problem} If it is text, put it in quotes.")
-        self._spend(1 + len(node.lines), depth + max(map(len, node.lines), default=0), event)
-        return node
-
-    def _mapping(self, depth: int) -> _Node:
-        node, merged = _Node({}), []
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key, line = self._node(event, depth + 1).value, _line(event)
-            child = self._node(next(self._events), depth + 1)
-            if isinstance(key, list | dict):
+    def _entries(self, node: yaml.Node, depth: int) -> dict[Any, tuple[yaml.Node, int]]:
+        """Each key's node and line. A mapping's own keys win, and then those merged in first."""
+        if not isinstance(node, yaml.MappingNode):
+            problem = "`<<` takes a mapping, such as *defaults, or a list of them."
+            raise self._error(_line(node), problem)
+        self._count(node, depth)
+        entries, merged = dict[Any, tuple[yaml.Node, int]](), []
+        for written, item in node.value:
+            line = _line(written)
+            if not isinstance(written, yaml.ScalarNode):
                 raise self._error(line, "a key must be a name. Put text with brackets in quotes.")
-            if key == "<<" and not getattr(event, "style", None):
-                merged.append((child, line))
-            elif key in node.value:
-                first = node.lines[key,]
+            if (key := self._value(written, ())) == "<<" and written.tag == "plain":
+                merged += item.value if isinstance(item, yaml.SequenceNode) else [item]
+            elif key in entries:
+                first = entries[key][1]
                 raise self._error(line, f"the key {key!r} is also on line {first}. Keep one.")
             else:
-                node.put(key, child, line)
-        for child, line in merged:
-            self._merge(node, child, line)
-        return node
+                entries[key] = item, line
+        for other in merged:
+            for key, entry in self._entries(other, depth + 1).items():
+                entries.setdefault(key, entry)
+        return entries
 
-    def _merge(self, node: _Node, child: _Node, line: int) -> None:
-        """Add the keys that `node` lacks; of several mappings, the earlier one wins."""
-        several = isinstance(child.value, list)
-        origin: dict[Any, int] = {}
-        for index, mapping in enumerate(child.value if several else [child.value]):
-            if not isinstance(mapping, dict):
-                raise self._error(
-                    line, "`<<` takes a mapping, such as *defaults, or a list of them."
-                )
-            for key, value in mapping.items():
-                if key not in node.value:
-                    node.value[key], origin[key] = value, index
-        for path, at in child.lines.items():
-            index, inner = (path[0], path[1:]) if several else (0, path)
-            if inner and origin.get(inner[0]) == index:
-                node.lines[inner] = at
-
-    def _spend(self, values: int, depth: int, event: Any) -> None:
-        self._values += values
+    def _count(self, node: yaml.Node, depth: int) -> None:
+        """Aliases can make a small file expand without end."""
+        self._values += 1
         if depth > MAX_DEPTH:
-            raise self._error(_line(event), f"nesting is over the limit of {MAX_DEPTH} levels.")
+            raise self._error(_line(node), _TOO_DEEP)
         if self._values > MAX_VALUES:
             problem = f"with aliases expanded, this is over the limit of {MAX_VALUES:,} values."
-            raise self._error(_line(event), problem)
+            raise self._error(_line(node), problem)
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> PalmError:
         said = f"{error.problem} {error.context or ''}".strip()
@@ -239,8 +214,8 @@ class _Builder:
         return PalmError(f"{self._place(line)}: {problem}")
 
 
-def _line(event: Any) -> int:
-    return event.start_mark.line + 1
+def _line(node: yaml.Node) -> int:
+    return node.start_mark.line + 1
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,8 +1,16 @@
 """Pretrained models: finding one in a folder or on the Hugging Face hub, and its settings."""
 
-from palm.hub.json_files import read_json, shard_names
 from palm.hub.locating import commit_of, locate
-from palm.hub.names import MANIFEST, OLD_CONFIGS, PDPARAMS, PICKLE_ADVICE, SAFETENSORS, SHARD_INDEX
+from palm.hub.model_files import (
+    MANIFEST,
+    OLD_CONFIGS,
+    PDPARAMS,
+    PICKLE_ADVICE,
+    SAFETENSORS,
+    SHARD_INDEX,
+    read_json,
+    shard_names,
+)
 from palm.hub.pooling import own_pooling
 from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from palm.errors import PalmError
-from palm.hub.json_files import shard_names
-from palm.hub.names import (
+from palm.hub.model_files import (
     CONFIGS,
     MANIFEST,
     OLD_CONFIGS,
@@ -17,6 +16,7 @@ from palm.hub.names import (
     PICKLE_ADVICE,
     SAFETENSORS,
     SHARD_INDEX,
+    shard_names,
 )
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import logging
 import re
 from pathlib import Path
 
-from palm.hub.json_files import read_json, read_json_list
 from palm.hub.locating import optional_file
+from palm.hub.model_files import read_json, read_json_list
 
 logger = logging.getLogger(__name__)
 

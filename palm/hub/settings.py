@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from palm.errors import PalmError
-from palm.hub.json_files import read_json
 from palm.hub.locating import locate
-from palm.hub.names import CONFIGS, MANIFEST
+from palm.hub.model_files import CONFIGS, MANIFEST, read_json
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from palm.errors import PalmError
@@ -15,9 +17,9 @@ RUSSIAN = (
 )
 
 
-def decoded(*blocks, **options):
+def decoded(content, **options):
     guesses = []
-    chunks = decode(blocks, "f", on_guess=lambda *guess: guesses.append(guess), **options)
+    chunks = decode(io.BytesIO(content), content, "f", on_guess=guesses.append, **options)
     return "".join(chunks), guesses
 
 
@@ -48,8 +50,8 @@ def test_unicode_needs_no_guess(encoding, mark):
     ],
 )
 def test_a_code_page_is_read_and_reported(text, encoding):
-    late, [(named, line)] = decoded(b"one\n", b"two\n" + text.encode(encoding))
-    assert (late, line) == (f"one\ntwo\n{text}", 3)
+    late, [named] = decoded(b"one\ntwo\n" + text.encode(encoding))
+    assert late == f"one\ntwo\n{text}"
     assert text.encode(encoding).decode(named) == text
     assert decoded(text.encode(encoding), encoding=encoding) == (text, [])
 
@@ -62,18 +64,12 @@ def test_a_named_encoding_holds_unless_the_file_has_a_mark():
 @pytest.mark.parametrize(
     "text", ["BMW é", "中\x02国\tO\x02O", "\x1b[0m é", "~{ab~}", "\ufffd", "é\0"]
 )
-@pytest.mark.parametrize("before", [0, 30])
-def test_valid_utf8_is_utf8_whatever_it_looks_like_and_however_late(text, before):
-    lines = "plain\n" * 10_000
-    assert decoded(*[lines.encode()] * before, text.encode()) == (lines * before + text, [])
+def test_valid_utf8_is_utf8_whatever_it_looks_like(text):
+    assert decoded(text.encode()) == (text, [])
 
 
 def test_a_code_page_may_show_only_in_the_last_byte():
     assert decoded(b"we met at the caf\xe9")[0] == "we met at the café"
-
-
-def test_a_character_may_straddle_blocks():
-    assert decoded(b"caf\xc3", b"\xa9 \xe5", b"\xa5", b"\xbd") == ("café 好", [])
 
 
 def test_damage_in_utf8_is_located_and_not_taken_for_a_code_page():

@@ -32,7 +32,7 @@ class Unnamed(PalmError):
     width: int
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         seen: set[str] = set()
@@ -43,7 +43,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
 
 
 def parse(text: str, start: int = 0) -> tuple[Any, int]:

@@ -1,12 +1,13 @@
 """A folder whose files `seq.in`, `seq.out` and `label` have a line for each row."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 
 from palm.data.row import Row, Source
 from palm.readers.formats.options import Options
-from palm.readers.formats.stream import Lines, Text, read_blocks
+from palm.readers.formats.stream import Lines, Text, open_bytes
 
 _COLUMNS = {"seq.in": "tokens", "seq.out": "tags", "label": "label"}
 
@@ -16,11 +17,17 @@ def is_parallel(path: str | Path) -> bool:
 
 
 def read_parallel(source: Source, options: Options) -> Iterator[Row]:
-    files = {}
-    for name in _COLUMNS:
-        if (path := Path(source.name, name)).is_file():
-            part = Source(str(path), notes=source.notes)
-            files[name] = Lines(Text(read_blocks(part.name), part, options.encoding), part)
+    with ExitStack() as stack:
+        files = {}
+        for name in _COLUMNS:
+            if (path := Path(source.name, name)).is_file():
+                part = Source(str(path), notes=source.notes)
+                file = stack.enter_context(open_bytes(part.name))
+                files[name] = Lines(Text(file, part, options.encoding), part)
+        yield from _rows(files, source)
+
+
+def _rows(files: dict[str, Lines], source: Source) -> Iterator[Row]:
     for number, lines in enumerate(zip_longest(*files.values()), 1):
         if not any(line and line.strip() for line in lines):
             source.note("blank rows skipped", number)

@@ -1,5 +1,6 @@
 """Parquet, through pyarrow."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +16,13 @@ from palm.readers.formats.options import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG,
 MAGIC = b"PAR1"
 
 
-def read_parquet(blocks: Iterator[bytes], source: Source, options: Options) -> Iterator[Row]:
+def read_parquet(stream: IO[bytes], source: Source, options: Options) -> Iterator[Row]:
     require_extra("parquet", f"The Parquet file {source.name}", "pyarrow")
     import pyarrow.parquet
 
     source.unit = "row"
     number = 0
-    with _seekable(blocks, source.name) as file:
+    with _seekable(stream, source.name) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file)
             names = table.schema_arrow.names
@@ -44,7 +45,7 @@ def read_parquet(blocks: Iterator[bytes], source: Source, options: Options) -> I
 
 
 @contextmanager
-def _seekable(blocks: Iterator[bytes], name: str) -> Iterator[IO[bytes]]:
+def _seekable(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
     """Parquet's index is at its end, so a pipe or a gzip file is first copied to disk."""
     if name != "-" and Path(name).is_file():
         with Path(name).open("rb") as file:
@@ -52,7 +53,7 @@ def _seekable(blocks: Iterator[bytes], name: str) -> Iterator[IO[bytes]]:
                 yield file
                 return
     with tempfile.TemporaryFile() as copy:
-        copy.writelines(blocks)
+        shutil.copyfileobj(stream, copy)
         yield copy
 
 

@@ -1,46 +1,52 @@
 """A file or standard input as bytes, text and lines, read once and a block at a time."""
 
-import codecs
 import gzip
 import io
-import re
 import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from palm.data.row import Source
 from palm.errors import PalmError
-from palm.files.decoding import decode
+from palm.files.decoding import CHUNK, decode
 from palm.readers.formats.options import MAX_ROW, TOO_LONG
 
-_BLOCK = 1 << 18
-_HEAD = 1 << 16
-_MOST_STRAY_BYTES = 10
-_STRAY = re.compile("[\udc80-\udcff]")
 
-
-def read_blocks(name: str) -> Iterator[bytes]:
-    """A file's bytes, unpacked if they are gzip. The first block is long enough to judge by."""
+@contextmanager
+def open_bytes(name: str) -> Iterator[io.BufferedReader]:
+    """A file, unpacked if it is gzip. Its `peek` gives enough to judge by, even from a pipe."""
     try:
         with ExitStack() as stack:
-            file: Any = sys.stdin.buffer if name == "-" else stack.enter_context(_open(name))
-            first = file.read(_HEAD)
-            if first.startswith(b"\x1f\x8b"):
-                rejoined = stack.enter_context(closing(_Rejoined(first, file)))
-                file = stack.enter_context(gzip.GzipFile(fileobj=rejoined))
-                first = file.read(_HEAD)
-            yield first
-            yield from iter(lambda: file.read1(_BLOCK), b"")
+            raw: Any = _StandardInput() if name == "-" else stack.enter_context(_open(name))
+            file = io.BufferedReader(raw, CHUNK)
+            if file.peek().startswith(b"\x1f\x8b"):
+                file = io.BufferedReader(stack.enter_context(gzip.open(file)), CHUNK)
+            yield file
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise PalmError(f"{name} is a damaged or unfinished gzip file. Copy it again.") from None
     except OSError as error:
         raise PalmError(f"{name} cannot be read: {error.strerror or error}.") from None
+
+
+def read_blocks(name: str) -> Iterator[bytes]:
+    with open_bytes(name) as file:
+        yield from iter(lambda: file.read(CHUNK), b"")
+
+
+class _StandardInput(io.RawIOBase):
+    """Closing this, as a wrapper does when it is dropped, leaves standard input open."""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return sys.stdin.buffer.readinto(buffer)  # type: ignore[attr-defined]
 
 
 def _open(name: str) -> io.BufferedReader:
@@ -55,33 +61,25 @@ def _open(name: str) -> io.BufferedReader:
     return path.open("rb")
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with the bytes put back that were read from it, since a pipe cannot seek."""
-
-    def __init__(self, start: bytes, rest: Any) -> None:
-        self._start = io.BytesIO(start)
-        self._rest = rest
-
-    def read(self, size: int = -1) -> bytes:
-        return self._start.read(size) or self._rest.read1(size)
-
-
 class Text:
     """A file's text with "\\n" for every line end. `head` is its start; iterate for all of it."""
 
-    def __init__(self, blocks: Iterator[bytes], source: Source, encoding: str | None) -> None:
-        def on_guess(found: str, line: int) -> None:
-            source.note(f"not UTF-8, so read as {found} (set `reader.encoding` if wrong)", line)
+    def __init__(self, file: io.BufferedReader, source: Source, encoding: str | None) -> None:
+        def on_guess(found: str) -> None:
+            source.note(f"not UTF-8, so read as {found} (set `reader.encoding` if wrong)", 1)
 
+        name, sample = source.name, file.peek()
+        # ASCII reads the same in every code page, so it takes a later block to tell which.
+        if sample.isascii() and not encoding and name != "-" and Path(name).is_file():
+            pairs = pairwise(chain(read_blocks(name), [b""]))
+            sample = next((b"".join(pair) for pair in pairs if not pair[0].isascii()), sample)
         key = "reader.encoding"
-        blocks = blocks if encoding else _without_strays(blocks, source)
-        chunks = decode(blocks, source.name, encoding=encoding, key=key, on_guess=on_guess)
-        self._chunks = _with_line_feeds(chunks)
+        self._chunks = decode(file, sample, name, encoding=encoding, key=key, on_guess=on_guess)
         self.head = ""
         for chunk in self._chunks:
             self.head += chunk
             # Rows may be long, and judging a file takes several.
-            if self.head.count("\n") > 20 or len(self.head) > 4 * _BLOCK:
+            if self.head.count("\n") > 20 or len(self.head) > 16 * CHUNK:
                 break
 
     def __iter__(self) -> Iterator[str]:
@@ -92,42 +90,6 @@ class Text:
         lines = self.head.split("\n")
         cut = len(lines) > 20 or not lines[-1]
         return (lines[:-1] if cut else lines)[:500]
-
-
-def _without_strays(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
-    """Mend UTF-8 that has a few damaged bytes. Anything else is passed on as it is."""
-    held, line, sound, stray = b"", 1, 0, 0
-    for block in blocks:
-        block = held + block
-        text, used = codecs.utf_8_decode(block, "surrogateescape")
-        places = [] if text.isascii() else [match.start() for match in _STRAY.finditer(text)]
-        stray += len(places)
-        sound += len(text) - len(text.encode("ascii", "ignore")) - len(places)
-        if stray > min(_MOST_STRAY_BYTES, sound / 2) or (places and b"\0" in block):
-            yield from chain([block], blocks)
-            return
-        for at in places:
-            source.note("damaged bytes replaced by U+FFFD", line + text.count("\n", 0, at))
-        if used:
-            yield _STRAY.sub("\ufffd", text).encode() if places else block[:used]
-        held, line = block[used:], line + text.count("\n")
-    if held:
-        yield held
-
-
-def _with_line_feeds(chunks: Iterator[str]) -> Iterator[str]:
-    held, old_mac = "", None
-    for chunk in chunks:
-        text = held + chunk
-        held = text[len(text.rstrip("\r")) :][-2:]
-        text = text[: len(text) - len(held)]
-        if "\r" in text:
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
-        # A lone carriage return is part of a text, unless it is how this file ends its lines.
-        if old_mac is None:
-            old_mac = (text + held).count("\r") > text.count("\n")
-        yield text.replace("\r", "\n") if old_mac else text
-    yield "\n" * len(held)
 
 
 class Lines:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from palm.errors import PalmError
-from palm.readers.formats import stream
+from palm.files import decoding
 
 ROWS = [{"text": 'a "b"\u2028é', "label": 1}, {"text": ["x", "😀"], "label": None, "n": 12345.5}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
@@ -13,7 +13,7 @@ FORMS = {
     "comment": "// exported\n" + "\n".join(LINES),
     "array": json.dumps(ROWS),
     "indented array": json.dumps(ROWS, indent=2),
-    "trailing comma": "[\n" + ",\n".join(LINES) + ",\n]",
+    "commented array": "// exported\n" + json.dumps(ROWS),
     "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "wrapped": json.dumps({"version": 1, "data": ROWS, "after": [1]}),
 }
@@ -27,11 +27,17 @@ def test_every_form_gives_the_same_rows(read, name, form):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 def test_rows_do_not_depend_on_where_blocks_end(read, monkeypatch, size):
-    monkeypatch.setattr(stream, "_BLOCK", size)
-    monkeypatch.setattr(stream, "_HEAD", 64)
+    monkeypatch.setattr(decoding, "CHUNK", size)
     for form in ("array", "indented array", "indented objects", "wrapped"):
         assert read("a.json", FORMS[form], format="json") == ROWS
-    assert [row.line for row in read("a.jsonl", FORMS["windows"], format="jsonl")] == [1, 3]
+
+
+def test_what_pythons_json_writes_is_read(read):
+    rows = [{"text": 'a": NaN, \\ud83d', "n": float("nan")}, {"text": "cut \ud83d", "n": 10**30}]
+    assert read("a.json", json.dumps(rows)) == [
+        {"text": 'a": NaN, \\ud83d', "n": None},
+        {"text": "cut \ufffd", "n": 10**30},
+    ]
 
 
 def test_strings_are_texts_and_lists_take_their_names_from_columns(read):
@@ -66,7 +72,8 @@ def test_squad_gives_a_row_a_question_with_answers_as_written(read):
         ('{"a": 1}\n{"a": True}', "line 2: .*true, false and null"),
         ("{'a': 1}\n{'a': 2}", "line 1: .*double quotes"),
         ('{"a": 1}\n{"a": 1, "a": 2}', "line 2: the key 'a' is given twice"),
-        ('[\n{"a": 1},\n{"a": 2}\n{"a": 3}]', "line 4: .*Expecting ','"),
+        ('[\n{"a": 1},\n{"a": 2}\n{"a": 3}]', "line 4: .*expect ','"),
+        ('[\n{"a": 1},\n]', "line 3: .*commas"),
         ('[\n{"a": 1},\n{"a":', "line 3: .*cut off"),
         ('{"a": 1}\n7', "line 2: a row is an object"),
         ('{"text": {"0": "a"}, "label": {"0": 1}}', 'orient="records"'),

@@ -145,3 +145,16 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
         detect_format(tmp_path / "trian.tsv")
     with pytest.raises(PalmError, match="is a folder"):
         detect_format(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_encoding_may_show_only_after_much_ascii(read, encoding):
+    last = "Le café était très bon, mais nous avions déjà vu ce film à Noël, et où ça? " * 3
+    rows = read("a.txt", ("plain\n" * 30_000 + last).encode(encoding))
+    assert (rows[-1]["text"], rows.noted("not UTF-8")) == (last, encoding != "utf-8")
+
+
+def test_standard_input_may_be_gzip_and_stays_open(monkeypatch):
+    pipe = io.BytesIO(gzip.compress(b"label,text\na,b\n"))
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=pipe))
+    assert list(read_rows(Source("-"))) == [{"label": "a", "text": "b"}] and not pipe.closed

@@ -204,11 +204,6 @@ def test_parallel_files_must_have_the_same_lines(tmp_path):
         list(read_rows(Source(str(tmp_path))))
 
 
-def test_a_stray_byte_is_replaced_and_counted(read):
-    rows = read("a.txt", "déjà vu\n".encode() + b"a\xf0b\n")
-    assert (column(rows, "text"), rows.noted("damaged")) == (["déjà vu", "a\ufffdb"], 1)
-
-
 def test_a_shape_that_is_misspelt_or_does_not_fit_is_reported(read):
     with pytest.raises(PalmError, match="Did you mean 'prodigy'"):
         read("a.txt", "hello", shape="prodgy")

@@ -1,4 +1,4 @@
-"""Reading the JSON files of a model's folder."""
+"""The files of a pretrained model's folder: their names, and reading those that are JSON."""
 
 import json
 import re
@@ -7,6 +7,17 @@ from typing import Any
 
 from palm.errors import PalmError
 
+MANIFEST = "palm.json"
+OLD_CONFIGS = ("ernie_config.json", "bert_config.json")
+CONFIGS = (MANIFEST, "config.json", "model_config.json", *OLD_CONFIGS)
+SAFETENSORS = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+PDPARAMS = "model_state.pdparams"
+PICKLE_ADVICE = (
+    "palm does not open PyTorch's pytorch_model.bin, a pickle that can run code. Convert it where "
+    "PyTorch is installed: load the model with transformers and call save_pretrained(FOLDER), "
+    "which writes model.safetensors, and save its tokenizer to the same folder."
+)
 _MAX_JSON_BYTES = 64 << 20
 
 
