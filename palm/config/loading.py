@@ -131,7 +131,7 @@ class _Builder:
 
     def build(self, text: str) -> Any:
         try:
-            first, *others = list(yaml.compose_all(text, _Loader)) or [None]
+            documents = list(yaml.compose_all(text, _Loader))
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
@@ -142,10 +142,10 @@ class _Builder:
             raise self._error(1, f"an escape names no character. {_FIXES['escape']}") from None
         except RecursionError:
             raise self._error(1, _TOO_DEEP) from None
-        for other in others:
+        for other in documents[1:]:
             if self._value(other, ()) is not None:
                 raise self._error(_line(other), "a second document starts. Remove the `---`.")
-        return first and self._value(first, ())
+        return self._value(documents[0], ()) if documents else None
 
     def _value(self, node: yaml.Node, path: tuple) -> Any:
         self._count(node, len(path))
@@ -174,7 +174,7 @@ class _Builder:
             problem = "`<<` takes a mapping, such as *defaults, or a list of them."
             raise self._error(_line(node), problem)
         self._count(node, depth)
-        entries, merged = dict[Any, tuple[yaml.Node, int]](), []
+        entries, merged = dict[Any, tuple[yaml.Node, int]](), list[yaml.Node]()
         for written, item in node.value:
             line = _line(written)
             if not isinstance(written, yaml.ScalarNode):

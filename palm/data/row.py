@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from palm.errors import PalmError, suggest
 
@@ -15,6 +15,8 @@ class Source:
     unit: str = "line"
     decimal: str | None = None
     """The decimal mark of numbers written as text, where the file or the job settles it."""
+    no_value: str | None = None
+    """What the format writes for a word that is not annotated, such as CoNLL-U's `_`."""
     notes: dict[str, list[int]] = field(default_factory=dict)
     """For each thing that happened: how often, and the first line."""
 
@@ -50,12 +52,15 @@ def fold(column: object) -> str:
 class Row(dict[str, Any]):
     """Values by column name. A value is a string, a number, a list, a mapping or None."""
 
-    __slots__ = ("_expected", "_noted", "line", "source")
+    __slots__ = ("_expected", "_noted", "coverage", "line", "source")
 
     def __init__(self, values: Mapping[str, Any] | Any, source: Source, line: int) -> None:
         super().__init__(values)
         self.source = source
         self.line = line
+        self.coverage: Literal["whole", "partial", "unsure"] | None = None
+        """What a labelling tool tells: that what is not marked has no label, that only what is
+        marked is known, or that it writes a row that nobody has seen just like this one."""
         self._noted: tuple[str, ...] = ()
         self._expected: tuple[str, ...] = ()
 
@@ -93,3 +98,25 @@ class Row(dict[str, Any]):
         hint = suggest(name, self, noun="columns")
         fact = self.error(f"there is no column {name!r}. {hint}")
         return MissingColumnError.of(str(fact), name, f"`{key}`")
+
+
+class EmptyRuns:
+    """Tells whether the latest rows without a label are too many in a row to be chance."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._earlier_rows = self._earlier_empty = 0
+
+    def add(self, *, is_empty: bool) -> None:
+        if is_empty:
+            self.length += 1
+            return
+        by_chance = 0 if self.is_unlikely() else self.length
+        self._earlier_empty += by_chance
+        self._earlier_rows += by_chance + 1
+        self.length = 0
+
+    def is_unlikely(self, *, at_end: bool = False) -> bool:
+        """A run may start at any row, so one that does not end the file takes more evidence."""
+        chance = ((self._earlier_empty + 1) / (self._earlier_rows + 2)) ** self.length
+        return self.length >= 10 and chance < (1e-3 if at_end else 1e-6 / (self._earlier_rows + 1))

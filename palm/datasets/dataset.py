@@ -19,9 +19,10 @@ from palm.datasets.arrays import Runs
 from palm.datasets.labels import Labels
 from palm.datasets.packing import pack
 from palm.datasets.split import Split
+from palm.datasets.unread import UnreadColumns
 from palm.errors import PalmError, suggest
 from palm.readers.reader import Reader
-from palm.targets.target import Target
+from palm.targets import Tags, Target
 
 Targets = Mapping[str, Target]
 File = str | os.PathLike[str]
@@ -50,7 +51,9 @@ def learn_labels(
     sources, rows = open_rows(data, reader, targets, without)
     unseen = {head: target.label for head, target in targets.items() if target.label}
     columns: dict[str, Any] = {}
+    unread = UnreadColumns(reader, targets)
     for row in rows:
+        unread.observe(row)
         for target in targets.values():
             target.observe(row)
         if unseen:
@@ -65,6 +68,7 @@ def learn_labels(
         hint = suggest(name, columns, noun="columns")
         fact = f"{_named(sources)} has no column {name!r} for the head {head!r}. {hint}"
         raise MissingColumnError.of(fact, name, "the head's `label`")
+    unread.check()
 
 
 class Dataset:
@@ -151,6 +155,15 @@ class Dataset:
         """How often a token occurs in the windows, masked or not."""
         names = ("input_ids", *self._reader.encoder.hidden)
         return sum(int(np.count_nonzero(self._arrays[f"inputs/{n}"] == token_id)) for n in names)
+
+    def label_counts(self, head: str) -> Mapping[str, int]:
+        """How often each label occurs. Spans spell tags only once their texts are split."""
+        target = self._targets[head]
+        if isinstance(target, Tags) and target.learns_from_spans:
+            ids = self._arrays[f"labels/{head}/labels"]
+            counts = np.bincount(ids[ids >= 0], minlength=len(target.labels))
+            return dict(zip(target.labels, counts.tolist(), strict=True))
+        return getattr(target, "all_counts", None) or getattr(target, "counts", None) or {}
 
     def distinct_tokens(self) -> set[int]:
         """The ids in the windows, masked or not."""

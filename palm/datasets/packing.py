@@ -1,7 +1,7 @@
 """Encoding a stream of rows into the arrays that a data set holds, a chunk at a time."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,7 +10,6 @@ from palm.attrs import Arrays
 from palm.data.row import Row
 from palm.datasets.arrays import Shelf
 from palm.datasets.labels import note_unlabelled, shelve_labels
-from palm.readers import cells
 from palm.readers.reader import Reader
 from palm.targets.target import Target
 
@@ -27,7 +26,6 @@ def pack(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Target]) -> 
 
 
 def _shelve(shelf: Shelf, rows: list[Row], reader: Reader, targets: Mapping[str, Target]) -> None:
-    _note_unread_pairs(rows, reader)
     examples = []
     for example in reader.encode(rows):
         if reader.encoder.can_train_on(example):
@@ -72,14 +70,3 @@ def _chunks(rows: Iterable[Row], reader: Reader) -> Iterator[list[Row]]:
             chunk, size = [], 0
     if chunk:
         yield chunk
-
-
-def _note_unread_pairs(rows: Sequence[Row], reader: Reader) -> None:
-    """Training on half of each pair would run, and score little better than chance."""
-    if reader.text_pair is not None or "text_pair" not in reader.encoder.takes:
-        return
-    taken = [reader.text, *(target.label for target in reader.targets.values())]
-    if unread := cells.first_column(rows[0], cells.SECOND_COLUMNS, taken):
-        for row in rows:
-            if row.get(unread):
-                row.note(f"rows whose {unread!r} is not read, as `reader.text_pair` is not set")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from palm.data.row import Row
+from palm.errors import PalmError
 from palm.readers.cells import as_string, read_text
 from palm.readers.reader import Reader
 from palm.targets import Target
@@ -26,7 +27,11 @@ def fit_to_spans(rows: Iterable[Row], reader: Reader, targets: Mapping[str, Targ
     said = []
     for head, survey in surveys.items():
         tags = taggers[head]
-        if tags.offsets is None and (count := survey.count()) != "characters":
+        try:
+            count = tags.offsets or survey.count()
+        except PalmError as error:
+            raise PalmError(f"Head {head!r}: {error}") from None
+        if tags.offsets is None and count != "characters":
             tags.offsets = count
             said.append(
                 f"Head {head!r} reads the offsets in {tags.column!r} as {count}, which fits the "

@@ -48,5 +48,5 @@ def _read(path: Path, kind: type, noun: str) -> Any:
         if not isinstance(content, kind):
             raise ValueError(f"it is not a JSON {noun}")
     except (OSError, ValueError, RecursionError) as error:
-        raise PalmError(f"{path} cannot be read: {error}. Mend it or copy it again.") from error
+        raise PalmError(f"{path} cannot be read: {error}. Fix it or copy it again.") from error
     return content

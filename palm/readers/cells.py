@@ -12,6 +12,7 @@ Text = str | list[str]
 TEXT_COLUMNS = (
     *("text", "tokens", "text_a", "sentence", "words", "sentence1", "premise", "question1"),
     *("query", "question", "utterance", "content", "review", "comment", "message", "tweet"),
+    "tokenized_text",
 )
 WORD_COLUMNS = ("tokens", "words", *TEXT_COLUMNS)
 QUESTION_COLUMNS = ("question", "query", "text", "text_a")

@@ -48,10 +48,13 @@ class Reader(Component):
         decimal: str | None = None,
         shape: str | None = None,
         marks: Sequence[str] | None = None,
+        ignore: Sequence[str] | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self.text = text
         self.text_pair = text_pair
+        self.ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
+        """Columns that look as if they should be read, and are left out on purpose."""
         self.targets: Mapping[str, Any] = {}
         self._max_length = max_length
         self._layout = _given(

@@ -24,6 +24,11 @@ _NUMBER = {
 }
 _TO_PLAIN = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
 
+_MISSING_MARK = re.compile(
+    r"n/?a|n\.a\.?|<na>|nan|null|none|nil|missing|unknown|\\n|[-–—?.]+|#n/a|#[a-z/0]+[!?]",
+    re.IGNORECASE,
+)
+
 _short = reprlib.Repr()
 _short.maxstring = 60
 shown = _short.repr
@@ -32,6 +37,13 @@ shown = _short.repr
 
 def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_missing_mark(value: Any) -> bool:
+    """Whether a cell is `N/A` or its like, which is no number but may name a class."""
+    if isinstance(value, str):
+        return _MISSING_MARK.fullmatch(value.strip()) is not None
+    return isinstance(value, float | np.floating) and math.isnan(value)
 
 
 def spell_label(value: Any, decimal: str | None = None) -> str | None:
@@ -75,6 +87,9 @@ def read_number(row: Row, column: str) -> float | None:
     """A cell's finite number, or None if the cell is missing."""
     value = row.value(column)
     if is_missing(value):
+        return None
+    if is_missing_mark(value):
+        row.note(f"rows with a mark such as N/A in {column!r}, taken as having no value")
         return None
     number = math.nan
     if isinstance(value, str):
@@ -121,6 +136,6 @@ def _parse_number(text: str, row: Row, column: str) -> float:
     if row.source.decimal and _readings(text, ".,"):
         raise row.error(
             f"{shown(text)} in {column!r} is no number where the decimal mark is {mark!r}. "
-            "Mend it, or set `reader.decimal` to the other mark."
+            "Fix it, or set `reader.decimal` to the other mark."
         )
     return math.nan

@@ -130,7 +130,7 @@ class Vocabulary(Target):
         if self.labels and name not in self.ids:
             raise row.error(
                 f"the label {shown(name)} in {self.column!r} is not among the head's `labels`. "
-                f"{suggest(name, self.labels, noun='labels')} Mend the row, or add it to them."
+                f"{suggest(name, self.labels, noun='labels')} Fix the row, or add it to them."
             )
         if not self.labels and len(self.counts) >= MAX_LEARNED_LABELS:
             raise row.error(self._too_many(f"more than {MAX_LEARNED_LABELS:,} different labels"))

@@ -221,13 +221,6 @@ def test_a_missing_text_is_an_error_and_a_null_one_is_counted(wordpiece):
     assert dataset.warnings == ["rows: rows with an empty 'text': 1 (first at row 2)"]
 
 
-def test_an_unread_second_text_is_mentioned_once(wordpiece):
-    rows, targets = [{"text_a": "a", "text_b": "b"}] * 3, {"h": asking("text")}
-    (warning,) = dataset_of(wordpiece, rows, targets).warnings
-    assert "'text_b' is not read, as `reader.text_pair` is not set" in warning
-    assert not dataset_of(wordpiece, rows, targets, text_pair="text_b").warnings
-
-
 @pytest.mark.parametrize(
     ("inner", "dtype", "blank"), [((), "int64", IGNORE), ((2,), "float32", np.nan)]
 )

@@ -99,7 +99,7 @@ def test_offsets_that_count_something_else(tmp_path, start, end, own_text):
     span = {"start": start, "end": end, "label": "LOC"} | ({"text": "Oslo"} if own_text else {})
     corpus = read(tmp_path, [{"text": "🎉🎉🎉 to Oslo or somewhere warmer", "label": [span]}] * 3)
     assert taught(corpus) == ["Oslo"] and corpus.targets["h"].unit is None
-    assert ("moved to it: 3" if own_text else "reads the offsets") in next(corpus.warnings())
+    assert ["reads the offsets" in warning for warning in corpus.warnings()] == [True]
 
 
 def test_word_offsets_count_the_listed_words(tmp_path):

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from palm.errors import PalmError
 from palm.targets import Answers, Classes, LabelSets, Tags
@@ -88,7 +89,18 @@ def test_multilabel_scores_and_thresholds_are_fitted(rows, own):
     target.calibrate(dev)
     assert target.score(golds, answers(target, dev))["f1"] > 0.65
     assert len(target.calibration["thresholds"]) == own
-    assert target.calibration["temperature"] == pytest.approx(0.5, abs=0.05 if own else 0.4)
+    # The likeliest point of a grid, under standard normal priors on log(temperature) and bias.
+    marks = np.array([str(label) in gold for gold in golds for label in range(3)])
+    fitted = np.log(target.calibration["temperature"]), target.calibration["bias"]
+
+    def log_posterior(power, bias):
+        yes = expit((logits / 2 - 3).ravel() / np.exp(power) + bias)
+        return np.log(np.where(marks, yes, 1 - yes)).sum() - (power**2 + bias**2) / 2
+
+    grid = product(np.arange(-1, 0.5, 0.05), np.arange(2, 8, 0.2))
+    assert log_posterior(*fitted) >= max(log_posterior(*point) for point in grid)
+    if own:
+        assert target.calibration["temperature"] == pytest.approx(0.5, abs=0.05)
     json.dumps(target.calibration)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 import palm
 from palm.data.row import Row, Source
+from palm.targets.extractions import search
 from tests import tiny
 from tests.targets.examples import notes, random_outputs
 
@@ -111,7 +112,6 @@ def test_renaming_keeps_relations_on_their_spans(read):
         ({"links": [[0, 1, "from"]]}, {}, "the head lacks, counted as a miss, 'from'"),
         ({"links": [{"head": 0, "tail": 1}]}, {}, "no label, called 'related'"),
         ({"links": [{"head": 8, "tail": 1, "spans": "other"}]}, {}, "not those of 'label'"),
-        ({"relations": [[0, 1, "to"]]}, {"relations": None}, "'relations' is not read"),
     ],
 )
 def test_what_cannot_be_taught_is_counted(read, change, options, note):
@@ -189,3 +189,18 @@ def test_relations_that_differ_only_by_case_are_named(read):
     row = ROW | {"links": [[1, 0, "to"], [2, 0, "To"]]}
     [note] = read(row, train=row)[1].row.source.notes
     assert note.endswith("by case or spacing alone, 'to' beside 'To'")
+
+
+def test_a_long_row_searched_in_parts_gives_the_answer_of_one_search(read, monkeypatch):
+    row = {"text": "fly to new york now " * 60}
+    target, example, _ = read(row, max_length=16, threshold=0.9)
+    target.overlaps, outputs = set(), random_outputs(target, example)
+    tables = {n: outputs[0][n] for n, a in target.output_attrs.items() if "batch" not in a.shape}
+    outputs = [window | tables for window in outputs]
+    monkeypatch.setattr(search, "_MOST_A_WORD", 1000)
+    answers = []
+    for windows in (3, 1000):
+        monkeypatch.setattr(search, "WINDOWS_AT_ONCE", windows)
+        answer = target.decode(outputs, example)
+        answers.append([[{**one, "score": 0} for one in found] for found in answer.values()])
+    assert answers[0] == answers[1] and min(map(len, answers[0])) > 20

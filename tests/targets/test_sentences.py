@@ -136,7 +136,8 @@ def test_label_sets_decode_and_score():
         (0, None, 0),
         ("1,234", None, "reader.decimal"),
         ("3.5", ",", "reader.decimal"),
-        *((bad, None, "finite") for bad in ("NaN", "inf", "1e999", "NA", "1_0", [1], np.nan)),
+        *((bad, None, "finite") for bad in ("inf", "1e999", "high", "1_0", [1])),
+        *((mark, None, None) for mark in ("NaN", "NA", "n/a", "–", np.nan)),
     ],
 )
 def test_numbers(cell, decimal, expected):

@@ -148,7 +148,7 @@ def test_spans_that_tags_cannot_spell_are_counted_and_still_scored():
     [
         ("O B-x O", "2 words but 3 tags"),
         ([], "2 words but 0 tags"),
-        (["O", None], "no label"),
+        (["O", float("nan")], "no label"),
         ([[0, 9, "x"]], "runs past"),
         ([{"start": 2, "end": 1, "label": "x"}], "no span"),
     ],

@@ -3,14 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from palm.data.row import Row, Source, fold
-from palm.readers.formats.options import MAX_ROW, TOO_LONG, Options, presuming
+from palm.readers.formats.options import COLUMNS_COMMENT, MAX_ROW, TOO_LONG, Options, presuming
 from palm.readers.formats.stream import Lines, Text
 
 DOCUMENT_START = "-DOCSTART-"
-_CONLLU_FIELDS = ("tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_CONLLU_FIELDS = (
+    *("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"),
+)
+_WORD_NAMES = ("form", "word", "words", "token", "tokens")
+_TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "pos")
 _METADATA = re.compile(r"#\s*[\w. -]+ = ")
 
 
@@ -35,8 +39,27 @@ def sample_columns(sample: Sequence[str], delimiter: str) -> list[tuple[str, ...
     return list(zip(*(fields for fields in words if len(fields) == usual), strict=True))
 
 
+def declared_columns(sample: Sequence[str]) -> list[str] | None:
+    """The names in a comment at the top, such as `# global.columns = ID FORM NER`."""
+    for line in takewhile(lambda line: line.startswith("#") or not line.strip(), sample):
+        declared = COLUMNS_COMMENT.match(line)
+        names = re.findall(r"[^\s,]+", line[declared.end() if declared else 1 :].casefold())
+        word = next((name for name in names if name in _WORD_NAMES), None)
+        if not word or len(set(names)) < len(names):
+            continue
+        # Without `columns`, it could be any remark, or the tagged word "#word".
+        is_bare = line.startswith(("# ", "#\t")) or names[0] == "id" or names[-1] in _TAG_NAMES
+        fits = len(names) == len(sample_columns(sample, word_delimiter(sample))) > 1
+        if declared or (is_bare and fits and "=" not in line):
+            return ["tokens" if name == word else name for name in names]
+    return None
+
+
 def read_conll(text: Text, source: Source, options: Options) -> Iterator[Row]:
     sample = text.sample()
+    if not options.columns and declared_columns(sample):
+        yield from read_conllu(text, source, options)
+        return
     delimiter = options.delimiter or word_delimiter(sample)
     names = list(options.columns or _names(sample_columns(sample, delimiter), source, options))
     for sentence in _sentences(Lines(text, source), source):
@@ -62,7 +85,7 @@ def read_conll(text: Text, source: Source, options: Options) -> Iterator[Row]:
             if len(fields) != len(names):
                 raise source.error(
                     f"expected {len(names)} columns ({', '.join(names)}) but found {len(fields)} "
-                    f"in {line[:60]!r}. Mend the line, or set `reader.columns` or "
+                    f"in {line[:60]!r}. Fix the line, or set `reader.columns` or "
                     "`reader.delimiter`.",
                     number,
                 )
@@ -73,26 +96,38 @@ def read_conll(text: Text, source: Source, options: Options) -> Iterator[Row]:
 
 
 def read_conllu(text: Text, source: Source, options: Options) -> Iterator[Row]:
+    """Also CoNLL-U Plus, and any file that likewise names its columns in a comment."""
+    names = declared_columns(text.sample()) or list(_CONLLU_FIELDS)
+    if "tags" in options.wanted and "tags" not in names and names != list(_CONLLU_FIELDS):
+        names[-1] = "tags"
+    source.no_value = "_"
     for sentence in _sentences(Lines(text, source), source):
         words: list[list[str]] = []
         for number, line in sentence:
-            if line[0] == "#":
+            fields = split_fields(line, "\t" if "\t" in line else " ")
+            # A word may start with "#" too, but then it has its columns.
+            is_word = names[0] == "tokens" and len(fields) == len(names)
+            is_word = is_word and not _METADATA.match(line) and not declared_columns([line])
+            if line.startswith(DOCUMENT_START) or (line[0] == "#" and not (is_word and number > 1)):
                 continue
-            index, *fields = split_fields(line, "\t" if "\t" in line else " ")
-            if len(fields) != len(_CONLLU_FIELDS) or not re.fullmatch(r"\d+([-.]\d+)?", index):
+            index = fields[0] if names[0] == "id" else "0"
+            if len(fields) != len(names) or not re.fullmatch(r"\d+([-.]\d+)?", index):
                 raise source.error(
-                    f"CoNLL-U has a word's number and 9 more fields, but this is {line[:60]!r}. "
-                    "Mend the line, or set `reader.format: conll` and `reader.columns`.",
+                    f"expected {len(names)} columns ({', '.join(names)}), but this is "
+                    f"{line[:60]!r}. Fix the line, or set `reader.format: conll` and "
+                    "`reader.columns`.",
                     number,
                 )
             if not index.isdecimal():
                 source.note("multiword tokens and empty nodes skipped (words are kept)", number)
-            elif index == "1" and words:
+            elif index == "1" and words and words[-1][0] != "0":
                 raise source.error("a new sentence starts here. Add a blank line above.", number)
             else:
                 words.append(fields)
         if words:
-            yield _row(_CONLLU_FIELDS, words, source, sentence[0][0])
+            row = _row(names, words, source, sentence[0][0])
+            row.pop("id", None)
+            yield row
 
 
 def _names(columns: list[tuple[str, ...]], source: Source, options: Options) -> Sequence[str]:

@@ -6,7 +6,13 @@ from pathlib import PurePath
 
 from palm.data.row import fold
 from palm.errors import PalmError
-from palm.readers.formats.conll import DOCUMENT_START, sample_columns, split_fields, word_delimiter
+from palm.readers.formats.conll import (
+    DOCUMENT_START,
+    declared_columns,
+    sample_columns,
+    split_fields,
+    word_delimiter,
+)
 from palm.readers.formats.fasttext import is_fasttext
 from palm.readers.formats.json_values import WRAPPER_KEYS, parse
 from palm.readers.formats.layout import find_layout
@@ -18,7 +24,13 @@ _SUFFIXES = {
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     **dict.fromkeys((".conll", ".bio", ".iob", ".iob2", ".bmes"), "conll"),
-    **{".csv": "csv", ".json": "json", ".conllu": "conllu", ".parquet": "parquet"},
+    **{
+        ".csv": "csv",
+        ".json": "json",
+        ".conllu": "conllu",
+        ".conllup": "conllu",
+        ".parquet": "parquet",
+    },
 }
 _COMMENTS = re.compile(r"(?:\s+|(?://|#)[^\n]*)*")
 _JSON_START = re.compile(r"""\{\s*["'][^\n"']*["']\s*:|\[\s*(\{\s*"|\[\s*["\d]|"[^\n]*"\s*[,\]])""")
@@ -39,6 +51,8 @@ def detect(name: str, text: Text, options: Options) -> str:
     if not (options.columns or options.delimiter) and is_fasttext(lines):
         return "fasttext"
     words = [line for line in lines if line.strip() and not line.startswith("#")]
+    if not options.columns and named not in ("csv", "tsv") and declared_columns(lines):
+        return "conllu"
     if words and _CONLLU_WORD.fullmatch(words[0]):
         return "conllu"
     if named in ("conll", "conllu"):

@@ -28,14 +28,17 @@ def _read_full(rows: Iterator[Row], options: Options) -> Iterator[Row]:
     def tasks() -> Iterator[tuple[Row, _Labels | None]]:
         for row in rows:
             try:
-                yield like(row, {"id": row.get("id"), **row["data"]}), _chosen(row)
+                task, chosen = like(row, {"id": row.get("id"), **row["data"]}), _chosen(row)
+                # An annotation that was imported with its task took no time.
+                task.coverage = "whole" if not chosen or chosen.get("lead_time", 1) else "unsure"
+                yield task, None if chosen is None else _labels(chosen["result"], row)
             except (AttributeError, KeyError, TypeError):
                 raise row.error("this is no task of Label Studio. Export it again.") from None
 
     return _completed(tasks())
 
 
-def _chosen(row: Row) -> _Labels | None:
+def _chosen(row: Row) -> dict[str, Any] | None:
     """The annotation marked as ground truth, or else the newest."""
     done = [one for one in _annotations(row) or () if not one.get("was_cancelled")]
     if not done:
@@ -44,9 +47,14 @@ def _chosen(row: Row) -> _Labels | None:
     done.sort(key=lambda one: (bool(one.get("ground_truth")), one.get("updated_at") or ""))
     if len(done) > 1:
         row.note("tasks with several annotations, of which the ground truth or newest is used")
+    return done[-1]
+
+
+def _labels(results: list[dict[str, Any]], row: Row) -> _Labels:
     labels: _Labels = {}
-    places, results = {}, done[-1]["result"]
-    for result in results:
+    # Several controls may label one region, and then their results share its id.
+    places: dict[Any, dict[str, int]] = {}
+    for result in sorted(results, key=lambda result: result.get("type") != "labels"):
         if result.get("type") == "relation":
             continue
         value = _value(result.get("value", {}))
@@ -54,15 +62,18 @@ def _chosen(row: Row) -> _Labels | None:
             row.note(f"results of the type {result.get('type')!r} left out")
         elif isinstance(value, list):
             items = labels.setdefault(result["from_name"], [])
-            places[result.get("id")] = result["from_name"], len(items)
+            places.setdefault(result.get("id"), {})[result["from_name"]] = len(items)
             items += value
         else:
             labels[result["from_name"]] = value
     for link in [result for result in results if result.get("type") == "relation"]:
-        head, tail = places.get(link.get("from_id")), places.get(link.get("to_id"))
-        if head and tail and head[0] == tail[0]:
-            labels.setdefault("relations", []).extend(_relations(link, *head, tail[1]))
-        else:
+        head, tail = places.get(link.get("from_id"), {}), places.get(link.get("to_id"), {})
+        shared = [control for control in head if control in tail]
+        for control in shared:
+            labels.setdefault("relations", []).extend(
+                _relations(link, control, head[control], tail[control])
+            )
+        if not shared:
             row.note("relations left out, as they do not join two spans of one control")
     return labels
 
@@ -80,8 +91,13 @@ def _relations(link: dict[str, Any], control: str, head: int, tail: int) -> list
 def _value(value: dict[str, Any]) -> Any:
     """Spans, choices or a number; None for what no head learns."""
     if "start" in value:
+        # In HTML and dialogues, `start` is a node and not a character; in sound it is a time.
+        if "startOffset" in value or isinstance(value["start"], float):
+            return None
         span = {key: value[key] for key in ("start", "end", "text") if key in value}
-        return [{**span, "label": label} for label in value.get("labels", ())] or None
+        own = value.get("labels") or _value({k: v for k, v in value.items() if k != "start"})
+        names = own if isinstance(own, list) else [] if own is None else [own]
+        return [{**span, "label": name} for name in names] or None
     if "taxonomy" in value:
         return ["/".join(path) for path in value["taxonomy"]]
     return next((value[key] for key in ("choices", "rating", "number") if key in value), None)
@@ -104,12 +120,16 @@ def _controls(rows: Sequence[Row]) -> set[str]:
 
 
 def _read_short(rows: Iterator[Row], options: Options) -> Iterator[Row]:
+    def controls(row: Row) -> set[str]:
+        values = {name: _cell(cell) for name, cell in row.items()}
+        return {n for n, value in values.items() if isinstance(value, list) and value is not row[n]}
+
     ahead = list(islice(rows, LOOK_AHEAD))
-    lists = {
-        name for row in ahead for name, cell in row.items() if isinstance(_cell(cell), list)
-    } & {name for row in ahead for name, cell in row.items() if _cell(cell) is not cell}
+    lists = set().union(*map(controls, ahead))
     for row in chain(ahead, rows):
+        lists |= controls(row)
         row.update({name: _cell(cell) for name, cell in row.items()})
+        row.coverage = "whole"
         for name in lists:
             if row.get(name) in (None, ""):
                 row[name] = None if row.get("annotation_id") in (None, "") else []

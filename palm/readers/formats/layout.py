@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from palm.data.row import fold
-from palm.readers.formats.options import Options
+from palm.readers.formats.options import COLUMNS_COMMENT, Options
 from palm.readers.formats.quoting import split_quoted, swallows_rows
 
 _DELIMITERS = "\t,;|"
@@ -48,7 +48,7 @@ class Layout:
     @cached_property
     def entries(self) -> list[Entry]:
         """The rows that are not blank."""
-        entries, index = [], 0
+        entries, index = list[Entry](), 0
         while index < len(self.lines):
             line = self.lines[index]
             cells, taken = line.split(self.delimiter), 1
@@ -58,10 +58,19 @@ class Layout:
                     self.lines[index : index + record.lines], self.delimiter, len(cells)
                 ):
                     cells, taken = record.cells, record.lines
+            if cells[0].startswith("#") and len(cells) > 1 and all(e.is_comment for e in entries):
+                cells[0] = self._uncommented(cells[0])
             if "".join(cells).strip():
                 entries.append(Entry(index + 1, cells))
             index += taken
         return entries
+
+    def _uncommented(self, cell: str) -> str:
+        """A header may be written as a comment: `# text,label` or `# columns: text,label`."""
+        if declared := COLUMNS_COMMENT.match(cell):
+            return cell[declared.end() :]
+        is_name = self.options.names_among([name := cell[1:].strip()])
+        return name if is_name and fold(cell) not in self.options.wanted else cell
 
     @cached_property
     def width(self) -> int:

@@ -41,13 +41,16 @@ def _lists(row: Row, length: int) -> Iterator[tuple[str, list[Any]]]:
             yield column, marks
 
 
-def _marked(values: Sequence[Any], names: Sequence[str], row: Row) -> list[str] | None:
+def _marked(values: Sequence[Any], names: Sequence[str], row: Row) -> list[str] | str | None:
+    if all(value in (None, "") for value in values):
+        return ""  # Like a blank cell, it may or may not say that no label applies.
+    row.coverage = "whole"
     if all(value in (None, "", -1, "-1", "-1.0") for value in values):
-        row.note("rows with no mark at all, taken as not annotated")
+        row.note("rows whose marks are -1, taken as not annotated")
         return None
     for name, value in zip(names, values, strict=True):
         if value in (None, ""):
             row.note("empty marks, taken as 0")
         elif as_mark(value) is None:
-            raise row.error(f"{name!r} must be 0 or 1, not {str(value)[:40]!r}. Mend the cell.")
+            raise row.error(f"{name!r} must be 0 or 1, not {str(value)[:40]!r}. Fix the cell.")
     return [name for name, value in zip(names, values, strict=True) if as_mark(value)]

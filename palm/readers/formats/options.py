@@ -14,6 +14,7 @@ MAX_DEPTH = 32
 TOO_LONG = f"this row is over the limit of {MAX_ROW:,} characters."
 TOO_DEEP = f"this row is nested deeper than the limit of {MAX_DEPTH} levels."
 
+COLUMNS_COMMENT = re.compile(r"#\s*(global\.)?(columns|fields)\s*[=:]\s*", re.IGNORECASE)
 TEXT_NAMES = frozenset((*TEXT_COLUMNS, *PAIR_COLUMNS, *PASSAGE_COLUMNS))
 _USUAL_NAMES = TEXT_NAMES | {
     *("id", "idx", "index", "label", "labels", "tag", "tags", "token", "word", "class", "category"),

@@ -38,7 +38,7 @@ def _from_json(whole: str, source: Source) -> Iterator[Row]:
         rows = [{"entities": [], **example} for example in examples]
         for row in rows:
             row["entities"] = [
-                {"start": one["start"], "end": one["end"], "label": one["entity"]}
+                {"start": one["start"], "end": one["end"], "label": _label(one)}
                 for one in row["entities"]
             ]
     except ValueError as error:
@@ -97,6 +97,12 @@ def _in_markdown(whole: str, source: Source) -> Iterator[tuple[str, str, int]]:
             yield bullet[1], intent, number
 
 
+def _label(entity: dict[str, Any]) -> str:
+    """A role tells entities of one type apart, as in `city.departure` and `city.destination`."""
+    name = entity["entity"]
+    return f"{name}.{entity['role']}" if entity.get("role") else name
+
+
 def _row(example: str, intent: str, line: int, source: Source) -> Row:
     text, entities, at = "", [], 0
     for match in _ENTITY.finditer(example):
@@ -104,11 +110,11 @@ def _row(example: str, intent: str, line: int, source: Source) -> Row:
         text, at = text + example[at : match.start()], match.end()
         try:
             parsed = json.loads(details) if details else {"entity": name.strip()}
-            labels = [one["entity"] for one in (parsed if isinstance(parsed, list) else [parsed])]
+            labels = list(map(_label, parsed if isinstance(parsed, list) else [parsed]))
         except (ValueError, KeyError, TypeError):
             raise source.error(f'write {words!r} as [...]{{"entity": "name"}}.', line) from None
-        if details and '"role"' in details:
-            source.note("entities whose role is left out", line)
+        if details and '"group"' in details:
+            source.note("entities whose group is left out", line)
         span = {"start": len(text), "end": len(text) + len(words), "text": words}
         entities += [{**span, "label": label} for label in labels]
         text += words

@@ -8,8 +8,8 @@ from palm.errors import PalmError, suggest
 from palm.readers.formats import (
     doccano,
     huggingface,
-    label_first,
     label_studio,
+    plain,
     prodigy,
     spacy,
     word_rows,
@@ -24,9 +24,10 @@ SHAPES = {
     "label-studio-min": label_studio.SHORT,
     "prodigy": prodigy.SHAPE,
     "spacy": spacy.SHAPE,
-    "doccano": doccano.SHAPE,
+    "doccano-jsonl": doccano.JSON,
+    "doccano": doccano.CSV,
     "word-per-row": word_rows.SHAPE,
-    "label-first": label_first.SHAPE,
+    "label-first": plain.LABEL_FIRST,
     "huggingface": huggingface.SHAPE,
     AS_WRITTEN: Shape(lambda *_: True, lambda rows, _: rows, likely=lambda _: False),
 }

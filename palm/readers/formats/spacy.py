@@ -16,6 +16,7 @@ def _convert(rows: Iterator[Row], options: Options) -> Iterator[Row]:
                 raise row.error("`cats` must give each label a number, such as 1.0 or 0.0.")
             if not set(cats.values()) <= {0, 1}:
                 row.note("rows with `cats` between 0 and 1, which count from 0.5 up")
+            row.coverage = "whole"
             row["cats"] = [name for name, score in cats.items() if score >= 0.5] if cats else None
         yield row
 

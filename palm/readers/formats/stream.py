@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
-from itertools import chain, islice, pairwise
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class _StandardInput(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return sys.stdin.buffer.readinto(buffer)  # type: ignore[attr-defined]
+        return sys.stdin.buffer.readinto(buffer)  # type: ignore[union-attr]
 
 
 def _open(name: str) -> io.BufferedReader:
@@ -71,8 +71,7 @@ class Text:
         name, sample = source.name, file.peek()
         # ASCII reads the same in every code page, so it takes a later block to tell which.
         if sample.isascii() and not encoding and name != "-" and Path(name).is_file():
-            pairs = pairwise(chain(read_blocks(name), [b""]))
-            sample = next((b"".join(pair) for pair in pairs if not pair[0].isascii()), sample)
+            sample = _first_lines_beyond_ascii(name) or sample
         key = "reader.encoding"
         self._chunks = decode(file, sample, name, encoding=encoding, key=key, on_guess=on_guess)
         self.head = ""
@@ -90,6 +89,12 @@ class Text:
         lines = self.head.split("\n")
         cut = len(lines) > 20 or not lines[-1]
         return (lines[:-1] if cut else lines)[:500]
+
+
+def _first_lines_beyond_ascii(name: str) -> bytes:
+    blocks = dropwhile(bytes.isascii, read_blocks(name))
+    lines = b"".join(islice(blocks, 2)).splitlines(keepends=True)
+    return b"".join(line for line in lines if not line.isascii())
 
 
 class Lines:

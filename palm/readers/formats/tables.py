@@ -14,6 +14,7 @@ from palm.readers.formats.stream import Lines, Text
 
 WORD_SEPARATOR = "\x02"
 _QUOTING_SAMPLE = 5000
+_FORMULA_ESCAPE = re.compile(r"\A'(?='*(?:[\t\r]|\s*[=+@-]))")
 _TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计", "总计"))
 
 
@@ -42,6 +43,10 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             source.note("lines above the header skipped", lines.number)
     splitter = _Splitter(lines, source, layout, len(names), format)
     header = splitter.split(next(iter(lines))) if header_line else None
+    # palm's own tables, whose names and texts are all in quotes, escape what looks like a formula.
+    escaped = header_line > 0 and text.sample()[header_line - 1].startswith('"')
+    if escaped:
+        names = [_FORMULA_ESCAPE.sub("", name) for name in names]
     padded = header is not None and len(header) > 1 and all(c[:1] == " " for c in header[1:])
     lists = {
         name
@@ -73,6 +78,9 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             cells = _fit(cells, names, source, number, options)
         if padded:
             cells[1:] = [cell.removeprefix(" ") for cell in cells[1:]]
+        if escaped and any(map(_FORMULA_ESCAPE.match, cells)):
+            source.note("rows with a ' that kept a cell from being a formula, removed", number)
+            cells = [_FORMULA_ESCAPE.sub("", cell) for cell in cells]
         row = Row(zip(names, cells, strict=True), source, number)
         if lists or WORD_SEPARATOR in line:
             # A row of one word has no separator, but is a list like the rest of its column.
@@ -136,7 +144,7 @@ def _sums_up(cells: list[str], lines: Lines, blank: str) -> bool:
 def _fit(
     cells: list[str], names: list[str], source: Source, line: int, options: Options
 ) -> list[str]:
-    """Mend a row of the wrong width where nothing can be lost by it."""
+    """Fix a row of the wrong width where nothing can be lost by it."""
     width = len(names)
     if len(cells) > width and not "".join(cells[width:]).strip():
         return cells[:width]

@@ -12,21 +12,25 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.reader import Reader
-from palm.targets.classes.abstaining import NEVER_REACHED, check_abstain, threshold_for
 from palm.targets.confidence import (
     UNCALIBRATED,
     DevRow,
     Judged,
+    cuts,
     fit_temperature,
     fitted_temperature,
 )
 from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.options import check_number
 from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing
 from palm.targets.target import Prediction
 from palm.targets.teaching import ClassTeaching
 from palm.targets.vocabulary import Vocabulary
+
+NEVER_REACHED = 2.0
+"""A threshold above every score."""
 
 
 class Classes(Vocabulary):
@@ -192,3 +196,17 @@ class Matches(Classes):
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
         return {**super().decode(outputs, example), "scores": scores}
+
+
+def check_abstain(rule: Any) -> dict[str, float]:
+    if not isinstance(rule, Mapping) or list(rule) not in (["accuracy"], ["below"]):
+        raise PalmError(f"`abstain` is {rule!r}. Give {{accuracy: 0.95}} or {{below: 0.6}}.")
+    [(key, value)] = rule.items()
+    wanted = f"its `{key}` a number above 0, up to 1"
+    return {key: check_number("abstain", value, wanted, lambda share: 0 < share <= 1)}
+
+
+def threshold_for(accuracy: float, scores: np.ndarray, right: np.ndarray) -> float:
+    """The threshold that answers the most rows at this accuracy or better."""
+    thresholds, answered, hits = cuts(scores, right)
+    return float(thresholds[hits / answered >= accuracy].min(initial=NEVER_REACHED))

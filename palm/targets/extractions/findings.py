@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from palm.targets.confidence import Judged
-from palm.targets.extractions.labels import Lesson
+from palm.targets.extractions.labels import Trainable
 from palm.targets.extractions.relations import Link
 from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
@@ -21,7 +21,7 @@ class Extraction(NamedTuple):
     """Label, start and end, in characters."""
     links: set[Link] | None
     """None if the row's relations are not annotated."""
-    lesson: Lesson
+    trainable: Trainable
 
 
 def score(golds: Sequence[Extraction], answers: Sequence[Prediction]) -> dict[str, float]:

@@ -17,7 +17,7 @@ _UNTAUGHT = "left out of training but still scored"
 Triple = tuple[int, int, int]
 
 
-class Lesson(NamedTuple):
+class Trainable(NamedTuple):
     spans: list[Triple]
     """First word, last word and label, in order."""
     relations: list[Triple] | None

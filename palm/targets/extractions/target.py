@@ -9,17 +9,17 @@ import numpy as np
 
 from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example
-from palm.data.row import Row
+from palm.data.row import Row, fold
 from palm.errors import PalmError, suggest
 from palm.readers.reader import Reader
 from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid, spread
 from palm.targets.extractions import findings
 from palm.targets.extractions.findings import Extraction
-from palm.targets.extractions.labels import Lesson, teachable_relations, teachable_spans
+from palm.targets.extractions.labels import Trainable, Triple, teachable_relations, teachable_spans
 from palm.targets.extractions.overlaps import OVERLAPS, overlaps_among
 from palm.targets.extractions.relations import Link, Relation, read_relations
 from palm.targets.extractions.scorer import relation_attrs, span_attrs
-from palm.targets.extractions.search import Found, SpanSearch
+from palm.targets.extractions.search import Found, searches
 from palm.targets.metrics import share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.options import check_count, check_number
@@ -27,7 +27,6 @@ from palm.targets.schemes import Entity
 from palm.targets.spelling import loosely, natural_order, shown, spell_label
 from palm.targets.target import Prediction
 from palm.targets.words.character_spans import Span, find_words, read_spans
-from palm.targets.words.scoring import by_word
 from palm.targets.words.target import WordLabels
 
 _CALIBRATION_ROWS = 2000
@@ -67,8 +66,9 @@ class Extractions(WordLabels):
         unit: str | None = None,
         offsets: str | None = None,
         rename: Mapping[Any, Any] | None = None,
+        empty: str | None = None,
     ) -> None:
-        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename)
+        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename, empty=empty)
         self.relations = relations
         self.relation_labels = _check_relation_labels(relation_labels)
         self.max_span_length = check_count("max_span_length", max_span_length)
@@ -109,7 +109,15 @@ class Extractions(WordLabels):
         labels, relations = len(self.labels), len(self.relation_labels)
         return {**span_attrs(labels), **(relation_attrs(labels, relations) if relations else {})}
 
+    def key_to_read(self, column: str) -> str | None:
+        return (
+            "the head's `relations: {}`"
+            if fold(column) == "relations" and not self.relations
+            else None
+        )
+
     def observe(self, row: Row) -> None:
+        self.empty_cells.observe(row, has_labels=bool(self._items(row)))
         if (read := self._read(row)) is None:
             return
         spans, relations = read
@@ -120,7 +128,7 @@ class Extractions(WordLabels):
                 raise row.error(
                     f"the label {shown(label)} in {self.relations!r} is not among the head's "
                     f"`relation_labels`. {suggest(label, self.relation_labels, noun='labels')} "
-                    "Mend the row, or add it to them."
+                    "Fix the row, or add it to them."
                 )
             self._signatures[spans[head].kind, spans[tail].kind, label] += 1
 
@@ -162,9 +170,7 @@ class Extractions(WordLabels):
         if relations is None:
             if self.relations:
                 row.note(f"rows with spans but no {self.relations!r}, which count for spans alone")
-            elif row.value("relations"):
-                row.note("rows whose 'relations' is not read, as the head's `relations` is not set")
-            return Extraction(spans, None, Lesson(list(taught.values()), None))
+            return Extraction(spans, None, Trainable(list(taught.values()), None))
         links: dict[Link, Link] = {}
         for head, tail, label in relations:
             if (link := (found[head][0], found[tail][0], label)) in links:
@@ -176,15 +182,14 @@ class Extractions(WordLabels):
                 self._note_named(row, trouble, label, f" beside {shown(other)}")
             links[link] = by_words[head], by_words[tail], label
         related = teachable_relations(links.values(), taught, example, self.relation_labels)
-        return Extraction(spans, set(links), Lesson(list(taught.values()), related))
+        return Extraction(spans, set(links), Trainable(list(taught.values()), related))
 
     def encode(self, gold: Extraction, example: Example) -> list[Arrays]:
-        return list(gold.lesson.arrays(example))
+        return list(gold.trainable.arrays(example))
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
-        search = self._search(outputs, example)
-        spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
-        scored = zip(self._in_characters(spans, example), scores.tolist(), strict=True)
+        spans, scores, links = self._find(outputs, example)
+        scored = zip(self._in_characters(spans, example), scores, strict=True)
         answer: Prediction = {
             "spans": [
                 {"label": kind, "start": at, "end": end, "text": example.text[at:end], "score": one}
@@ -192,10 +197,9 @@ class Extractions(WordLabels):
             ]
         }
         if self.relation_labels:
-            pairs, scores = self._passing(search.relations(spans, scores), _RELATIONS)
             answer["relations"] = [
                 {"head": head, "tail": tail, "label": self.relation_labels[label], "score": score}
-                for (head, tail, label), score in zip(pairs.tolist(), scores.tolist(), strict=True)
+                for head, tail, label, score in links
             ]
         return answer
 
@@ -251,6 +255,9 @@ class Extractions(WordLabels):
         items = self._items(row)
         if items is None:
             return None
+        if row.coverage == "partial" and self.empty_cells.reading != "negative":
+            row.note("rows of which only some spans are known, which an extract head skips")
+            return None
         spans, places = list[Span](), {}
         for at, span in enumerate(read_spans(items, row, self.column)):
             if kind := self._renamed(span.kind, row):
@@ -266,8 +273,26 @@ class Extractions(WordLabels):
                 relations.append(Relation(places[head], places[tail], label))
         return spans, relations
 
-    def _search(self, outputs: Sequence[Arrays], example: Example) -> SpanSearch:
-        return SpanSearch(by_word(outputs, example, self.output_attrs), example)
+    def _find(
+        self, outputs: Sequence[Arrays], example: Example
+    ) -> tuple[np.ndarray, list[float], list[tuple[int, int, int, float]]]:
+        """The spans that pass the threshold, their scores, and the relations among them."""
+        found: dict[Triple, float] = {}
+        links: list[tuple[Triple, Triple, int, float]] = []
+        for own, search in searches(outputs, example, self.output_attrs):
+            spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
+            ends = [(first, last, label) for first, last, label in spans.tolist()]
+            found |= {
+                s: score for s, score in zip(ends, scores.tolist(), strict=True) if s[0] in own
+            }
+            if self.relation_labels:
+                pairs, scores = self._passing(search.relations(spans, scores), _RELATIONS)
+                for (head, tail, label), score in zip(pairs.tolist(), scores.tolist(), strict=True):
+                    if ends[head][0] in own:
+                        links.append((ends[head], ends[tail], label, score))
+        places = {span: at for at, span in enumerate(found)}
+        related = [(places[h], places[t], label, p) for h, t, label, p in links if t in places]
+        return np.array(list(found), np.int64).reshape(-1, 3), list(found.values()), related
 
     def _passing(self, found: Found, keys: tuple[str, str]) -> Found:
         """Those whose calibrated scores reach the threshold, with those scores."""
@@ -284,17 +309,21 @@ class Extractions(WordLabels):
         return bool(right.any())
 
     def _judge_spans(self, row: DevRow) -> Iterator[Judged]:
-        search = self._search(row.outputs, row.example)
-        spans, logits = search.spans(self.max_span_length, self.overlaps)
-        for span, logit in zip(self._in_characters(spans, row.example), logits, strict=True):
-            yield logit, span in row.gold.spans
+        for own, search in searches(row.outputs, row.example, self.output_attrs):
+            spans, logits = search.spans(self.max_span_length, self.overlaps)
+            ends = self._in_characters(spans, row.example)
+            for first, span, logit in zip(spans[:, 0].tolist(), ends, logits, strict=True):
+                if first in own:
+                    yield logit, span in row.gold.spans
 
     def _judge_relations(self, row: DevRow) -> Iterator[Judged]:
-        search = self._search(row.outputs, row.example)
-        spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
-        ends = self._in_characters(spans, row.example)
-        for (head, tail, label), logit in zip(*search.relations(spans, scores), strict=True):
-            yield logit, (ends[head], ends[tail], self.relation_labels[label]) in row.gold.links
+        for own, search in searches(row.outputs, row.example, self.output_attrs):
+            spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
+            ends = self._in_characters(spans, row.example)
+            for (head, tail, label), logit in zip(*search.relations(spans, scores), strict=True):
+                if int(spans[head, 0]) in own:
+                    link = ends[head], ends[tail], self.relation_labels[label]
+                    yield logit, link in row.gold.links
 
     def _in_characters(self, spans: np.ndarray, example: Example) -> list[Entity]:
         offsets = example.word_offsets

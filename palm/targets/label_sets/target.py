@@ -13,13 +13,20 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.reader import Reader
-from palm.targets.confidence import UNCALIBRATED, DevRow, Judged, fit_sigmoid, fitted_temperature
-from palm.targets.label_sets.thresholds import fit_thresholds
+from palm.targets.confidence import (
+    UNCALIBRATED,
+    DevRow,
+    Judged,
+    fit_sigmoid,
+    fit_thresholds,
+    fitted_temperature,
+)
+from palm.targets.empty_cells import EmptyCells
 from palm.targets.metrics import macro_f1, share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
 from palm.targets.readout import Readout
-from palm.targets.spelling import is_missing, shown, unpacked
+from palm.targets.spelling import is_missing, shown
 from palm.targets.target import Prediction
 from palm.targets.teaching import LabelSetTeaching
 from palm.targets.vocabulary import Vocabulary
@@ -31,7 +38,7 @@ THRESHOLD_WITHOUT_DEV = 0.2
 
 
 class LabelSets(Vocabulary):
-    """The gold is a frozenset of names. `[]` is the empty set; an empty cell is not annotated."""
+    """The gold is a frozenset of names. `[]` is the empty set; `empty` says if a blank is."""
 
     metric = "f1"
     hub_task = "text-classification"
@@ -42,6 +49,7 @@ class LabelSets(Vocabulary):
     mistake_size = "confidence"
     boldness_of = "the labels are given to a row"
     gives_scores = True
+    file_keys = Vocabulary.file_keys | {"empty"}
 
     def __init__(
         self,
@@ -51,6 +59,7 @@ class LabelSets(Vocabulary):
         threshold: float | None = None,
         *,
         rename: Mapping[Any, Any] | None = None,
+        empty: str | None = None,
     ) -> None:
         super().__init__(label, labels, rename=rename)
         if not isinstance(separator, str) or not separator:
@@ -59,6 +68,7 @@ class LabelSets(Vocabulary):
         self._threshold: float | None = None
         if threshold is not None:
             self.threshold = threshold
+        self.empty_cells = EmptyCells(label, empty)
         self._rows_without_labels = 0
 
     @property
@@ -72,7 +82,8 @@ class LabelSets(Vocabulary):
         self._threshold = check_number("threshold", value, wanted, lambda value: 0 < value < 1)
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "separator": self.separator, "threshold": self._threshold}
+        own = {"separator": self.separator, "threshold": self._threshold}
+        return super().options() | own | self.empty_cells.options()
 
     @property
     def label_attrs(self) -> Attrs:
@@ -83,14 +94,20 @@ class LabelSets(Vocabulary):
         return {"logits": Attr((BATCH, len(self.labels)))}
 
     def observe(self, row: Row) -> None:
+        has_labels = self.empty_cells.read(row) not in (None, [], ())
+        self.empty_cells.observe(row, has_labels=has_labels, blank_may_be_negative=True)
         if (names := self._read(row)) is not None:
             self._learn(names, row)
             self._rows_without_labels += not names
 
+    def settle(self) -> None:
+        self.empty_cells.check()
+        super().settle()
+
     def gold(self, example: Example) -> frozenset[str] | None:
         row, names = example.row, self._read(example.row)
         if names is None:
-            if row.value(self.column) is not None:
+            if row.value(self.column) is not None and not self.empty_cells.reading:
                 row.note(f"rows with an empty {self.column!r} (write [] if no label applies)")
             return None
         for name in names:
@@ -141,7 +158,9 @@ class LabelSets(Vocabulary):
     def calibrate(self, dev: Sequence[DevRow]) -> list[str]:
         # A head that gains labels has had other rows, which may have had none.
         so_far = self.calibration.get("at_least_one", True)
-        always = so_far and self.rows > 0 and not self._rows_without_labels
+        # So may the rows that were skipped, and those that were held out.
+        may_have_none = self._rows_without_labels or self.empty_cells.skipped
+        always = so_far and self.rows > 0 and not may_have_none and all(row.gold for row in dev)
         unset = self._threshold is None
         fitted: dict[str, Any] = {"threshold": THRESHOLD_WITHOUT_DEV, "at_least_one": always}
         self.calibration = fitted = fitted if unset else {}
@@ -218,8 +237,7 @@ class LabelSets(Vocabulary):
         )
 
     def _read(self, row: Row) -> list[str] | None:
-        value = unpacked(row.value(self.column))
-        if is_missing(value):
+        if (value := self.empty_cells.read(row)) is None:
             return None
         if isinstance(value, str):
             value = value.split(self.separator)

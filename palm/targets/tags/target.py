@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from operator import eq, itemgetter
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from palm.attrs import BATCH, IGNORE, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example
-from palm.data.row import Row
+from palm.data.row import Row, fold
 from palm.errors import PalmError, suggest
 from palm.readers.reader import Reader
 from palm.targets.confidence import (
@@ -45,6 +46,10 @@ from palm.targets.words.target import WordLabels
 
 _CALIBRATION_ROWS = 500
 """Rows with entities enough to fit one number."""
+UNKNOWN = ""
+"""In a row's gold, the tag of a word that is not annotated. It is neither taught nor scored."""
+_FEATURE_COLUMNS = ("feats", "misc")
+"""In an annotated sentence of CoNLL-U, `_` in these says that the word has no features."""
 
 
 class Tagging(NamedTuple):
@@ -55,7 +60,16 @@ class Tagging(NamedTuple):
     spans: set[Entity]
     """Label, start and end, in characters."""
     taught: list[str]
-    """The tags with any breach of the scheme mended."""
+    """The tags with any breach of the scheme corrected."""
+    known: Sequence[tuple[int, int]] | None = None
+    """If only some words are annotated, their starts and ends in characters."""
+
+    def judges(self, start: int, end: int) -> bool:
+        """Whether a span touches an annotated word, and so can be called right or wrong."""
+        return self.known is None or any(s < end and start < e for s, e in self.known)
+
+    def judged_spans(self, answer: Prediction) -> list[Prediction]:
+        return [span for span in answer.get("spans", ()) if self.judges(span["start"], span["end"])]
 
 
 class Tags(WordLabels):
@@ -83,8 +97,9 @@ class Tags(WordLabels):
         unit: str | None = None,
         offsets: str | None = None,
         rename: Mapping[Any, Any] | None = None,
+        empty: str | None = None,
     ) -> None:
-        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename)
+        super().__init__(label, labels, unit=unit, offsets=offsets, rename=rename, empty=empty)
         if scheme not in SCHEMES:
             raise PalmError(f"`scheme` is {scheme!r}. {suggest(scheme, SCHEMES, noun='schemes')}")
         self.scheme = scheme
@@ -94,6 +109,7 @@ class Tags(WordLabels):
         self._settled = False
         self._openings: Counter[str] = Counter()
         self._forms: set[str] = set()
+        self._partial_rows = self._whole_rows = 0
 
     def options(self) -> dict[str, Any]:
         return {**super().options(), "scheme": self.scheme, "crf": self.crf}
@@ -126,15 +142,23 @@ class Tags(WordLabels):
 
     def observe(self, row: Row) -> None:
         items = self._items(row)
-        if not items:
-            return
-        if _are_spans(items):
-            self._forms.add("spans")
-            self._observe_spans(self.spans_of(row), row)
+        if not items or _are_spans(items):
+            self.empty_cells.observe(row, has_labels=bool(items))
+            if items is not None:
+                self._partial_rows += self._is_partial(row)
+                self._whole_rows += not self._is_partial(row)
+            if items:
+                self._forms.add("spans")
+                self._observe_spans(self.spans_of(row), row)
             return
         self._forms.add("tags")
         tags = self._spell_all(items, row)
-        self._learn(tags, row)
+        if not any(tags):
+            return
+        self.empty_cells.observe(row, has_labels=tags.count(OUTSIDE) < len(tags))
+        self._partial_rows += UNKNOWN in tags
+        self._whole_rows += OUTSIDE in tags
+        self._learn(filter(None, tags), row)
         # A sample that runs through the whole file tells BIO from IOB1 well enough.
         if self.scheme == "auto" and (self.rows < 10_000 or self.rows % 16 == 0):
             for _, start, _ in read_entities(tags):
@@ -148,12 +172,21 @@ class Tags(WordLabels):
             self.scheme = self._guess_scheme()
         elif self.scheme != "plain":
             self._check_scheme()
+        if self.scheme != "plain" and self._partial_rows and not self._whole_rows:
+            raise PalmError(
+                f"every row of {self.column!r} marks some entities and leaves its other words "
+                "unknown, so the head would learn that all words are entities. If those words are "
+                "no entities, set the head's `empty: negative`. Otherwise add rows in which every "
+                "entity is marked."
+            )
         if self.scheme == "plain":
             self.metric, self.label_unit = "accuracy", "words"
             self.boldness_of = "the words have one tag"
         else:
             self._grammar, self.gives_scores = Grammar(self.scheme, self.labels), True
-        self._ordinary = {t for t in self.ids.keys() - self._lookalikes if not self._is_stray(t)}
+        self._ordinary = {
+            t for t in self.ids.keys() - self._lookalikes if not self._lacks_prefix(t)
+        }
         self._settled = True
 
     def gold(self, example: Example) -> Tagging | None:
@@ -163,23 +196,30 @@ class Tags(WordLabels):
         # `[]` is a row with no entities, unless the training rows give tags word by word.
         if _are_spans(items) or not (items or self._forms == {"tags"} or self._grammar is None):
             return self._from_spans(self.spans_of(row), example)
+        if not items and self.empty_cells.reading == "negative":
+            items = [OUTSIDE] * len(example.words)
         tags = self._spell_all(items, row)
         if len(tags) != len(example.words):
             raise row.error(
                 f"there are {len(example.words)} words but {len(tags)} tags in {self.column!r}. "
                 f"Give each word one tag. The words are {shown(example.words)}."
             )
+        if tags and not any(tags):
+            return None
+        if self.empty_cells.reading == "unlabelled" and set(tags) == {OUTSIDE}:
+            return None
         if not self._ordinary.issuperset(tags):
             self._note_tags(tags, row)
         if self._grammar is None:
-            return Tagging(tags, set(), tags)
+            return Tagging(tags, set(), tags, _known_words(tags, example))
         entities, taught = read_entities(tags), tags
         if self._grammar.may_be_broken_by(entities, tags):
             taught = tags.copy()
             self._grammar.write(entities, taught)
             if taught != tags:
                 row.note(f"rows whose {self.column!r} breaks {self.scheme}, respelled for training")
-        return Tagging(tags, set(_in_characters(entities, example)), taught)
+        spans = set(_in_characters(entities, example))
+        return Tagging(tags, spans, taught, _known_words(tags, example))
 
     def encode(self, gold: Tagging, example: Example) -> list[Arrays]:
         ids, arrays = self.ids, []
@@ -218,8 +258,14 @@ class Tags(WordLabels):
             return [
                 "finds no entity on dev, so its scores are uncalibrated." if dev else UNCALIBRATED
             ]
-        right = [entity in gold.spans for gold, entities, _ in rows for entity in entities]
-        temperature = fit_temperature(lambda t: [s for *_, at in rows for s in at(t)], right)
+        found = [(gold, entity) for gold, entities, _ in rows for entity in entities]
+        judged = np.array([gold.judges(*entity[1:]) for gold, entity in found])
+        right = np.array([entity in gold.spans for gold, entity in found])[judged]
+
+        def scores_at(temperature: float) -> np.ndarray:
+            return np.array([score for *_, at in rows for score in at(temperature)])[judged]
+
+        temperature = fit_temperature(scores_at, right.tolist())
         self.calibration = {"temperature": temperature}
         return []
 
@@ -227,7 +273,7 @@ class Tags(WordLabels):
         return [span["score"] for span in answer.get("spans", ()) if "score" in span]
 
     def pair_scores(self, gold: Tagging, answer: Prediction) -> Iterator[Judged]:
-        for span in answer.get("spans", ()):
+        for span in gold.judged_spans(answer):
             if "score" in span:
                 yield span["score"], (span["label"], span["start"], span["end"]) in gold.spans
 
@@ -235,14 +281,14 @@ class Tags(WordLabels):
         self, golds: Sequence[Tagging], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
         words = right = wanted = given = hits = 0
-        for (tags, spans, _), prediction in zip(golds, predictions, strict=True):
-            guesses = prediction["tags"]
-            words += len(tags)
+        for gold, prediction in zip(golds, predictions, strict=True):
+            tags, guesses = gold.tags, prediction["tags"]
+            words += len(tags) - tags.count(UNKNOWN)
             right += len(tags) if tags == guesses else sum(map(eq, tags, guesses))
-            wanted += len(spans)
-            for span in prediction["spans"]:
+            wanted += len(gold.spans)
+            for span in gold.judged_spans(prediction):
                 given += 1
-                hits += (span["label"], span["start"], span["end"]) in spans
+                hits += (span["label"], span["start"], span["end"]) in gold.spans
         if self.scheme == "plain":
             return {"accuracy": share(right, words)}
         return {
@@ -260,9 +306,9 @@ class Tags(WordLabels):
 
     def pair_labels(self, gold: Tagging, answer: Prediction) -> Iterator[LabelPair]:
         if self.scheme == "plain":
-            yield from zip(gold.tags, answer["tags"], strict=True)
+            yield from (pair for pair in zip(gold.tags, answer["tags"], strict=True) if pair[0])
             return
-        found = {(span["start"], span["end"]): span["label"] for span in answer["spans"]}
+        found = {(span["start"], span["end"]): span["label"] for span in gold.judged_spans(answer)}
         # Hits first, as two gold entities can have the same edges.
         for label, start, end in sorted(gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)):
             yield label, found.pop((start, end), None)
@@ -272,15 +318,12 @@ class Tags(WordLabels):
         self, gold: Tagging, answer: Prediction, example: Example, reader: Reader
     ) -> Iterator[Mistake]:
         if self.scheme == "plain":
-            wanted, given = (
-                {(tag, *at) for tag, at in zip(tags, example.word_offsets, strict=True)}
-                for tags in (gold.tags, answer["tags"])
-            )
+            words = list(zip(gold.tags, answer["tags"], example.word_offsets, strict=True))
+            wanted = {(tag, *at) for tag, _, at in words if tag}
+            given = {(guess, *at) for tag, guess, at in words if tag}
         else:
-            wanted, given = (
-                gold.spans,
-                {(s["label"], s["start"], s["end"]) for s in answer["spans"]},
-            )
+            wanted = gold.spans
+            given = {(s["label"], s["start"], s["end"]) for s in gold.judged_spans(answer)}
         if wrong := wanted ^ given:
             missed, invented = (
                 [
@@ -305,12 +348,21 @@ class Tags(WordLabels):
 
     def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
         known = self.ids or self.counts
-        tags = [i if type(i) is str and i in known else self._spell(i, row) for i in items]
+        tags = [i if type(i) is str and i in known else self._spell_tag(i, row) for i in items]
+        fills = self.empty_cells.reading == "negative" or fold(self.column) in _FEATURE_COLUMNS
+        if UNKNOWN in tags and fills and any(tags):
+            tags = [tag or OUTSIDE for tag in tags]
         if self._renaming.names:
             tags, dropped = self._renaming.tags(tags)
             for name in dropped:
                 self._note_dropped(name, row)
         return tags
+
+    def _spell_tag(self, item: Any, row: Row) -> str:
+        return UNKNOWN if item in (None, row.source.no_value) else self._spell(item, row)
+
+    def _is_partial(self, row: Row) -> bool:
+        return row.coverage == "partial" and self.empty_cells.reading != "negative"
 
     def _observe_spans(self, spans: Sequence[Span], row: Row) -> None:
         if self.scheme == "plain":
@@ -333,16 +385,21 @@ class Tags(WordLabels):
                 if tags[start] == OUTSIDE:
                     roles = roles_of(self.scheme, end - start, after_its_like=False)
                     tags[start:end] = [f"{role}-{kind}" for role in roles]
+        if self._is_partial(example.row):
+            tags = [UNKNOWN if tag == OUTSIDE else tag for tag in tags]
         self._note_tags(tags, example.row)
-        return Tagging(tags, scored, tags)
+        return Tagging(tags, scored, tags, _known_words(tags, example))
 
     def _note_tags(self, tags: Sequence[str], row: Row) -> None:
         for tag in dict.fromkeys(tags):
+            if tag == UNKNOWN:
+                row.note(f"rows with words that {self.column!r} leaves unknown, which are skipped")
+                continue
             self._note_odd(tag, row)
-            if self._is_stray(tag):
+            if self._lacks_prefix(tag):
                 self._note_named(row, "a tag with no prefix, which is no part of an entity", tag)
 
-    def _is_stray(self, tag: str) -> bool:
+    def _lacks_prefix(self, tag: str) -> bool:
         return self.scheme != "plain" and tag != OUTSIDE and parse_tag(tag)[0] == OUTSIDE
 
     def _no_spans(self, row: Row) -> PalmError:
@@ -398,6 +455,10 @@ def _are_spans(items: Sequence[Any]) -> bool:
     return (
         bool(items) and type(items[0]) is not str and isinstance(items[0], Mapping | list | tuple)
     )
+
+
+def _known_words(tags: Sequence[str], example: Example) -> list[tuple[int, int]] | None:
+    return list(compress(example.word_offsets, tags)) if UNKNOWN in tags else None
 
 
 def _in_characters(entities: Sequence[Entity], example: Example) -> list[Entity]:

@@ -116,7 +116,7 @@ class Trees(WordLabels):
         words = np.arange(len(example.words))
         if not len(words):
             return {"tokens": [], "heads": [], "relations": []}
-        given = by_word(outputs, example, self.output_attrs)
+        given = by_word(outputs, example.windows, self.output_attrs)
         heads = self._attach(given, example)
         logits, is_root = score_labels(given, NUMPY, words, heads), heads == words
         for_roots = np.array([name.casefold() == "root" for name in self.labels])

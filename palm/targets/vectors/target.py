@@ -1,6 +1,7 @@
 """A vector for each text, learned and judged by which texts belong together."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
@@ -11,7 +12,7 @@ import numpy as np
 
 from palm.attrs import BATCH, IGNORE, Arrays, Attr, Attrs
 from palm.data.example import Example, Window
-from palm.data.row import Row
+from palm.data.row import Row, fold
 from palm.errors import PalmError
 from palm.readers.encodings.text import ApartEncoding, TextEncoding
 from palm.readers.reader import Reader
@@ -22,7 +23,10 @@ from palm.targets.target import Prediction
 from palm.targets.vectors.neighbours import Query, search
 from palm.targets.vocabulary import Vocabulary
 
-_SCORE_COLUMNS = ("label", "score", "similarity")
+_SCORE_COLUMN = re.compile(
+    r"(.*_)?(labels?|scores?|sim|similar(ity)?|relevan(t|ce)|related(ness)?|duplicate|match"
+    r"|paraphrase|rating|target|quality)"
+)
 
 
 class Gold(NamedTuple):
@@ -81,6 +85,10 @@ class Vectors(Vocabulary):
     def output_attrs(self) -> Attrs:
         return {"vectors": Attr((BATCH, -1))}
 
+    def key_to_read(self, column: str) -> str | None:
+        is_score = self.kind == "pairs" and _SCORE_COLUMN.fullmatch(fold(column))
+        return "the head's `label: {}`" if is_score else None
+
     def observe(self, row: Row) -> None:
         if self.kind == "pairs" and not is_missing(row.value(self.column)):
             self.label = self._named = self.column
@@ -112,7 +120,7 @@ class Vectors(Vocabulary):
         if self.kind == "classes":
             value, windows = self._read_class(row), example.windows[:1]
         elif len(windows := example.windows) == 2:
-            value = self._read_score(row) if self.label else self._read_partner(example)
+            value = self._read_score(row) if self.label else example.text_pair
         return None if value is None else Gold([*map(_identity, windows)], value)
 
     def encode(self, gold: Gold, example: Example) -> list[Arrays]:
@@ -229,14 +237,6 @@ class Vectors(Vocabulary):
                 f"{error} An embed head takes a pair's label as a score, higher for texts that "
                 "are more alike, such as 1 and 0."
             ) from None
-
-    def _read_partner(self, example: Example) -> str:
-        for column in [name for name in _SCORE_COLUMNS if not is_missing(example.row.value(name))]:
-            example.row.note(
-                f"pairs taken to belong together whatever their {column!r}, as the embed head was "
-                "not given that column as its `label`"
-            )
-        return example.text_pair
 
 
 def _identity(window: Window) -> int:

@@ -27,17 +27,25 @@ class Span(NamedTuple):
     text: str | None
 
 
+def span_fields(item: Mapping[str, Any]) -> list[Any]:
+    """The start, the end and the label, by whichever names the mapping has for them."""
+    fields = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
+    if fields[0] is None and isinstance(place := item.get("pos"), list | tuple):
+        return [*place, fields[2]]
+    return fields
+
+
 def read_spans(items: Sequence[Any], row: Row, column: str) -> list[Span]:
     spans = []
     for item in items:
         parts, text = item, None
         if isinstance(item, Mapping):
-            text = item.get("text")
-            parts = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
+            text = item.get("text", item.get("name"))
+            parts = span_fields(item)
         start = end = kind = None
         if isinstance(parts, list | tuple) and len(parts) == 3:
             start, end, kind = whole_number(parts[0]), whole_number(parts[1]), spell_label(parts[2])
-        if start is None or end is None or kind is None or not 0 <= start < end:
+        if start is None or end is None or kind is None or not 0 <= start <= end:
             raise row.error(
                 f"{shown(item)} in {column!r} is no span. Write [start, end, label] or a mapping "
                 "with those keys; offsets count characters from 0, and the end is exclusive."
@@ -75,6 +83,11 @@ def place_spans(spans: Sequence[Span], ruler: Ruler, count: str, row: Row) -> li
             row.note("spans whose offsets miss their own `text`, moved to it")
         elif span.text and not own:
             row.note("spans whose own `text` is not in the row's, taken by their offsets")
+        if not (own or given) and span.start == span.end and "inclusive" not in count:
+            raise row.error(
+                f"the span from {span.start} to {span.end} is empty. If its end is included, set "
+                "the head's `offsets` to `words-inclusive` or `characters-inclusive`."
+            )
         if not (own or given or count == "characters"):
             raise row.error(
                 f"the span from {span.start} to {span.end} does not fit the text, as this head's "

@@ -1,12 +1,15 @@
 """The ways in which tools count a span's offsets, and the characters that they mean."""
 
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from palm.data.row import Row
 from palm.readers.splitting import Offsets, split_spaces
 
-COUNTS = ("characters", "utf-16", "bytes", "words")
+Place = tuple[int, int]
+
+WORD_COUNTS = ("words", "words-inclusive")
+COUNTS = ("characters", "utf-16", "bytes", *WORD_COUNTS, "characters-inclusive")
 _CODECS = {"utf-16": ("utf-16-le", 2), "bytes": ("utf-8", 1)}
 
 
@@ -15,13 +18,20 @@ class Ruler:
 
     def __init__(self, text: str, row: Row) -> None:
         self.text = text
-        lists = (row.value("tokens"), row.value("words"))
-        self.listed = next((one for one in lists if isinstance(one, list | tuple)), None)
+        lists = {name: one for name, one in row.items() if isinstance(one, list | tuple)}
+        named = (name for name in map(row.column, ("tokens", "words")) if name in lists)
+        joined = (name for name, one in lists.items() if one and " ".join(map(str, one)) == text)
+        self.listed_in = next(chain(named, joined), None)
+        self.listed = lists[self.listed_in] if self.listed_in else None
         """The row's own list of words, if it has one."""
         self._places: dict[str, dict[int, int]] = {}
 
-    def place(self, start: int, end: int, count: str) -> tuple[int, int] | None:
+    def place(self, start: int, end: int, count: str) -> Place | None:
         """In characters, or None if offsets that are counted so name no part of the text."""
+        if count.endswith("-inclusive"):
+            end, count = end + 1, count.removesuffix("-inclusive")
+        if start >= end:
+            return None
         if count == "words":
             return (
                 (self._words[start][0], self._words[end - 1][1])

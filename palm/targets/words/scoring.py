@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
-from palm.data.example import Example
+from palm.data.example import Example, Window
 
 Values = Any
 """An array or a tensor."""
@@ -52,11 +52,11 @@ def of_tokens(*shape: int) -> Attr:
     return Attr((BATCH, TOKENS, *shape))
 
 
-def by_word(outputs: Sequence[Arrays], example: Example, attrs: Attrs) -> Arrays:
+def by_word(outputs: Sequence[Arrays], windows: Sequence[Window], attrs: Attrs) -> Arrays:
     """The tables, and the vectors of a row's words, each from the window that answers for it."""
-    windows = list(zip(example.windows, outputs, strict=True))
+    pairs = list(zip(windows, outputs, strict=True))
     return {
-        name: np.concatenate([out[name][window.word_starts] for window, out in windows])
+        name: np.concatenate([out[name][window.word_starts] for window, out in pairs])
         if BATCH in attr.shape
         else outputs[0][name]
         for name, attr in attrs.items()

@@ -47,3 +47,16 @@ def test_conllu_keeps_words_and_counts_the_rest(read):
     rows = read("a.txt", "\n".join(["# text = don't", *lines]))
     assert [(row["tokens"], row["upos"]) for row in rows] == [(["do", "n't"], ["AUX", "PART"])]
     assert rows.noted("multiword") == 2
+
+
+@pytest.mark.parametrize("name", ["a.conll", "a.conllup", "a.txt"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# global.columns = ID NER FORM\n# text = to Rome\n1\tO\t#\n2\tB-LOC\tRome\n",
+        "# columns: word, ner\n\n# O\nRome B-LOC\n",
+        "#token\tner\n#\tO\nRome\tB-LOC\n",
+    ],
+)
+def test_a_comment_may_name_the_columns(read, name, content):
+    assert read(name, content) == [{"tokens": ["#", "Rome"], "ner": ["O", "B-LOC"]}]

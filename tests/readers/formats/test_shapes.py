@@ -208,3 +208,25 @@ def test_a_shape_that_is_misspelt_or_does_not_fit_is_reported(read):
     with pytest.raises(PalmError, match="Did you mean 'prodigy'"):
         read("a.txt", "hello", shape="prodgy")
     assert read("a.txt", "hello", shape="prodigy").noted("no effect") == 1
+
+
+def test_rasas_roles_keep_entities_of_one_type_apart(read):
+    ends = '[Oslo]{"entity": "city", "role": "from"} [Rome]{"entity": "city", "role": "to"}'
+    [row] = read("a.yml", f"nlu:\n- intent: fly\n  examples: |\n    - {ends}\n")
+    assert column(row["entities"], "label") == ["city.from", "city.to"]
+
+
+def test_prodigys_questions_and_choices_on_one_text_are_merged_but_not_in_prediction(read):
+    def decision(answer="accept", **more):
+        return {"text": "hi", "_input_hash": 1, "answer": answer, **more}
+
+    content = lines(
+        decision(label="SPAM"),
+        decision("reject", label="RUDE", _view_id="classification", spans=[OSLO]),
+        decision(options=[{"id": "a"}, {"id": "b"}], accept=["a"]),
+        decision(options=[{"id": "c"}], accept=["c"]),
+        decision(options=[{"id": "a"}, {"id": "b"}], accept=["b"]),
+    )
+    [row] = read("a.jsonl", content)
+    assert (row["SPAM"], row["RUDE"], row["accept"]) == (True, False, ["c", "b"])
+    assert len(read("a.jsonl", content, keep_blank=True)) == 5

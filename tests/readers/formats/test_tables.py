@@ -180,3 +180,14 @@ def test_the_decimal_mark_is_set_only_where_the_file_settles_it(read, numbers, m
 def test_mistakes_name_the_line_and_the_key(read, content, message):
     with pytest.raises(PalmError, match=message):
         read("a.csv", content)
+
+
+def test_the_escape_of_a_formula_is_undone_where_all_texts_are_quoted(read):
+    rows = read("a.csv", '"id","text"\n"\'-Nx9","\'tis"\n')
+    assert rows == [{"id": "-Nx9", "text": "'tis"}]
+    assert read("a.csv", "id,text\n1,'-' is a dash\n")[0]["text"] == "'-' is a dash"
+
+
+@pytest.mark.parametrize("header", ["# text,label", "#text,label", "# columns: text,label"])
+def test_a_header_may_be_written_as_a_comment(read, header):
+    assert read("a.csv", f"{header}\nso nice,good\n") == [{"text": "so nice", "label": "good"}]
