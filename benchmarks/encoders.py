@@ -14,7 +14,7 @@ from typing import Any
 import palm
 from benchmarks.ledger import Ledger, Result, timed
 from benchmarks.samples import ENCODER, ROOT, SETS, PublicSet
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 
 ENCODERS = (
     ENCODER,

@@ -41,7 +41,6 @@ def judge(model: palm.Predictor, name: str, public: PublicSet) -> Result:
 
 SIDES: dict[str, Any] = {
     "palm": trained,
-    "fixed": partial(trained, format_version=1),
     "frozen": frozen,
     "setfit": setfit,
 }

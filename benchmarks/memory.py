@@ -11,14 +11,14 @@ from typing import Any
 
 import palm
 from benchmarks.tiny_job import tiny_job
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 
 READINGS = 10
 
 
 class Gauge(Callback):
     def after_update(self, trainer: Any, update: Any) -> None:
-        if update.step % max(trainer.plan.steps // READINGS, 1) == 0:
+        if update.step % max(trainer.recipe.steps // READINGS, 1) == 0:
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             print(f"| {update.step:,} | {pages * mmap.PAGESIZE / 1e6:.1f} |", flush=True)
 

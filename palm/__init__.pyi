@@ -34,6 +34,7 @@ from .inference.predictor import Predictor as Predictor
 from .model.model import Model as Model
 from .readers.reader import Reader as Reader
 from .readers.tokenizers.tokenizer import Tokenizer as Tokenizer
+from .supervision.sources import Distillation as Distillation
 from .targets import Answers as Answers
 from .targets import Classes as Classes
 from .targets import Extractions as Extractions
@@ -48,8 +49,7 @@ from .targets import Values as Values
 from .targets import Vectors as Vectors
 from .tools.compare.comparison import compare as compare
 from .tools.report import Reporter as Reporter
-from .training.callbacks import Callback as Callback
-from .training.methods.distillation import Distillation as Distillation
+from .training.callbacks.callback import Callback as Callback
 from .training.optim.optimizers import Optimizer as Optimizer
 from .training.task import Task as Task
 from .training.trainer import MultiHeadTrainer as MultiHeadTrainer

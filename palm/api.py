@@ -9,7 +9,7 @@ from palm.job.reading import JobSource, read_job
 
 if TYPE_CHECKING:
     from palm.inference.predictor import Predictor
-    from palm.training.callbacks import Callback
+    from palm.training.callbacks.callback import Callback
 
 
 def train(

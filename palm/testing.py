@@ -25,9 +25,9 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.protocols import MakesSamples, offers
 from palm.targets.target import Target
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback, Training
 from palm.training.task import Task
-from palm.training.trainer import MultiHeadTrainer, Trainer
+from palm.training.trainer import Trainer
 
 __all__ = ["check_head"]
 
@@ -56,7 +56,7 @@ def check_head(
         steps: The most updates that this may take.
         reader: Keys of the reader, such as the `text` column.
     """
-    if getattr(head, "built", False):
+    if head.built_on:
         raise PalmError("This head is already part of a model. Give check_head a new one.")
     own: Any = head() if isinstance(head, type) else copy.deepcopy(head)
     with tempfile.TemporaryDirectory() as temporary:
@@ -149,7 +149,7 @@ class _GradientWatch(Callback):
     def __init__(self) -> None:
         self.reached: set[str] = set()
 
-    def before_update(self, trainer: MultiHeadTrainer, task: Task, gradients: Tensors) -> None:
+    def before_update(self, trainer: Training, task: Task, gradients: Tensors) -> None:
         fresh = gradients.keys() - self.reached
         self.reached |= {name for name in fresh if gradients[name].numpy().any()}
 

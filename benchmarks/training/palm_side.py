@@ -27,16 +27,20 @@ class PalmSide:
         job = read_job(
             {
                 # The same work as the peer's: random heads on one whole encoder.
-                "format_version": 1,
                 "backbone": {"pretrained": case.model},
                 "output": str(scratch / "run"),
-                "tasks": {f"task{n}": {**task, "heads": heads} for n, heads in enumerate(groups)},
+                "tasks": {
+                    f"task{n}": {**task, "heads": heads, "private_layers": 0}
+                    for n, heads in enumerate(groups)
+                },
                 "trainer": {
                     "steps": (case.warm_up + steps) * self.passes,
                     "batch_size": case.batch_size,
                     "learning_rate": LEARNING_RATE,
                     "weight_decay": WEIGHT_DECAY,
                     "decay_words": False,
+                    "head_start": "random",
+                    "watch_heads": False,
                     "clip_norm": CLIP_NORM,
                     "precision": "bf16" if side == "bf16" else "fp32",
                     "device": "cpu",
@@ -76,8 +80,8 @@ class PalmSide:
         """The rows that the trainer is about to draw, in order, for the peer to train on."""
         trainer, rows = self.trainer, []
         (task,) = trainer.tasks.values()
-        for update in range(trainer.plan.steps):
-            (batch,) = trainer.batches(task, *trainer.plan.rows_at(task.name, update))
+        for update in range(trainer.recipe.main.plan.steps):
+            (batch,) = trainer.batches(task, *trainer.recipe.main.plan.rows_at(task.name, update))
             arrays = {"ids": batch.inputs["input_ids"]}
             arrays |= {head: labels["labels"] for head, labels in batch.labels.items()}
             for index, length in enumerate(batch.inputs["attention_mask"].sum(1)):

@@ -53,14 +53,14 @@ class Learning:
             "optimizer": _OldAdam(decays_updated=optimizer.decays_updated),
             "learning_rate": optimizer.lr,
             "head_learning_rate": optimizer.lr,
+            "precision": "fp32",
+            "decay_words": True,
             "clip_norm": optimizer.clip_norm,
             "groups": _groups(weights, optimizer.lr, weight_decay),
             "average": None if ema_decay is None else {"type": "ema", "decay": ema_decay},
         }
         model = Model(_Holder(weights), heads)
-        self.learner = Learner(
-            model, validate(Settings, {**settings, "precision": "fp32"}), self._share, workers
-        )
+        self.learner = Learner(model, validate(Settings, settings), workers)
         history, updater, average = scope.history, self.learner.updater, self.learner.average
         updater.counts, updater.slots = history.counts, history.slots
         if average:
@@ -73,7 +73,7 @@ class Learning:
         head.inputs = dict.fromkeys(inputs, Attr(()))
         whole = Batch(inputs, {task.name: {}}, 0, np.arange(0), frozenset(task.heads))
         try:
-            update = self.learner.update(task, [whole], scope.step + 1)
+            update = self.learner.update(task, [whole], scope.step + 1, self._share(scope.step + 1))
         except NotFiniteError as error:
             raise NotFiniteError(
                 f"{error} at step {scope.step + 1}, in task {name!r}. The update was not made. "

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from rich import progress
 
 from palm.cli.terminal import harmless, say, stderr
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 
 if TYPE_CHECKING:
     from palm.datasets.scoring import Scores
+    from palm.training.callbacks.callback import Training
     from palm.training.learner import Update
-    from palm.training.trainer import MultiHeadTrainer
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -38,15 +38,15 @@ class Progress(Callback):
     def __exit__(self, *error: type[BaseException] | BaseException | TracebackType | None) -> None:
         self._bar.stop()
 
-    def on_start(self, trainer: "MultiHeadTrainer") -> None:
+    def on_start(self, trainer: "Training") -> None:
         if trainer.workers.leads:
-            quotas = ", ".join(f"{task} {count:,}" for task, count in trainer.plan.quotas.items())
+            quotas = ", ".join(f"{task} {count:,}" for task, count in trainer.recipe.quotas.items())
             kernels = trainer.learner.kernels.name
-            say(f"Training {trainer.plan.steps:,} updates ({quotas}) with {kernels} kernels.")
-            self._task = self._bar.add_task("", total=trainer.plan.steps, completed=trainer.step)
+            say(f"Training {trainer.recipe.steps:,} updates ({quotas}) with {kernels} kernels.")
+            self._task = self._bar.add_task("", total=trainer.recipe.steps, completed=trainer.step)
             self._bar.start()
 
-    def after_update(self, trainer: "MultiHeadTrainer", update: "Update") -> None:
+    def after_update(self, trainer: "Training", update: "Update") -> None:
         if not trainer.workers.leads:
             return
         speed = trainer.tokens / trainer.seconds
@@ -54,14 +54,14 @@ class Progress(Callback):
         self._bar.update(self._task, completed=update.step, description=harmless(status))
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            say(f"step {update.step:,} of {trainer.plan.steps:,}: {status}")
+            say(f"step {update.step:,} of {trainer.recipe.steps:,}: {status}")
 
-    def after_evaluation(self, trainer: "MultiHeadTrainer", scores: "Scores") -> None:
+    def after_evaluation(self, trainer: "Training", scores: "Scores") -> None:
         if trainer.workers.leads:
             metrics = {head: trainer.model.heads[head].target.metric for head in scores}
             main = [f"{head} {name} {scores[head][name]:.4f}" for head, name in metrics.items()]
             say(f"step {trainer.step:,}, dev: {', '.join(main)}")
 
-    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+    def on_end(self, trainer: "Training", results: dict[str, Any]) -> None:
         if self._bar.tasks:
             self._bar.remove_task(self._task)

@@ -9,9 +9,9 @@ from typing import Any
 
 from palm.config.section import KeyPath
 
-SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test")
+SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled")
 LISTED_FILES = tuple(f"{split}.*" for split in SPLITS)
-DATA_FILES = (*SPLITS, *LISTED_FILES, "tasks.*.unlabelled")
+DATA_FILES = (*SPLITS, *LISTED_FILES)
 SAVED_MODELS = (
     "start_from",
     "start_from.model",

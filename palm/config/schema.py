@@ -21,7 +21,7 @@ from palm.config.section import (
 from palm.config.settings import Settings
 
 FORMAT_VERSION = 2
-"""A job of an earlier version keeps that version's defaults."""
+"""Only a job of a later version is treated otherwise: it is refused."""
 
 Labels = Annotated[list[str | bool | int | float], Field(min_length=1)]
 Format = Literal[
@@ -71,6 +71,7 @@ class ReaderSpec(Section):
     decimal: Literal[".", ","] | None = None
     shape: Name | None = None
     marks: Names | None = None
+    ignore: Names | None = None
 
 
 class TextReaderSpec(ReaderSpec):
@@ -142,6 +143,7 @@ class TaskOptions(Section):
     private_layers: Whole | None = None
     group_by: Name | None = None
     stratify: Names | None = None
+    split_by: Name | None = None
 
 
 def files_or_rows(value: Any) -> str | list[str] | MemoryRows:
@@ -174,7 +176,7 @@ class TaskSpec(TaskOptions):
     train: Annotated[Any, BeforeValidator(_data)] = None
     dev: Annotated[Any, BeforeValidator(_data_or_share)] = None
     test: Annotated[Any, BeforeValidator(_data)] = None
-    unlabelled: Name | None = None
+    unlabelled: Annotated[Any, BeforeValidator(_data)] = None
     reader: AnyReader = Field({}, validate_default=True)  # type: ignore[assignment]
     heads: dict[Name, SerializeAsAny[HeadSpec]] = Field(
         min_length=1, description="`heads: {topic: {type: classify, label: topic}}`, say."
@@ -183,6 +185,7 @@ class TaskSpec(TaskOptions):
     def data(self) -> dict[str, str | list[str] | MemoryRows]:
         """The splits that have rows of their own."""
         named = {"train": self.train, "dev": self.dev, "test": self.test}
+        named |= {"unlabelled": self.unlabelled}
         return {split: data for split, data in named.items() if not isinstance(data, float | None)}
 
 
@@ -242,3 +245,6 @@ class Job(Section):
 
     def heads(self) -> dict[str, HeadSpec]:
         return {name: head for task in self.tasks.values() for name, head in task.heads.items()}
+
+    def teachers(self) -> dict[str, TeacherSpec]:
+        return {name: head.teacher for name, head in self.heads().items() if head.teacher}

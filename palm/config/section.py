@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from palm.errors import PalmError, suggest
-from palm.plugins import Component
+from palm.plugins import Component, construct, find_class
 
 KeyPath = tuple[str | int, ...]
 Problem = tuple[KeyPath, str]
@@ -162,3 +162,13 @@ def _word(detail: ErrorDetails, section: type[Section]) -> str:
     wanted = detail["msg"].removeprefix("Input ").split(",")[0]
     comma = " Write decimals with a point." if kind == "float_parsing" and "," in value else ""
     return f"{wanted}, not {value}.{comma}"
+
+
+def make_component(spec: Section, kinds: Mapping[str, str], base: type, *args: Any) -> Any:
+    """The optimizer, average or callback that a section names."""
+    if isinstance(spec, Made):
+        if not isinstance(spec._component, base):
+            raise PalmError(f"{spec.type} is no subclass of palm.{base.__name__}.")
+        return spec._component
+    options = spec.model_dump()
+    return construct(find_class(options.pop("type"), kinds, base), *args, **options)

@@ -1,12 +1,13 @@
 """The `trainer` section of a job, which is also the keywords of a trainer in Python."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from palm.config.section import (
     Amount,
     Count,
+    Made,
     Names,
     Plugin,
     Positive,
@@ -16,6 +17,10 @@ from palm.config.section import (
     by_type,
     invalid,
 )
+
+T = TypeVar("T")
+
+_USUAL_BATCH = 32
 
 
 class AdamSpec(Section):
@@ -86,11 +91,11 @@ class GroupSpec(Section):
 
 
 class Settings(Section):
-    """The defaults here are version 1's for good. `training.defaults` chooses better ones."""
+    """Where a length, a rate or a switch is None, `training.defaults` chooses from the data."""
 
     epochs: Annotated[Count | Positive, Field(le=1e8)] | None = None
     steps: Whole | None = None
-    batch_size: Count = 32
+    batch_size: Count | None = None
     accumulate: Count = 1
     temperature: Positive = 1.0
     seed: Whole = 0
@@ -98,10 +103,10 @@ class Settings(Section):
     optimizer: OptimizerSpec = Field("adamw", validate_default=True)  # type: ignore[assignment]
     learning_rate: Amount | None = None
     head_learning_rate: Amount | None = None
-    head_start: Literal["random", "fitted", "auto"] = "random"
+    head_start: Literal["random", "fitted", "auto"] | None = None
     layer_decay: Annotated[Positive, Field(le=1)] = 1.0
     weight_decay: Amount = 0.01
-    decay_words: bool = True
+    decay_words: bool | None = None
     clip_norm: Positive | None = 1.0
     schedule: Literal["linear", "cosine", "constant", "noam"] = "linear"
     warmup: Whole | Amount = 0.1
@@ -109,17 +114,18 @@ class Settings(Section):
     loss_weighting: Literal["fixed", "uncertainty"] = "fixed"
     average: AverageSpec | None = None
     pcgrad: bool = False
+    self_training: bool = True
 
     eval_every: Count | None = None
     best_metric: Names | None = None
-    calibrate: bool = False
+    calibrate: bool = True
     keep_model: Literal["best", "last"] = "best"
     patience: Count | None = None
 
     log_every: Count = 10
     save_every: Count | None = 500
     keep_checkpoints: Count = 3
-    watch_heads: bool = False
+    watch_heads: bool | None = None
     affinity: bool = False
     tensorboard: bool = False
     callbacks: list[CallbackSpec] = []
@@ -147,6 +153,15 @@ class Settings(Section):
         if self.epochs is None and self.steps is None:
             vars(self)["epochs"] = 3  # Not as a key that the user has set.
         return self
+
+    def batch_size_of(self, own: int | None) -> int:
+        """That of a task, given its `own`."""
+        return own or self.batch_size or _USUAL_BATCH
+
+    def made(self, kind: type[T]) -> list[T]:
+        """The objects of a kind that came ready made among the `callbacks`."""
+        made = (spec._component for spec in self.callbacks if isinstance(spec, Made))
+        return [component for component in made if isinstance(component, kind)]
 
     def warnings(self, updates: int) -> list[str]:
         found = []

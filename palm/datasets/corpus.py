@@ -1,14 +1,14 @@
 """A task's data, read and checked before any weights are loaded. No Paddle."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from palm.data.row import Row
 from palm.datasets.codec import Codec
 from palm.datasets.dataset import Dataset, learn_labels
 from palm.datasets.holding_out import hold_out, label_columns
+from palm.datasets.rows import Rows
 from palm.datasets.scoring import Annotated, require_column
 from palm.datasets.split import Split
 from palm.datasets.tagging_unit import fit_to_spans
@@ -18,7 +18,18 @@ from palm.targets import Target
 from palm.targets.protocols import NeedsDevRows, offers
 from palm.targets.vocabulary import Vocabulary
 
-File = str | os.PathLike[str]
+
+@dataclass(frozen=True)
+class Rules:
+    """How rows are read and divided. A run keeps the rules that it began with.
+
+    Args:
+        fits_spans: Whether a tagger's unit and offsets follow from its training spans.
+        separates_duplicates: Whether dev and test are kept clear of what is trained on.
+    """
+
+    fits_spans: bool = True
+    separates_duplicates: bool = True
 
 
 @dataclass
@@ -30,22 +41,51 @@ class Corpus:
     files: Mapping[str, Any]
     """Each is a `Split`, or what one is made from."""
     group_by: str | None = None
-    train: Dataset | None = None
-    held_out: dict[str, Annotated] = field(default_factory=dict)
-    is_read: bool = False
-    made_up: list[Row] = field(default_factory=list)
-    """Rows for a teacher to label, which end `train`."""
     dev_share: float | None = None
     """The share of the training file that is held out, in place of a dev file."""
     stratify: Sequence[str] | None = None
-    dev_rows: frozenset[int] = frozenset()
-    """Those that are held out, counted from 0."""
-    fits_spans: bool = True
-    """False in version 1, where a tag head always read whole words and offsets of characters."""
-    found: list[str] = field(default_factory=list)
-    """What the rows have settled that the user should hear of."""
-    half_seen: set[str] = field(default_factory=set)
-    """Heads that gain labels, and of whose old labels the dev rows show too few to judge them."""
+    split_by: str | None = None
+    rules: Rules = Rules()
+
+    def __post_init__(self) -> None:
+        self.reader_keys = dict(getattr(self.reader, "_keywords", {}))
+        self.reader_keys.pop("tokenizer", None)
+        self.reader_written = set(self.reader_keys)
+        self._target_keys = {head: target.options() for head, target in self.targets.items()}
+        self.written = {
+            head: {*target._keywords, *filter(self._target_keys[head].get, target.label_sets)}
+            for head, target in self.targets.items()
+        }
+        """The keys that the user has set for each target. Nothing inherited replaces them."""
+        self._forget()
+
+    def reset(self) -> None:
+        """Go back to the reader and the targets as they were given, in order to read again."""
+        if self.is_read:
+            self.reader = type(self.reader)(self.reader.tokenizer, **self.reader_keys)
+            self.targets = {h: type(t)(**self._target_keys[h]) for h, t in self.targets.items()}
+        self._forget()
+
+    def _forget(self) -> None:
+        self.is_read = False
+        self.inherited: object = None
+        """Stands for what the reader and the targets have taken over from other models."""
+        self.train: Dataset | None = None
+        self.unlabelled: Rows | None = None
+        self.held_out: dict[str, Annotated] = {}
+        self.dev_rows: frozenset[int] = frozenset()
+        """The rows of the training file that are held out, counted from 0."""
+        self.found: list[str] = []
+        """What the rows have settled that the user should hear of."""
+
+    @property
+    def codec(self) -> Codec:
+        return Codec(self.reader, self.targets)
+
+    @property
+    def labelled(self) -> Rows | None:
+        """`train`, with the way back to its text."""
+        return Rows(self.train, self.codec, lambda: self.rows("train")) if self.train else None
 
     def file(self, split: str) -> Split:
         return Split.of(self.files["train" if split == "dev" and self.dev_share else split])
@@ -55,23 +95,6 @@ class Corpus:
         if not self.dev_rows or split not in ("train", "dev"):
             return rows
         return (row for at, row in enumerate(rows) if (at in self.dev_rows) == (split == "dev"))
-
-    def locate(self, rows: Iterable[int]) -> str:
-        """Where some rows of `train` stand, for a message."""
-        if self.train is None:
-            return "no lines"
-        wanted, lines = set(map(int, rows)), self.train.lines(range(len(self.train)))
-        found: dict[str, list[str]] = {}
-        at = 0
-        for row in self.rows("train") if "train" in self.files else ():
-            # Rows that no head can train on are in the files alone.
-            if at < len(lines) and row.line == lines[at]:
-                if at in wanted:
-                    found.setdefault(row.source.name, []).append(str(row.line))
-                at += 1
-        if added := [str(lines[index]) for index in sorted(wanted) if index >= at]:
-            found[str(self.files.get("unlabelled", "the made-up rows"))] = added
-        return " and ".join(f"lines {', '.join(of[:64])} of {name}" for name, of in found.items())
 
     def has_dev(self, head: str) -> bool:
         return "dev" in self.held_out and head not in self.held_out["dev"].unlabelled_heads()
@@ -103,6 +126,8 @@ class Corpus:
                     yield f"{file} is among the `train` files too, so {split} scores flatter."
         if self.train is not None:
             yield from self.train.warnings
+        if self.unlabelled:
+            yield from self.unlabelled.dataset.warnings
         for split, annotated in self.held_out.items():
             yield from annotated.warnings()
             for head in annotated.unlabelled_heads():
@@ -153,7 +178,7 @@ def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None
 
 def _encode(corpus: Corpus) -> None:
     if "train" in corpus.files:
-        if corpus.fits_spans:
+        if corpus.rules.fits_spans:
             corpus.found = [
                 *corpus.found,
                 *fit_to_spans(corpus.rows("train"), corpus.reader, corpus.targets),
@@ -165,7 +190,7 @@ def _encode(corpus: Corpus) -> None:
     for split in [split for split in ("dev", "test") if split in given]:
         if "train" not in corpus.files and (first := next(iter(corpus.rows(split)), None)):
             corpus.reader.resolve(first)
-        annotated = Annotated.read(corpus.rows(split), Codec(corpus.reader, corpus.targets))
+        annotated = Annotated.read(corpus.rows(split), corpus.codec)
         if not annotated.examples:
             raise PalmError(f"{corpus.file(split)} has no rows. Add some, or remove `{split}`.")
         if split == "dev" and len(annotated.unlabelled_heads()) == len(corpus.targets):

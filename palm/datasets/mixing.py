@@ -27,7 +27,7 @@ class Plan:
         self.rows = dict(rows)
         self._settings = settings
         self.update_rows = {
-            task: (options[task].batch_size or settings.batch_size) * settings.accumulate
+            task: settings.batch_size_of(options[task].batch_size) * settings.accumulate
             for task in rows
         }
         self.epoch_updates = {task: math.ceil(rows[task] / self.update_rows[task]) for task in rows}

@@ -1,5 +1,6 @@
 """One label for a text or a pair."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -7,26 +8,32 @@ from typing import Any, Literal
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Amount, Share
 from palm.errors import PalmError, suggest
-from palm.heads.head import Loss
+from palm.heads.cosine import CosineHead
+from palm.heads.head import Loss, Sample, Start, sample_size
 from palm.heads.init_from import fetch_labelled_head
 from palm.heads.layers import (
     ACTIVATIONS,
     LABEL_AXES,
     TOKEN_VECTORS,
+    assign,
     check_activation,
     check_target,
     dense,
 )
-from palm.heads.likeness import Likening
 from palm.heads.losses import cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
+from palm.supervision.linear import fit_linear, one_hot
 from palm.targets import Classes, Target
 from palm.targets.options import check_amount, check_share
-from palm.targets.spelling import spell_label
+from palm.targets.spelling import as_words, spell_label
+
+log = logging.getLogger(__name__)
+
+_MOST_INVERSE_L2, _INVERSE_L2_A_LABEL = 2.0, 50.0
 
 
-class Classify(Likening):
+class Classify(CosineHead):
     """A dense layer on the pooled vector.
 
     Args:
@@ -68,22 +75,37 @@ class Classify(Likening):
         return super().options() | ({"activation": self.activation} if self.activation else {})
 
     @property
-    def has_linear_start(self) -> bool:
+    def is_linear(self) -> bool:
+        """Whether it is one new dense layer on the pooled vector, which a probe can stand for."""
         return type(self).forward is Classify.forward and not self.activation and not self._start
 
     @property
-    def can_liken(self) -> bool:
-        return super().can_liken and self.has_linear_start
+    def can_add_cosine(self) -> bool:
+        return super().can_add_cosine and self.is_linear
 
     def build(self, backbone: Backbone) -> None:
         width, start = backbone.hidden_size, self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
         self.output = dense(width, len(self.target.labels), start.output if start else None)
-        self.liken(self.likeness)
+        self._add_cosine()
         if self.class_weights is not None:
             weights = paddle.to_tensor(self._weights(), "float32")
             self.register_buffer("weights", weights, persistable=False)
+
+    def initialize(self, start: Start, sample: Sample) -> None:
+        if start is not Start.PROBE:
+            return super().initialize(start, sample)
+        log.info(f"Head {sample.head!r} starts from a linear probe on the encoder's vectors.")
+        labels = self.target.labels
+        vectors, ids = sample.labelled(sample_size(labels))
+        # A loose fit would leave no loss for the encoder to learn from.
+        inverse_l2 = min(_MOST_INVERSE_L2, _INVERSE_L2_A_LABEL * len(labels) / len(ids))
+        names = sample.of_texts([as_words(label) for label in labels])
+        wanted = one_hot(ids, len(labels))
+        weight, bias = fit_linear(vectors, wanted, "softmax", inverse_l2=inverse_l2, names=names)
+        assign(self.output.weight, weight)
+        assign(self.output.bias, bias)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         if not self.activation:

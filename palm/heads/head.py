@@ -1,7 +1,9 @@
 """The contract for what turns a backbone's vectors into one task's outputs."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Mapping, Sequence, Sized
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +34,39 @@ Losses = Loss | Mapping[str, Loss | Tensor]
 """One loss, or several by name. A bare scalar tensor among them is logged and not trained on."""
 
 
+class Start(Enum):
+    """Where a head's first weights come from."""
+
+    RANDOM = "random"
+    KEPT = "an earlier model"
+    GIVEN = "the program, as the head was built already"
+    PROBE = "a linear probe on the untrained encoder"
+    PROBE_IF_LOW_VARIANCE = "a linear probe, if the encoder's token vectors hardly vary"
+    COSINE = "the cosine between a pair's texts"
+
+
+class Sample(Protocol):
+    """The untrained encoder's view of the training rows."""
+
+    head: str
+
+    def labelled(
+        self, most: int, read: Callable[[Tensors], Tensor] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each label of up to `most` rows: the head's first input there, and the label.
+
+        With `read`, what that makes of the head's inputs stands in for the first.
+        """
+
+    def of_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """The head's first input for each text."""
+
+
+def sample_size(labels: Sized) -> int:
+    """Rows enough to place every label."""
+    return max(4096, 10 * len(labels))
+
+
 class Head(Component, nn.Layer):
     """Makes its layers in `build`, predicts in `forward` and is trained by `loss`.
 
@@ -56,6 +91,8 @@ class Head(Component, nn.Layer):
     """The share of the default learning rate that suits it. A task takes its heads' highest."""
     usual_passes = 1.0
     """Likewise, the share of the default number of epochs."""
+    built_on: "weakref.ref[Backbone] | None" = None
+    """Set once it has its layers."""
 
     def __init__(
         self,
@@ -79,24 +116,25 @@ class Head(Component, nn.Layer):
         return cls.target_type
 
     @property
-    def has_linear_start(self) -> bool:
-        """Whether its logits are `self.output` of the pooled vector, with one label for a row."""
-        return False
-
-    @property
-    def has_word_start(self) -> bool:
-        """Whether its logits are `self.output` of each token's vector, and start at random."""
-        return False
-
-    @property
     def compares_rows(self) -> bool:
         """Whether a row's loss depends on the other rows of its batch."""
         return False
 
     @property
     def starts_from_rows(self) -> bool:
-        """Whether `start` must be called before the first update."""
+        """Whether `initialize` calls `start`."""
         return False
+
+    def initialize(self, start: Start, sample: Sample) -> None:
+        """Choose first weights before any update, if random ones will not do."""
+        if self.starts_from_rows:
+            self.start(*sample.labelled(sample_size(getattr(self.target, "labels", ()))))
+
+    def remake(self, **keywords: Any) -> None:
+        """Become an unbuilt head with these keywords, in place, as a program may hold this one."""
+        fresh = type(self)(self.target, **keywords)
+        self.__dict__.clear()
+        self.__dict__.update(fresh.__dict__)
 
     def start(self, vectors: np.ndarray, labels: np.ndarray) -> None:
         """Set weights from its one input and its `labels`, for a sample of the training rows."""

@@ -8,9 +8,9 @@ from pydantic import Field
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive
 from palm.errors import PalmError
+from palm.heads.cosine import CosineHead
 from palm.heads.head import Loss
 from palm.heads.layers import LABEL_AXES, check_target, dense
-from palm.heads.likeness import Likening
 from palm.heads.losses import cross_entropy, sum_where
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Classes, Matches, Preferences, Target
@@ -19,7 +19,7 @@ from palm.targets.options import check_flag, check_number
 MARGIN = 0.5
 
 
-class Match(Likening):
+class Match(CosineHead):
     """Classifies a pair, or learns to score a better pair above a worse one.
 
     Args:
@@ -55,13 +55,13 @@ class Match(Likening):
         return "pairwise" if options.get("pairwise") else cls.target_type
 
     @property
-    def can_liken(self) -> bool:
-        return super().can_liken and not self.pairwise
+    def can_add_cosine(self) -> bool:
+        return super().can_add_cosine and not self.pairwise
 
     def build(self, backbone: Backbone) -> None:
         outputs = len(self.target.labels) if isinstance(self.target, Classes) else 1
         self.output = dense(backbone.hidden_size, outputs)
-        self.liken(self.likeness)
+        self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         logits = self._logits(inputs)

@@ -3,15 +3,15 @@
 from typing import Any
 
 from palm.backbones.backbone import Backbone, Tensors
+from palm.heads.cosine import CosineHead
 from palm.heads.head import Loss
 from palm.heads.layers import check_target, dense
-from palm.heads.likeness import Likening
 from palm.heads.losses import squared_error
 from palm.runtime import Tensor
 from palm.targets import Target, Values
 
 
-class Regress(Likening):
+class Regress(CosineHead):
     """Learns the standardised value from the pooled vector; the target scales it back."""
 
     target_type = "regress"
@@ -22,7 +22,7 @@ class Regress(Likening):
 
     def build(self, backbone: Backbone) -> None:
         self.output = dense(backbone.hidden_size, 1)
-        self.liken(self.likeness)
+        self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return {"values": self._logits(inputs).squeeze(-1)}

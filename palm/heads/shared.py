@@ -1,6 +1,7 @@
 """A head that is another head's parameters under a second name."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from palm.attrs import Attrs
 from palm.backbones.backbone import Backbone, Tensors
@@ -30,12 +31,18 @@ class Shared(Head):
         super().__init__(target, weight=weight)
         # Not a sublayer, so that the parameters have one name in the model and in its files.
         self.__dict__["owner"] = owner.owner if isinstance(owner, Shared) else owner
-        self.eager_loss = owner.eager_loss
         self.usual_rate, self.usual_passes = owner.usual_rate, owner.usual_passes
 
     @property
     def inputs(self) -> Attrs:  # type: ignore[override]
         return self.owner.inputs
+
+    @property
+    def eager_loss(self) -> bool:  # type: ignore[override]
+        return self.owner.eager_loss
+
+    def remake(self, **keywords: Any) -> None:
+        """It has nothing to make."""
 
     @property
     def compares_rows(self) -> bool:

@@ -1,19 +1,27 @@
 """One tag for each word."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from palm.backbones.backbone import Backbone, Tensors
 from palm.errors import PalmError
 from palm.heads.crf import crf_loss
-from palm.heads.head import Head, Loss
+from palm.heads.head import Head, Loss, Sample, Start
 from palm.heads.init_from import fetch_labelled_head
-from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, check_target, dense
+from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, assign, check_target, dense
 from palm.heads.losses import cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn
+from palm.supervision.linear import fit_linear, one_hot
 from palm.targets import Tags, Target
 from palm.targets.options import check_flag
+
+log = logging.getLogger(__name__)
+
+_ROWS_FOR_VARIANCE, _PROBED_ROWS, _INVERSE_L2 = 32, 256, 0.5
+_LOW_DEVIATION = 0.3
+"""Of each coordinate. MiniLM-L6's word vectors have 0.4, and all-mpnet-base's 0.1."""
 
 
 class Tag(Head):
@@ -48,7 +56,8 @@ class Tag(Head):
         return super().options() | {"crf": self.crf}
 
     @property
-    def has_word_start(self) -> bool:
+    def is_linear(self) -> bool:
+        """Whether it is one new dense layer on each token, which a probe can stand for."""
         return type(self).forward is Tag.forward and not self._start
 
     def build(self, backbone: Backbone) -> None:
@@ -59,6 +68,26 @@ class Tag(Head):
         if self.crf:
             zero = nn.initializer.Constant(0.0)
             self.transitions = self.create_parameter([count, count], default_initializer=zero)
+
+    def initialize(self, start: Start, sample: Sample) -> None:
+        """Encoders trained for sentence vectors may end in a norm that shrinks every token's.
+
+        A head from small weights then takes hundreds of updates to grow. Meanwhile the encoder can
+        lower the loss only by making all words look like the commonest tag.
+        """
+        if start is Start.PROBE_IF_LOW_VARIANCE:
+            vectors, _ = sample.labelled(_ROWS_FOR_VARIANCE)
+            if len(vectors) > 1 and vectors.var(axis=0).mean() < _LOW_DEVIATION**2:
+                start = Start.PROBE
+        if start is not Start.PROBE:
+            return super().initialize(start, sample)
+        vectors, ids = sample.labelled(_PROBED_ROWS)
+        if len(ids):
+            log.info(f"Head {sample.head!r} starts from a linear probe on the words' vectors.")
+            wanted = one_hot(ids, len(self.target.labels))
+            weight, bias = fit_linear(vectors, wanted, "softmax", inverse_l2=_INVERSE_L2)
+            assign(self.output.weight, weight)
+            assign(self.output.bias, bias)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         outputs = {"logits": self.output(self.dropout(inputs["tokens"]))}

@@ -1,30 +1,35 @@
 """A job's backbone, heads and trainer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from palm import runtime
 from palm.backbones import BACKBONES
 from palm.backbones.backbone import Backbone
 from palm.backbones.pretrained import load_backbone
-from palm.config.schema import HeadSpec, Job, TaskOptions
+from palm.config.schema import Job, TaskOptions
 from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.inference.manifest import Manifest
-from palm.job.data import kept_heads, kept_names, same_type
+from palm.job.data import earlier_of
 from palm.job.head_keys import head_class
 from palm.job.revisions import head_options
-from palm.job.teachers import make_teachers
+from palm.migrations.runs import Identity
 from palm.plugins import construct, find_class, is_plugin
-from palm.training.callbacks import Callback
+from palm.supervision.sources import Distillation
+from palm.training.callbacks.callback import Callback
+from palm.training.inheriting import same_type
+from palm.training.recipe import Request
 from palm.training.task import Task
 from palm.training.trainer import MultiHeadTrainer
 
 
 def build_trainer(
-    job: Job, corpora: Mapping[str, Corpus], callbacks: Sequence[Callback] = ()
+    job: Job,
+    corpora: Mapping[str, Corpus],
+    callbacks: Sequence[Callback] = (),
+    began: Identity | None = None,
 ) -> MultiHeadTrainer:
     """The trainer of a job whose data `read_data` has read."""
     with about("trainer.device"):
@@ -32,37 +37,22 @@ def build_trainer(
     runtime.seed(job.trainer.seed)
     with about("backbone"):
         backbone = _make_backbone(job, next(iter(corpora.values())).reader.tokenizer.vocab_size)
-    heads = _make_heads(job, corpora)
-    tasks = []
+    heads, tasks = _make_heads(job, corpora), []
     for name, spec in job.tasks.items():
         options = {key: getattr(spec, key) for key in TaskOptions.model_fields}
-        if job.format_version == 1:
-            options["private_layers"] = spec.private_layers or 0
         task = Task(name, corpora[name].reader, {h: heads[h] for h in spec.heads}, **options)
         task.corpus = corpora[name]
         tasks.append(task)
-    # In version 1 every default was the setting's own; since then some follow from the data.
-    written = job.trainer.model_fields_set
-    settings = {
-        key: value for key, value in job.trainer if key in written or job.format_version == 1
-    }
-    settings["callbacks"] = [*make_teachers(job), *job.trainer.callbacks, *callbacks]
-    trainer = MultiHeadTrainer(backbone, tasks, **settings)
-    if job.start_from:
-        with about("start_from"):
-            trainer.load_parts(job.start_from.model, kept_names(job), job.start_from.rename)
-    if job.extend:
-        with about("extend"):
-            trainer.extend(**job.extend.model_dump())
-    return trainer
+    settings = {key: value for key, value in job.trainer if key in job.trainer.model_fields_set}
+    teachers = [Distillation(head, **spec.given()) for head, spec in job.teachers().items()]
+    settings["callbacks"] = [*teachers, *job.trainer.callbacks, *callbacks]
+    return MultiHeadTrainer.of(Request(backbone, tasks, settings, earlier_of(job), began=began))
 
 
 def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     spec = job.backbone
     options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
     if spec.pretrained:
-        if job.format_version == 1:
-            options["pooling"] = options.get("pooling") or "mean"
         return load_backbone(spec.pretrained, **options)
     if spec.type == "transformer":
         options.pop("revision", None)  # With no `pretrained`, it is the tokenizer's.
@@ -85,7 +75,6 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
 
 
 def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
-    kept = kept_heads(job)
     specs = [(task, *head) for task, spec in job.tasks.items() for head in spec.heads.items()]
     heads: dict[str, Head] = {}
     for task, name, spec in sorted(specs, key=lambda item: item[2].share is not None):
@@ -94,12 +83,5 @@ def _make_heads(job: Job, corpora: Mapping[str, Corpus]) -> dict[str, Head]:
             if spec.share:
                 heads[name] = Shared(heads[spec.share], target, weight=spec.weight)
             else:
-                options = _inherited(kept.get(name), spec) | head_options(job, spec)
-                heads[name] = construct(head_class(spec.type), target, **options)
+                heads[name] = construct(head_class(spec.type), target, **head_options(job, spec))
     return heads
-
-
-def _inherited(kept: Mapping[str, Any] | None, spec: HeadSpec) -> dict[str, Any]:
-    """A kept head's options, so that it has the same shape unless the job says otherwise."""
-    options = kept["layer"]["options"] if kept else {}
-    return {key: options[key] for key in options.keys() - spec.model_fields_set - {"weight"}}

@@ -9,28 +9,28 @@ from palm.heads import Head
 from palm.job.head_keys import head_section
 from palm.job.revisions import resolved_revision
 from palm.plugins import keywords_of
+from palm.training.callbacks.callback import Training
 from palm.training.defaults import CHOSEN, CHOSEN_BY_TASK
-from palm.training.loop import Loop
 
 
-def as_chosen(job: Job, trainer: Loop) -> Job:
+def as_chosen(job: Job, trainer: Training) -> Job:
     """The job with what the trainer has chosen for it, as if the user had written that."""
     settings = job.trainer.model_copy(update=trainer.settings.model_dump(include=set(CHOSEN)))
     tasks = {
         name: spec.model_copy(
-            update=trainer.tasks[name].options.model_dump(include=set(CHOSEN_BY_TASK))
+            update=trainer.recipe.options[name].model_dump(include=set(CHOSEN_BY_TASK))
         )
         for name, spec in job.tasks.items()
     }
     return job.model_copy(update={"trainer": settings, "tasks": tasks})
 
 
-def fill_job(job: Job, trainer: Loop) -> str:
+def fill_job(job: Job, trainer: Training) -> str:
     """YAML that repeats the run. A key that is null is off, or settled by the files themselves."""
     return dump_yaml(filled_job(job, trainer))
 
 
-def filled_job(job: Job, trainer: Loop) -> dict[str, Any]:
+def filled_job(job: Job, trainer: Training) -> dict[str, Any]:
     filled = as_chosen(job, trainer).model_dump()
     options = trainer.model.backbone.options()
     settable = ["pooling"] + ["dropout"] * (

@@ -13,12 +13,14 @@ from palm.errors import about, require_extra
 from palm.export.bundle import check_replaceable, export_model
 from palm.export.exportable import check_exportable
 from palm.job.data import read_data
+from palm.migrations.runs import Identity
 from palm.plugins import is_plugin
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 from palm.training.run.folder import RunFolder
 
 if TYPE_CHECKING:
     from palm.training.run.fitting import Fit
+    from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ def run_job(
     then: Sequence[Callable[[], object]] = (),
 ) -> dict[str, Any]:
     """`then` is done by the leader after any export, while the run's folder is still locked."""
-    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+    if _has_workers():
         from palm.training.parallel.joining import join_workers
 
         # Before the data is read, so that the others notice if this one fails on its files.
@@ -41,14 +43,26 @@ def run_job(
     folder.check_free(resume=resume, overwrite=overwrite)
     if job.export:
         check_replaceable(folder.bundle.resolve(), folder.model.resolve())
-    job = with_defaults_of(folder, job) if resume else job
-    fit = prepare(job, callbacks)
+    fit = prepare(job, callbacks, began=_began_with(folder) if resume else None)
     return fit.run(
         resume=resume, overwrite=overwrite, then=[partial(_export, job, folder, fit), *then]
     )
 
 
-def _export(job: Job, run: RunFolder, fit: "Fit") -> None:
+def _began_with(folder: RunFolder) -> Identity | None:
+    """Only the leader's machine need have the folder. A lone process does not wait for Paddle."""
+    if not _has_workers():
+        return folder.began_with()
+    from palm.training.parallel.workers import Workers
+
+    return Workers().lead(folder.began_with)
+
+
+def _has_workers() -> bool:
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1
+
+
+def _export(job: Job, run: RunFolder, fit: "Fit[MultiHeadTrainer]") -> None:
     if job.export:
         dev = _dev_in_memory(job, fit) if job.export.int8 else None
         export_model(run.path, run.bundle, dev=dev, allow_plugins=True, **job.export.model_dump())
@@ -59,7 +73,7 @@ def _export(job: Job, run: RunFolder, fit: "Fit") -> None:
         )
 
 
-def _dev_in_memory(job: Job, fit: "Fit") -> dict[str, list[Row]] | None:
+def _dev_in_memory(job: Job, fit: "Fit[MultiHeadTrainer]") -> dict[str, list[Row]] | None:
     """The exported tasks' dev rows, if some are in no file that the run's job could name."""
     heads = job.export and job.export.heads
     corpora = {
@@ -74,22 +88,25 @@ def _dev_in_memory(job: Job, fit: "Fit") -> dict[str, list[Row]] | None:
 
 
 def prepare(
-    job: Job, callbacks: Sequence[Callback] = (), corpora: Mapping[str, Corpus] | None = None
-) -> "Fit":
+    job: Job,
+    callbacks: Sequence[Callback] = (),
+    corpora: Mapping[str, Corpus] | None = None,
+    began: Identity | None = None,
+) -> "Fit[MultiHeadTrainer]":
     """All that comes before the first update, and so every refusal. Nothing is written."""
     if job.trainer.tensorboard:
         require_extra("tensorboard", "trainer.tensorboard", "tensorboardX")
     if job.export:
         with about("export"):
             check_exportable(job.export.format, job.export.int8)
-    corpora = corpora or read_data(job)
+    corpora = corpora or read_data(job, began)
 
     # Only now, so that a mistake in the data never waits for Paddle to load.
     from palm.job.building import build_trainer
     from palm.job.filling import fill_job
     from palm.training.run.fitting import Fit
 
-    trainer = build_trainer(job, corpora, callbacks)
+    trainer = build_trainer(job, corpora, callbacks, began)
     if job.export and _has_plugin_layers(job):
         from palm.export.dry_run import rehearse_export
 
@@ -101,12 +118,6 @@ def prepare(
 
 def _has_plugin_layers(job: Job) -> bool:
     return is_plugin(job.backbone.type) or any(is_plugin(h.type) for h in job.heads().values())
-
-
-def with_defaults_of(run: RunFolder, job: Job) -> Job:
-    """The job as the palm that began this run would have read it."""
-    version = (run.began_with() or {}).get("format_version", job.format_version)
-    return job.model_copy(update={"format_version": min(version, job.format_version)})
 
 
 def is_leader() -> bool:

@@ -1,6 +1,7 @@
 """One backbone, named heads."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -41,10 +42,10 @@ class Model(nn.Layer):
         for name, head in heads.items():
             if not name or "." in name:
                 raise PalmError(f"{name!r} cannot name a head: a name is not empty and has no dot.")
-            if self.owner_of(name) == name and not getattr(head, "built", False):
+            if self.owner_of(name) == name and not head.built_on:
                 runtime.seed(seed, *name.encode())
                 head.build(backbone)
-                head.built = True
+                head.built_on = weakref.ref(backbone)
 
     def forward(self, inputs: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         """The outputs of the named heads, from one pass of the backbone."""
@@ -66,6 +67,11 @@ class Model(nn.Layer):
             given = {**inputs, **outputs[tops[index]]}
             features[heads[index]] = {key: given[key] for key in self.heads[heads[index]].inputs}
         return features
+
+    def encode(self, inputs: Tensors, head: str) -> Tensors:
+        """All the encoder's outputs, through the layers that this head reads."""
+        read = {name: inputs[name] for name in self.backbone.inputs}
+        return self._encode(read, [head], None)[self.task_of.get(head)]
 
     def _encode(
         self, inputs: Tensors, heads: Sequence[str], guard: Guard | None
@@ -130,7 +136,7 @@ class Model(nn.Layer):
         return {n: p for n, p in self.named_parameters() if n in encoder or n.startswith(scopes)}
 
     def run_heads(self, features: Tensors, heads: Sequence[str]) -> dict[str, dict[str, Tensor]]:
-        """The heads alone, on vectors that stand in for the encoder's."""
+        """The heads alone, on the encoder's outputs and the reader's."""
         return {
             name: self.heads[name]({key: features[key] for key in self.heads[name].inputs})
             for name in heads

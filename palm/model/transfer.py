@@ -12,6 +12,7 @@ from palm.model.model import Model
 from palm.model.state import load_state, named_tensors
 from palm.model.storage import read_state
 from palm.model.trees import Tree
+from palm.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -121,16 +122,13 @@ def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
     return {new + name[len(old) :]: name for name in names if f"{name}.".startswith(f"{old}.")}
 
 
-def gained_labels(model: Model, new: str, earlier: Manifest, old: str) -> list[str]:
-    sets = _labels(model, new, earlier, old).values()
+def gained_labels(target: Target, earlier: Manifest, old: str) -> list[str]:
+    sets = _labels(target, earlier, old).values()
     return [label for ours, theirs in sets for label in ours if label not in theirs]
 
 
-def _labels(
-    model: Model, new: str, earlier: Manifest, old: str
-) -> dict[str, tuple[list[str], list[str]]]:
+def _labels(target: Target, earlier: Manifest, old: str) -> dict[str, tuple[list[str], list[str]]]:
     """Each of a kept head's label sets, as it is now and as it was."""
-    target = model.heads[new].target
     ours, theirs = target.options(), earlier.heads()[old]["target"]["options"]
     return {key: (ours.get(key) or [], theirs.get(key) or []) for key in target.label_sets}
 
@@ -140,7 +138,7 @@ def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) 
     owner, source = model.owner_of(new), earlier.heads()[old].get("share", old)
     head = model.heads[owner]
     places: dict[str, dict[int, list[int]]] = {}
-    for key, (ours, theirs) in _labels(model, new, earlier, old).items():
+    for key, (ours, theirs) in _labels(model.heads[new].target, earlier, old).items():
         if ours == theirs:
             continue
         label_axes = {"labels": head.label_axes, **head.other_label_axes}.get(key)

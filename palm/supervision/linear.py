@@ -14,18 +14,22 @@ _TRUST_IN_NAMES = 0.25
 _MOST_NAME_WEIGHT = 16
 
 
+def one_hot(ids: np.ndarray, count: int) -> np.ndarray:
+    return (ids[:, None] == np.arange(count)).astype(np.float32)
+
+
 def fit_linear(
     vectors: np.ndarray,
     wanted: np.ndarray,
     form: Form,
     *,
-    freedom: float,
+    inverse_l2: float,
     names: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weight [H, K] and bias [K] that give `wanted` [N, K] from `vectors` [N, H].
 
     Args:
-        freedom: The variance allowed to a weight, once the vectors are centred and of length 1.
+        inverse_l2: The variance allowed to a weight, once the vectors are centred and of length 1.
         names: A vector for each label's name. Weights are drawn towards these and not towards 0,
             as far as the names alone are seen to predict the labels.
     """
@@ -35,7 +39,7 @@ def fit_linear(
     prior = np.zeros((inputs.shape[1], wanted.shape[1]), np.float32)
     if names is not None:
         prior[:-1] = _weigh_names(names, inputs[:, :-1], wanted)
-    penalty = np.full((len(prior), 1), 1 / freedom, np.float32)
+    penalty = np.full((len(prior), 1), 1 / inverse_l2, np.float32)
     penalty[-1] *= _BIAS_PENALTY
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -65,8 +69,8 @@ def _weigh_names(names: np.ndarray, inputs: np.ndarray, wanted: np.ndarray) -> n
     """Names such as `3` or `LABEL_A` predict nothing, and so get no weight."""
     apart = names - names.mean(axis=0)
     directions = (apart / np.linalg.norm(apart, axis=1, keepdims=True).clip(1e-6)).T
-    likeness = inputs @ directions
+    cosines = inputs @ directions
     best = minimize_scalar(
-        lambda weight: _loss(weight * likeness, wanted, "softmax")[0], bounds=(0, _MOST_NAME_WEIGHT)
+        lambda weight: _loss(weight * cosines, wanted, "softmax")[0], bounds=(0, _MOST_NAME_WEIGHT)
     )
     return _TRUST_IN_NAMES * best.x * directions

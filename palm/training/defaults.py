@@ -1,10 +1,11 @@
 """The settings that follow from the data and the encoder, where the user has not set them.
 
-The numbers come from `benchmarks.little_data` and `benchmarks.study`; docs/defaults.md has why.
+The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manual has the reasons.
 """
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from palm.backbones.backbone import Backbone
@@ -12,104 +13,81 @@ from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.datasets.mixing import Plan, counts_epochs
-from palm.heads import Head
+from palm.errors import PalmError
+from palm.heads import Classify, Head, Tag
+from palm.heads.cosine import CosineHead
+from palm.heads.head import Start
+from palm.heads.shared import Shared
+from palm.migrations.runs import Identity
 from palm.model.private import can_branch
 from palm.training.optim.groups import is_frozen
 from palm.training.task import Task
 
 CHOSEN = (
-    *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start"),
-    *("eval_every", "calibrate", "watch_heads", "decay_words", "precision"),
+    *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "eval_every"),
+    *("calibrate", "watch_heads", "decay_words", "precision", "self_training"),
 )
+"""The settings that a run keeps as it began with them, whatever a later palm would choose."""
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
-LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+_LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
 
-Choice = tuple[Settings, dict[str, TaskOptions]]
+
+@dataclass(frozen=True)
+class Facts:
+    """What the defaults follow from.
+
+    Args:
+        rows: How many rows each task trains on.
+        kept: The heads that come from an earlier model, with the private layers that they had.
+        gaining: The tasks in which a head gains labels from a few rows.
+    """
+
+    backbone: Backbone
+    tasks: Mapping[str, Task]
+    rows: Mapping[str, int]
+    kept: Mapping[str, int]
+    pretrained: bool
+    gaining: Collection[str]
+
+    @property
+    def trained(self) -> dict[str, Task]:
+        return {name: task for name, task in self.tasks.items() if self.rows[name]}
+
+    @property
+    def depth(self) -> int:
+        names = (name for name, _ in self.backbone.named_parameters())
+        return max(map(self.backbone.depth_of, names), default=0)
 
 
 def choose(
-    given: Mapping[str, Any],
-    tasks: Mapping[str, Task],
-    backbone: Backbone,
-    *,
-    pretrained: bool,
-    kept: Mapping[str, int],
-) -> Choice:
-    """The trainer's settings and each task's. `kept` heads come with their private layers."""
-    usual = {"calibrate": True, "decay_words": "weight_decay" in given}
-    settings = validate(Settings, {**usual, **given})
-    options = {name: task.given.model_copy() for name, task in tasks.items()}
-    trained = {name: task for name, task in tasks.items() if task.corpus.train}
-    trains = bool(trained) and settings.steps != 0
-    _choose_rates(settings, backbone)
-    gaining = [task.corpus.made_up and _only_classifies(task) for task in trained.values()]
-    if gaining and all(gaining) and "learning_rate" not in given:
-        # At the full rate, the encoder draws every like text towards a class that is added.
-        settings.learning_rate = float(f"{(settings.learning_rate or 0) / 10:.1e}")
-    if "head_start" not in given and pretrained and trains:
-        new = [(t, h) for t in trained.values() for name, h in t.heads.items() if name not in kept]
-        able = [head for task, head in new if starts_fitted(task, head, "fitted")]
-        few = set(map(_has_few_rows, able))
-        varies = len(few) == 2 or any(head.has_word_start for _, head in new)
-        settings.head_start = "auto" if varies else "fitted" if True in few else "random"
-    if "watch_heads" not in given:
-        # Tasks added by `extend` train nothing together.
-        settings.watch_heads = pretrained and trains and len(trained) == len(tasks) > 1
-    if trains and settings.steps is None:
-        _choose_length(settings, options, trained, given)
-    rates_set = bool({"learning_rate", "head_learning_rate"} & given.keys()) or any(
-        group.learning_rate is not None for group in settings.groups
-    )
-    branches = pretrained and trains and _can_train_copies(backbone, tasks.values(), settings)
-    for name, own in options.items():
-        heads = tasks[name].heads
-        # A fitted head starts near its goal, and the full rate would only carry it away.
-        scale = max(
-            0.5
-            if h not in kept and starts_fitted(tasks[name], head, settings.head_start)
-            else (head.usual_rate if pretrained else 1)
-            for h, head in heads.items()
-        )
-        if own.rate_scale is None and not rates_set and scale != 1:
-            own.rate_scale = scale
-        if own.private_layers is None:
-            count = _private_layers(tasks[name], tasks.values(), backbone) if branches else 0
-            own.private_layers = max(count, *(kept.get(head, 0) for head in heads))
-    return settings, options
-
-
-def as_begun(
-    given: Mapping[str, Any],
-    tasks: Mapping[str, Task],
-    backbone: Backbone,
-    began: Mapping[str, Any],
-) -> Choice:
-    """What was chosen for a run that has begun, whatever would be chosen today."""
-    earlier = {key: began["trainer"][key] for key in CHOSEN if key in began["trainer"]}
-    options = {}
-    for name, task in tasks.items():
-        saved = began["tasks"].get(name, {})
-        chosen = {key: saved.get(key) for key in CHOSEN_BY_TASK}
-        options[name] = TaskOptions(**chosen | task.given.given())
-        options[name].private_layers = options[name].private_layers or 0
-    settings = validate(Settings, {**earlier, **given})
-    _choose_rates(settings, backbone)
-    return settings, options
-
-
-def starts_fitted(task: Task, head: Head, head_start: str) -> bool:
-    """Vectors of a pair or of single words say too little until the encoder has been trained."""
-    able = head.has_linear_start and task.corpus.train and not task.corpus.reader.text_pair
-    return bool(able) and (head_start == "fitted" or (head_start == "auto" and _has_few_rows(head)))
-
-
-def _has_few_rows(head: Head) -> bool:
-    """So few that a head at random would scramble what the encoder knew."""
-    counts = getattr(head.target, "counts", {})
-    return 0 < sum(counts.values()) < max(LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
+    given: Settings, facts: Facts, began: Identity | None
+) -> tuple[Settings, dict[str, TaskOptions], dict[str, Start]]:
+    """The trainer's settings, each task's, and how each head starts."""
+    written = {k: v for k, v in given if k in given.model_fields_set}
+    written = {k: v for k, v in written.items() if v is not None or k not in CHOSEN}
+    earlier = {k: v for k, v in began["trainer"].items() if k in CHOSEN} if began else {}
+    settings = validate(Settings, earlier | written)
+    _choose_settings(settings, written, facts)
+    starts = {
+        name: _start(task, name, settings, written, facts, began)
+        for task in facts.tasks.values()
+        for name in task.heads
+    }
+    options = {name: task.options.model_copy() for name, task in facts.tasks.items()}
+    if began:
+        for name, own in options.items():
+            saved = {key: began["tasks"].get(name, {}).get(key) for key in CHOSEN_BY_TASK}
+            options[name] = TaskOptions(**saved | own.given())
+            options[name].private_layers = options[name].private_layers or 0
+    else:
+        if facts.trained and settings.steps is None:
+            _choose_length(settings, options, written, facts)
+        _choose_by_task(settings, options, written, starts, facts)
+    settings.batch_size = settings.batch_size_of(None)
+    return settings, options, starts
 
 
 def default_rate(width: int, layers: int, scale: float = 1.0) -> float:
@@ -122,79 +100,185 @@ def default_head_rate(rate: float) -> float:
     return max(rate, min(float(f"{10 * rate:.6e}"), 2e-3))
 
 
-def _choose_rates(settings: Settings, backbone: Backbone) -> None:
-    if settings.learning_rate is None:
-        width, scale = backbone.hidden_size, backbone.usual_rate
-        settings.learning_rate = default_rate(width, _depth(backbone), scale)
+def _choose_settings(settings: Settings, written: Mapping[str, Any], facts: Facts) -> None:
+    backbone, trained = facts.backbone, facts.trained
+    rate, is_chosen = settings.learning_rate, settings.learning_rate is None
+    if rate is None:
+        rate = default_rate(backbone.hidden_size, facts.depth, backbone.usual_rate)
     if settings.head_learning_rate is None:
-        settings.head_learning_rate = default_head_rate(settings.learning_rate)
+        settings.head_learning_rate = default_head_rate(rate)
+    only_gains = (name in facts.gaining and _only_classifies(t) for name, t in trained.items())
+    if is_chosen and trained and all(only_gains):
+        # At the full rate, the encoder draws every like text towards a class that is added.
+        rate = float(f"{rate / 10:.1e}")
+    settings.learning_rate = rate
+    if settings.decay_words is None:
+        settings.decay_words = "weight_decay" in written
+    learns = facts.pretrained and bool(trained) and settings.steps != 0
+    if settings.head_start is None:
+        settings.head_start = "auto" if facts.pretrained else "random"
+    if settings.watch_heads is None:
+        # Tasks added by `extend` train nothing together.
+        settings.watch_heads = learns and len(trained) == len(facts.tasks) > 1
+
+
+def _start(
+    task: Task,
+    name: str,
+    settings: Settings,
+    written: Mapping[str, Any],
+    facts: Facts,
+    began: Identity | None,
+) -> Start:
+    head, rows, method = task.heads[name], facts.rows[task.name], settings.head_start
+    if name in facts.kept:
+        return Start.KEPT
+    if head.built_on:
+        return Start.GIVEN
+    if isinstance(head, CosineHead) and _has_cosine(task, name, head, written, facts, began):
+        return Start.COSINE
+    if not rows or method == "random":
+        return Start.RANDOM
+    if _classifies_a_text(task, head) and (method == "fitted" or _has_few_rows(task, name)):
+        return Start.PROBE
+    if isinstance(head, Tag) and head.is_linear:
+        return Start.PROBE if method == "fitted" else Start.PROBE_IF_LOW_VARIANCE
+    return Start.RANDOM
+
+
+def _has_cosine(
+    task: Task,
+    name: str,
+    head: CosineHead,
+    written: Mapping[str, Any],
+    facts: Facts,
+    began: Identity | None,
+) -> bool:
+    """As asked, as its run began, or else if its pairs are few."""
+    reader, rows = task.corpus.reader, facts.rows[task.name]
+    asked = task.written[name].get("likeness")
+    able = (
+        rows
+        and reader.joined_pair
+        and reader.tokenizer.pair.separator is not None
+        and "tokens" in facts.backbone.outputs
+    )
+    if asked and rows and not able:
+        raise PalmError(f"Head {name!r}: `likeness` needs a `reader.text_pair`. Remove it.")
+    if asked is not None:
+        return asked
+    if began:
+        saved = began["tasks"].get(task.name, {}).get("heads", {}).get(name, {})
+        return bool(saved.get("likeness"))
+    others = (other for one in facts.tasks.values() for other in one.heads.values())
+    shared = any(isinstance(other, Shared) and other.owner is head for other in others)
+    fits = facts.pretrained and written.get("head_start") != "random"
+    return bool(fits and able and rows < _LITTLE_DATA and not shared and head.can_add_cosine)
+
+
+def _classifies_a_text(task: Task, head: Head) -> bool:
+    """Vectors of a pair or of single words say too little until the encoder has been trained."""
+    return isinstance(head, Classify) and head.is_linear and not task.corpus.reader.text_pair
+
+
+def _only_classifies(task: Task) -> bool:
+    return all(_classifies_a_text(task, head) for head in task.heads.values())
+
+
+def _has_few_rows(task: Task, head: str) -> bool:
+    """So few that a head at random would scramble what the encoder knew."""
+    train, counts = task.corpus.train, getattr(task.heads[head].target, "counts", {})
+    rows = train.labelled[head] if train else 0
+    return 0 < rows < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
 def _choose_length(
-    settings: Settings,
-    options: Mapping[str, TaskOptions],
-    tasks: Mapping[str, Task],
-    given: Mapping[str, Any],
+    settings: Settings, options: Mapping[str, TaskOptions], written: Mapping[str, Any], facts: Facts
 ) -> None:
     """Each task gets what it would get alone. The trainer has the first one's."""
-    rows = {name: len(task.corpus.train or ()) for name, task in tasks.items()}
+    tasks = facts.trained
+    rows = {name: facts.rows[name] for name in tasks}
     first = next((name for name in tasks if not options[name].auxiliary), next(iter(tasks)))
     by_task = counts_epochs(options, settings)
     wanted: dict[str, dict[str, Any]] = {
         "batch_size": {name: _batch_size(count) for name, count in rows.items()},
         "epochs": {name: _epochs(task, rows[name]) for name, task in tasks.items()},
     }
-    for key in [key for key in wanted if key not in given]:
+    for key in [key for key in wanted if key not in written]:
         setattr(settings, key, wanted[key][first])
         for name, value in wanted[key].items() if by_task else ():
             if getattr(options[name], key) is None and value != wanted[key][first]:
                 setattr(options[name], key, value)
     # Scoring dev after each of many short epochs would take longer than training.
     if (
-        not {"epochs", "eval_every", "patience"} & given.keys()
+        not {"epochs", "eval_every", "patience"} & written.keys()
         and (settings.epochs or 0) > _MOST_EVALUATIONS
     ):
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 
-def _can_train_copies(backbone: Backbone, tasks: Collection[Task], settings: Settings) -> bool:
+def _batch_size(rows: int) -> int:
+    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32
+
+
+def _epochs(task: Task, rows: int) -> int:
+    """More passes over fewer rows, and half as many for a text's one class."""
+    heads = task.heads.values()
+    usual = max(0.5 if _classifies_a_text(task, head) else head.usual_passes for head in heads)
+    passes = round(200 * usual / math.sqrt(rows))
+    return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def _choose_by_task(
+    settings: Settings,
+    options: Mapping[str, TaskOptions],
+    written: Mapping[str, Any],
+    starts: Mapping[str, Start],
+    facts: Facts,
+) -> None:
+    rates_set = bool({"learning_rate", "head_learning_rate"} & written.keys()) or any(
+        group.learning_rate is not None for group in settings.groups
+    )
+    trains = bool(facts.trained) and settings.steps != 0
+    branches = facts.pretrained and trains and _can_train_copies(facts, settings)
+    for name, own in options.items():
+        task = facts.tasks[name]
+        scale = max(_rate_scale(head, starts[h], facts) for h, head in task.heads.items())
+        if own.rate_scale is None and not rates_set and scale != 1:
+            own.rate_scale = scale
+        if own.private_layers is None:
+            count = _private_layers(task, facts) if branches else 0
+            own.private_layers = max(count, *(facts.kept.get(head, 0) for head in task.heads))
+
+
+def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
+    """A head that is fitted starts near its goal, and the full rate would only carry it away."""
+    if start is Start.PROBE and isinstance(head, Classify):
+        return 0.5
+    if not facts.pretrained:
+        return 1
+    return 0.5 if start is Start.COSINE or getattr(head, "likeness", False) else head.usual_rate
+
+
+def _can_train_copies(facts: Facts, settings: Settings) -> bool:
     """Copies of frozen layers would be frozen too, unless `extend` is what froze them."""
-    if not can_branch(backbone):
+    if not can_branch(facts.backbone):
         return False
-    last = f"layers.{_depth(backbone) - 1}."
-    top = [(name, p) for name, p in backbone.named_parameters() if name.startswith(last)]
-    return any(task.is_carried for task in tasks) or not all(
+    last = f"layers.{facts.depth - 1}."
+    top = [(name, p) for name, p in facts.backbone.named_parameters() if name.startswith(last)]
+    return any(task.is_carried for task in facts.tasks.values()) or not all(
         is_frozen(f"backbone.{name}", parameter, settings.groups) for name, parameter in top
     )
 
 
-def _private_layers(task: Task, tasks: Collection[Task], backbone: Backbone) -> int:
-    depth, others = _depth(backbone), [other for other in tasks if other is not task]
+def _private_layers(task: Task, facts: Facts) -> int:
+    tasks, depth = facts.tasks.values(), facts.depth
+    others = [other for other in tasks if other is not task]
     extending = any(other.is_carried for other in others)
     # An auxiliary task is there to be shared with, so it alone is no reason for any.
-    if not extending and sum(not one.given.auxiliary for one in tasks) < 2:
+    if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if task.corpus.reader.joined_pair and not all(o.corpus.reader.joined_pair for o in others):
         return max(depth - 1, 0)
     return math.ceil(2 * depth / 3) if extending else depth // 3
-
-
-def _batch_size(rows: int) -> int:
-    return 8 if rows < 500 else 16 if rows < LITTLE_DATA else 32
-
-
-def _epochs(task: Task, rows: int) -> int:
-    """More passes over fewer rows, and half as many for a text's one class."""
-    single, heads = not task.corpus.reader.text_pair, task.heads.values()
-    usual = max(0.5 if single and head.has_linear_start else head.usual_passes for head in heads)
-    passes = round(200 * usual / math.sqrt(rows))
-    return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
-
-
-def _only_classifies(task: Task) -> bool:
-    return not task.corpus.reader.text_pair and all(h.has_linear_start for h in task.heads.values())
-
-
-def _depth(backbone: Backbone) -> int:
-    return max((backbone.depth_of(name) for name, _ in backbone.named_parameters()), default=0)

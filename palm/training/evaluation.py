@@ -9,6 +9,7 @@ from palm.inference.passes import Runtime, run_examples
 from palm.inference.predictor import Predictor
 from palm.targets.confidence import DevRow, spread
 from palm.training.learner import Learner
+from palm.training.recipe import Recipe
 from palm.training.task import Task
 
 T = TypeVar("T")
@@ -18,11 +19,11 @@ _MOST_DEV_ROWS = 10_000
 
 
 def score_task(
-    learner: Learner, task: Task, split: str, most: int | None = None
+    learner: Learner, recipe: Recipe, task: Task, split: str, most: int | None = None
 ) -> dict[str, Scored]:
     """Each worker answers its share of the rows, and all get every answer once."""
     codec, workers = task.codec, learner.workers
-    run, batch_size = _runtime(learner, task)
+    run, batch_size = _runtime(learner, recipe, task)
     predictor = Predictor({task.name: codec}, run, batch_size=batch_size)
     annotated = task.corpus.held_out[split]
     annotated = annotated.sample(most) if most else annotated
@@ -32,7 +33,7 @@ def score_task(
     return annotated.beside(_interleaved(shares), codec)
 
 
-def dev_outputs(learner: Learner, task: Task) -> dict[str, list[DevRow]]:
+def dev_outputs(learner: Learner, recipe: Recipe, task: Task) -> dict[str, list[DevRow]]:
     """Each head's annotated dev rows with its raw outputs. All workers get them all."""
     dev, codec, workers = task.corpus.held_out["dev"], task.codec, learner.workers
     chosen = {
@@ -41,7 +42,7 @@ def dev_outputs(learner: Learner, task: Task) -> dict[str, list[DevRow]]:
     }
     rows = sorted({at for of_head in chosen.values() for at in of_head})
     own = [(codec, dev.examples[at]) for at in rows[workers.rank :: workers.count]]
-    run, batch_size = _runtime(learner, task)
+    run, batch_size = _runtime(learner, recipe, task)
     with learner.model.mode(training=False):
         shares = workers.gather(run_examples(run, own, batch_size))
     outputs = dict(zip(rows, _interleaved(shares), strict=True))
@@ -51,14 +52,14 @@ def dev_outputs(learner: Learner, task: Task) -> dict[str, list[DevRow]]:
     }
 
 
-def _runtime(learner: Learner, task: Task) -> tuple[Runtime, int]:
+def _runtime(learner: Learner, recipe: Recipe, task: Task) -> tuple[Runtime, int]:
     """The task's model as a predictor runs it, and its batch size."""
     program = learner.program(task, "predict")
 
     def run(inputs: Arrays, heads: tuple[str, ...]) -> dict[str, Arrays]:
         return learner.model.to_arrays(program(inputs).outputs)
 
-    return run, task.options.batch_size or learner.settings.batch_size
+    return run, recipe.batch_size(task.name)
 
 
 def _interleaved(shares: Sequence[Sequence[T]]) -> list[T]:

@@ -1,7 +1,7 @@
 """Adding tasks to a finished model, whose own tasks go on answering exactly as they did."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,43 +15,40 @@ from palm.model.private import can_branch
 from palm.model.state import assign
 from palm.model.storage import load_model
 from palm.plugins import keywords_of
-from palm.training.task import Task, read_tasks
+from palm.training.task import Task
 
 log = logging.getLogger(__name__)
 
 _WORDS = "embeddings.words"
 
 
-def carry_tasks(earlier: Manifest, model: Model, new: Mapping[str, Task]) -> dict[str, Task]:
-    """The earlier model's tasks, with no data. Their heads are put into `model`."""
+def carry_tasks(earlier: Manifest, backbone: Backbone, new: Sequence[Task]) -> list[Task]:
+    """The earlier model's tasks, with its heads and no data."""
     theirs, codecs = load_model(earlier)
     if not can_branch(theirs.backbone):
         raise PalmError("Only a model on palm's own encoder can be extended. Use `start_from`.")
-    model.backbone.continue_from(theirs.backbone.options())
-    ours, saved = _shape(model.backbone), _shape(theirs.backbone)
+    backbone.continue_from(theirs.backbone.options())
+    ours, saved = _shape(backbone), _shape(theirs.backbone)
     for key in [key for key in ours | saved if ours.get(key) != saved.get(key)]:
         raise PalmError(
             f"The backbone's {key} is {ours.get(key)}, but the earlier tasks need {saved.get(key)}."
         )
     for kind, same in (
-        ("task", new.keys() & codecs),
-        ("head", set(model.heads) & set(theirs.heads)),
+        ("task", {task.name for task in new} & set(codecs)),
+        ("head", {head for task in new for head in task.heads} & set(theirs.heads)),
     ):
         if same:
             raise PalmError(
                 f"{earlier.folder} already has a {kind} {min(same)!r}. Rename the new one or, to "
                 "train the old one further, use `start_from`."
             )
-    tasks = {}
+    tasks = []
     for name, codec in codecs.items():
         heads = {head: theirs.heads[head] for head in codec.targets}
         count = theirs.private_count(name)
-        tasks[name] = task = Task(
-            name, codec.reader, heads, auxiliary=codec.auxiliary, private_layers=count
-        )
+        task = Task(name, codec.reader, heads, auxiliary=codec.auxiliary, private_layers=count)
         task.corpus.is_read = task.is_carried = True
-    read_tasks([*tasks.values(), *new.values()])
-    model.heads.update(theirs.heads)
+        tasks.append(task)
     return tasks
 
 

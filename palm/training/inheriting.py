@@ -1,36 +1,156 @@
-"""A head that is kept from an earlier model goes on reading its rows and labels as it did."""
+"""What a head that is kept from an earlier model takes over besides its weights. No Paddle."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from palm.config.schema import TeacherSpec
 from palm.data.row import Row
-from palm.datasets.corpus import Corpus
+from palm.datasets.corpus import Corpus, Rules
 from palm.errors import PalmError
 from palm.inference.manifest import Manifest
-from palm.targets import Tags, Vectors
+from palm.migrations.runs import Identity
+from palm.plugins import name_class
+from palm.supervision.soft_labels import choose_head
+from palm.targets import TARGETS, Target, Vectors
 from palm.targets.spelling import read_number
+from palm.targets.vocabulary import Vocabulary
+
+Options = dict[str, Any]
 
 
-def inherit_reader(
-    corpus: Corpus, earlier: Manifest, kept: Mapping[str, str], written: Collection[str]
-) -> bool:
-    """Take the keys that shape the text, but for those `written`. True if that changes any.
+@dataclass(frozen=True)
+class Earlier:
+    """A saved model that a run begins from.
 
-    How a file is written is its own matter, so those keys are left.
+    Args:
+        kept: The old name of each head that is trained further, by its new name.
+        rename: Old prefixes of parameter names, with their new ones.
+        extends: Whether all its tasks are carried over, frozen.
+        layers_from: The encoder that the private layers of added tasks start from.
     """
-    old = [kept[head] for head in corpus.targets if head in kept]
-    task = next((t for t in earlier.tasks.values() if t["heads"].keys() & old), None)
-    if task is None:
-        return False
-    reader, saved = corpus.reader, task["reader"]["options"]
+
+    manifest: Manifest
+    kept: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    extends: bool = False
+    layers_from: str | Path | None = None
+
+    @classmethod
+    def to_start_from(
+        cls,
+        model: str | Path,
+        heads: Sequence[str],
+        chosen: Mapping[str, str] | Sequence[str] | None,
+        rename: Mapping[str, str] | None,
+        *,
+        pretrained: Collection[str],
+    ) -> "Earlier":
+        """`pretrained` are those of the `heads` that have an `init_from`."""
+        # Only its weights and settings are read, so none of the code that it names is run.
+        manifest = Manifest.open(model, allow_plugins=True)
+        if manifest.kind == "bundle":
+            raise PalmError(f"{model} is a bundle. Name the run or the model it came from.")
+        pairs = manifest.match_heads(heads, chosen)
+        if chosen is not None and (both := pairs.keys() & pretrained):
+            raise PalmError(f"head {min(both)!r} has `init_from`, so it cannot also be kept.")
+        kept = {new: old for new, old in pairs.items() if new not in pretrained}
+        return cls(manifest, kept, rename or {})
+
+    @classmethod
+    def to_extend(
+        cls, model: str | Path, *, allow_plugins: bool, layers_from: str | Path | None
+    ) -> "Earlier":
+        manifest = Manifest.open(model, allow_plugins=allow_plugins)
+        return cls(manifest, extends=True, layers_from=layers_from)
+
+    def described(self, old: str) -> dict[str, Any]:
+        """What the manifest says of a head, or of the one whose layers it shares."""
+        heads = self.manifest.heads()
+        return heads[heads[old].get("share", old)]
+
+    def layer_options(self, head: str, old: str, began: Identity | None) -> Options:
+        saved = self.described(old)["layer"]["options"]
+        return _as_begun({k: v for k, v in saved.items() if k != "weight"}, _head_of(began, head))
+
+
+def inherit(
+    corpus: Corpus,
+    earlier: Earlier | None,
+    teachers: Mapping[str, TeacherSpec],
+    began: Identity | None,
+) -> None:
+    """Let a task read its rows as its kept heads did, but for the keys that the user has set.
+
+    With no training file, a head takes its labels from its teacher. A run that has begun reads by
+    the rules that it began with. If any of this is news to the corpus, it must be read again.
+    """
+    kept = {h: earlier.kept[h] for h in corpus.targets if h in earlier.kept} if earlier else {}
+    rules = Rules(**began["rules"]) if began else corpus.rules
+    inherited = (earlier.manifest.checksum, kept) if earlier and kept else None
+    if corpus.is_read and (rules, inherited) == (corpus.rules, corpus.inherited):
+        return
+    corpus.reset()
+    corpus.rules, corpus.inherited = rules, inherited
+    for head, target in corpus.targets.items():
+        if earlier and head in kept:
+            saved = earlier.described(kept[head])["target"]
+            saved = saved | {"options": _as_begun(saved["options"], _head_of(began, head))}
+        elif head in teachers and "train" not in corpus.files:
+            spec = teachers[head]
+            heads = Manifest.open(spec.model, allow_plugins=spec.allow_plugins).heads()
+            saved = heads[choose_head(list(heads), head, spec.head)]["target"]
+        else:
+            continue
+        if same_type(saved["type"], name_class(type(target), TARGETS)[0]):
+            corpus.targets[head] = _heir(target, saved["options"], corpus.written[head])
+    if earlier and kept:
+        task = next(t for t in earlier.manifest.tasks.values() if t["heads"].keys() & kept.values())
+        tasks = (began or {}).get("tasks", {}).values()
+        own = next((t["reader"] for t in tasks if t["heads"].keys() & kept.keys()), None)
+        _inherit_reader(corpus, _as_begun(task["reader"]["options"], own))
+
+
+def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:
+    """A target with what another had learned, such as a mean. Its label sets can still grow."""
+    own = target.options()
+    taken = {k: v for k, v in saved.items() if k not in target.file_keys and k not in written}
+    growing = [key for key in target.label_sets if key in taken and isinstance(target, Vocabulary)]
+    heir = type(target)(**own | taken | dict.fromkeys(growing))
+    if isinstance(heir, Vocabulary):
+        heir.earlier = {key: saved[key] or [] for key in growing}
+    return heir
+
+
+def same_type(saved: str, named: str) -> bool:
+    """A plug-in's file moves when it is saved, so only its name and class are compared."""
+    return saved.rpartition("/")[2] == named.rpartition("/")[2]
+
+
+def _as_begun(saved: Options, own: Options | None) -> Options:
+    """A run that has begun keeps what it took over then, whatever would be taken today."""
+    return saved if own is None else {key: own[key] for key in saved if key in own}
+
+
+def _head_of(began: Identity | None, head: str) -> Options | None:
+    tasks = (began or {}).get("tasks", {}).values()
+    return next((task["heads"][head] for task in tasks if head in task["heads"]), None)
+
+
+def _inherit_reader(corpus: Corpus, saved: Options) -> None:
+    """How a file is written is its own matter, so only the keys that shape a window are taken."""
+    reader = corpus.reader
+    reader.bind(corpus.targets)
     keys = {"max_length", *reader.encoder.takes}
-    first = next((row for split in corpus.files for row in corpus.rows(split)), None)
+    labelled = [split for split in corpus.files if split != "unlabelled"]
+    first = next((row for split in labelled for row in corpus.rows(split)), None)
     if first and saved.get("text") and first.column(saved["text"]):
         keys.add("text")
-    taken = {key: saved[key] for key in keys - set(written) if saved.get(key) is not None}
+    taken = {k: saved[k] for k in keys - corpus.reader_written if saved.get(k) is not None}
     for head, target in corpus.targets.items():
-        if head in kept and isinstance(target, Vectors):
-            had_classes = earlier.heads()[kept[head]]["target"]["options"].get("labels")
-            if had_classes and reader.text_pair:
+        if isinstance(target, Vectors) and target.earlier:
+            if target.earlier["labels"] and reader.text_pair:
                 raise _other_kind(head, "texts with a class, but its task reads pairs")
             if first and (pair := taken.get("text_pair")) and not _is_pair(first, pair, target):
                 raise _other_kind(
@@ -38,12 +158,7 @@ def inherit_reader(
                     f"pairs with a second text in {pair!r}, and these rows are not such pairs. If "
                     "they are pairs, name the column with `reader.text_pair`",
                 )
-    if all(reader.options().get(key) == value for key, value in taken.items()):
-        return False
-    own = {key: value for key, value in reader.options().items() if key in reader._keywords}
-    corpus.reader = type(reader)(reader.tokenizer, **own | taken)
-    corpus.reader.bind(corpus.targets)
-    return True
+    corpus.reader = type(reader)(reader.tokenizer, **corpus.reader_keys | taken)
 
 
 def _is_pair(row: Row, second: str, target: Vectors) -> bool:
@@ -61,34 +176,3 @@ def _other_kind(head: str, learned: str) -> PalmError:
         f"The kept head {head!r} has learned from {learned}. For another kind of data, leave it "
         "out of `start_from.heads` (`heads: []` keeps none): what it has learned is in the encoder."
     )
-
-
-def inherit_targets(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> bool:
-    """Take what a target had learned, such as a mean and a scale. True if that changes any."""
-    changed = False
-    for head in corpus.targets.keys() & kept.keys():
-        target = corpus.targets[head]
-        options, saved = target.options(), earlier.heads()[kept[head]]["target"]["options"]
-        fixed = {"crf", *target.label_sets, *target.file_keys, *target._keywords}
-        taken = {key: saved[key] for key in (saved.keys() & {*options, "unit"}) - fixed}
-        for key in [key for key in target.label_sets if key in options]:
-            if saved.get(key) and not target._keywords.get(key):
-                taken[key] = list(dict.fromkeys([*saved[key], *(options[key] or ())]))
-        if any(options.get(key) != value for key, value in taken.items()):
-            corpus.targets[head], changed = type(target)(**options | taken), True
-    return changed
-
-
-def read_whole_words(corpus: Corpus) -> None:
-    """Undo what the spans have settled, for a run that began in version 1."""
-    for target in corpus.targets.values():
-        if isinstance(target, Tags) and corpus.found and corpus.fits_spans:
-            target.unit, target.offsets = map(target._keywords.get, ("unit", "offsets"))
-            corpus.is_read = False
-    corpus.fits_spans = False
-
-
-def inherit_calibration(corpus: Corpus, earlier: Manifest, kept: Mapping[str, str]) -> None:
-    """For a task that makes no update: its kept heads go on scoring as they did."""
-    for head in corpus.targets.keys() & kept.keys():
-        corpus.targets[head].calibration = earlier.calibration(kept[head])

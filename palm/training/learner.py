@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from palm import runtime
+from palm.config.section import make_component
 from palm.config.settings import Settings
 from palm.datasets.dataset import Batch
 from palm.errors import PalmError
@@ -16,11 +17,10 @@ from palm.kernels import choose_kernels
 from palm.kernels.sparse import collecting_rows
 from palm.model.model import Model
 from palm.runtime import Tensor
-from palm.training.components import make_component
+from palm.supervision.sources import TOKEN_VECTORS
 from palm.training.optim.averaging import AVERAGES, Average
 from palm.training.optim.groups import treat_parameters
 from palm.training.optim.precision import Precision
-from palm.training.optim.schedules import Schedule
 from palm.training.optim.updater import Updater
 from palm.training.optim.weighting import LossWeights
 from palm.training.parallel.sharding import own_parameters
@@ -50,10 +50,8 @@ class Update:
 class Learner:
     """Owns all that changes a model's weights. Which batches come next is the trainer's matter."""
 
-    def __init__(
-        self, model: Model, settings: Settings, schedule: Schedule, workers: Workers
-    ) -> None:
-        self.model, self.settings, self.schedule, self.workers = model, settings, schedule, workers
+    def __init__(self, model: Model, settings: Settings, workers: Workers) -> None:
+        self.model, self.settings, self.workers = model, settings, workers
         self.kernels = choose_kernels("plain" if settings.static else settings.kernels)
         model.backbone.use_kernels(choose_kernels("padded") if settings.static else self.kernels)
         for layer in model.heads.sublayers():
@@ -78,7 +76,7 @@ class Learner:
         self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
 
     def program(self, task: Task, mode: Mode, heads: Collection[str] | None = None) -> Program:
-        chosen = tuple(head for head in task.heads if heads is None or head in heads)
+        chosen = tuple(task.heads if heads is None else filter(heads.__contains__, _taught(task)))
         key = task.name, mode, chosen
         if key not in self._programs:
             static = self.settings.static
@@ -90,12 +88,12 @@ class Learner:
         task: Task,
         batches: Sequence[Batch],
         step: int,
+        share: float,
         hook: Callable[[dict[str, Tensor]], None] | None = None,
-        share: float | None = None,
     ) -> Update:
         """Make update number `step`, counted from 1, from this worker's part of its batches.
 
-        `share` is of the peak rate; by default, the schedule's. A `hook` gets whole tensors.
+        `share` is of the peak rate. A `hook` gets whole tensors.
         """
         if self.average and self.average.applied:
             raise PalmError("The averaged weights are in the model. Call restore() to train on.")
@@ -110,7 +108,6 @@ class Learner:
         update.gradient_norm = self.updater.norm(gradients)
         if not math.isfinite(update.gradient_norm):
             raise NotFiniteError("A gradient is not finite")
-        share = self.schedule(step) if share is None else share
         if self.own is not None:
             gradients = {name: one for name, one in gradients.items() if name in self.own}
         self.updater.apply(gradients, update.gradient_norm, share)
@@ -139,7 +136,9 @@ class Learner:
             with collecting_rows(tables) as looked_up:
                 update = self._backward(task, batches, step, heads)
             gradients: dict[str, Any]
-            gradients = self.workers.add_gradients(self._take_gradients(update), self.parameters)
+            gradients = self.workers.add_gradients(
+                self._take_gradients(task, update), self.parameters
+            )
             for name, rows in self.workers.add_rows(looked_up).items():
                 whole = gradients.get(name)
                 gradients[name] = rows if whole is None else whole + rows.dense(tables[name])
@@ -152,7 +151,7 @@ class Learner:
     def _backward(
         self, task: Task, batches: Sequence[Batch], step: int, heads: Collection[str] | None
     ) -> Update:
-        chosen = set(task.heads if heads is None else heads)
+        chosen = set(_taught(task) if heads is None else heads)
         work = [
             (self.program(task, "train", batch.labelled & chosen), batch)
             for batch in batches
@@ -206,10 +205,12 @@ class Learner:
         update.values = {name: sum(parts) / len(parts) for name, parts in seen.items()}
         return update
 
-    def _take_gradients(self, update: Update) -> dict[str, Tensor]:
+    def _take_gradients(self, task: Task, update: Update) -> dict[str, Tensor]:
         # A static program gives zeros, not nothing, to a head whose loss was left out.
         heads = {name.partition(".")[0] for name in update.losses if self.weights.of(name)}
-        reached = self._names_of(frozenset(heads))
+        reached = self._names_of(frozenset(heads & task.heads.keys()))
+        if TOKEN_VECTORS in update.losses:
+            reached |= set(self.model.path_of(next(iter(task.heads))).values())
         gradients = {}
         for name, parameter in self.parameters.items():
             if (gradient := parameter.grad) is not None:
@@ -218,3 +219,8 @@ class Learner:
                     gradients[name] = gradient.detach().view(gradient.shape)
                 parameter.clear_gradient(False)
         return gradients
+
+
+def _taught(task: Task) -> tuple[str, ...]:
+    """All that a batch of the task can hold labels for."""
+    return (*task.heads, TOKEN_VECTORS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -11,9 +11,12 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads import Loss
+from palm.heads.distillation import vector_loss, with_soft_labels
 from palm.model.model import Model, to_tensors
 from palm.model.state import leaving_no_trace
 from palm.runtime import Tensor, nn, paddle
+from palm.supervision.sources import TOKEN_VECTORS
+from palm.targets.protocols import LearnsSoftLabels
 from palm.training.task import Task
 
 Mode = Literal["train", "eval", "predict"]
@@ -38,9 +41,11 @@ class Program:
     ) -> None:
         if mode not in ("train", "eval", "predict"):
             raise PalmError(f"There is no program {mode!r}; there are train, eval and predict.")
-        self.model, self.task, self.mode, self.heads, self.static = model, task, mode, heads, static
+        self.model, self.task, self.mode, self.static = model, task, mode, static
+        self._taught, self.heads = heads, tuple(head for head in heads if head != TOKEN_VECTORS)
         self._graph = _Graph(model, task, mode, heads)
-        self._compiled: Callable[..., Any] | None = None
+        self._compiled: dict[tuple[str, ...], Callable[..., Any]] = {}
+        """By the labels that it takes, which are more where there is a teacher."""
 
     @property
     def inputs(self) -> Attrs:
@@ -58,10 +63,10 @@ class Program:
 
     @property
     def losses(self) -> list[str]:
-        train = self.task.corpus.train
-        if self.mode == "predict" or train is None:
+        rows = self.task.corpus.labelled or self.task.corpus.unlabelled
+        if self.mode == "predict" or rows is None:
             return []
-        batch = train.batches(np.arange(1), limit=1, seed=0, epoch=0)[0]
+        batch = rows.dataset.batches(np.arange(1), limit=1, seed=0, epoch=0)[0]
         return list(self.counts(batch.inputs, batch.labels))
 
     @property
@@ -69,7 +74,8 @@ class Program:
         return self.model.parameters_of(self.heads)
 
     def __call__(self, inputs: Arrays, labels: Mapping[str, Arrays] | None = None) -> Result:
-        arguments = to_tensors(inputs), {h: to_tensors((labels or {})[h]) for h in self.labels}
+        taught = () if self.mode == "predict" else self._taught
+        arguments = to_tensors(inputs), {head: to_tensors((labels or {})[head]) for head in taught}
         training = self.mode == "train"
         with self.model.mode(training=training), nullcontext() if training else paddle.no_grad():
             graph = self._compile(*arguments) if self.static else self._graph
@@ -102,22 +108,25 @@ class Program:
             outputs = self.model.run_heads(features, self.heads)
             tensors = {head: to_tensors(labels[head]) for head in self.heads}
             _, counts, _ = self._graph.measure(outputs, given, tensors, self.heads)
+        if TOKEN_VECTORS in self._taught:
+            counts[TOKEN_VECTORS] = inputs["attention_mask"].sum()
         return {name: float(count) for name, count in counts.items()}
 
     def reset(self) -> None:
         """Forget the compiled graph, so that the next call traces the layers as they are then."""
-        self._compiled = None
+        self._compiled.clear()
 
     def _compile(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> Callable[..., Any]:
-        if self._compiled is None:
+        key = tuple(name for of_head in labels.values() for name in of_head)
+        if key not in self._compiled:
             specs = [
                 _specs(inputs, self.inputs, ""),
                 {
-                    head: _specs(labels[head], self.labels[head], f"{n}_")
+                    head: _specs(labels[head], self.labels.get(head, {}), f"{n}_")
                     for n, head in enumerate(labels)
                 },
             ]
-            graph = _Graph(self.model, self.task, self.mode, self.heads)
+            graph = _Graph(self.model, self.task, self.mode, self._taught)
             graph.training = self.mode == "train"
             compiled = paddle.jit.to_static(graph, specs, full_graph=True, backend=None)
             if graph.training and _has_loop(compiled):
@@ -126,22 +135,28 @@ class Program:
                     "static graphs cannot train. Set `trainer.static: false` or, if the loop is in "
                     "a head's loss, `eager_loss = True` on that head."
                 )
-            self._compiled = compiled
-        return self._compiled
+            self._compiled[key] = compiled
+        return self._compiled[key]
 
 
 class _Graph(nn.Layer):
     def __init__(self, model: Model, task: Task, mode: Mode, heads: tuple[str, ...]) -> None:
         super().__init__()
-        self.model, self.task, self.mode, self.heads = model, task, mode, heads
-        scored = () if mode == "predict" else heads
+        self.model, self.task, self.mode = model, task, mode
+        self.heads = tuple(head for head in heads if head != TOKEN_VECTORS)
+        self.first = next(iter(task.heads))
+        """All of a task's heads read the encoder through the same layers."""
+        scored = () if mode == "predict" else self.heads
         self.eager = tuple(head for head in scored if task.heads[head].eager_loss)
         """The heads whose losses the program adds once the graph has run."""
         self.traced = tuple(head for head in scored if head not in self.eager)
 
     def forward(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> tuple[dict[str, Any], ...]:
-        outputs = self.model(inputs, self.heads)
+        encoded = self.model.encode(inputs, self.first)
+        outputs = self.model.run_heads({**inputs, **encoded}, self.heads)
         sums, counts, values = self.measure(outputs, inputs, labels, self.traced)
+        if TOKEN_VECTORS in labels:
+            sums[TOKEN_VECTORS], counts[TOKEN_VECTORS] = vector_loss(encoded, labels[TOKEN_VECTORS])
         # In a static graph, an output gives its parameters a gradient even if no loss reads it.
         kept = self.eager if self.mode == "train" else self.heads
         return {head: outputs[head] for head in kept}, sums, counts, values
@@ -155,7 +170,13 @@ class _Graph(nn.Layer):
     ) -> tuple[dict[str, Tensor], ...]:
         sums, counts, values = {}, {}, {}
         for head in heads:
-            given = self.task.losses[head](outputs[head], {**inputs, **labels[head]})
+            layer = self.task.heads[head]
+            given = layer.loss(outputs[head], {**inputs, **labels[head]})
+            if "teacher" in labels[head]:
+                if not isinstance(given, tuple):
+                    raise PalmError(f"Head {head!r} has several losses, so it can have no teacher.")
+                form = cast(LearnsSoftLabels, layer.target).teaching.form
+                given = with_soft_labels(given, form, outputs[head], labels[head])
             for name, item in _by_name(head, given).items():
                 if isinstance(item, tuple):
                     sums[name], counts[name] = item

@@ -11,24 +11,27 @@ from palm.datasets.corpus import Corpus
 from palm.datasets.scoring import Scores
 from palm.inference.manifest import Manifest
 from palm.inference.provenance import Provenance
+from palm.training.inheriting import Earlier
 from palm.training.task import Task
 
 _IN_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/([0-9a-f]{40})$")
 
 
-def origin_of(backbone: Backbone) -> Provenance:
+def origin_of(backbone: Backbone, earlier: Earlier | None) -> Provenance:
+    if earlier:
+        return _following(earlier.manifest)
     folder = getattr(backbone, "pretrained", None)
     if not isinstance(folder, Path):
         # A plug-in may have loaded weights by itself.
         return Provenance(pretrained=False if type(backbone) is Transformer else None)
-    if earlier := Manifest.find(folder):
-        return following(earlier)
+    if saved := Manifest.find(folder):
+        return _following(saved)
     if cached := _IN_HUB_CACHE.search(folder.as_posix()):
         return Provenance(pretrained=True, base=cached[1].replace("--", "/"), revision=cached[2])
     return Provenance(pretrained=True)
 
 
-def following(earlier: Manifest) -> Provenance:
+def _following(earlier: Manifest) -> Provenance:
     origin = earlier.provenance
     shrunk = origin.shrunk and origin.shrunk.model_copy(update={"trained_since": True})
     return origin.model_copy(update={"continued": True, "shrunk": shrunk})
@@ -52,5 +55,6 @@ def record(
 
 
 def _sizes(corpus: Corpus) -> dict[str, int]:
-    sizes = {"train": len(corpus.train) - len(corpus.made_up)} if corpus.train else {}
+    taught = {"train": corpus.train, "unlabelled": corpus.unlabelled}
+    sizes = {split: len(rows) for split, rows in taught.items() if rows}
     return sizes | {split: len(held.examples) for split, held in corpus.held_out.items()}

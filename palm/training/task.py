@@ -1,19 +1,18 @@
 """One data set, one reader, and the heads that read it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
-from palm.config.settings import Settings
 from palm.datasets.codec import Codec
 from palm.datasets.corpus import Corpus, read_corpora
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
-from palm.heads.head import Losses
 from palm.heads.shared import Shared
 from palm.readers.reader import Reader
+from palm.supervision.unlabelled import read_unlabelled
 from palm.targets.options import check_number
 
 
@@ -22,7 +21,7 @@ class Task:
 
     Args:
         train: A file, a glob or a list of those; or rows, as a list of mappings, a pandas frame or
-            a `datasets.Dataset`. So is `test`.
+            a `datasets.Dataset`. So are `test` and `unlabelled`.
         dev: The same, or the share of the training rows to hold out.
         options: The other keys of a task in a job, such as `mix_ratio` and `private_layers`.
     """
@@ -36,57 +35,47 @@ class Task:
         train: Any = None,
         dev: Any = None,
         test: Any = None,
+        unlabelled: Any = None,
         **options: Any,
     ) -> None:
         if not heads:
             raise PalmError(f"Task {name!r} has no heads. Give it at least one.")
         self.name = name
         self.heads = dict(heads)
-        self.given = self.options = validate(TaskOptions, options)
-        """As the user has set them, and once a trainer has chosen the rest."""
+        self.options = validate(TaskOptions, options)
+        """As the user has set them. The recipe has the rest."""
+        self.written = {
+            name: {key: value for key, value in head._keywords.items() if key != "target"}
+            for name, head in heads.items()
+        }
+        """The keywords that the user has given each head."""
         share = dev if isinstance(dev, float) else None
         if share is not None:
             check_number("dev", share, "a file, or a share between 0 and 1", lambda s: 0 < s < 1)
-        files = {"train": train, "dev": None if isinstance(dev, float) else dev, "test": test}
+        files = {"train": train, "dev": None if share else dev, "test": test}
+        files |= {"unlabelled": unlabelled}
         self.corpus = Corpus(
             reader,
             {name: head.target for name, head in heads.items()},
-            {
-                split: Split(data, f"{name}.{split}")
-                for split, data in files.items()
-                if data is not None
-            },
+            {key: Split(data, f"{name}.{key}") for key, data in files.items() if data is not None},
             self.options.group_by,
             dev_share=share,
             stratify=self.options.stratify,
+            split_by=self.options.split_by,
         )
+        for head, keys in self.written.items():
+            # A key such as `crf` is both the head's and its target's.
+            self.corpus.written[head] |= keys.keys() & heads[head].target.options().keys()
         self.is_carried = False
         """Whether it comes from a model that is being extended, and must not change."""
-        self.losses: dict[str, Callable[..., Losses]] = {n: head.loss for n, head in heads.items()}
-        """What trains each head: its own loss, unless something such as a teacher wraps it."""
 
     @property
     def codec(self) -> Codec:
         return Codec(self.corpus.reader, self.corpus.targets, self.options.auxiliary)
 
-    def batch_warnings(self, settings: Settings, workers: int) -> Iterator[str]:
-        """Of heads that compare rows, which only meet those of their own pass."""
-        rows = -(-(self.options.batch_size or settings.batch_size) // workers)
-        for name in [name for name, head in self.heads.items() if head.compares_rows]:
-            if rows == 1:
-                raise PalmError(
-                    f"Head {name!r} learns by comparing the rows of a batch, and each has one. "
-                    f"Raise `batch_size` to at least {2 * workers}."
-                )
-            if settings.accumulate > 1 or workers > 1:
-                yield (
-                    f"Head {name!r} compares each row only with the {rows - 1} others of its pass, "
-                    "and neither `accumulate` nor workers add any. For more, raise `batch_size`."
-                )
 
-
-def read_tasks(tasks: Sequence[Task]) -> dict[str, Head]:
-    """Read the tasks' data, if that is still to do, and give all their heads by name."""
+def read_tasks(tasks: Sequence[Task]) -> None:
+    """Read the tasks' data, if that is still to do, and give each head its settled target."""
     heads: dict[str, Head] = {}
     for index, task in enumerate(tasks):
         for earlier in tasks[:index]:
@@ -109,6 +98,6 @@ def read_tasks(tasks: Sequence[Task]) -> dict[str, Head]:
     }
     read_corpora([task.corpus for task in tasks], shares)
     for task in tasks:
+        read_unlabelled(task.corpus)
         for name, head in task.heads.items():
             head.target = task.corpus.targets[name]
-    return heads

@@ -1,33 +1,55 @@
-"""The trainers that users make: the loop, with the methods that they ask for and a run folder."""
+"""The one trainer: a model, a recipe, and the generator that follows the recipe."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from palm import runtime
 from palm.backbones.backbone import Backbone
-from palm.inference.manifest import Manifest
-from palm.model.transfer import Transfer, gained_labels
-from palm.targets.protocols import LearnsSoftLabels, offers
-from palm.targets.spelling import shown
-from palm.training.growing import GrowingLoop
-from palm.training.learner import Update
-from palm.training.methods.affinity import Affinity
-from palm.training.methods.distillation import Distillation
-from palm.training.methods.head_start import start_heads
-from palm.training.methods.likeness_start import start_from_likeness
-from palm.training.methods.pcgrad import PCGrad
-from palm.training.methods.reminding import Reminder, labels_in_dev, make_up_rows
-from palm.training.methods.row_start import start_from_rows
-from palm.training.methods.straying import Straying
-from palm.training.methods.unlabelled import add_made_up_rows
+from palm.config.section import make_component, validate
+from palm.config.settings import Settings
+from palm.datasets.dataset import Batch
+from palm.datasets.scoring import Scored, Scores
+from palm.errors import PalmError, suggest
+from palm.heads.head import Start
+from palm.model.storage import save_model
+from palm.model.transfer import Transfer
+from palm.model.trees import Tree
+from palm.plugins import find_class
+from palm.supervision.sources import Distillation, Loaded, Teacher
+from palm.training.assembly import assemble, follow_backbone
+from palm.training.calibration import prepare_calibration
+from palm.training.callbacks import BY_SETTING
+from palm.training.callbacks.callback import Callback, changes_gradients
+from palm.training.evaluation import score_task
+from palm.training.inheriting import Earlier
+from palm.training.initialization import FrozenSample
+from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrepeatable
+from palm.training.learner import Learner, NotFiniteError, Update
+from palm.training.optim.averaging import Average
+from palm.training.optim.groups import is_frozen
+from palm.training.optim.schedules import make_schedule
+from palm.training.parallel.workers import Workers
+from palm.training.programs import Mode, Program
+from palm.training.provenance import origin_of, record
+from palm.training.recipe import Recipe, Request, Stage
+from palm.training.resolve import resolve
 from palm.training.run.fitting import Fit
+from palm.training.run.folder import RunFolder
+from palm.training.run.identity import continues
 from palm.training.task import Task
 
-_ROWS_TO_REMEMBER = 100
+log = logging.getLogger(__name__)
 
 
-class MultiHeadTrainer(GrowingLoop):
+class MultiHeadTrainer:
     """Trains several tasks on one backbone.
 
     Args:
@@ -35,75 +57,266 @@ class MultiHeadTrainer(GrowingLoop):
             objects.
     """
 
+    _is_held_by_a_program = False
+
     def __init__(self, backbone: Backbone, tasks: Sequence[Task], **settings: Any) -> None:
-        super().__init__(backbone, tasks, **settings)
-        methods = {PCGrad: self.settings.pcgrad, Affinity: self.settings.affinity}
-        self.callbacks[:0] = [method() for method, asked in methods.items() if asked]
-        for task in self.tasks.values():
-            if self.plan.quotas[task.name]:
-                self._warn(*task.batch_warnings(self.settings, self.workers.count))
+        self._build(Request(backbone, tasks, settings))
+        self._is_held_by_a_program = True
+        # At once, so that any weights that the program sets afterwards are the ones that stay.
+        self.initialize()
 
-    def configure(self, began: Mapping[str, Any] | None = None) -> None:
-        super().configure(began)
-        others = [callback for callback in self.callbacks if not isinstance(callback, Straying)]
-        self.callbacks = [Straying()] * self.settings.watch_heads + others
+    @classmethod
+    def of(cls, request: Request) -> "MultiHeadTrainer":
+        """A trainer whose heads are initialised only once it trains."""
+        trainer = cls.__new__(cls)
+        trainer._build(request)
+        return trainer
 
-    def load_parts(
-        self, model: str | Path, heads: Mapping[str, str], rename: Mapping[str, str] | None
+    def _build(self, request: Request, said: Sequence[str] = ()) -> None:
+        given = validate(Settings, request.settings)
+        device = runtime.set_device(given.device)
+        self.workers = Workers()
+        if given.threads:
+            runtime.set_threads(given.threads)
+        self.request, self.recipe = request, resolve(request)
+        recipe = self.recipe
+        self.settings = recipe.settings.model_copy()
+        self.tasks: Mapping[str, Task] = recipe.tasks
+        self.model, self.origins, self._transfer = assemble(request.backbone, recipe, device)
+        """`origins` has a checksum of each part of the starting weights that is not random."""
+        self.workers.align(self.model)
+        self.learner = Learner(self.model, self.settings, self.workers)
+        built_in = [path for key, path in BY_SETTING.items() if getattr(self.settings, key)]
+        self.callbacks: list[Callback] = [find_class(path, {}, Callback)() for path in built_in]
+        teachers = given.made(Distillation)
+        own = [
+            spec for spec in given.callbacks if getattr(spec, "_component", None) not in teachers
+        ]
+        self.callbacks += [make_component(spec, {}, Callback) for spec in own]
+        self.step, self.stopping, self.seconds, self.tokens = 0, False, 0.0, 0
+        self.current_batches: list[Batch] = []
+        self.scored: dict[str, dict[str, Scored]] = {}
+        """For each split, each head's rows and predictions at the latest evaluation."""
+        self.warnings = [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
+        for warning in [warning for warning in self.warnings if warning not in said]:
+            log.warning(warning)
+        self._is_initialized = False
+        self._answers: StageAnswers | None = None
+        self._origin = origin_of(request.backbone, recipe.earlier)
+        self._seek({})
+
+    def start_from(
+        self,
+        model: str | Path,
+        heads: Mapping[str, str] | Sequence[str] | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> Transfer:
-        earlier = Manifest.open(model, allow_plugins=True)
-        taught = {one.student for one in self.callbacks if isinstance(one, Distillation)}
-        for task in self.tasks.values():
-            for head in [head for head in task.heads if head in heads]:
-                if gained := gained_labels(self.model, head, earlier, heads[head]):
-                    self._warn(f"Head {head!r} gains the labels {shown(gained)}.")
-                    if head not in taught:
-                        self._remind(task, head, earlier, heads[head], gained)
-        return super().load_parts(model, heads, rename)
+        """Load an earlier model's backbone and chosen heads, and say what was left out."""
+        keys = {name: own for task in self.request.tasks for name, own in task.written.items()}
+        pretrained = [name for name in keys if keys[name].get("init_from")]
+        earlier = Earlier.to_start_from(model, list(keys), heads, rename, pretrained=pretrained)
+        self._begin_again(earlier=earlier)
+        assert self._transfer
+        return self._transfer
 
-    def _remind(
-        self, task: Task, head: str, earlier: Manifest, old: str, gained: list[str]
+    def extend(
+        self,
+        model: str | Path,
+        *,
+        allow_plugins: bool = False,
+        layers_from: str | Path | None = None,
     ) -> None:
-        target: Any = task.heads[head].target
-        known = [label for label in target.labels if label not in gained]
-        # With rows enough of every old label, the data is reminder enough.
-        if not task.corpus.train or all(
-            target.counts[label] >= _ROWS_TO_REMEMBER for label in known
-        ):
-            return
-        if not offers(target, LearnsSoftLabels):
-            self._warn(f"Head {head!r} may forget its old labels. Add some rows that have them.")
-            return
-        if earlier.plugins:
-            self._warn(
-                f"Head {head!r} may forget its old labels, as a model with plug-ins is not run "
-                "unasked. Name that model as the head's `teacher`, or add rows of the old labels."
-            )
-            return
-        add_made_up_rows(task.corpus, make_up_rows(task.corpus, known))
-        self.callbacks.insert(0, Reminder(head, earlier.folder, old, gained))
-        task.heads[head].target.calibration = earlier.calibration(old)
-        if 2 * len(labels_in_dev(task.corpus, head) & {*known} - {"O"}) < len({*known} - {"O"}):
-            task.corpus.half_seen.add(head)
-            self._warn(
-                f"Head {head!r} has dev rows for under half of its old labels, so it keeps its "
-                "earlier calibration, and no score shows what it forgets. Add some to `dev`."
-            )
+        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it.
 
-    def updates(self) -> Iterator[Update]:
-        if self.step == 0 and self.plan.steps:
-            started = time.perf_counter()
-            self.follow_backbone()
-            for start in (start_heads, start_from_likeness, start_from_rows):
-                start(self)
-            self.seconds += time.perf_counter() - started
-        yield from super().updates()
+        Their private layers start as `layers_from`'s: by default, the hub model's that it began as.
+        """
+        earlier = Earlier.to_extend(model, allow_plugins=allow_plugins, layers_from=layers_from)
+        self._begin_again(earlier=earlier)
 
     def fit(
         self, output: str | Path, *, resume: bool = False, overwrite: bool = False
     ) -> dict[str, Any]:
         """Train, log, evaluate and save into a run folder, and give its `results.json`."""
+        began = self.workers.lead(RunFolder(output).began_with) if resume else None
+        if began and not continues(self, began):
+            self._begin_again(began=began)
         return Fit(self, output).run(resume=resume, overwrite=overwrite)
+
+    def _begin_again(self, **changes: Any) -> None:
+        """Make a new recipe. What the program has written into `settings` counts as set."""
+        written = {k: v for k, v in self.settings if v != getattr(self.recipe.settings, k)}
+        request = replace(self.request, settings={**self.request.settings, **written}, **changes)
+        heads = self.model.heads.named_parameters()
+        frozen = {name for name, parameter in heads if is_frozen(name, parameter, [])}
+        for task in request.tasks:
+            for name, head in task.heads.items():
+                if self.recipe.starts[name] is not Start.GIVEN:
+                    head.remake(**task.written[name])
+        self._build(request, said=self.warnings)
+        for name, parameter in self.model.heads.named_parameters():
+            parameter.stop_gradient |= name in frozen
+        self.initialize()
+
+    def initialize(self) -> None:
+        """Give the heads their first weights from the training rows. A second call does nothing."""
+        if self._is_initialized or self.step:
+            return
+        self._is_initialized, started = True, time.perf_counter()
+        for name, feed in self.recipe.main.feeds.items():
+            task = self.tasks[name]
+            for head, start in self.starts(task).items():
+                reader, seed = task.corpus.reader, self.settings.seed
+                with self.learner.precision.frozen():
+                    sample = FrozenSample(self.model, head, reader, feed.dataset, seed)
+                    task.heads[head].initialize(start, sample)
+                self.workers.align(task.heads[head])
+        self.seconds += time.perf_counter() - started
+
+    def starts(self, task: Task) -> dict[str, Start]:
+        """How a task's heads are initialised. One that is frozen or never trains is left alone."""
+        return {
+            name: self.recipe.starts[name]
+            for name, head in task.heads.items()
+            if self.recipe.quotas[task.name]
+            and self.recipe.starts[name] is not Start.GIVEN
+            and not any(parameter.stop_gradient for parameter in head.parameters())
+        }
+
+    def updates(self) -> Iterator[Update]:
+        """Train from the current step to the last, yielding after each update. Writes nothing."""
+        self.initialize()
+        if self._is_held_by_a_program and not (self.step or self.stopping or self.recipe.earlier):
+            follow_backbone(self.model)
+        while self.step < self.recipe.steps and not self.stopping:
+            started = time.perf_counter()
+            if self.recipe.stage_at(self.step) is not self.stage:
+                self._seek({})
+            plan = self.stage.plan
+            task = self.tasks[plan.task_at(self.step - self.recipe.first_step(self.stage))]
+            update = self._update(task, *plan.rows_at(task.name, self._done[task.name]))
+            update.step = self.step = self.step + 1
+            self._done[task.name] += 1
+            self.seconds += time.perf_counter() - started
+            self.tokens += update.tokens
+            self.call("after_update", update)
+            yield update
+
+    def _update(self, task: Task, rows: np.ndarray, epoch: int) -> Update:
+        clock, share = self.clock(task.name)
+        share *= (self.recipe.options[task.name].rate_scale or 1) * self.stage.rate_scale
+        batches = self.current_batches = self.batches(task, rows, epoch)
+        runtime.seed(self.settings.seed, clock, self.workers.rank)
+        for batch in batches:
+            self.call("on_batch", task, batch)
+        hooked = changes_gradients(self.callbacks)
+        hook = partial(self.call, "before_update", task) if hooked else None
+        try:
+            return self.learner.update(task, batches, clock, share, hook)
+        except NotFiniteError as error:
+            raise NotFiniteError(
+                f"{error} at step {self.step + 1}, in task {task.name!r}, on the rows at "
+                f"{self.stage.feeds[task.name].locate(rows)}. The update was not made. Check "
+                "those rows, or lower the learning rate."
+            ) from None
+
+    def clock(self, task: str) -> tuple[int, float]:
+        """The number that seeds the next update, and its share of the peak rate.
+
+        With private layers each task counts its own updates, as it would alone. So a task with a
+        whole private encoder trains exactly as its lone model does.
+        """
+        plan, first = self.stage.plan, self.recipe.first_step(self.stage)
+        own, length, warmup = self.step - first + 1, plan.steps, self.settings.warmup
+        if self.model.private:
+            own, length = self._done[task] + 1, plan.quotas[task]
+            first = self.recipe.updates_until(first)[task]
+            warmup = max(round(warmup * length / plan.steps), 1) if warmup >= 1 else warmup
+        return first + own, make_schedule(self.settings.schedule, warmup, length)(own)
+
+    def batches(self, task: Task, rows: np.ndarray, epoch: int) -> list[Batch]:
+        """This worker's share of some of the stage's rows, with their teachers' labels."""
+        stage = self.stage
+        if self._answers is None:
+            with self.averaged(), self.learner.precision.frozen():
+                self._answers = label_stage(stage, self._restored, self._load_teacher)
+        done = self.step - self.recipe.first_step(stage)
+        return stage.feeds[task.name].batches(
+            rows[self.workers.rank :: self.workers.count],
+            limit=-(-self.recipe.batch_size(task.name) // self.workers.count),
+            seed=self.settings.seed,
+            epoch=epoch,
+            answers=self._answers[task.name],
+            progress=min(done / max(stage.plan.steps - 1, 1), 1),
+        )
+
+    def _load_teacher(self, teacher: Teacher, task: str) -> Loaded:
+        return as_teacher(self.model, self.tasks)
+
+    def dry_run(self) -> None:
+        """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
+        prepare_calibration(self)
+        for name, feed in self.recipe.main.feeds.items():
+            if self.recipe.quotas[name]:
+                batches = feed.batches(np.arange(1), limit=1, seed=0, epoch=0)
+                self.learner.gradients(self.tasks[name], batches, 1, sparse=True)
+
+    def evaluate(self, split: str = "dev") -> Scores:
+        """Metrics by head on "dev" or "test", with the averaged weights if there are any."""
+        if split not in ("dev", "test"):
+            raise PalmError(f"There is no split {split!r} to evaluate; there are dev and test.")
+        with self.averaged():
+            self.scored[split] = {
+                head: scored
+                for task in self.tasks.values()
+                if split in task.corpus.held_out
+                for head, scored in score_task(self.learner, self.recipe, task, split).items()
+            }
+        return {head: scored.metrics() for head, scored in self.scored[split].items()}
+
+    def save(
+        self, folder: str | Path, step: int | None = None, *, scores: Mapping[str, Scores] = {}
+    ) -> None:
+        """Write the model as it is, with any averaged weights. `scores` go into its card."""
+        codecs = {name: task.codec for name, task in self.tasks.items()}
+        provenance = record(self._origin, self.tasks, scores).model_dump()
+        step = self.step if step is None else step
+        with self.averaged():
+            save_model(Path(folder), self.model, codecs, step=step, provenance=provenance)
+
+    def program(self, task: str, mode: Mode) -> Program:
+        if task not in self.tasks:
+            raise PalmError(f"There is no task {task!r}. {suggest(task, self.tasks, noun='tasks')}")
+        return self.learner.program(self.tasks[task], mode)
+
+    @property
+    def average(self) -> Average | None:
+        return self.learner.average
+
+    def averaged(self) -> AbstractContextManager[None]:
+        return self.average.apply() if self.average else nullcontext()
+
+    def call(self, moment: str, *args: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, moment)(self, *args)
+
+    def get_extra_state(self) -> Tree:
+        state = {key: getattr(self, key) for key in ("step", "stopping", "seconds", "tokens")}
+        goes_on = self.recipe.stage_at(self.step) is self.stage
+        answers = unrepeatable(self.stage, self._answers or self._restored) if goes_on else {}
+        return state | {"soft_labels": answers}
+
+    def set_extra_state(self, state: Tree) -> None:
+        state = dict(state)
+        answers = state.pop("soft_labels", {})
+        vars(self).update(state)
+        self._seek(answers)
+
+    def _seek(self, answers: StageAnswers) -> None:
+        """Enter the stage of the next update. `answers` are its teachers', from a checkpoint."""
+        self.stage: Stage = self.recipe.stage_at(self.step)
+        self._done = self.stage.plan.updates_until(self.step - self.recipe.first_step(self.stage))
+        self._restored = answers
+        self._answers = None
 
 
 class Trainer(MultiHeadTrainer):
@@ -111,3 +324,20 @@ class Trainer(MultiHeadTrainer):
 
     def __init__(self, backbone: Backbone, task: Task, **settings: Any) -> None:
         super().__init__(backbone, [task], **settings)
+
+
+def _batch_warnings(recipe: Recipe, workers: int) -> Iterator[str]:
+    """Of heads that compare rows, which only meet those of their own pass."""
+    for task in [task for task in recipe.tasks.values() if recipe.quotas[task.name]]:
+        rows = -(-recipe.batch_size(task.name) // workers)
+        for name in [name for name, head in task.heads.items() if head.compares_rows]:
+            if rows == 1:
+                raise PalmError(
+                    f"Head {name!r} learns by comparing the rows of a batch, and each has one. "
+                    f"Raise `batch_size` to at least {2 * workers}."
+                )
+            if recipe.settings.accumulate > 1 or workers > 1:
+                yield (
+                    f"Head {name!r} compares each row only with the {rows - 1} others of its pass, "
+                    "and neither `accumulate` nor workers add any. For more, raise `batch_size`."
+                )

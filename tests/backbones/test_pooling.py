@@ -59,7 +59,7 @@ def test_a_pooling_that_is_not_there_is_the_mean_with_a_warning_unless_one_is_gi
 
 @pytest.mark.parametrize(
     ("overrides", "wanted"),
-    [([], "first"), (["backbone.pooling=mean"], "mean"), (["format_version=1"], "mean")],
+    [([], "first"), (["backbone.pooling=mean"], "mean"), (["format_version=1"], "first")],
 )
 def test_a_new_job(base, job, tmp_path, overrides, wanted):
     add_pooling(base)

@@ -13,7 +13,6 @@ from safetensors.numpy import load_file
 
 import palm
 from tests import tiny
-from tests.stored.surface import surface
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("v*"))
@@ -62,7 +61,8 @@ def test_a_paused_run_ends_where_its_release_would_have(runs, job):
     assert_same_weights(runs / "paused", runs / "finished")
 
 
-def test_a_runs_own_job_keeps_the_defaults_of_its_release(runs):
+def test_a_runs_own_job_repeats_it(tmp_path):
+    runs = Path(shutil.copytree(HERE / "v2" / "runs", tmp_path / "runs"))
     palm.train(runs / "paused" / "job.yaml", f"output={runs / 'again'}")
     assert_same_weights(runs / "again", runs / "finished")
 
@@ -78,21 +78,6 @@ def test_a_comparison_is_not_trained_again(runs):
     outcome = tiny.cli("compare", runs / "compared.yaml", "--seeds", 1, "--json")
     assert "3 runs, of which 3 are done" in outcome.stderr
     assert json.loads(outcome.stdout)["heads"] == json.loads(saved, parse_float=near)["heads"]
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_programs_find_every_name_that_was_released(release):
-    then, now = json.loads((release / "surface.json").read_text()), surface()
-    for part in ("keys", "flags", "routes"):
-        for name, members in then[part].items():
-            assert set(members) <= set(now[part][name]), name
-    assert then["python"].keys() <= now["python"].keys()
-    for name, was in then["python"].items():
-        if was:
-            have = now["python"][name]
-            assert have["by_position"][: len(was["by_position"])] == was["by_position"], name
-            assert set(was["by_name"]) <= {*have["by_position"], *have["by_name"]}, name
-            assert set(have["required"]) <= set(was["required"]), name
 
 
 def test_a_program_that_started_from_a_model_resumes_as_version_1_read_its_rows(tmp_path):

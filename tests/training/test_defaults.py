@@ -40,10 +40,16 @@ def test_each_task_gets_what_it_would_get_alone(trained, tmp_path):
     assert chosen(tmp_path, job)["reviews"] == both["reviews"]
 
 
-def test_much_data_trains_as_in_version_1(trained, tmp_path):
+def test_much_data_trains_for_three_epochs_from_random_heads(trained, tmp_path):
     tiny.write_rows(tmp_path / "train.jsonl", tiny.rows(4000))
     job = bare_job(tmp_path, trained)
     del job["tasks"]["reviews"]
+    wanted = {"passes": 3, "batch_size": 32, "fitted_heads": []}
+    assert wanted.items() <= chosen(tmp_path, job)["travel"].items()
+
+
+def test_a_job_of_version_1_gets_todays_defaults(trained, tmp_path):
+    job = bare_job(tmp_path, trained)
     assert chosen(tmp_path, job) == chosen(tmp_path, job, "format_version=1")
 
 
@@ -72,9 +78,7 @@ def test_the_runs_job_shows_the_choices_and_a_resumed_run_keeps_them(
     del job["tasks"]["travel"]
     crash(job, 30)
     shown = yaml.safe_load((tmp_path / "run/job.yaml").read_text())
-    assert {"epochs": 19, "batch_size": 8, "head_start": "fitted"}.items() <= shown[
-        "trainer"
-    ].items()
+    assert {"epochs": 19, "batch_size": 8, "head_start": "auto"}.items() <= shown["trainer"].items()
     monkeypatch.setattr("palm.training.defaults._epochs", lambda *_: 1)
     assert palm.train(job, resume=True)["steps"] == 19 * 4
     palm.train(tmp_path / "run/job.yaml", f"output={tmp_path / 'again'}")
@@ -98,7 +102,7 @@ def test_a_fitted_head_is_right_before_it_has_learned(trained, tmp_path):
     ("gain", "start", "fitted"),
     [(0.1, None, True), (1, None, False), (1, "fitted", True), (0.1, "random", False)],
 )
-def test_a_tagger_is_fitted_on_faint_word_vectors(trained, tmp_path, gain, start, fitted):
+def test_a_tagger_is_fitted_on_word_vectors_of_low_variance(trained, tmp_path, gain, start, fitted):
     backbone = palm.load_backbone(trained)
     for parameter in backbone.layers[-1].output_norm.parameters():
         parameter.set_value(parameter.numpy() * gain)
@@ -111,9 +115,11 @@ def test_a_tagger_is_fitted_on_faint_word_vectors(trained, tmp_path, gain, start
     )
     still = {"steps": 1, "learning_rate": 0, "head_learning_rate": 0}
     trainer = palm.Trainer(backbone, task, **still, **({"head_start": start} if start else {}))
-    before = task.heads["slots"].output.weight.numpy().copy()
     list(trainer.updates())
-    assert np.array_equal(task.heads["slots"].output.weight.numpy(), before) != fitted
+    at_random = palm.Tag(task.heads["slots"].target)
+    palm.Model(backbone, {"slots": at_random})
+    weights = (head.output.weight.numpy() for head in (task.heads["slots"], at_random))
+    assert np.array_equal(*weights) != fitted
     assert not fitted or trainer.evaluate()["slots"]["f1"] == 1
 
 
@@ -127,7 +133,7 @@ def classes():
 
 def test_the_fit_is_a_logistic_regression(classes):
     _, vectors, ids, wanted = classes
-    weight, _ = fit_linear(vectors, wanted, "softmax", freedom=2)
+    weight, _ = fit_linear(vectors, wanted, "softmax", inverse_l2=2)
     scale = np.sqrt(vectors.var(axis=0).sum())
     theirs = LogisticRegression(C=2, tol=1e-8).fit(vectors / scale, ids)
     np.testing.assert_allclose(weight * scale, theirs.coef_.T, atol=5e-3)
@@ -135,10 +141,10 @@ def test_the_fit_is_a_logistic_regression(classes):
 
 def test_names_count_only_as_far_as_they_predict(classes):
     centres, vectors, _, wanted = classes
-    plain, _ = fit_linear(vectors, wanted, "softmax", freedom=2)
+    plain, _ = fit_linear(vectors, wanted, "softmax", inverse_l2=2)
 
     def change(names):
-        weight, _ = fit_linear(vectors, wanted, "softmax", freedom=2, names=names)
+        weight, _ = fit_linear(vectors, wanted, "softmax", inverse_l2=2, names=names)
         return np.linalg.norm(weight - plain) / np.linalg.norm(plain)
 
     assert change(centres) > 0.5
@@ -186,7 +192,12 @@ def test_only_an_untouched_head_is_fitted(trained, tmp_path, how, caplog):
     if how == "renamed":
         trainer.start_from(trained, rename={"heads.intent": "heads.purpose"})
         assert "heads slots, mood." in caplog.text
-    before = head.output.weight.numpy().copy()
+    at_random = palm.Classify(head.target)
+    palm.Model(trainer.model.backbone, {"purpose": at_random})
+    wanted = at_random if how in ("frozen", "untouched") else head
+    if how == "renamed":
+        wanted = palm.load(trained).runtime.__self__.heads["intent"]
+    before = wanted.output.weight.numpy().copy()
     list(trainer.updates())
     assert np.array_equal(head.output.weight.numpy(), before) == (how != "untouched")
 

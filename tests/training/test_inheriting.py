@@ -2,6 +2,7 @@ import pytest
 
 import palm
 from tests import tiny
+from tests.training.rig import moved
 
 PAIRS = [{"text": "fly to rome " * 60, "second": mood} for mood in ("good", "awful")]
 
@@ -55,3 +56,27 @@ def test_a_kept_head_answers_as_before_in_python(earlier, tmp_path):
 def test_a_key_that_the_job_writes_wins(earlier, tmp_path):
     reader = again(earlier, tmp_path, text_pair=None, max_length=20).codecs["t"].reader
     assert (reader.text_pair, reader.max_length) == (None, 20)
+
+
+def test_a_kept_head_has_its_old_shape_in_python_as_in_a_job(tmp_path):
+    palm.train(tiny.job(tmp_path, steps=3), "tasks.travel.heads.intent.activation=tanh")
+    head = palm.Classify("intent")
+    trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path, heads={"intent": head}), steps=0)
+    assert trainer.start_from(tmp_path / "run").random == []
+    assert head.activation == "tanh"
+    trainer.fit(tmp_path / "next")
+    texts = [row["text"] for row in tiny.rows(8)]
+    before, after = (palm.load(tmp_path / run).predict(texts) for run in ("run", "next"))
+    assert [answer["intent"] for answer in after] == [answer["intent"] for answer in before]
+
+
+def test_a_head_that_is_frozen_by_hand_stays_so_through_start_from(trained, tmp_path):
+    trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path), steps=2)
+    for parameter in trainer.model.heads["intent"].parameters():
+        parameter.stop_gradient = True
+    trainer.start_from(trained)
+    before = tiny.weights(trainer.model.heads)
+    list(trainer.updates())
+    assert {name.split(".")[0] for name in moved(before, tiny.weights(trainer.model.heads))} == {
+        "slots"
+    }

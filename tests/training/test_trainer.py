@@ -166,12 +166,11 @@ def test_two_tokenizers_on_one_backbone_are_refused(tmp_path):
 
 def test_trained_heads_on_a_fresh_backbone_bring_a_warning(tmp_path, caplog):
     task, backbone = tiny.task(tmp_path), tiny.backbone()
-    palm.Trainer(tiny.backbone(), task)
     record(task, backbone)
     record(task, backbone)
     assert "another backbone" not in caplog.text
     palm.Trainer(tiny.backbone(), task)
-    assert "'intent' has been trained on another backbone" in caplog.text
+    assert "'intent' was built on another backbone" in caplog.text
 
 
 def test_a_loss_for_training_alone_accumulates(tmp_path):

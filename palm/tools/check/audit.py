@@ -16,8 +16,8 @@ from palm.targets.spelling import loosely, shown
 from palm.tools.check.repeats import Repeats
 
 if TYPE_CHECKING:
-    from palm.training.loop import Loop
     from palm.training.task import Task
+    from palm.training.trainer import MultiHeadTrainer
 
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
@@ -27,11 +27,11 @@ _FULL_STOP = re.compile(r"[.。](?!\d)")
 def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     """The JSON of `palm check`."""
     # Its warnings are given at the end, with the others.
-    with filtered("palm.training.loop", lambda _: False):
+    with filtered("palm.training.trainer", lambda _: False):
         fit = prepare(job)
     trainer = fit.trainer
-    fit.rehearse()
-    plan, tasks = trainer.plan, {}
+    trainer.dry_run()
+    plan, tasks = trainer.recipe.main.plan, {}
     warnings = list(trainer.warnings)
     for name, task in trainer.tasks.items():
         corpus = task.corpus
@@ -63,17 +63,15 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     return found
 
 
-def _training(trainer: "Loop", task: "Task") -> dict[str, Any]:
+def _training(trainer: "MultiHeadTrainer", task: "Task") -> dict[str, Any]:
     """What the job has set or palm has chosen."""
-    settings, options = trainer.settings, task.options
+    settings, options = trainer.settings, trainer.recipe.options[task.name]
     rates = (settings.learning_rate, settings.head_learning_rate)
     encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
-    likened = [name for name, head in task.heads.items() if getattr(head, "likeness", False)]
-    fitted = trainer.heads_to_fit(task) + list(filter(trainer.is_untouched, likened))
-    if settings.head_start == "fitted":  # Under `auto`, the encoder's weights decide.
-        fitted += trainer.taggers_to_fit(task)
+    # A tagger's probe under `auto` is not listed, as the encoder's weights decide it.
+    fitted = [h for h, start in trainer.starts(task).items() if start.name in ("PROBE", "COSINE")]
     return {
-        "batch_size": options.batch_size or settings.batch_size,
+        "batch_size": trainer.recipe.batch_size(task.name),
         "learning_rate": encoder,
         "head_learning_rate": heads,
         "private_layers": options.private_layers,

@@ -12,11 +12,11 @@ from palm.data.example import Example
 from palm.datasets.scoring import chunks
 from palm.supervision.linear import Form, fit_linear
 from palm.targets.protocols import FindsMistakes, offers
-from palm.training.methods.head_start import vectors_of
+from palm.training.initialization import vectors_of
 
 if TYPE_CHECKING:
-    from palm.training.loop import Loop
     from palm.training.task import Task
+    from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ _FOLDS = 5
 _FEWEST_ROWS = 4 * _FOLDS
 _MOST_CELLS = 50_000_000
 """Of rows by labels, as the fit holds several arrays of that size."""
-_FREEDOM: dict[Form, float] = {"softmax": 10.0, "sigmoid": 10.0, "value": 1.0}
+_INVERSE_L2: dict[Form, float] = {"softmax": 10.0, "sigmoid": 10.0, "value": 1.0}
 _BATCH = 32
 
 
-def find_suspects(trainer: "Loop") -> dict[str, Any]:
+def find_suspects(trainer: "MultiHeadTrainer") -> dict[str, Any]:
     """`heads` has each head's suspects, the most doubtful first; `left_out`, why one has none."""
     found: dict[str, Any] = {"heads": {}, "left_out": {}}
     for task in trainer.tasks.values():
@@ -54,7 +54,7 @@ def cross_validate(
     outputs = np.empty_like(wanted)
     for fold in range(_FOLDS):
         held = folds == fold
-        weight, bias = fit_linear(vectors[~held], wanted[~held], form, freedom=_FREEDOM[form])
+        weight, bias = fit_linear(vectors[~held], wanted[~held], form, inverse_l2=_INVERSE_L2[form])
         outputs[held] = vectors[held] @ weight + bias
     if form == "softmax":
         # By the best rival, as a row that fits no label well is odd and not wrong.
@@ -100,7 +100,9 @@ def _width(task: "Task", head: str) -> int:
     return int(output.shape[1]) if output.shape[1:] else 1
 
 
-def _vectors(trainer: "Loop", task: "Task", head: str, examples: Sequence[Example]) -> np.ndarray:
+def _vectors(
+    trainer: "MultiHeadTrainer", task: "Task", head: str, examples: Sequence[Example]
+) -> np.ndarray:
     vectors = []
     for chunk in chunks(examples, _BATCH):
         inputs = task.corpus.reader.pad([example.windows[0] for example in chunk])

@@ -17,7 +17,7 @@ from palm.tools.compare.costs import estimate_seconds, measure_costs
 from palm.tools.compare.design import Design
 from palm.tools.compare.intervals import difference
 from palm.tools.compare.trials import Trial
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 from palm.training.run.checkpoints import is_news
 
 log = logging.getLogger(__name__)

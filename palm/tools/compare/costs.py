@@ -14,7 +14,7 @@ from palm.files.checksums import DamagedError, read_sealed
 from palm.files.folders import write_json
 from palm.model.opening import open_predictor
 from palm.tools.compare.trials import FORMAT_VERSION, Trial
-from palm.training.loop import Loop
+from palm.training.trainer import MultiHeadTrainer
 
 _SAMPLE_ROWS = 32
 _TIMED_UPDATES = 2
@@ -54,7 +54,7 @@ def time_answers(trial: Trial, corpora: Mapping[str, Corpus]) -> float:
     return _predicting(trial, _sample(corpora, trial.splits))
 
 
-def estimate_seconds(trainer: Loop, trials: Sequence[Trial]) -> float:
+def estimate_seconds(trainer: MultiHeadTrainer, trials: Sequence[Trial]) -> float:
     """From a few updates of each task of the joint model's `trainer`, which is spent afterwards."""
     corpora = {name: task.corpus for name, task in trainer.tasks.items()}
     pace = {name: _update_seconds(trainer, name) for name in trainer.tasks}
@@ -62,7 +62,9 @@ def estimate_seconds(trainer: Loop, trials: Sequence[Trial]) -> float:
     for trial in trials:
         settings = trial.job.trainer
         plan = Plan(
-            {name: trainer.plan.rows[name] for name in trial.job.tasks}, trial.job.tasks, settings
+            {name: trainer.recipe.main.plan.rows[name] for name in trial.job.tasks},
+            trial.job.tasks,
+            settings,
         )
         evaluations = -(-plan.steps // settings.eval_every) if settings.eval_every else None
         passes = {"dev": evaluations or len(plan.round_ends), "test": 1}
@@ -75,13 +77,13 @@ def estimate_seconds(trainer: Loop, trials: Sequence[Trial]) -> float:
     return total + _SECONDS_AROUND_A_RUN * len(trials)
 
 
-def _update_seconds(trainer: Loop, name: str) -> float:
+def _update_seconds(trainer: MultiHeadTrainer, name: str) -> float:
     """The quickest of a few, as the first also warms up."""
     task, times = trainer.tasks[name], []
-    rows, epoch = trainer.plan.rows_at(name, 0)
+    rows, epoch = trainer.recipe.main.plan.rows_at(name, 0)
     for _ in range(_TIMED_UPDATES):
         started = time.perf_counter()
-        trainer.learner.update(task, trainer.batches(task, rows, epoch, ()), 1)
+        trainer.learner.update(task, trainer.batches(task, rows, epoch), 1, 1.0)
         times.append(time.perf_counter() - started)
     return min(times)
 

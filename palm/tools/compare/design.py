@@ -9,11 +9,11 @@ from palm.config.schema import Job
 from palm.datasets.split import Split, content_of
 from palm.errors import PalmError
 from palm.job.filling import as_chosen
-from palm.job.running import prepare, with_defaults_of
-from palm.job.teachers import teachers_of
+from palm.job.running import prepare
 from palm.tools.compare.trials import Trial
 from palm.tools.compare.variants import prune_groups, restrict, without_teacher
 from palm.training.run.folder import RunFolder
+from palm.training.run.identity import identify
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,14 @@ class Design:
         if ablate and not auxiliary:
             raise PalmError("--ablate leaves out auxiliary tasks, and the job has none. Remove it.")
         self.folder = Path(job.output) / "compare"
-        job = with_defaults_of(RunFolder(self.folder / "joint" / f"seed-{job.trainer.seed}"), job)
-        self.trainer = prepare(job).trainer
+        began = RunFolder(self.folder / "joint" / f"seed-{job.trainer.seed}").began_with()
+        self.trainer = prepare(job, began=began).trainer
+        if began and identify(self.trainer, began)["encoded"] != began["encoded"]:
+            self.trainer = prepare(job).trainer
         """Of the joint model. It shows what the job leaves to palm, and is never trained."""
         job = as_chosen(job, self.trainer)
         self.corpora = {name: task.corpus for name, task in self.trainer.tasks.items()}
-        self.plan = self.trainer.plan
+        self.plan = self.trainer.recipe.main.plan
         if idle := [name for name, quota in self.plan.quotas.items() if not quota]:
             raise PalmError(f"Task {idle[0]!r} gets no updates to compare. Train for longer.")
         self._seeds = range(job.trainer.seed, job.trainer.seed + seeds)
@@ -101,7 +103,7 @@ class Design:
 
     def _baseline(self, head: str) -> list[Trial]:
         name, job = _folder_name("alone", head), self._restricted([head])
-        teacher = teachers_of(job.heads()).get(head)
+        teacher = job.teachers().get(head)
         if teacher and _is_within(teacher.model, self.folder / name):
             job = without_teacher(job, head)
         return self.trials_of(name, job)
@@ -122,7 +124,7 @@ class Design:
         return [Trial(job, self.folder / name / f"seed-{n}", n, self.splits) for n in self._seeds]
 
     def _protect_teachers(self) -> None:
-        for head, teacher in teachers_of(self.job.heads()).items():
+        for head, teacher in self.job.teachers().items():
             for trial in self.trials():
                 if not trial.is_done and _is_within(teacher.model, trial.run.path):
                     raise PalmError(

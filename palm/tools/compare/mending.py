@@ -16,7 +16,7 @@ from palm.model.private import can_branch
 from palm.tools.compare.costs import time_answers
 from palm.tools.compare.design import Design
 from palm.tools.compare.trials import Trial
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 
 log = logging.getLogger(__name__)
 

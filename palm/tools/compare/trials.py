@@ -14,8 +14,7 @@ from palm.files.checksums import DamagedError, read_sealed
 from palm.files.folders import remove, tidy, write_json
 from palm.job.running import prepare, run_job
 from palm.tools.compare.intervals import jackknife
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
+from palm.training.callbacks.callback import Callback, Training
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import identify, list_changes
 from palm.training.run.keeping import KeptModel
@@ -61,7 +60,7 @@ class Trial:
             return self.run.has_model()
         if self.record.get("besides", self.besides) != self.besides:
             return True
-        trainer = prepare(self.job).trainer
+        trainer = prepare(self.job, began=began).trainer
         if list_changes(began, identify(trainer, began)):
             return True
         if "scores" in self.record and "besides" not in self.record:
@@ -111,7 +110,7 @@ class _Recording(Callback):
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
-    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Training, results: dict[str, Any]) -> None:
         splits = self.trial.splits
         self.trial.write(
             parameters=sum(int(p.size) for p in trainer.model.parameters_of(splits).values()),
@@ -121,5 +120,5 @@ class _Recording(Callback):
         )
 
 
-def _scores(trainer: Loop, splits: Mapping[str, str]) -> dict[str, Any]:
+def _scores(trainer: Training, splits: Mapping[str, str]) -> dict[str, Any]:
     return {head: jackknife(trainer.scored[split][head]) for head, split in splits.items()}

@@ -9,7 +9,6 @@ from palm.config.settings import GroupSpec, Settings
 from palm.datasets.corpus import Corpus
 from palm.datasets.mixing import Plan
 from palm.inference.manifest import Manifest
-from palm.job.teachers import teachers_of
 from palm.readers.encodings import choose_encoding
 
 
@@ -82,7 +81,7 @@ def _heads(job: Job, corpora: Mapping[str, Corpus], heads: Collection[str]) -> d
             specs[name] = spec.model_copy(update={"share": heirs[spec.share]})
             continue
         owner, options = every[spec.share], targets[name].options()
-        own = {**options, "weight": spec.weight, "teacher": teachers_of(every).get(name)}
+        own = {**options, "weight": spec.weight, "teacher": spec.teacher}
         own |= {key: options.get(key) for key in ("rename", "offsets")}
         keys = {"label", "labels", "scheme", "weight", "teacher", "rename", "offsets"}
         keys &= type(owner).model_fields.keys()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from palm.files.folders import write_json
 from palm.tools.report.details import head_details
 from palm.tools.report.files import DETAILS, FORMAT_VERSION
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback
 
 if TYPE_CHECKING:
-    from palm.training.trainer import MultiHeadTrainer
+    from palm.training.callbacks.callback import Training
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ class Reporter(Callback):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
 
-    def on_end(self, trainer: "MultiHeadTrainer", results: dict[str, Any]) -> None:
+    def on_end(self, trainer: "Training", results: dict[str, Any]) -> None:
         trainer.workers.lead(self._write, trainer)
 
-    def _write(self, trainer: "MultiHeadTrainer") -> None:
+    def _write(self, trainer: "Training") -> None:
         heads = {}
         for task in trainer.tasks.values():
             for head in task.heads:

@@ -12,8 +12,9 @@ from palm.config.schema import TaskOptions
 from palm.config.settings import Settings
 from palm.errors import PalmError
 from palm.files.checksums import read_sealed
+from palm.migrations.runs import RUN_VERSION
 from palm.tools.report.files import Data
-from palm.training.run.folder import FORMAT_VERSION, RunFolder
+from palm.training.run.folder import RunFolder
 
 Key = tuple[str, ...]
 Flat = dict[Key, Any]
@@ -30,7 +31,7 @@ class Content(str):
 
 def read_settings(run: RunFolder) -> Flat:
     """What decided a run, with the defaults that were chosen. Its job, if any, names the files."""
-    began = read_sealed(run.identity, version=FORMAT_VERSION)
+    began = read_sealed(run.identity, version=RUN_VERSION)
     job: Data = {}
     with suppress(PalmError, TypeError, ValueError):
         job = dict(read_yaml(run.job)[0])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from palm.backbones.transformer import Transformer, blank_weights
@@ -10,28 +9,29 @@ from palm.datasets.codec import Codec
 from palm.datasets.corpus import Corpus
 from palm.datasets.dataset import Batch
 from palm.inference.manifest import Manifest
-from palm.inference.predictor import Predictor
+from palm.model.model import Model
 from palm.model.state import load_state
 from palm.model.storage import make_heads
+from palm.supervision.sources import TOKEN_VECTORS, Teacher
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.tools.shrink.cutting import Weights
 from palm.tools.shrink.sources import Origin
 from palm.tools.shrink.units import best_units
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
-from palm.training.methods.distillation import Distillation
-from palm.training.methods.imitation import Imitation
+from palm.training.callbacks.callback import Callback
+from palm.training.labelling import as_teacher
+from palm.training.recipe import Request
 from palm.training.run.signals import postponing_signals
 from palm.training.task import Task
+from palm.training.trainer import MultiHeadTrainer
 
 _SHARE_OF_USUAL_EPOCHS = 1 / 2
 _TEMPERATURE = 2.0
-_IMITATION_WEIGHT = 3.0
+_VECTORS_WEIGHT = 3.0
 _TOKENS_A_UNIT = 8
 
 
 class Recovery:
-    """Makes the trainers of one model's smaller forms. They share its rows and its lessons."""
+    """Makes the trainers of one model's smaller forms. They share its rows and its soft labels."""
 
     def __init__(
         self,
@@ -45,23 +45,31 @@ class Recovery:
     ) -> None:
         self.manifest, self.corpora = manifest, corpora
         calibrated = any(manifest.calibration(head) for head in manifest.heads())
-        self._settings: dict[str, Any] = {"calibrate": calibrated, "device": device}
+        self._settings: dict[str, Any] = {
+            "calibrate": calibrated,
+            "device": device,
+            "self_training": False,
+        }
         self._options: dict[str, dict[str, Any]] = {
             name: {"auxiliary": task["auxiliary"], "batch_size": origins[name].batch_size}
             for name, task in manifest.tasks.items()
         }
         self.original = self.trainer(weights)
         usual = self.original.settings
-        for name, task in self.original.tasks.items():
-            passes = (task.options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
+        for name, options in self.original.recipe.options.items():
+            passes = (options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
             self._options[name]["epochs"] = epochs or passes
         rates = [origin.trainer.get("learning_rate") or 0 for origin in origins.values()]
         self._rate = max(usual.learning_rate or 0, *rates)
-        self._imitation = Imitation(self.original.model, _IMITATION_WEIGHT)
-        self._teachers = list(self._make_teachers())
+        self._teachers = self._make_teachers()
         self._units = weights.units
 
-    def trainer(self, weights: Weights, **settings: float) -> Loop:
+    def trainer(
+        self,
+        weights: Weights,
+        teachers: Mapping[str, Mapping[str, Teacher]] | None = None,
+        **settings: float,
+    ) -> MultiHeadTrainer:
         codecs = {name: Codec(c.reader, c.targets) for name, c in self.corpora.items()}
         heads, tasks = make_heads(self.manifest, codecs), []
         for name, corpus in self.corpora.items():
@@ -74,23 +82,27 @@ class Recovery:
             backbone = Transformer(**weights.options)
         # The original's vectors leave nothing to overfit. The saved model keeps its own rates.
         backbone.dropout = backbone.attention_dropout = 0.0
-        trainer = Loop(backbone, tasks, **self._settings, **settings)
+        # Built here, so that the trainer takes the heads as given and initialises none.
+        Model(backbone, heads)
+        request = Request(backbone, tasks, self._settings | settings, teachers=teachers or {})
+        trainer = MultiHeadTrainer.of(request)
         load_state(trainer.model, weights.state, self.manifest.folder)
         return trainer
 
-    def recover(self, weights: Weights, callbacks: Sequence[Callback], *, gently: bool) -> Loop:
+    def recover(
+        self, weights: Weights, callbacks: Sequence[Callback], *, gently: bool
+    ) -> MultiHeadTrainer:
         """The encoder learns the original's vectors, and a head its answers or else the labels."""
         rate = self._rate / 2 if gently else self._rate
         # The heads are trained already, so they need go no faster than the encoder.
-        trainer = self.trainer(weights, learning_rate=rate, head_learning_rate=rate)
-        trainer.callbacks += [*self._teachers, *callbacks]
-        with self._imitation.teaching(trainer):
-            trainer.call("on_start")
-            # Paddle makes an OSError of any exception in a backward pass.
-            with postponing_signals() as signals:
-                for _ in trainer.updates():
-                    if signals:
-                        break
+        trainer = self.trainer(weights, self._teachers, learning_rate=rate, head_learning_rate=rate)
+        trainer.callbacks += callbacks
+        trainer.call("on_start")
+        # Paddle makes an OSError of any exception in a backward pass.
+        with postponing_signals() as signals:
+            for _ in trainer.updates():
+                if signals:
+                    break
         trainer.call("on_end", {})
         return trainer
 
@@ -109,35 +121,24 @@ class Recovery:
         )
         return weights.with_units(best_units(trainer.model, passes, count))
 
-    def _make_teachers(self) -> Iterator[Distillation]:
-        codecs = {name: task.codec for name, task in self.original.tasks.items()}
-        original = Predictor(codecs, self._imitation.predict)
+    def _make_teachers(self) -> dict[str, dict[str, Teacher]]:
+        original, teachers = as_teacher(self.original.model, self.original.tasks), {}
         for name, task in self.original.tasks.items():
+            own = {TOKEN_VECTORS: Teacher(original, TOKEN_VECTORS, _VECTORS_WEIGHT, answers={})}
             # A head with several losses has no one loss for a teacher to take the place of.
             single = self.original.program(name, "train").losses
             for head, target in task.corpus.targets.items():
                 if offers(target, LearnsSoftLabels) and head in single:
                     temperature = 1.0 if target.teaching.form == "value" else _TEMPERATURE
-                    yield _FromOriginal(head, self.manifest.folder, original, temperature)
+                    own[head] = Teacher(original, head, 1.0, 1.0, temperature, answers={})
+            teachers[name] = own
+        return teachers
 
 
-class _FromOriginal(Distillation):
-    """From the original that is loaded already, so that one pass also gives its vectors."""
-
-    def __init__(self, head: str, folder: Path, original: Predictor, temperature: float) -> None:
-        super().__init__(
-            head, folder, head=head, final_weight=1.0, temperature=temperature, allow_plugins=True
-        )
-        self._original = original
-
-    def _open(self) -> Predictor:
-        return self._original
-
-
-def _sample(trainer: Loop, task: Task, tokens: int) -> Iterator[Batch]:
+def _sample(trainer: MultiHeadTrainer, task: Task, tokens: int) -> Iterator[Batch]:
     """Shuffled training rows, until they have so many tokens or there are no more."""
-    for update in range(trainer.plan.epoch_updates[task.name]):
-        for batch in trainer.batches(task, *trainer.plan.rows_at(task.name, update), ()):
+    for update in range(trainer.recipe.main.plan.epoch_updates[task.name]):
+        for batch in trainer.batches(task, *trainer.recipe.main.plan.rows_at(task.name, update)):
             yield batch
             if (tokens := tokens - batch.tokens) <= 0:
                 return

@@ -23,11 +23,11 @@ from palm.tools.shrink.request import Request
 from palm.tools.shrink.sources import read_rows
 from palm.tools.shrink.timing import rows_a_second
 from palm.tools.shrink.vocabulary import drop_scripts
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
-from palm.training.methods.calibration import calibrate
+from palm.training.calibration import calibrate
+from palm.training.callbacks.callback import Callback
 from palm.training.provenance import record
 from palm.training.run.signals import postponing_signals
+from palm.training.trainer import MultiHeadTrainer
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Search:
     def run(self, *, vocabulary: bool, layers: bool) -> None:
         with ExitStack() as stack:
             # Every trainer finds the same faults in the same rows, and every save the same folder.
-            for part in (Loop, calibrate, writing_folder, carry_over):
+            for part in (MultiHeadTrainer, calibrate, writing_folder, carry_over):
                 stack.enter_context(filtered(part.__module__, each_once()))
             self._begin()
             if vocabulary:
@@ -191,7 +191,7 @@ class Search:
     def _fits(self, scores: Scores) -> bool:
         return max(self._drops(scores).values()) <= self.request.max_drop
 
-    def _keep_if_it_fits(self, trainer: Loop) -> bool:
+    def _keep_if_it_fits(self, trainer: MultiHeadTrainer) -> bool:
         """Once it has been evaluated on dev."""
         weights = Weights.of(trainer.model)
         tried = self._measure(trainer, weights)
@@ -200,7 +200,7 @@ class Search:
             self._weights, self._scored = weights, trainer.scored["dev"]
         return tried.fits
 
-    def _measure(self, trainer: Loop, weights: Weights) -> Tried:
+    def _measure(self, trainer: MultiHeadTrainer, weights: Weights) -> Tried:
         dev = {head: scored.metrics() for head, scored in trainer.scored["dev"].items()}
         scores = {head: dev[head][stick.metric] for head, stick in self._yardsticks.items()}
         drops, fits = self._drops(dev), self._fits(dev)
@@ -211,7 +211,7 @@ class Search:
         log.info(f"{verdict}, on dev: {said}.")
         return self.tried[-1]
 
-    def _save(self, trainer: Loop, tried: Tried) -> None:
+    def _save(self, trainer: MultiHeadTrainer, tried: Tried) -> None:
         manifest, first = self.request.manifest, self.tried[0]
         before = manifest.provenance.shrunk
         sizes: dict[str, Any] = {

@@ -9,13 +9,13 @@ from typing import Any
 from palm.config.loading import read_yaml
 from palm.config.paths import anchor_paths
 from palm.data.row import MissingColumnError
-from palm.datasets.corpus import Corpus, read_corpora
+from palm.datasets.corpus import Corpus, Rules, read_corpora
 from palm.datasets.split import Split
 from palm.errors import PalmError, about, suggest
 from palm.inference.manifest import Manifest
 from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.supervision.unlabelled import read_unlabelled
 from palm.tools.tune.folder import StudyFolder
-from palm.training.methods.unlabelled import add_rows
 from palm.training.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -81,16 +81,17 @@ def read_rows(
     for task, codec in manifest.codecs(tokenizer).items():
         keys = origins[task].keys
         share = keys["dev"] if isinstance(keys.get("dev"), float) else None
-        splits = ("train", "test") if share else ("train", "dev", "test")
+        splits = ("train", "test", "unlabelled", *["dev"] * (not share))
         files = {split: Split(keys[split]) for split in splits if keys.get(split)}
-        corpora[task] = corpus = Corpus(codec.reader, dict(codec.targets), files, fits_spans=False)
+        corpora[task] = corpus = Corpus(
+            codec.reader, dict(codec.targets), files, rules=Rules(fits_spans=False)
+        )
         if share:
             corpus.dev_share, corpus.stratify = share, keys.get("stratify")
         with about(f"Task {task!r}"):
             try:
                 read_corpora([corpus], {})
-                if keys.get("unlabelled"):
-                    add_rows(corpus, keys["unlabelled"])
+                read_unlabelled(corpus)
             except MissingColumnError as error:
                 raise PalmError(error.by_renaming) from error
         for head in () if codec.auxiliary else codec.targets:

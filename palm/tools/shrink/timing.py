@@ -4,12 +4,12 @@ import math
 import time
 
 from palm.inference.predictor import Predictor
-from palm.training.loop import Loop
+from palm.training.trainer import MultiHeadTrainer
 
 _ROWS, _ROUNDS = 64, 3
 
 
-def rows_a_second(trainer: Loop) -> float:
+def rows_a_second(trainer: MultiHeadTrainer) -> float:
     """Of dev rows, each answered by its own task, in the quickest of a few rounds."""
     tasks = [task for task in trainer.tasks.values() if not task.options.auxiliary]
     codecs = {task.name: task.codec for task in tasks}

@@ -42,7 +42,8 @@ def drop_scripts(model: Model, corpora: Iterable[Corpus]) -> Trimmed | None:
 
 
 def _tokens_in(corpus: Corpus) -> set[int]:
-    tokens = corpus.train.distinct_tokens() if corpus.train else set()
+    taught = [rows.dataset for rows in (corpus.labelled, corpus.unlabelled) if rows]
+    tokens = {token for dataset in taught for token in dataset.distinct_tokens()}
     for example in corpus.held_out["dev"].examples if "dev" in corpus.held_out else ():
         for window in example.windows:
             tokens.update(window.ids, *(window.extra[n] for n in corpus.reader.encoder.hidden))

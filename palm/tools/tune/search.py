@@ -24,8 +24,7 @@ from palm.tools.tune.ranges import Range, spell
 from palm.tools.tune.study import Study
 from palm.tools.tune.summary import best_of
 from palm.tools.tune.variants import Variant, Variants
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
+from palm.training.callbacks.callback import Callback, Training
 from palm.training.run.checkpoints import is_news
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
@@ -171,8 +170,8 @@ class _Pruning(Callback):
     def __init__(self, study: Study, trial: optuna.Trial) -> None:
         self.study, self.trial = study, trial
 
-    def after_evaluation(self, trainer: Loop, scores: Scores) -> None:
-        stages, steps = self.study.variants.evaluations, trainer.plan.steps
+    def after_evaluation(self, trainer: Training, scores: Scores) -> None:
+        stages, steps = self.study.variants.evaluations, trainer.recipe.steps
         # The end of an epoch falls short of its share by under one update of each task.
         slack = 0 if trainer.settings.eval_every else len(trainer.tasks) * stages - 1
         stage = min((trainer.step * stages + slack) // steps, stages)

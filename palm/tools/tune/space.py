@@ -3,13 +3,13 @@
 from palm.config.schema import Job
 from palm.datasets.mixing import counts_epochs
 from palm.tools.tune.ranges import Interval, Range
-from palm.training.loop import Loop
+from palm.training.callbacks.callback import Training
 
 _RATES, _LENGTHS, _SHARES = 4, 2, 3
 """How many times lower or higher each may be."""
 
 
-def usual_space(job: Job, trainer: Loop) -> tuple[dict[str, Range], dict[str, float]]:
+def usual_space(job: Job, trainer: Training) -> tuple[dict[str, Range], dict[str, float]]:
     """The ranges, and the job's own value in each. `trainer` is that of the job as it stands."""
     centres = {key: (rate, _RATES) for key, rate in _rates(trainer).items()}
     centres |= {key: (length, _LENGTHS) for key, length in _lengths(job, trainer).items()}
@@ -18,7 +18,7 @@ def usual_space(job: Job, trainer: Loop) -> tuple[dict[str, Range], dict[str, fl
     return ranges, {key: value for key, (value, _) in centres.items()}
 
 
-def _rates(trainer: Loop) -> dict[str, float]:
+def _rates(trainer: Training) -> dict[str, float]:
     """Of the parts that are not frozen."""
     learning = {
         "head_learning_rate" if name.startswith("heads.") else "learning_rate"
@@ -29,7 +29,7 @@ def _rates(trainer: Loop) -> dict[str, float]:
     return {f"trainer.{key}": rate for key, rate in rates.items() if rate}
 
 
-def _lengths(job: Job, trainer: Loop) -> dict[str, float]:
+def _lengths(job: Job, trainer: Training) -> dict[str, float]:
     settings, options = trainer.settings, {name: trainer.tasks[name].options for name in job.tasks}
     if settings.steps:
         return {"trainer.steps": settings.steps}
@@ -42,7 +42,7 @@ def _lengths(job: Job, trainer: Loop) -> dict[str, float]:
     return {"trainer.epochs": epochs}
 
 
-def _shares(job: Job, trainer: Loop) -> dict[str, float]:
+def _shares(job: Job, trainer: Training) -> dict[str, float]:
     if _counts_epochs(trainer) or len(job.tasks) == 1:
         return {}
     if trainer.settings.temperature != 1:
@@ -50,12 +50,12 @@ def _shares(job: Job, trainer: Loop) -> dict[str, float]:
     main = next(name for name, task in job.tasks.items() if not task.auxiliary)
     ratios = {name: task.mix_ratio or 1.0 for name, task in job.tasks.items()}
     if not any(task.mix_ratio for task in job.tasks.values()):
-        sizes = trainer.plan.epoch_updates
+        sizes = trainer.recipe.main.plan.epoch_updates
         ratios = {name: float(f"{sizes[name] / sizes[main]:.2g}") for name in job.tasks}
     return {f"tasks.{name}.mix_ratio": ratio for name, ratio in ratios.items() if name != main}
 
 
-def _counts_epochs(trainer: Loop) -> bool:
+def _counts_epochs(trainer: Training) -> bool:
     return counts_epochs({n: task.options for n, task in trainer.tasks.items()}, trainer.settings)
 
 

@@ -17,13 +17,13 @@ from palm.job.data import read_data
 from palm.job.filling import filled_job
 from palm.job.reading import read_job
 from palm.job.running import prepare
+from palm.migrations.runs import Identity
 from palm.tools.tune.judging import rule_of
 from palm.tools.tune.ranges import Range, spell, standing_value
 from palm.tools.tune.space import usual_space
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
+from palm.training.callbacks.callback import Callback, Training
 from palm.training.run.fitting import Fit
-from palm.training.run.identity import Identity, identify
+from palm.training.run.identity import identify
 
 _MANY_PARAMETERS = 1_000_000
 _OF_A_TASK = dict.fromkeys(
@@ -55,7 +55,7 @@ class Variants:
         self.job, self._parameters = job, 0
         self._read: list[tuple[Any, dict[str, Corpus]]] = []
         fit = self._prepare(job, ())
-        fit.rehearse()
+        fit.trainer.dry_run()
         trainer = fit.trainer
         self.rule = rule_of(fit)
         self.evaluations = _evaluations(trainer)
@@ -67,7 +67,7 @@ class Variants:
         self._held = {
             f"tasks.{name}.rate_scale": scale
             for name, task in job.tasks.items()
-            if (scale := trainer.tasks[name].options.rate_scale) != task.rate_scale
+            if (scale := trainer.recipe.options[name].rate_scale) != task.rate_scale
             and any(key.endswith("learning_rate") for key in self.ranges)
         }
 
@@ -107,7 +107,9 @@ class Variants:
         # More looks at dev would give a long trial more chances of a lucky score.
         is_free = not (job.trainer.eval_every or job.trainer.patience)
         if is_free and _evaluations(trainer) != self.evaluations:
-            trainer.settings.eval_every = math.ceil(trainer.plan.steps / self.evaluations)
+            trainer.settings.eval_every = math.ceil(
+                trainer.recipe.main.plan.steps / self.evaluations
+            )
             overrides.append(f"trainer.eval_every={trainer.settings.eval_every}")
         return Variant(fit, overrides, filled_job(job, trainer))
 
@@ -139,6 +141,10 @@ class Variants:
             return read_data(job)
 
 
-def _evaluations(trainer: Loop) -> int:
+def _evaluations(trainer: Training) -> int:
     every = trainer.settings.eval_every
-    return math.ceil(trainer.plan.steps / every) if every else len(trainer.plan.round_ends - {0})
+    return (
+        math.ceil(trainer.recipe.main.plan.steps / every)
+        if every
+        else len(trainer.recipe.main.plan.round_ends - {0})
+    )

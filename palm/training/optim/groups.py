@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from palm.config.section import make_component
 from palm.config.settings import GroupSpec, Settings
 from palm.errors import PalmError, suggest
 from palm.model.model import Model
 from palm.runtime import Tensor
-from palm.training.components import make_component
 from palm.training.optim.optimizers import OPTIMIZERS, AdamW, Optimizer
 
 _UNGROUPED = GroupSpec(match=["*"])

@@ -30,6 +30,10 @@ class Precision:
             return bfloat16.asking()
         return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[self.name])
 
+    def frozen(self) -> AbstractContextManager[None]:
+        """For passes with no gradient, whose outputs must come back as float32 arrays."""
+        return self.cast() if on_cpu() else nullcontext()
+
     def back_off(self) -> bool:
         """After an overflow, lower the scale. False if scaling cannot be what caused it."""
         if self.scale <= 1:

@@ -28,7 +28,7 @@ class LossWeights:
 
     def check(self, losses: Collection[str]) -> None:
         """Refuse a weight for a loss that its head does not give."""
-        for head in {loss.partition(".")[0] for loss in losses}:
+        for head in {loss.partition(".")[0] for loss in losses} & set(self.heads):
             weights = self.heads[head].loss_weight
             given = [loss.partition(".")[2] for loss in losses if loss.startswith(f"{head}.")]
             for name in set(weights).difference(given) if isinstance(weights, Mapping) else ():
@@ -55,5 +55,5 @@ class LossWeights:
 
     def _fixed(self, loss: str) -> float:
         head, _, name = loss.partition(".")
-        weight = self.heads[head].loss_weight
+        weight = self.heads[head].loss_weight if head in self.heads else 1.0
         return weight.get(name, 1.0) if isinstance(weight, Mapping) else weight

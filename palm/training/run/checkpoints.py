@@ -7,11 +7,12 @@ from typing import Any, Protocol
 from palm.errors import PalmError
 from palm.files.checksums import DamagedError, damaged, read_sealed, seal, verify
 from palm.files.folders import writing_folder
+from palm.migrations.runs import RUN_VERSION, upgrade_checkpoint, upgrade_state
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
 from palm.training.parallel.workers import Workers
-from palm.training.run.folder import CHECKPOINT_FILES, FORMAT_VERSION, RunFolder
+from palm.training.run.folder import CHECKPOINT_FILES, RunFolder
 from palm.training.run.identity import check_same
 
 log = logging.getLogger(__name__)
@@ -88,9 +89,7 @@ class Checkpoints:
             with writing_folder(self.run.checkpoint(step), shared=True) as draft:
                 write_tree(draft / WEIGHTS, weights)
                 write_tree(draft / STATE, states)
-                seal(
-                    draft, MANIFEST, {"format_version": self.identity["format_version"], **manifest}
-                )
+                seal(draft, MANIFEST, {"format_version": RUN_VERSION, **manifest})
         except PalmError as error:
             then = f"goes on from step {earlier[0]}" if earlier else "starts afresh"
             raise PalmError(f"{error} With --resume, the run {then}.") from error
@@ -102,19 +101,21 @@ class Checkpoints:
         for step in self.run.steps():
             folder = self.run.checkpoint(step)
             try:
-                manifest = read_sealed(folder / MANIFEST, version=FORMAT_VERSION)
+                manifest = read_sealed(folder / MANIFEST, version=RUN_VERSION)
                 verify(folder / MANIFEST, manifest)
             except DamagedError as error:
                 log.warning(f"{error.fact} Falling back to an earlier checkpoint.")
                 broken.append(step)
                 continue
+            manifest = upgrade_checkpoint(manifest)
             check_same(manifest["identity"], dict(self.identity), self.run.path)
             # They must not crowd out good ones later.
             for later in broken:
                 self.run.remove_checkpoint(later)
             log.info(f"Resuming from {folder}.")
             self._compare_conditions(manifest["conditions"])
-            return str(folder), read_tree(folder / WEIGHTS, lazily=True), read_tree(folder / STATE)
+            state = upgrade_state(read_tree(folder / STATE))
+            return str(folder), read_tree(folder / WEIGHTS, lazily=True), state
         if broken:
             why = "none of its checkpoints is intact"
             raise damaged(self.run.checkpoints, why, fix="Start anew with --overwrite.")
@@ -122,8 +123,6 @@ class Checkpoints:
         return None
 
     def _compare_conditions(self, saved: Mapping[str, Any]) -> None:
-        if saved.get("device") == "cpu":  # Version 1 had only float32 there, and did not say so.
-            saved = {"precision": "fp32", **saved}
         changes = [
             f"{name} was {saved[name]}, is {now}"
             for name, now in self.conditions.items()

@@ -4,19 +4,20 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from palm.config.settings import Settings
 from palm.errors import PalmError
 from palm.files.folders import write_json
+from palm.migrations.runs import Identity
+from palm.training.calibration import calibrate, prepare_calibration
+from palm.training.callbacks.callback import Training
 from palm.training.evaluation import score_task
 from palm.training.learner import Update
-from palm.training.loop import Loop
-from palm.training.methods.calibration import calibrate, prepare_calibration
 from palm.training.parallel.sharding import Sharded
 from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
 from palm.training.run.folder import RunFolder
-from palm.training.run.identity import Identity, check_same, conditions_of, identify, list_changes
+from palm.training.run.identity import check_same, conditions_of, identify, list_changes
 from palm.training.run.keeping import KeptModel
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
@@ -25,13 +26,14 @@ from palm.training.run.tensorboard import TensorBoard
 log = logging.getLogger(__name__)
 
 Results = dict[str, Any]
+TrainerT = TypeVar("TrainerT", bound=Training)
 
 
-class Fit:
+class Fit(Generic[TrainerT]):
     """Every worker runs all of this, but only the leader reads and writes the folder."""
 
     def __init__(
-        self, trainer: Loop, output: str | Path, job: Callable[[], str] | None = None
+        self, trainer: TrainerT, output: str | Path, job: Callable[[], str] | None = None
     ) -> None:
         self.trainer, self.workers = trainer, trainer.workers
         self.folder = RunFolder(output)
@@ -65,11 +67,6 @@ class Fit:
                 step()
             return results
 
-    def rehearse(self) -> None:
-        """Meet the mistakes that would only show once the run has begun. Nothing is written."""
-        prepare_calibration(self.trainer)
-        self.trainer.rehearse()
-
     def _fit(self, resume: bool) -> Results:
         began = self.workers.lead(self.folder.began_with) if resume else None
         self._identify(began)
@@ -80,6 +77,7 @@ class Fit:
             self.kept.load()
             return results
         self._start(resume, told_of_model=bool(results))
+        self.trainer.initialize()
         with deferring_signals() as signals:
             self.trainer.call("on_start")
             self._train(signals)
@@ -89,10 +87,8 @@ class Fit:
         return results
 
     def _identify(self, began: Identity | None) -> None:
-        """A run that has begun keeps the defaults that it began with, and must be this run."""
+        """A run that has begun in the folder must be this run."""
         trainer = self.trainer
-        if began:
-            trainer.configure(began)
         self.identity = identify(trainer, began)
         if began:
             check_same(began, self.identity, self.folder.path)
@@ -130,7 +126,7 @@ class Fit:
         trainer, settings = self.trainer, self.settings
         for update in trainer.updates():
             step, stop = update.step, self._agree_to_stop(signals)
-            last = step == trainer.plan.steps or trainer.stopping
+            last = step == trainer.recipe.steps or trainer.stopping
             if last or step % settings.log_every == 0:
                 self.workers.lead(self.folder.log, _record(update))
             if last or self._evaluation_is_due(step):
@@ -153,8 +149,11 @@ class Fit:
         return max(int(number) for number, _ in wishes)
 
     def _evaluation_is_due(self, step: int) -> bool:
-        every = self.settings.eval_every
-        return step % every == 0 if every else step in self.trainer.plan.round_ends
+        """Every stage ends with one, and only the main stage has more."""
+        recipe, stage, every = self.trainer.recipe, self.trainer.stage, self.settings.eval_every
+        own = step - recipe.first_step(stage)
+        regular = own % every == 0 if every else own in stage.plan.round_ends
+        return own == stage.plan.steps or (regular and stage is recipe.main)
 
     def _evaluate(self) -> None:
         trainer = self.trainer
@@ -170,7 +169,7 @@ class Fit:
 
     def _finish(self) -> Results:
         trainer = self.trainer
-        if trainer.plan.steps == 0:
+        if trainer.recipe.steps == 0:
             self._evaluate()
         if not self.keeps_best or self.selection.best_step is None:
             self.kept.save()
@@ -186,18 +185,22 @@ class Fit:
         return results
 
 
-def _selection(trainer: Loop) -> Selection:
+def _selection(trainer: Training) -> Selection:
     judged = [task for task in trainer.tasks.values() if not task.options.auxiliary]
-    selection = Selection([task.corpus for task in judged], trainer.settings)
+    selection = Selection(
+        [task.corpus for task in judged], trainer.settings, trainer.recipe.unjudged
+    )
     if any("." in name for name in trainer.settings.best_metric or ()):
         # A mistyped metric must fail now, and only scoring some rows tells the metrics' names.
         tasks = [task for task in judged if "dev" in task.corpus.held_out]
-        scored = [score_task(trainer.learner, task, "dev", most=2) for task in tasks]
+        scored = [
+            score_task(trainer.learner, trainer.recipe, task, "dev", most=2) for task in tasks
+        ]
         selection.value({head: one.metrics() for of in scored for head, one in of.items()})
     return selection
 
 
-def _stateful_parts(trainer: Loop, selection: Selection) -> dict[str, Stateful]:
+def _stateful_parts(trainer: Training, selection: Selection) -> dict[str, Stateful]:
     learner = trainer.learner
     parts: dict[str, Any] = {
         "trainer": trainer,
@@ -226,15 +229,15 @@ def _record(update: Update) -> dict[str, Any]:
     return {key: value for key, value in vars(update).items() if value != {} and key != "tokens"}
 
 
-def _results(trainer: Loop, model_step: int) -> Results:
-    done = trainer.plan.updates_until(trainer.step)
+def _results(trainer: Training, model_step: int) -> Results:
+    done = trainer.recipe.updates_until(trainer.step)
     results: Results = {
         "steps": trainer.step,
         "model_step": model_step,
         "workers": trainer.workers.count,
         "train_seconds": trainer.seconds,
         "tokens_per_second": trainer.tokens / trainer.seconds if trainer.seconds else 0.0,
-        "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.plan.quotas.items()},
+        "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.recipe.quotas.items()},
     }
     for split in ("dev", "test"):
         scored = trainer.scored[split]

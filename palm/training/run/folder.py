@@ -17,10 +17,10 @@ from palm.files.folders import remove, sync, tidy, unwritable, write_text
 from palm.files.locking import sole_writer
 from palm.files.strict_json import strict_json
 from palm.hub import MANIFEST
+from palm.migrations.runs import RUN_VERSION, Identity, upgrade_identity
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
 CHECKPOINT_FILES = ("checkpoint.json", "model.safetensors", "state.safetensors")
 
 
@@ -135,13 +135,13 @@ class RunFolder:
         with suppress(OSError):
             (self.path / "tensorboard").rmdir()
 
-    def began_with(self) -> dict[str, Any] | None:
+    def began_with(self) -> Identity | None:
         """The identity of the run that is here, if it has come far enough to be resumed."""
         files = [self.identity, *self.checkpoints.glob("step-*/checkpoint.json")]
         for file in files if self.results.exists() or self.has_model() or len(files) > 1 else ():
             with suppress(DamagedError):
-                saved = read_sealed(file, version=FORMAT_VERSION)
-                return {"format_version": saved["format_version"], **saved.get("identity", saved)}
+                saved = read_sealed(file, version=RUN_VERSION)
+                return upgrade_identity(saved.get("identity", saved), saved["format_version"])
         return None
 
     def finished(self) -> dict[str, Any] | None:

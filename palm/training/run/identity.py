@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +10,57 @@ from palm import runtime
 from palm.config.machine import processor_name
 from palm.config.section import Section
 from palm.errors import PalmError
+from palm.migrations.runs import RUN_VERSION, Identity
 from palm.plugins import Component, keywords_of
 from palm.runtime import paddle
-from palm.training.loop import Loop
-from palm.training.methods.distillation import Distillation
-from palm.training.run.folder import FORMAT_VERSION
+from palm.supervision.feed import Feed
+from palm.targets import LabelSets
+from palm.training.callbacks.callback import Training
 from palm.training.task import Task
-
-Identity = dict[str, Any]
 
 _MOST_CHANGES = 20
 
 
-def identify(trainer: Loop, began: Identity | None = None) -> Identity:
+def identify(trainer: Training, began: Identity | None = None) -> Identity:
     """Files count by their content, so a run can move.
 
     Given the identity that a run `began` with, whatever was added since and is still at its default
     is left out: a later palm, or a later version of a plug-in, changes no older run.
     """
     began = began or {}
+    recipe, backbone = trainer.recipe, trainer.model.backbone
     tasks = {
-        name: _identify_task(task, began.get("tasks", {}).get(name), trainer.settings.calibrate)
+        name: _identify_task(trainer, task, began.get("tasks", {}).get(name))
         for name, task in trainer.tasks.items()
     }
-    teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
+    corpora = {name: task.corpus for name, task in trainer.tasks.items() if not task.is_carried}
     identity = {
-        "format_version": began.get("format_version", FORMAT_VERSION),
-        "backbone": _known(
-            trainer.model.backbone.options(), began.get("backbone"), trainer.model.backbone
-        ),
+        "format_version": RUN_VERSION,
+        "backbone": _known(backbone.options(), began.get("backbone"), backbone),
         "order": [[name, *task.heads] for name, task in trainer.tasks.items()],
         "tasks": tasks,
         "trainer": _known(trainer.settings.deciding(), began.get("trainer"), trainer.settings),
+        "rules": asdict(next(iter(corpora.values())).rules),
         "starting weights": {part: {"content": [crc]} for part, crc in trainer.origins.items()},
-        "teachers": {teacher.student: teacher.get_extra_state() for teacher in teachers},
-        "encoded": {
-            name: _encoded(trainer.tasks[name], tasks[name])
-            for name in tasks
-            if trainer.tasks[name].corpus.train
+        "teachers": recipe.teachers,
+        "unlabelled": {
+            name: {"content": corpus.file("unlabelled").content()}
+            for name, corpus in corpora.items()
+            if corpus.unlabelled
         },
+        "encoded": {name: _encoded(feed, tasks[name]) for name, feed in recipe.main.feeds.items()},
     }
     return {
         key: json.loads(json.dumps(identity[key])) for key in identity if key in (began or identity)
     }
 
 
-def conditions_of(trainer: Loop) -> dict[str, Any]:
+def continues(trainer: Training, began: Identity) -> bool:
+    """Whether the trainer is set up as a run was when it began."""
+    return not list_changes(began, identify(trainer, began))
+
+
+def conditions_of(trainer: Training) -> dict[str, Any]:
     """What may change between two sittings, at the price of other rounding or other dropout."""
     return {
         "workers": trainer.workers.count,
@@ -97,21 +103,21 @@ def _with_both_rates(identity: Identity) -> Identity:
     return identity | {"backbone": backbone | {"attention_dropout": backbone["dropout"]}}
 
 
-def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Identity:
+def _identify_task(trainer: Training, task: Task, began: Identity | None) -> Identity:
     corpus, reader, of_heads = task.corpus, task.corpus.reader, (began or {}).get("heads", {})
-    heads = {}
+    heads, chosen = {}, trainer.recipe.options[task.name]
     for name, head in task.heads.items():
         options = {**_in_full(head), "target": None, **_in_full(head.target)}
-        if not calibrate:
-            options |= {k: v for k, v in _un(head.target).items() if options.get(k) is None}
+        if isinstance(head.target, LabelSets) and not trainer.settings.calibrate:
+            options["threshold"] = options["threshold"] or 0.5
         heads[name] = _known(options, of_heads.get(name), head, head.target)
     splits = [split for split in ("train", "dev") if split in corpus.files]
     return {
         **_known(
-            task.options.model_dump(exclude={"group_by"})
-            | {"private_layers": task.options.private_layers or None},
+            chosen.model_dump(exclude={"group_by"})
+            | {"private_layers": chosen.private_layers or None},
             began,
-            task.options,
+            chosen,
         ),
         **{split: {"content": corpus.file(split).content()} for split in splits},
         **({"dev": corpus.dev_share} if corpus.dev_share else {}),
@@ -121,20 +127,14 @@ def _identify_task(task: Task, began: Identity | None, calibrate: bool) -> Ident
     }
 
 
-def _encoded(task: Task, identity: Identity) -> str | None:
-    targets = {
-        head: {
-            key: identity["heads"][head][key] if key in _un(target) else value
-            for key, value in target.options().items()
-            if key in identity["heads"][head]
-        }
-        for head, target in task.corpus.targets.items()
-    }
-    return task.corpus.train and task.corpus.train.fingerprint_of(identity["reader"], targets)  # type: ignore[return-value]
-
-
-def _un(target: Any) -> dict[str, Any]:
-    return {"threshold": 0.5} if type(target).__name__ == "LabelSets" else {}
+def _encoded(feed: Feed, identity: Identity) -> str:
+    """Stands for the rows as they were encoded, under the options that the identity has."""
+    targets = {}
+    for head, target in feed.codec.targets.items():
+        known = identity["heads"][head]
+        own = {key: value for key, value in target.options().items() if key in known}
+        targets[head] = {key: known[key] if value is None else value for key, value in own.items()}
+    return feed.dataset.fingerprint_of(identity["reader"], targets)
 
 
 def _in_full(component: Component) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from palm.model.finite import check_outputs
 from palm.model.state import load_state
 from palm.model.storage import describe_model, read_state
 from palm.model.trees import Tree
-from palm.training.loop import Loop
+from palm.training.callbacks.callback import Training
 from palm.training.parallel.relaying import relay
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _TRIED_ROWS = 4
 class KeptModel:
     """A run's `model` folder. All workers call it, but only the leader needs the folder."""
 
-    def __init__(self, trainer: Loop, folder: Path) -> None:
+    def __init__(self, trainer: Training, folder: Path) -> None:
         self.trainer, self.workers, self.folder = trainer, trainer.workers, folder
         codecs = {name: task.codec for name, task in trainer.tasks.items()}
         # A model that cannot be saved must fail now, not after it is trained.
@@ -47,8 +47,8 @@ class KeptModel:
         for name, head in trainer.model.heads.items():
             head.target.calibration = calibrations[name]
         trainer.stopping = True
-        if trainer.average:
-            trainer.average.clear()
+        if trainer.learner.average:
+            trainer.learner.average.clear()
         return step
 
     def is_intact(self) -> bool:
@@ -58,14 +58,11 @@ class KeptModel:
     def _write(self, step: int | None, scores: Mapping[str, Scores] | None) -> None:
         """Weights can be finite and still so large that every answer overflows."""
         trainer = self.trainer
-        for task in trainer.tasks.values():
-            if rows := task.corpus.train:
-                first = np.arange(min(len(rows), _TRIED_ROWS))
-                batch = rows.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
-                check_outputs(trainer.model, batch.inputs, list(task.heads))
-        trainer.card_scores = scores or {}
-        trainer.save(self.folder, step)
-        trainer.card_scores = {}
+        for name, feed in trainer.recipe.main.feeds.items():
+            first = np.arange(min(len(feed), _TRIED_ROWS))
+            batch = feed.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
+            check_outputs(trainer.model, batch.inputs, list(trainer.tasks[name].heads))
+        trainer.save(self.folder, step, scores=scores or {})
 
     def _check(self) -> bool:
         if not (self.folder / MANIFEST).is_file():

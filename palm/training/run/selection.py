@@ -1,7 +1,7 @@
 """Which evaluation was the best, and when to stop waiting for a better one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,8 +14,10 @@ from palm.errors import PalmError, suggest
 class Selection:
     """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
 
-    def __init__(self, corpora: Sequence[Corpus], settings: Settings) -> None:
-        """`corpora` are those of the tasks that are not auxiliary."""
+    def __init__(
+        self, corpora: Sequence[Corpus], settings: Settings, unjudged: Collection[str] = ()
+    ) -> None:
+        """`corpora` are those of the tasks that are not auxiliary; `unjudged` is the recipe's."""
         judged = {
             head: target
             for corpus in corpora
@@ -24,7 +26,7 @@ class Selection:
             if head not in corpus.held_out["dev"].unlabelled_heads()
         }
         # By its new labels alone, the best model would be the one that has forgotten most.
-        passed_over = set() if settings.patience else {h for c in corpora for h in c.half_seen}
+        passed_over = () if settings.patience else unjudged
         self.metrics: list[tuple[str, str]] = []
         for name in settings.best_metric or [head for head in judged if head not in passed_over]:
             head, _, metric = name.partition(".")

@@ -1,4 +1,4 @@
-"""Letting Ctrl-C and SIGTERM wait until the update in hand is done and saved."""
+"""Letting Ctrl-C, SIGTERM and a closed terminal wait until the update in hand is done and saved."""
 
 import signal
 import sys
@@ -34,7 +34,11 @@ def deferring_signals() -> Iterator[list[int]]:
     outer = signal.getsignal(signal.SIGINT)
     defer = outer if isinstance(outer, _Deferral) else _Deferral()
     on_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, defer) for n in (signal.SIGINT, signal.SIGTERM) if on_main}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Under `nohup` it is ignored, and stays so. Windows has none.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, defer) for number in numbers if on_main}
     try:
         yield defer.received
     finally:

@@ -10,9 +10,8 @@ from typing import Any
 from palm.datasets.scoring import Scores
 from palm.errors import PalmError, require_extra
 from palm.files.folders import unwritable
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback, Training
 from palm.training.learner import Update
-from palm.training.loop import Loop
 from palm.training.run.folder import RunFolder
 
 
@@ -30,16 +29,16 @@ class TensorBoard(Callback):
         self._copied = 0
         self._writer: Any = None
 
-    def on_start(self, trainer: Loop) -> None:
+    def on_start(self, trainer: Training) -> None:
         trainer.workers.lead(self._open)
 
-    def after_update(self, trainer: Loop, update: Update) -> None:
+    def after_update(self, trainer: Training, update: Update) -> None:
         self._catch_up()
 
-    def after_evaluation(self, trainer: Loop, scores: Scores) -> None:
+    def after_evaluation(self, trainer: Training, scores: Scores) -> None:
         self._catch_up()
 
-    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Training, results: dict[str, Any]) -> None:
         if self._writer:
             self._catch_up()
             self._write({"step": results["model_step"], "test": results["test"]})

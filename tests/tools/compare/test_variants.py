@@ -48,7 +48,7 @@ def test_an_ablation_keeps_the_other_tasks_updates(tmp_path):
     design = design_of(job, ablate=True)
     trainer = trainer_of(design.without["extra"][0].job)
     assert design.plan.quotas == {"extra": 13, "travel": 18, "reviews": 6}
-    assert trainer.plan.quotas == {"travel": 18, "reviews": 6}
+    assert trainer.recipe.quotas == {"travel": 18, "reviews": 6}
     assert trainer.settings.warmup == round(10 * 24 / 37)
 
 

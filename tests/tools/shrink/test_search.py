@@ -11,7 +11,7 @@ import palm
 from palm.inference.manifest import Manifest
 from palm.tools.shrink import search, units
 from palm.tools.shrink.search import Search
-from palm.training.loop import Loop
+from palm.training.trainer import MultiHeadTrainer
 from tests import structures, tiny
 from tests.export import bundles
 from tests.plugins.examples import ROOT
@@ -168,7 +168,7 @@ def test_a_search_that_is_stopped_leaves_the_last_model_that_fitted(trained, tmp
 
 @pytest.mark.parametrize("during", ["training", "refitting", "saving"])
 def test_a_signal_stops_it_cleanly_wherever_it_comes(trained, tmp_path, monkeypatch, during):
-    updates, save, steps = Loop.updates, search.save_model, []
+    updates, save, steps = MultiHeadTrainer.updates, search.save_model, []
 
     def stop(*_):
         signal.raise_signal(signal.SIGTERM)
@@ -180,7 +180,7 @@ def test_a_signal_stops_it_cleanly_wherever_it_comes(trained, tmp_path, monkeypa
             yield update
 
     patches = {
-        "training": (Loop, "updates", stop_in_a_backward_pass),
+        "training": (MultiHeadTrainer, "updates", stop_in_a_backward_pass),
         "refitting": (units._Surgeon, "_see_gradient", stop),
         "saving": (search, "save_model", lambda *given, **notes: stop(save(*given, **notes))),
     }

@@ -44,7 +44,7 @@ def test_the_centre_of_the_usual_space_is_the_job(tmp_path, overrides, others):
     variants = variants_of(tiny.job(tmp_path), *overrides)
     assert {key: str(span) for key, span in variants.ranges.items()} == RATES | others
     centre, own = (variants.make(v, tmp_path).fit.trainer for v in (variants.standing, {}))
-    assert centre.plan.quotas == own.plan.quotas
+    assert centre.recipe.quotas == own.recipe.quotas
 
 
 def test_a_frozen_backbones_rate_is_not_searched(tmp_path):

@@ -160,7 +160,7 @@ def test_what_is_not_finite_stops_before_the_update(tmp_path, part):
     tiny.write_rows(tmp_path / "train.jsonl", rows)
     task = tiny.task(tmp_path, batch_size=1)
     marked = task.corpus.reader.tokenizer.unk_id
-    loss = task.losses["intent"]
+    loss = task.heads["intent"].loss
 
     def poisoned(outputs, labels):
         total, count = loss(outputs, labels)
@@ -168,7 +168,7 @@ def test_what_is_not_finite_stops_before_the_update(tmp_path, part):
             total = total * float("nan") if part == "loss" else (total * 0).sqrt()
         return palm.Loss(total, count)
 
-    task.losses["intent"] = poisoned
+    task.heads["intent"].loss = poisoned
     trainer = palm.Trainer(tiny.backbone(), task, epochs=1)
     before = tiny.weights(trainer.model)
     with pytest.raises(palm.PalmError, match=rf"{part} is .* task 'travel'.* lines 5 of .*train"):

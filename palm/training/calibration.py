@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from palm.errors import PalmError
+from palm.heads.head import Start
 from palm.targets.protocols import Calibrates, NeedsDevRows, offers
+from palm.training.callbacks.callback import Training
 from palm.training.evaluation import dev_outputs
-from palm.training.loop import Loop
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
 
 
-def prepare_calibration(trainer: Loop) -> None:
+def prepare_calibration(trainer: Training) -> None:
     """Refuse what will never be fitted, and let targets answer as they would with no dev rows."""
     fitted = set()
     for task, targets in _to_calibrate(trainer):
@@ -31,26 +32,32 @@ def prepare_calibration(trainer: Loop) -> None:
                 )
 
 
-def calibrate(trainer: Loop) -> bool:
+def calibrate(trainer: Training) -> bool:
     """Every worker calls it, and all fit the same. False if there is nothing to calibrate."""
     work = list(_to_calibrate(trainer))
     for task, targets in work:
-        dev = dev_outputs(trainer.learner, task) if "dev" in task.corpus.held_out else {}
+        dev = (
+            dev_outputs(trainer.learner, trainer.recipe, task)
+            if "dev" in task.corpus.held_out
+            else {}
+        )
         for head, target in targets.items():
             try:
-                doubts = target.calibrate(dev.get(head, []))
+                warnings = target.calibrate(dev.get(head, []))
             except (LookupError, TypeError, ValueError) as error:
                 # A plug-in may extend a built-in target and read other outputs.
-                doubts = [f"cannot be calibrated: {error!r}"]
-            for doubt in () if task.options.auxiliary else doubts:
-                log.warning(f"Head {head!r} {doubt}")
+                warnings = [f"cannot be calibrated: {error!r}"]
+            for warning in () if task.options.auxiliary else warnings:
+                log.warning(f"Head {head!r} {warning}")
     return bool(work)
 
 
-def _to_calibrate(trainer: Loop) -> Iterator[tuple[Task, dict[str, Any]]]:
+def _to_calibrate(trainer: Training) -> Iterator[tuple[Task, dict[str, Any]]]:
     """A kept head stays as it was if it learns nothing, or if dev lacks most of its labels."""
     for task in trainer.tasks.values() if trainer.settings.calibrate else ():
-        as_before = task.corpus.half_seen if trainer.plan.quotas[task.name] else trainer.kept
+        recipe = trainer.recipe
+        kept = {head for head in task.heads if recipe.starts[head] is Start.KEPT}
+        as_before = recipe.unjudged if recipe.quotas[task.name] else kept
         targets = {
             head: target
             for head, target in task.corpus.targets.items()

@@ -1,9 +1,10 @@
-"""How alike the two texts of a pair are, as a further input to a head's dense layer.
+"""The cosine between the two texts of a pair, as a further input to a head's dense layer.
 
 A pair's pooled vector says little until the encoder has seen thousands of pairs, but the cosine
 between its two halves says much from the start.
 """
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,22 @@ import numpy as np
 from palm.attrs import BATCH, TOKENS, Attr
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
-from palm.heads.head import Head
+from palm.heads.head import Head, Sample, Start
 from palm.heads.layers import TOKEN_VECTORS, assign
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
-from palm.targets import Target
+from palm.supervision.linear import fit_linear, one_hot
+from palm.targets import Classes, Target
 from palm.targets.options import check_flag
 
+log = logging.getLogger(__name__)
+
+_MOST_ROWS, _INVERSE_L2 = 500, 2.0
 _IDS = Attr((BATCH, TOKENS), "int64")
 _INPUTS = {**TOKEN_VECTORS, "input_ids": _IDS, "attention_mask": _IDS}
 
 
-class Likening(Head):
+class CosineHead(Head):
     """A head whose `output` layer reads the pooled vector.
 
     Args:
@@ -34,35 +39,42 @@ class Likening(Head):
         self, target: Target | str = "label", *, likeness: bool | None = None, **options: Any
     ) -> None:
         super().__init__(target, **options)
-        self.asked_likeness = None if likeness is None else check_flag("likeness", likeness)
-        self.likeness = bool(likeness)
+        self.likeness = likeness is not None and check_flag("likeness", likeness)
 
     def options(self) -> dict[str, Any]:
         return super().options() | ({"likeness": True} if self.likeness else {})
 
     @property
-    def can_liken(self) -> bool:
+    def can_add_cosine(self) -> bool:
         """Not a plug-in that computes its outputs in its own way."""
         own = type(self).build, type(self).forward
         return all(method.__module__.startswith("palm.heads.") for method in own)
 
-    def liken(self, wanted: bool) -> None:
-        """Once `output` is made. The weight is 0 until it is fitted or loaded."""
-        if wanted and not self.can_liken:
-            raise PalmError("`likeness` is for a plain dense layer on a pair's labels. Remove it.")
-        if self.likeness and "likeness_weight" in self._buffers:
-            del self._buffers["likeness_weight"], self._buffers["separator"], self.inputs
-        if wanted:
-            self.inputs = {**self.inputs, **_INPUTS}
-            self.register_buffer("likeness_weight", paddle.zeros_like(self.output.bias))
-            self.register_buffer("separator", paddle.zeros([1], "int64"))
-        self.likeness = wanted
-        self.usual_rate = 0.5 if wanted else type(self).usual_rate
+    def initialize(self, start: Start, sample: Sample) -> None:
+        if start is not Start.COSINE:
+            return super().initialize(start, sample)
+        log.info(f"Head {sample.head!r} starts from the cosine between each pair's texts.")
+        self.separator.set_value(np.array([self.target.tokenizer.pair.separator], np.int64))
+        cosines, labels = sample.labelled(_MOST_ROWS, self.pair_cosine)
+        if len(labels):
+            if isinstance(self.target, Classes):
+                wanted = one_hot(labels, len(self.target.labels))
+                weight, bias = fit_linear(cosines, wanted, "softmax", inverse_l2=_INVERSE_L2)
+            else:
+                weight, bias = fit_linear(cosines, labels[:, None], "value", inverse_l2=_INVERSE_L2)
+            assign(self.likeness_weight, weight[0])
+            assign(self.output.bias, bias)
+            assign(self.output.weight, np.zeros(self.output.weight.shape))
 
-    def start_from_likeness(self, weight: np.ndarray, bias: np.ndarray) -> None:
-        assign(self.likeness_weight, weight)
-        assign(self.output.bias, bias)
-        assign(self.output.weight, np.zeros(self.output.weight.shape))
+    def _add_cosine(self) -> None:
+        """Once `output` is made. The weight is 0 until it is fitted or loaded."""
+        if not self.likeness:
+            return
+        if not self.can_add_cosine:
+            raise PalmError("`likeness` is for a plain dense layer on a pair's labels. Remove it.")
+        self.inputs = {**self.inputs, **_INPUTS}
+        self.register_buffer("likeness_weight", paddle.zeros_like(self.output.bias))
+        self.register_buffer("separator", paddle.zeros([1], "int64"))
 
     def pair_cosine(self, inputs: Tensors) -> Tensor:
         """Between the sums of the token vectors up to the first separator and after it: [B, 1]."""

@@ -1,4 +1,4 @@
-"""Whether a head has gone wild on the other tasks' text, which no score of its own would show."""
+"""How readily each head answers on the other tasks' text, which no score of its own shows."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,20 +10,20 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.data.row import Row, Source
 from palm.datasets.codec import Codec
+from palm.heads.head import Start
 from palm.inference.passes import Runtime
 from palm.inference.predictor import Predictor
 from palm.model.trees import Tree
 from palm.supervision.linear import fit_linear
 from palm.targets.protocols import MeasuresFiringRate, offers
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
-from palm.training.methods.head_start import labelled_vectors, vectors_of
+from palm.training.callbacks.callback import Callback, Training
+from palm.training.initialization import FrozenSample, vectors_of
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
 
 _OWN_ROWS, _OTHER_ROWS = 300, 100
-_FREEDOM = 10.0
+_INVERSE_L2 = 10.0
 _FACTOR, _MARGIN = 1.5, 0.01
 _LEAST_TO_WARN = 0.2
 """A linear model is only a rough stand-in for the lone one, so small shares prove nothing."""
@@ -31,8 +31,8 @@ _ONE_SIDED = 0.5
 """Where the linear model already leans so far, the lone one often goes all the way."""
 
 
-class Straying(Callback):
-    """Compares each head's `boldness` on other tasks' rows with that of a model of its own task.
+class OutOfDomain(Callback):
+    """Compares each head's firing rate on other tasks' rows with that of a model of its own task.
 
     Training that model would double the run. So it is a linear fit on the encoder as it starts or,
     for a kept head, the head as it starts.
@@ -41,21 +41,20 @@ class Straying(Callback):
     def __init__(self) -> None:
         self._alone: dict[str, dict[str, float]] = {}
 
-    def on_start(self, trainer: Loop) -> None:
+    def on_start(self, trainer: Training) -> None:
         for task, head in _watched(trainer) if trainer.step == 0 else ():
-            runtime = (
-                trainer.model.predict if head in trainer.kept else _linear(trainer, task, head)
-            )
+            is_kept = trainer.recipe.starts[head] is Start.KEPT
+            runtime = trainer.model.predict if is_kept else _linear(trainer, task, head)
             self._alone[head] = _shares(trainer, task, head, runtime) if runtime else {}
 
-    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Training, results: dict[str, Any]) -> None:
         for task, head in _watched(trainer):
             for other, share in _shares(trainer, task, head, trainer.model.predict).items():
                 alone = self._alone.get(head, {}).get(other)
-                strays = _strays(share, alone)
-                found = {"share": share, "alone": alone, "strays": strays}
+                too_high = _is_too_high(share, alone)
+                found = {"share": share, "alone": alone, "strays": too_high}
                 results.setdefault("on_other_tasks", {}).setdefault(head, {})[other] = found
-                if strays:
+                if too_high:
                     log.warning(
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
                         f"{share:.0%} of {cast(Any, task.heads[head].target).boldness_of}, "
@@ -71,14 +70,14 @@ class Straying(Callback):
         self._alone = state
 
 
-def _strays(share: float, alone: float | None) -> bool | None:
+def _is_too_high(share: float, alone: float | None) -> bool | None:
     """None where there is no telling."""
     if alone is None or alone >= _ONE_SIDED:
         return None
     return share > max(_FACTOR * alone + _MARGIN, _LEAST_TO_WARN)
 
 
-def _watched(trainer: Loop) -> Iterator[tuple[Task, str]]:
+def _watched(trainer: Training) -> Iterator[tuple[Task, str]]:
     for task in trainer.tasks.values():
         if task.corpus.train and not task.options.auxiliary:
             yield from (
@@ -88,7 +87,7 @@ def _watched(trainer: Loop) -> Iterator[tuple[Task, str]]:
             )
 
 
-def _shares(trainer: Loop, task: Task, head: str, runtime: Runtime) -> dict[str, float]:
+def _shares(trainer: Training, task: Task, head: str, runtime: Runtime) -> dict[str, float]:
     target, reader = task.heads[head].target, task.corpus.reader
     predictor = Predictor({task.name: Codec(reader, {head: target})}, runtime)
     shares = {}
@@ -111,20 +110,22 @@ def _texts(task: Task) -> Iterator[Row]:
             yield Row(texts, source, row.line)
 
 
-def _linear(trainer: Loop, task: Task, name: str) -> Runtime | None:
+def _linear(trainer: Training, task: Task, name: str) -> Runtime | None:
     head = task.heads[name]
     teaching, attrs = getattr(head.target, "teaching", None), head.target.output_attrs
     if teaching is None or list(head.inputs) != ["tokens" if teaching.by_word else "pooled"]:
         return None
     if not attrs.keys() <= {"logits", "values", "transitions"}:
         return None
-    vectors, wanted = labelled_vectors(trainer, task, name, _OWN_ROWS)
+    rows = trainer.recipe.main.feeds[task.name].dataset
+    sample = FrozenSample(trainer.model, name, task.corpus.reader, rows, trainer.settings.seed)
+    vectors, wanted = sample.labelled(_OWN_ROWS)
     if not len(vectors):
         return None
     if teaching.form == "softmax":
         wanted = wanted[:, None] == np.arange(int(attrs["logits"].shape[-1]))
     wanted = wanted.reshape(len(wanted), -1).astype(np.float32)
-    weight, bias = fit_linear(vectors, wanted, teaching.form, freedom=_FREEDOM)
+    weight, bias = fit_linear(vectors, wanted, teaching.form, inverse_l2=_INVERSE_L2)
 
     chain = {key: np.zeros((len(bias),) * 2, np.float32) for key in attrs.keys() & {"transitions"}}
 

@@ -3,7 +3,7 @@ import pytest
 
 import palm
 from palm.runtime import paddle
-from palm.training.methods.pcgrad import _project
+from palm.training.callbacks.pcgrad import _project
 from tests import tiny
 from tests.training import rig
 from tests.training.conflicts import contradicting, encoder

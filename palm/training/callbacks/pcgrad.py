@@ -8,9 +8,13 @@ import numpy as np
 
 from palm.model.trees import Tree
 from palm.runtime import Tensor
-from palm.training.callbacks import Callback
-from palm.training.loop import Loop
-from palm.training.methods.encoder_gradients import dot, encoder_parameters, flatten, head_gradients
+from palm.training.callbacks.callback import Callback, Training
+from palm.training.callbacks.encoder_gradients import (
+    dot,
+    encoder_parameters,
+    flatten,
+    head_gradients,
+)
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -25,13 +29,13 @@ class PCGrad(Callback):
     def __init__(self) -> None:
         self._latest: dict[str, Tensor] = {}
 
-    def on_start(self, trainer: Loop) -> None:
+    def on_start(self, trainer: Training) -> None:
         if len(trainer.model.heads) < 2 or not encoder_parameters(trainer.learner):
             log.warning(
                 "trainer.pcgrad does nothing unless two heads train the encoder. Remove it."
             )
 
-    def before_update(self, trainer: Loop, task: Task, gradients: dict[str, Tensor]) -> None:
+    def before_update(self, trainer: Training, task: Task, gradients: dict[str, Tensor]) -> None:
         learner, step = trainer.learner, trainer.step + 1
         if len(task.heads) > 1:
             own = head_gradients(

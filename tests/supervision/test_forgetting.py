@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,24 @@ HEADS = {
     "intent": {"type": "classify", "label": "intent"},
     "slots": {"type": "tag", "label": "slots"},
 }
+
+
+def spelling_the_labels(job):
+    """Made-up rows hold the labels' names, which must not be the unknown token as `zebra` is."""
+    with Path(job["backbone"]["tokenizer"]).open("a") as file:
+        file.write("flight\nfood\nhotel\ncity\nb\no\n-\n")
+    return job
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
+    tiny.write_rows(folder / "train.jsonl", tiny.rows(640, seed=0))
+    job = spelling_the_labels(tiny.job(folder, epochs=2, batch_size=16, learning_rate=5e-3))
+    job["backbone"] |= {"dropout": 0.0}
+    del job["tasks"]["reviews"]
+    palm.train(job)
+    return folder / "run"
 
 
 def gaining(folder, trained, heads, **trainer):
@@ -49,10 +69,8 @@ def test_old_labels_keep_their_weights_by_name(trained, tmp_path, labels, caplog
 
 @pytest.mark.parametrize(("head", "metric"), [("intent", "accuracy"), ("slots", "f1")])
 def test_the_new_label_is_learned_and_the_old_ones_are_not_forgotten(
-    trained, tmp_path, head, metric, monkeypatch
+    trained, tmp_path, head, metric
 ):
-    # In this tiny vocabulary the labels' names would be the same unknown token as `zebra`.
-    monkeypatch.setattr("palm.training.methods.reminding.as_words", lambda _: "")
     palm.train(gaining(tmp_path, trained, [head], learning_rate=1e-3, head_learning_rate=1e-2))
     model = palm.load(tmp_path / "run")
     assert model.evaluate(tiny.rows(100, seed=8))[head][metric] > 0.97
@@ -94,8 +112,7 @@ def test_a_head_that_makes_no_update_keeps_its_calibration(trained, tmp_path):
     assert calibration_of(tmp_path / "run") == calibration_of(trained) != {}
 
 
-def test_a_multilabel_head_gains_a_label_and_may_still_answer_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("palm.training.methods.reminding.as_words", lambda _: "")
+def test_a_multilabel_head_gains_a_label_and_may_still_answer_nothing(tmp_path):
 
     def job(name, rows, **start):
         task = {"train": tiny.write_rows(tmp_path / f"{name}.jsonl", rows)}
@@ -109,7 +126,9 @@ def test_a_multilabel_head_gains_a_label_and_may_still_answer_nothing(tmp_path, 
             for row in tiny.rows(count, seed)
         ]
 
-    palm.train(job("v1", marked(100, 0), backbone=tiny.job(tmp_path)["backbone"]))
+    palm.train(
+        job("v1", marked(100, 0), backbone=spelling_the_labels(tiny.job(tmp_path))["backbone"])
+    )
     new = [{"text": f"{row['text']} zebra zebra", "marks": ["zoo"]} for row in marked(60, 1)]
     palm.train(job("v2", new, start_from=tmp_path / "v1"))
     model = palm.load(tmp_path / "v2")

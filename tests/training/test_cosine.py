@@ -49,7 +49,7 @@ def job(folder, encoder, name="run", **trainer):
     }
 
 
-def likened(run):
+def with_cosine(run):
     heads = Manifest.open(run).heads()
     return [name for name, head in heads.items() if head["layer"]["options"].get("likeness")]
 
@@ -59,10 +59,9 @@ def test_pair_heads_beat_chance_before_they_have_learned(encoder, tmp_path):
     scores = palm.train(job(tmp_path, encoder, **still))["dev"]
     assert scores["alike"]["pearson"] > 0.4
     assert scores["same"]["accuracy"] > 0.65
-    for off in ("trainer.head_start=random", "format_version=1"):
-        scores = palm.train(job(tmp_path, encoder, **still), off, overwrite=True)["dev"]
-        assert abs(scores["alike"]["pearson"]) < 0.2
-        assert not likened(tmp_path / "run")
+    at_random = job(tmp_path, encoder, head_start="random", **still)
+    assert abs(palm.train(at_random, overwrite=True)["dev"]["alike"]["pearson"]) < 0.2
+    assert not with_cosine(tmp_path / "run")
 
 
 def test_the_cosine_is_between_the_two_texts_whatever_the_padding(encoder, tmp_path):
@@ -98,7 +97,7 @@ def test_resuming_and_the_runs_own_job_end_at_the_same_weights(encoder, tmp_path
     palm.train(made, resume=True)
     palm.train(tmp_path / "run/job.yaml", resume=True)
     palm.train(tmp_path / "run/job.yaml", f"output={tmp_path / 'again'}")
-    assert likened(tmp_path / "run") == list(HEADS)
+    assert with_cosine(tmp_path / "run") == list(HEADS)
     files = [tmp_path / run / "model/model.safetensors" for run in ("run", "again")]
     assert files[0].read_bytes() == files[1].read_bytes()
 
@@ -113,7 +112,7 @@ def test_a_kept_head_reads_what_it_read(encoder, tmp_path, had):
     trainer.save(tmp_path / "kept")
     before, after = (palm.load(tmp_path / one).predict(pairs(4, 3)) for one in ("run", "kept"))
     assert [answer["alike"] for answer in before] == [answer["alike"] for answer in after]
-    assert likened(tmp_path / "kept") == ["alike"] * had
+    assert with_cosine(tmp_path / "kept") == ["alike"] * had
 
 
 def test_a_kept_head_can_be_shared(encoder, tmp_path):

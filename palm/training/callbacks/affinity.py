@@ -8,11 +8,9 @@ import numpy as np
 
 from palm.model.trees import Tree
 from palm.runtime import Tensor
-from palm.training.callbacks import Callback
+from palm.training.callbacks.callback import Callback, Training
+from palm.training.callbacks.encoder_gradients import dot, head_gradients
 from palm.training.learner import Update
-from palm.training.loop import Loop
-from palm.training.methods.distillation import Distillation
-from palm.training.methods.encoder_gradients import dot, head_gradients
 
 _BUDGET = 0.06
 """The tokens that probes may take, as a share of those that are trained on."""
@@ -27,7 +25,7 @@ class Affinity(Callback):
         self._probes = 0
         self._schedule: tuple[set[int], float] | None = None
 
-    def after_update(self, trainer: Loop, update: Update) -> None:
+    def after_update(self, trainer: Training, update: Update) -> None:
         self._schedule = self._schedule or _schedule(trainer)
         steps, share = self._schedule
         if update.step not in steps:
@@ -41,7 +39,7 @@ class Affinity(Callback):
             cosine = max(-1.0, min(1.0, product / math.sqrt(squares[one] * squares[other])))
             self._cosines.setdefault(one, {}).setdefault(other, []).append(cosine)
 
-    def on_end(self, trainer: Loop, results: dict[str, Any]) -> None:
+    def on_end(self, trainer: Training, results: dict[str, Any]) -> None:
         heads = [head for task in trainer.tasks.values() for head in task.heads]
         matrix = [[self._mean(one, other) for other in heads] for one in heads]
         results["affinity"] = {"heads": heads, "matrix": matrix, "probes": self._probes}
@@ -57,31 +55,29 @@ class Affinity(Callback):
         return sum(seen) / len(seen) if seen else None
 
 
-def _schedule(trainer: Loop) -> tuple[set[int], float]:
+def _schedule(trainer: Training) -> tuple[set[int], float]:
     """The steps to probe after, evenly spread, and the share of an update's rows to probe with."""
-    plan, run, probe = trainer.plan, 0.0, 0.0
-    for name, task in trainer.tasks.items():
-        if train := task.corpus.train:
-            tokens = int(train.window_lengths.sum()) / plan.epoch_updates[name]
-            run += tokens * plan.quotas[name]
-            probe += tokens * len(task.heads)
+    main = trainer.recipe.main
+    plan, first, run, probe = main.plan, trainer.recipe.first_step(main), 0.0, 0.0
+    for name, feed in main.feeds.items():
+        tokens = int(feed.dataset.window_lengths.sum()) / plan.epoch_updates[name]
+        run += tokens * plan.quotas[name]
+        probe += tokens * len(trainer.tasks[name].heads)
     affordable = _BUDGET * run / probe
     count = min(max(int(affordable), 1), _MOST_PROBES)
-    steps = {math.ceil(plan.steps * (index + 0.5) / count) for index in range(count)}
+    steps = {first + math.ceil(plan.steps * (index + 0.5) / count) for index in range(count)}
     return steps, min(affordable, 1.0)
 
 
-def _probe(trainer: Loop, share: float) -> dict[str, Tensor]:
-    # A teacher is part of its head's loss. Other callbacks must see only what is trained on.
-    teachers = [callback for callback in trainer.callbacks if isinstance(callback, Distillation)]
+def _probe(trainer: Training, share: float) -> dict[str, Tensor]:
     draw = np.random.default_rng([trainer.settings.seed, trainer.step])
     vectors: dict[str, Tensor] = {}
     for name, task in trainer.tasks.items():
-        if not (size := trainer.plan.rows[name]):
+        if not (size := trainer.stage.plan.rows[name]):
             continue
         # A few rows may leave a head that compares them with no gradient.
         whole = any(head.compares_rows for head in task.heads.values())
-        count = math.ceil((1 if whole else share) * size / trainer.plan.epoch_updates[name])
-        batches = trainer.batches(task, draw.choice(size, count, replace=False), 0, teachers)
+        count = math.ceil((1 if whole else share) * size / trainer.stage.plan.epoch_updates[name])
+        batches = trainer.batches(task, draw.choice(size, count, replace=False), 0)
         vectors |= head_gradients(trainer.learner, task, batches, trainer.step)
     return vectors

@@ -1,0 +1,67 @@
+"""Rows that are encoded for training, and can be read again as text."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from palm.data.example import Example
+from palm.data.row import Row, Source
+from palm.datasets.codec import Codec
+from palm.datasets.dataset import Dataset
+from palm.datasets.packing import pack
+from palm.datasets.scoring import chunks
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A teacher with another tokenizer needs the text, and a message needs the file and line."""
+
+    dataset: Dataset
+    codec: Codec
+    read: Callable[[], Iterable[Row]]
+    """The rows in order, and among them any that no head can train on."""
+
+    @classmethod
+    def of(cls, name: str, codec: Codec, read: Callable[[], Iterable[Row]]) -> "Rows":
+        arrays = pack(read(), codec.reader, codec.targets)
+        return cls(Dataset(Source(name), arrays, codec.reader, codec.targets), codec, read)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def examples(self) -> Iterator[list[Example]]:
+        """An example for each row of the data set, a chunk at a time."""
+        reader = self.codec.reader
+        for rows in chunks(self._trained_on()):
+            yield reader.encode(rows)
+
+    def subset(self, indices: Collection[int]) -> "Rows":
+        """These rows alone, in the order that they have here."""
+        if len(indices) == len(self):
+            return self
+        wanted = frozenset(map(int, indices))
+
+        def read() -> Iterator[Row]:
+            return (row for at, row in enumerate(self._trained_on()) if at in wanted)
+
+        return Rows.of(self.dataset.name, self.codec, read)
+
+    def has_label(self, head: str) -> np.ndarray:
+        """For each row, whether it has a label for this head."""
+        counts = self.dataset.window_counts
+        windows = self.dataset._arrays[f"labelled_windows/{head}"]
+        return np.logical_or.reduceat(windows, np.cumsum(counts) - counts)
+
+    def places(self, indices: Collection[int]) -> Iterator[tuple[str, int]]:
+        """The file and the line of each of these rows."""
+        rows = enumerate(self._trained_on())
+        return ((row.source.name, row.line) for at, row in rows if at in indices)
+
+    def _trained_on(self) -> Iterator[Row]:
+        lines = iter(self.dataset.lines(range(len(self))))
+        wanted = next(lines, None)
+        for row in self.read():
+            if row.line == wanted:
+                yield row
+                wanted = next(lines, None)

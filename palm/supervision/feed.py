@@ -1,0 +1,139 @@
+"""The batches of one task in one stage, with their own labels and their teachers'."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from palm.attrs import IGNORE, Arrays
+from palm.data.padding import padded
+from palm.datasets.arrays import Runs
+from palm.datasets.dataset import Batch, Dataset
+from palm.supervision.sources import TOKEN_VECTORS, Supervision, Teacher
+
+Answers = Sequence[Mapping[str, Arrays]]
+"""For each supervision and head, what its teacher has said of the rows."""
+
+
+class Feed:
+    """Its rows are those of its supervisions, end to end, each as often as it is repeated."""
+
+    def __init__(self, supervisions: Sequence[Supervision]) -> None:
+        self.supervisions = supervisions
+        self.codec = supervisions[0].rows.codec
+        parts = [one.rows.dataset for one in supervisions]
+        self.dataset = reduce(Dataset.followed_by, parts)
+        self._first_rows = np.cumsum([0, *map(len, parts)])
+        self._first_windows = np.cumsum([0, *(len(part.window_lengths) for part in parts)])
+        self._tokens = [Runs(part.window_lengths) for part in parts]
+        repeats = np.repeat([one.repeats for one in supervisions], list(map(len, parts)))
+        self._order = np.arange(len(self.dataset)).repeat(repeats)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def batches(
+        self,
+        rows: np.ndarray,
+        *,
+        limit: int,
+        seed: int,
+        epoch: int,
+        answers: Answers = (),
+        progress: float = 0.0,
+    ) -> list[Batch]:
+        """`progress` is how far the stage has come, from 0 to 1."""
+        batches = self.dataset.batches(self._order[rows], limit=limit, seed=seed, epoch=epoch)
+        teachers = {h: t for one in self.supervisions for h, t in one.teachers.items()}
+        for batch in batches:
+            for head, teacher in teachers.items() if answers else ():
+                if head == TOKEN_VECTORS:
+                    _add_vectors(batch, self._soft(batch, head, answers, by_token=True), teacher)
+                else:
+                    self._add_soft_labels(batch, head, teacher, answers, progress)
+            self._mask(batch, seed, epoch)
+        return batches
+
+    def locate(self, rows: np.ndarray) -> str:
+        """Where some rows stand in their files, for a message."""
+        lines: dict[str, list[str]] = {}
+        for one, first in zip(self.supervisions, self._first_rows, strict=False):
+            for file, line in one.rows.places(set((self._order[rows] - first).tolist())):
+                lines.setdefault(file, []).append(str(line))
+        return " and ".join(f"lines {', '.join(of[:64])} of {file}" for file, of in lines.items())
+
+    def _sources(self, batch: Batch) -> np.ndarray:
+        """The supervision that each window comes from."""
+        return np.searchsorted(self._first_windows, batch.windows, side="right") - 1
+
+    def _soft(self, batch: Batch, head: str, answers: Answers, *, by_token: bool) -> np.ndarray:
+        """The teachers' labels for a batch, with NaN where they give none."""
+        width = next(of[head]["soft"].shape[1:] for of in answers if head in of)
+        shape = batch.inputs["attention_mask"].shape[: 1 + by_token]
+        soft, sources = np.full((*shape, *width), np.nan, np.float32), self._sources(batch)
+        for source in [source for source in np.unique(sources) if head in answers[source]]:
+            own, values = sources == source, answers[source][head]["soft"]
+            windows = batch.windows[own] - self._first_windows[source]
+            if by_token:
+                real, places = self._tokens[source].select(windows)
+                soft[own, : real.shape[1]] = padded(values[places], real, "float32", np.nan)
+            else:
+                soft[own] = values[windows]
+        return soft
+
+    def _add_soft_labels(
+        self, batch: Batch, head: str, teacher: Teacher, answers: Answers, progress: float
+    ) -> None:
+        """The arrays that `with_soft_labels` reads."""
+        target: Any = self.codec.targets[head]
+        soft = self._soft(batch, head, answers, by_token=target.teaching.by_word)
+        labels = batch.labels[head]
+        known, given = ~np.isnan(soft), labels["labels"]
+        labelled = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
+        weight = teacher.weight + (teacher.final_weight - teacher.weight) * progress
+        taught = known.any(axis=-1) if target.teaching.form == "softmax" else known
+        labels["teacher"] = np.nan_to_num(soft)
+        labels["teacher_share"] = (taught * np.where(labelled, weight, 1)).astype(np.float32)
+        labels["label_share"] = np.array([1 - weight], np.float32)
+        labels["temperature"] = np.array([teacher.temperature], np.float32)
+        if teacher.new_labels:
+            _keep_to_old_labels(labels, target, teacher.new_labels)
+        if taught.any():
+            batch.labelled |= {head}
+
+    def _mask(self, batch: Batch, seed: int, epoch: int) -> None:
+        """Each window is masked by a seed of its own, whichever batch or worker it is in."""
+        tokenizer, ids = self.codec.reader.tokenizer, batch.inputs["input_ids"]
+        for at, source in enumerate(self._sources(batch)):
+            if share := self.supervisions[source].masking:
+                length = int(batch.inputs["attention_mask"][at].sum())
+                drawn = np.random.default_rng([seed, epoch, batch.windows[at]]).random(length)
+                hidden = (drawn < share) & ~np.isin(ids[at, :length], list(tokenizer.special_ids))
+                ids[at, :length][hidden] = tokenizer.mask_id or tokenizer.unk_id
+
+
+def _add_vectors(batch: Batch, vectors: np.ndarray, teacher: Teacher) -> None:
+    """Their loss is the squared distance as a share of their variance, times the weight."""
+    variance = vectors[batch.inputs["attention_mask"] == 1].var(axis=0).sum(keepdims=True)
+    scale = (teacher.weight / (variance + 1e-6)).astype(np.float32)
+    batch.labels[TOKEN_VECTORS] = {"vectors": np.nan_to_num(vectors), "scale": scale}
+    batch.labelled |= {TOKEN_VECTORS}
+
+
+def _keep_to_old_labels(labels: Arrays, target: Any, new_labels: Sequence[str]) -> None:
+    """Learning without forgetting: the earlier model teaches wherever no new label stands."""
+    given, taught = labels["labels"], labels["teacher_share"]
+    new = [target.ids[label] for label in new_labels]
+    # Rows that never have an old label were annotated for the new ones alone.
+    only_new = target.counts.keys() <= {*new_labels, "O"}
+    if target.teaching.form == "sigmoid":
+        # Its soft label for a new one is 0, which is taken to hold for rows without labels.
+        taught[:, new] = np.isnan(given[:, new])
+        if only_new:
+            given[:, np.delete(np.arange(given.shape[1]), new)] = np.nan
+        return
+    taught[np.isin(given, new)] = 0
+    if only_new:
+        open_to_teacher = (given != IGNORE) & (taught > 0)
+        given[open_to_teacher] = labels["teacher"].argmax(axis=-1)[open_to_teacher]

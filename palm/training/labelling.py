@@ -1,0 +1,83 @@
+"""Having a stage's teachers label its rows."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+
+from palm.attrs import Arrays
+from palm.inference.manifest import Manifest
+from palm.model.model import Model, to_tensors
+from palm.model.opening import open_predictor
+from palm.runtime import paddle
+from palm.supervision.soft_labels import Labeller, token_vectors
+from palm.supervision.sources import TOKEN_VECTORS, Loaded, Supervision, Teacher
+from palm.training.recipe import Stage
+from palm.training.task import Task
+
+log = logging.getLogger(__name__)
+
+StageAnswers = dict[str, list[dict[str, Arrays]]]
+"""By task, supervision and head."""
+
+
+def as_teacher(model: Model, tasks: Mapping[str, Task]) -> Loaded:
+    def vectors(inputs: Arrays, task: str) -> np.ndarray:
+        with model.mode(training=False), paddle.no_grad():
+            return model.encode(to_tensors(inputs), next(iter(tasks[task].heads)))["tokens"].numpy()
+
+    return Loaded({name: task.codec for name, task in tasks.items()}, model.predict, vectors)
+
+
+def label_stage(
+    stage: Stage, known: StageAnswers, load: Callable[[Teacher, str], Loaded]
+) -> StageAnswers:
+    """What each teacher says, unless that is `known` from a checkpoint.
+
+    `load` gives the model of a teacher that exists only within the run, for a task.
+    """
+
+    @cache
+    def saved(folder: str) -> Loaded:
+        predictor = open_predictor(folder, allow_plugins=True)
+        return Loaded(predictor.codecs, predictor.runtime)
+
+    def ask(task: str, supervision: Supervision, head: str) -> Arrays:
+        teacher, rows = supervision.teachers[head], supervision.rows
+        remembered = {} if teacher.answers is None else teacher.answers
+        if (key := rows.dataset.fingerprint) not in remembered:
+            model = teacher.model
+            if isinstance(model, Manifest):
+                model = saved(str(model.folder))
+            elif not isinstance(model, Loaded):
+                model = load(teacher, task)
+            if head == TOKEN_VECTORS:
+                remembered[key] = token_vectors(rows, model, task)
+            else:
+                log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
+                labeller = Labeller(teacher, model.codecs, rows.codec, head)
+                remembered[key] = labeller.label(rows, model)
+                for warning in labeller.notes():
+                    log.warning(warning)
+        return remembered[key]
+
+    answers: StageAnswers = {}
+    for task, feed in stage.feeds.items():
+        had = known.get(task) or [{} for _ in feed.supervisions]
+        answers[task] = [
+            {head: own.get(head) or ask(task, one, head) for head in one.teachers}
+            for one, own in zip(feed.supervisions, had, strict=True)
+        ]
+    return answers
+
+
+def unrepeatable(stage: Stage, answers: StageAnswers) -> StageAnswers:
+    """The answers that a resumed run could not ask for again."""
+    return {
+        task: [
+            {head: said[head] for head in said if not one.teachers[head].is_repeatable}
+            for one, said in zip(stage.feeds[task].supervisions, of_task, strict=True)
+        ]
+        for task, of_task in answers.items()
+    }

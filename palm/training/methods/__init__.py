@@ -1,1 +1,0 @@
-"""Ways of training, as callbacks or as steps before and after the loop."""

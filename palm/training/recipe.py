@@ -1,0 +1,95 @@
+"""What a user asks for, and the recipe that `resolve` makes of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from palm.backbones.backbone import Backbone
+from palm.config.schema import TaskOptions
+from palm.config.settings import Settings
+from palm.datasets.mixing import Plan
+from palm.heads.head import Start
+from palm.migrations.runs import Identity
+from palm.supervision.feed import Feed
+from palm.supervision.sources import Teacher
+from palm.training.inheriting import Earlier
+from palm.training.task import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job and a Python program both come to this.
+
+    Args:
+        settings: Only those that the user has set.
+        teachers: By task and head, besides any `Distillation` among the callbacks.
+        began: The identity of the run that is resumed, whose choices then hold.
+    """
+
+    backbone: Backbone
+    tasks: Sequence[Task]
+    settings: Mapping[str, Any]
+    earlier: Earlier | None = None
+    teachers: Mapping[str, Mapping[str, Teacher]] = field(default_factory=dict)
+    began: Identity | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A stretch of a run with its own rows and its own rise and fall of the learning rate."""
+
+    name: str
+    feeds: Mapping[str, Feed]
+    """By task. A task that sits the stage out has none."""
+    plan: Plan
+    rate_scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Everything that is decided before the first update.
+
+    Args:
+        options: By task, with every default filled in.
+        starts: How each head gets its first weights.
+        main: The stage that trains on the labelled rows, whose length the settings give.
+        unjudged: Heads that gain labels, while dev shows too few of their old ones to judge them.
+    """
+
+    settings: Settings
+    tasks: Mapping[str, Task]
+    options: Mapping[str, TaskOptions]
+    starts: Mapping[str, Start]
+    stages: Sequence[Stage]
+    main: Stage
+    earlier: Earlier | None
+    teachers: Mapping[str, Mapping[str, Any]]
+    """By head, what identifies the teacher that the user has named, or the earlier model."""
+    unjudged: frozenset[str]
+    warnings: Sequence[str]
+
+    @cached_property
+    def steps(self) -> int:
+        return sum(stage.plan.steps for stage in self.stages)
+
+    @cached_property
+    def quotas(self) -> dict[str, int]:
+        """Each task's updates in all."""
+        return self.updates_until(self.steps)
+
+    def first_step(self, stage: Stage) -> int:
+        """The number of updates that come before a stage."""
+        return sum(one.plan.steps for one in self.stages[: self.stages.index(stage)])
+
+    def stage_at(self, step: int) -> Stage:
+        """The stage of the update that follows `step` finished ones, or the last one."""
+        running = (one for one in self.stages if step < self.first_step(one) + one.plan.steps)
+        return next(running, self.stages[-1])
+
+    def updates_until(self, step: int) -> dict[str, int]:
+        done = [one.plan.updates_until(max(step - self.first_step(one), 0)) for one in self.stages]
+        return {task: sum(of[task] for of in done) for task in self.tasks}
+
+    def batch_size(self, task: str) -> int:
+        return self.settings.batch_size_of(self.options[task].batch_size)

@@ -1,0 +1,126 @@
+"""From what a user asks for to a recipe: the one place where a run's choices are made."""
+
+from collections.abc import Iterator, Mapping
+
+from palm.config.section import validate
+from palm.config.settings import Settings
+from palm.errors import PalmError, about
+from palm.heads import HEADS
+from palm.heads.cosine import CosineHead
+from palm.heads.head import Start
+from palm.heads.shared import Shared
+from palm.model.private import check_private
+from palm.model.transfer import private_counts, renamed_heads
+from palm.plugins import name_class
+from palm.supervision.sources import Distillation
+from palm.training import defaults
+from palm.training.extending import carry_tasks
+from palm.training.inheriting import Earlier, inherit, same_type
+from palm.training.recipe import Recipe, Request
+from palm.training.stages import Curriculum
+from palm.training.task import Task, read_tasks
+
+
+def resolve(request: Request) -> Recipe:
+    """Read the data, if that is still to do, and choose all that the user has left open."""
+    backbone, earlier, began = request.backbone, request.earlier, request.began
+    given = validate(Settings, request.settings)
+    if began:
+        backbone.continue_from(began.get("backbone", {}))
+    tasks = _read(request, given)
+    kept = _kept(tasks, earlier)
+    curriculum = Curriculum(request, tasks, given)
+    facts = defaults.Facts(
+        backbone,
+        tasks,
+        rows=curriculum.main_rows,
+        kept=kept,
+        pretrained=bool(earlier or getattr(backbone, "pretrained", None)),
+        gaining=curriculum.gaining,
+    )
+    settings, options, starts = defaults.choose(given, facts, began)
+    for name, own in options.items():
+        with about(f"Task {name!r}"):
+            check_private(backbone, own.private_layers or 0)
+    stages, main = curriculum.stages(settings, options)
+    warnings = [
+        *(warning for task in tasks.values() for warning in task.corpus.warnings()),
+        *main.plan.warnings(),
+        *curriculum.warnings,
+        *_dropped_heads(earlier),
+    ]
+    if given.head_start == "fitted" and Start.PROBE not in starts.values():
+        warnings.append(
+            "trainer.head_start has no effect: only a new tag head, or a new classify head on one "
+            "text, is fitted."
+        )
+    teachers, unjudged = curriculum.identities, frozenset(curriculum.unjudged)
+    return Recipe(
+        settings, tasks, options, starts, stages, main, earlier, teachers, unjudged, warnings
+    )
+
+
+def _read(request: Request, given: Settings) -> dict[str, Task]:
+    """The tasks with their data read, after any that `extend` carries over."""
+    earlier, began = request.earlier, request.began
+    teachers = {one.student: one.spec for one in given.made(Distillation)}
+    for task in request.tasks:
+        inherit(task.corpus, earlier, teachers, began)
+    tasks = list(request.tasks)
+    if earlier and earlier.extends:
+        with about("extend"):
+            tasks[:0] = carry_tasks(earlier.manifest, request.backbone, tasks)
+    read_tasks(tasks)
+    for task in request.tasks if earlier else ():
+        with about("start_from"):
+            _inherit_options(task, request)
+    return {task.name: task for task in tasks}
+
+
+def _inherit_options(task: Task, request: Request) -> None:
+    """A kept head has the shape that it had, unless the user's own keys say otherwise."""
+    earlier = request.earlier
+    assert earlier
+    for name, old in (renamed_heads(earlier.rename) | dict(earlier.kept)).items():
+        head = task.heads.get(name)
+        if head is None or isinstance(head, Shared) or old not in earlier.manifest.heads():
+            continue
+        was, now = earlier.described(old)["layer"]["type"], name_class(type(head), HEADS)[0]
+        saved, written = earlier.layer_options(name, old, request.began), task.written[name]
+        if name not in earlier.kept:
+            saved = {key: saved[key] for key in saved.keys() & {"likeness"}}
+        elif not same_type(was, now):
+            raise PalmError(
+                f"head {old!r} was of type {was}, but {name!r} is {now}. To start a head anew, "
+                "leave it out of `start_from.heads`; `heads: []` keeps none."
+            )
+        had = bool(saved.get("likeness"))
+        if isinstance(head, CosineHead) and written.get("likeness") not in (None, had):
+            raise PalmError(
+                f"Head {name!r} is kept, so its `likeness` stays {had}. Remove the key."
+            )
+        taken = {key: value for key, value in saved.items() if key not in task.corpus.written[name]}
+        head.remake(**taken | written)
+
+
+def _kept(tasks: Mapping[str, Task], earlier: Earlier | None) -> dict[str, int]:
+    """The heads whose weights come from the earlier model, with the private layers they had."""
+    if earlier is None:
+        return {}
+    counts = private_counts(earlier.manifest)
+    if earlier.extends:
+        return counts
+    heads = {head for task in tasks.values() for head in task.heads}
+    moved = dict.fromkeys(renamed_heads(earlier.rename).keys() & heads, 0)
+    return moved | {new: counts[old] for new, old in earlier.kept.items()}
+
+
+def _dropped_heads(earlier: Earlier | None) -> Iterator[str]:
+    if earlier and not earlier.extends:
+        taken = {*earlier.kept.values(), *renamed_heads(earlier.rename).values()}
+        if dropped := [head for head in earlier.manifest.heads() if head not in taken]:
+            yield (
+                f"The new model will not have {earlier.manifest.folder}'s heads "
+                f"{', '.join(dropped)}. To add tasks to a model and keep all that it has, use "
+                "`extend`."
+            )
