@@ -105,12 +105,13 @@ class _Holder(Backbone):
 
 
 class _Whole(Head):
-    built = True
-
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
         self.outputs: Arrays = {}
+
+    def build(self, backbone: Backbone) -> None:
+        """The scope has its weights."""
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         outputs = self.network.run(inputs)

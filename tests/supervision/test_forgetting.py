@@ -81,7 +81,7 @@ def test_the_new_label_is_learned_and_the_old_ones_are_not_forgotten(
 def test_a_python_head_gains_labels_too(trained, tmp_path):
     gaining(tmp_path, trained, [])
     task = tiny.task(tmp_path, heads={"slots": palm.Tag("slots")}, train="new.jsonl")
-    palm.Trainer(tiny.backbone(), task, steps=0).start_from(trained)
+    palm.Trainer(palm.load_backbone(trained), task, steps=0).start_from(trained)
     assert task.heads["slots"].target.labels == ["B-city", "I-city", "O", "B-noun"]
     kept = task.heads["slots"].output.weight.numpy()[:, 0]
     np.testing.assert_array_equal(kept, output_of(trained, "slots")["B-city"])
