@@ -83,7 +83,7 @@ def is_answer(record: Mapping[str, Any], example: Mapping[str, Prediction]) -> b
 
     It has the fields of some head's `example` answer, or those by which any model's is known.
     """
-    nested = {key: value for key, value in record.items() if isinstance(value, Mapping)}
+    nested = {key: value for key, value in record.items() if isinstance(value, dict)}
     columns = {key: value for key, value in record.items() if key not in nested} | flat(nested)
     if any("guess" in fold(column) for column in columns):
         return False  # It is from `pick`, and the user may have labelled it.
