@@ -5,6 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
+_OPTIONAL = ("ancestors", "renamed", "shrunk")
+"""A manifest has these keys only if they are not empty."""
+
 
 class Shrunk(BaseModel):
     """What `palm shrink` took away. Each pair is before and after."""
@@ -36,6 +39,10 @@ class Provenance(BaseModel):
     revision: str | None = None
     continued: bool = False
     """Whether the run began from another model of palm's, which has seen other rows."""
+    ancestors: list[str] = []
+    """The checksums of the models that it comes from, oldest first."""
+    renamed: dict[str, dict[str, str | None]] = {}
+    """By head: the name that each label of an ancestor has now, or None if it was dropped."""
     shrunk: Shrunk | None = None
     rows: dict[str, dict[str, int]] = {}
     """By task and split."""
@@ -44,12 +51,12 @@ class Provenance(BaseModel):
 
     @model_serializer(mode="wrap")
     def _as_stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Only a shrunk model's manifest has that key."""
-        return {key: value for key, value in dump(self).items() if key != "shrunk" or value}
+        return {key: value for key, value in dump(self).items() if value or key not in _OPTIONAL}
 
     def of(self, tasks: Mapping[str, Sequence[str]]) -> "Provenance":
         """With only these tasks and their named heads."""
         heads = {head for of_task in tasks.values() for head in of_task}
         rows = {task: sizes for task, sizes in self.rows.items() if task in tasks}
         scores = {head: splits for head, splits in self.scores.items() if head in heads}
-        return self.model_copy(update={"rows": rows, "scores": scores})
+        renamed = {head: names for head, names in self.renamed.items() if head in heads}
+        return self.model_copy(update={"rows": rows, "scores": scores, "renamed": renamed})
