@@ -7,7 +7,7 @@ from typing import Any
 from palm.data.row import Row
 from palm.datasets.codec import Codec
 from palm.datasets.dataset import Dataset, learn_labels
-from palm.datasets.holding_out import hold_out, label_columns
+from palm.datasets.holding_out import Leak, find_leaks, hold_out, label_columns, without_leaks
 from palm.datasets.rows import Rows
 from palm.datasets.scoring import Annotated, require_column
 from palm.datasets.split import Split
@@ -45,6 +45,7 @@ class Corpus:
     """The share of the training file that is held out, in place of a dev file."""
     stratify: Sequence[str] | None = None
     split_by: str | None = None
+    """A column whose equal values stay on one side of that split."""
     rules: Rules = Rules()
 
     def __post_init__(self) -> None:
@@ -75,6 +76,8 @@ class Corpus:
         self.held_out: dict[str, Annotated] = {}
         self.dev_rows: frozenset[int] = frozenset()
         """The rows of the training file that are held out, counted from 0."""
+        self.leaks: dict[str, list[Leak]] = {}
+        """The dev and test rows that are in training too."""
         self.found: list[str] = []
         """What the rows have settled that the user should hear of."""
 
@@ -91,6 +94,9 @@ class Corpus:
         return Split.of(self.files["train" if split == "dev" and self.dev_share else split])
 
     def rows(self, split: str) -> Iterable[Row]:
+        """Once they are read, those of dev and test are just the ones that are scored."""
+        if split in self.held_out:
+            return (example.row.reread() for example in self.held_out[split].examples)
         rows = self.file(split).rows(self.reader)
         if not self.dev_rows or split not in ("train", "dev"):
             return rows
@@ -102,17 +108,22 @@ class Corpus:
     def split(self) -> None:
         """Choose the rows to hold out, if a share is."""
         if self.dev_share is None:
-            if self.stratify is not None:
-                raise PalmError(
-                    "`stratify` is for a `dev` that is a share, such as 0.2. Remove it."
-                )
+            if self.stratify is not None or self.split_by is not None:
+                key = "stratify" if self.split_by is None else "split_by"
+                raise PalmError(f"`{key}` is for a `dev` that is a share, such as 0.2. Remove it.")
             return
         if "train" not in self.files:
             raise PalmError("`dev` is a share of the `train` file, and there is none. Name a file.")
         if self.stratify is None:
             self.stratify = label_columns(self.targets)
         self.dev_rows = hold_out(
-            self.file("train"), self.reader, self.targets, self.dev_share, self.stratify
+            self.file("train"),
+            self.reader,
+            self.targets,
+            self.dev_share,
+            self.stratify,
+            self.split_by,
+            exact=not self.rules.separates_duplicates,
         )
 
     def warnings(self) -> Iterator[str]:
@@ -120,10 +131,6 @@ class Corpus:
         for head, target in self.targets.items():
             if isinstance(target, Vocabulary) and self.files:
                 yield from (f"Head {head!r} {warning}" for warning in target.unused_renames())
-        if "train" in self.files and len(trained := self.file("train").files) > 1:
-            for split in sorted(self.files.keys() & {"dev", "test"}):
-                for file in [file for file in self.file(split).files if file in trained]:
-                    yield f"{file} is among the `train` files too, so {split} scores flatter."
         if self.train is not None:
             yield from self.train.warnings
         if self.unlabelled:
@@ -200,6 +207,8 @@ def _encode(corpus: Corpus) -> None:
         if corpus.group_by:
             require_column(annotated.examples, corpus.group_by, "group_by")
         corpus.held_out[split] = annotated
+    if "train" in corpus.files:
+        _leave_out_leaks(corpus)
     for head, target in corpus.targets.items():
         if offers(target, NeedsDevRows) and corpus.train and not corpus.has_dev(head):
             raise PalmError(
@@ -207,3 +216,22 @@ def _encode(corpus: Corpus) -> None:
                 "none. Give the task a `dev` file, or hold some out with `dev: 0.2`."
             )
     corpus.is_read = True
+
+
+def _leave_out_leaks(corpus: Corpus) -> None:
+    """Score no row that is trained on, unless there is no other, as when `dev` is `train`."""
+    corpus.leaks = find_leaks(corpus.held_out, corpus.rows("train"), corpus.reader, corpus.targets)
+    for split, leaks in corpus.leaks.items():
+        if not leaks:
+            continue
+        annotated, (row, trained) = corpus.held_out[split], leaks[0]
+        if corpus.rules.separates_duplicates and (rest := without_leaks(annotated, leaks)):
+            corpus.held_out[split], effect = rest, f"left out of the {split} scores"
+        else:
+            effect = f"and so flatter the {split} scores"
+        against = f" of {trained.source.name}" * (trained.source.name != row.source.name)
+        corpus.found.append(
+            f"{row.source.name}: rows that overlap with the training data, {effect}: "
+            f"{len(leaks):,} (first at {row.source.unit} {row.line}, against "
+            f"{trained.line}{against})"
+        )

@@ -1,17 +1,21 @@
-"""Choosing the rows of a training file that serve as dev rows."""
+"""Choosing the rows of a training file that serve as dev rows, and finding leaks into them."""
 
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from palm.data.row import Row
 from palm.datasets.dataset import File, Targets, open_rows
+from palm.datasets.duplicates import row_key, row_texts
+from palm.datasets.scoring import Annotated
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.readers.reader import Reader
+from palm.targets import Classes, LabelSets, Target
 from palm.targets.protocols import PairsLabels, offers
 from palm.targets.spelling import is_missing, spell_label, unpacked
 
@@ -28,41 +32,127 @@ def label_columns(targets: Targets) -> list[str]:
     )
 
 
+@dataclass
+class _Group:
+    """Rows that stay on one side."""
+
+    draw: float
+    """Its place in a random order."""
+    rows: list[int] = field(default_factory=list)
+    size: int = 0
+    """How many of the rows count towards the share."""
+
+
 def hold_out(
-    file: File | Split, reader: Reader, targets: Targets, share: float, columns: Sequence[str]
+    file: File | Split,
+    reader: Reader,
+    targets: Targets,
+    share: float,
+    columns: Sequence[str],
+    split_by: str | None = None,
+    *,
+    exact: bool = False,
 ) -> frozenset[int]:
     """The rows to hold out, counted from 0. They follow from the rows alone, and from no seed.
 
-    Equal texts stay together, each label gives its share, and none gives its last row.
+    Rows with one value of `split_by` stay together, or else near-duplicates do. The share is of
+    the labelled rows. Each label in `columns` gives its share, and none gives its last row.
+
+    With `exact`, only equal texts stay together, and no head is asked how its labels are written.
     """
-    groups: dict[float, list[int]] = defaultdict(list)
+    owners = {} if exact else {target.label: target for target in targets.values()}
+    by_key: dict[Hashable, _Group] = {}
     cells: dict[str, list[frozenset[str]]] = {column: [] for column in columns}
     for index, row in enumerate(open_rows(file, reader, targets)[1]):
-        groups[_draw(_texts(row, reader))].append(index)
+        value = spell_label(row.value(split_by)) if split_by else None
+        draw = _draw(value or [text.casefold().split() for text in row_texts(row, reader)])
+        group = by_key.setdefault(value or (draw if exact else row_key(row, reader)), _Group(draw))
+        group.draw = min(group.draw, draw)
+        group.rows.append(index)
+        group.size += exact or has_labels(row, targets)
         for column, seen in cells.items():
-            seen.append(frozenset(_names(unpacked(row.value(column)))))
+            seen.append(frozenset(_names(_cell(row, column, owners.get(column)))))
+    if split_by and not any(isinstance(key, str) for key in by_key):
+        raise PalmError(f"{file} has nothing in {split_by!r}. Name another column as `split_by`.")
     for column in set(columns) - {target.label for target in targets.values()}:
         if not any(cells[column]):
             raise PalmError(f"{file} has nothing in {column!r}. Take it out of `stratify`.")
-    labels = {column: _taken_apart(seen) for column, seen in cells.items()}
+    labels = {
+        column: seen if isinstance(owners.get(column), Classes | LabelSets) else _taken_apart(seen)
+        for column, seen in cells.items()
+    }
+    # With no labels at all, a teacher gives them, or reading the rows will say what is wrong.
+    if not any(group.size for group in by_key.values()):
+        for group in by_key.values():
+            group.size = len(group.rows)
+    groups = {group.draw: group for group in by_key.values() if group.size}
     strata = {
-        draw: {(c, name) for c, of in labels.items() for row in rows for name in of[row]}
-        for draw, rows in groups.items()
+        draw: {(c, name) for c, of in labels.items() for row in group.rows for name in of[row]}
+        for draw, group in groups.items()
     }
     left = Counter(chain.from_iterable(strata.values()))
-    total = sum(map(len, groups.values()))
+    total = sum(group.size for group in groups.values())
     quota = min(max(round(share * total), 1), total - 1)
     held: list[int] = []
     for draw in _in_turn(strata, left):
-        if len(held) + len(groups[draw]) <= quota and all(left[one] > 1 for one in strata[draw]):
-            held += groups[draw]
+        if groups[draw].size <= quota and all(left[one] > 1 for one in strata[draw]):
+            held += groups[draw].rows
+            quota -= groups[draw].size
             left.subtract(strata[draw])
+    if not held and split_by:
+        raise PalmError(
+            f"In {file}, each value of {split_by!r} has more rows than `dev` asks for, or has a "
+            "label that no other has. Raise `dev`, or remove `split_by`."
+        )
     if not held:
         raise PalmError(
             f"{file} has too few different rows for each label to hold any out. "
             "Add rows, or remove `dev`."
         )
     return frozenset(held)
+
+
+def has_labels(row: Row, targets: Targets) -> bool:
+    """Whether the row teaches any head. One that names no column makes labels of the text."""
+    return any(
+        target.label is None or not is_missing(_cell(row, target.label, target))
+        for target in targets.values()
+    )
+
+
+class Leak(NamedTuple):
+    """A dev or test row, and the first training row of which it is a near-duplicate."""
+
+    row: Row
+    trained: Row
+
+
+def find_leaks(
+    held_out: Mapping[str, Annotated], train: Iterable[Row], reader: Reader, targets: Targets
+) -> dict[str, list[Leak]]:
+    """By split. The training rows are read once, and only those that leak are kept."""
+    keyed = {
+        split: [(row_key(example.row, reader), example.row) for example in annotated.examples]
+        for split, annotated in held_out.items()
+    }
+    wanted = {key for rows in keyed.values() for key, _ in rows}
+    trained: dict[bytes, Row] = {}
+    for row in train if wanted else ():
+        if (key := row_key(row, reader)) in wanted and has_labels(row, targets):
+            trained.setdefault(key, row)
+    return {
+        split: [Leak(row, trained[key]) for key, row in rows if key in trained]
+        for split, rows in keyed.items()
+    }
+
+
+def without_leaks(annotated: Annotated, leaks: Sequence[Leak]) -> Annotated | None:
+    """The other rows; None if that would leave some head with none to be scored on."""
+    leaked = {id(leak.row) for leak in leaks}
+    kept = [at for at, example in enumerate(annotated.examples) if id(example.row) not in leaked]
+    golds = {head: [of_head[at] for at in kept] for head, of_head in annotated.golds.items()}
+    rest = Annotated([annotated.examples[at] for at in kept], golds)
+    return rest if kept and rest.unlabelled_heads() == annotated.unlabelled_heads() else None
 
 
 def _in_turn(strata: Mapping[float, set[Stratum]], counts: Counter[Stratum]) -> list[float]:
@@ -83,11 +173,13 @@ def _draw(key: Any) -> float:
     return int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:8], "big") / 2**64
 
 
-def _texts(row: Row, reader: Reader) -> list[list[str]]:
-    """Without case or spacing."""
-    values = (row.value(column) for column in (reader.text or "text", reader.text_pair) if column)
-    texts = (" ".join(map(str, v)) if isinstance(v, list) else str(v) for v in values)
-    return [text.casefold().split() for text in texts]
+def _cell(row: Row, column: str, target: Target | None) -> Any:
+    """As the head that reads the column takes it, with a set of labels as a list."""
+    empty_cells = getattr(target, "empty_cells", None)
+    cell = empty_cells.read(row) if empty_cells else unpacked(row.value(column))
+    if isinstance(target, LabelSets) and isinstance(cell, str):
+        return cell.split(target.separator)
+    return cell
 
 
 def _names(value: Any) -> Iterator[str]:

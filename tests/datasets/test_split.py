@@ -41,13 +41,13 @@ def test_messages_name_the_right_file_even_from_the_cache(tmp_path, monkeypatch)
     content = job(tmp_path, train=str(tmp_path / "part-*.jsonl"), test=tmp_path / "part-1.jsonl")
     tiny.write_rows(tmp_path / "part-2.jsonl", [ROWS[0], {"text": "good"}])
     first = list(corpus(content).warnings())
-    assert "part-1.jsonl is among the `train` files too" in first[0]
+    assert "part-1.jsonl: rows that overlap with the training data, and so flatter" in first[0]
     assert "part-2.jsonl: rows with no 'mood'" in first[1] and "line 2)" in first[1]
     monkeypatch.setattr(dataset, "pack", None)
     cached = corpus(content)
     assert list(cached.warnings()) == first
-    places = f"lines 4 of {tmp_path}/part-1.jsonl and lines 1 of {tmp_path}/part-2.jsonl"
-    assert cached.locate([3, 25]) == places
+    places = [(f"{tmp_path}/part-1.jsonl", 4), (f"{tmp_path}/part-2.jsonl", 1)]
+    assert list(cached.labelled.places([3, 25])) == places
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Training rows that repeat with other labels, and held-out rows that were trained on."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TypedDict
 
 from palm.data.example import Example
 from palm.data.row import Row
@@ -12,39 +13,34 @@ from palm.datasets.scoring import chunks
 from palm.readers.reader import Reader
 from palm.targets import Target
 
-Place = tuple[str, int]
-"""A file's name and a line of it."""
-Repeat = dict[str, Any]
-"""A row's `file` and `line`, and those of the training row that it `repeats`."""
+
+class Place(TypedDict):
+    file: str
+    line: int
+
+
+class Repeat(Place):
+    repeats: Place
+    """The earlier training row."""
 
 
 class Repeats:
-    """Texts are the same if they differ at most in their spacing."""
+    """Training texts are the same if they differ at most in spacing, as a mark may be the label."""
 
     def __init__(self, corpus: Corpus) -> None:
-        first: dict[int, Place] = {}
-        repeated = set()
-        for row in corpus.rows("train"):
-            if (text := _text_hash(row, corpus.reader)) in first:
-                repeated.add(text)
-            first.setdefault(text, _place(row))
-        self.conflicts = _conflicts(corpus, repeated)
+        rows = corpus.rows("train") if "train" in corpus.files else ()
+        counts = Counter(_text_hash(row, corpus.reader) for row in rows)
+        self.conflicts = _conflicts(corpus, {text for text, count in counts.items() if count > 1})
         """For each head, the rows whose text had another label when it was first labelled."""
         self.leaks = {
-            split: [
-                _repeat(example.row, trained)
-                for example in annotated.examples
-                if (trained := first.get(_text_hash(example.row, corpus.reader)))
-            ]
-            for split, annotated in corpus.held_out.items()
+            split: [_repeat(row, _place(first)) for row, first in corpus.leaks.get(split, ())]
+            for split in corpus.held_out
         }
 
     def warnings(self) -> Iterator[str]:
+        """The corpus has its own for the leaks."""
         for head, rows in self.conflicts.items():
             what = f"duplicates of an earlier text with a different label for head {head!r}"
-            yield from _by_file(what, rows)
-        for split, rows in self.leaks.items():
-            what = f"rows that overlap with the training data, and so flatter the {split} scores"
             yield from _by_file(what, rows)
 
 
@@ -60,14 +56,14 @@ def _conflicts(corpus: Corpus, repeated: set[int]) -> dict[str, list[Repeat]]:
     for example in (example for chunk in chunks(rows) for example in reader.encode(chunk)):
         row, text = example.row, _text_hash(example.row, reader)
         for head, target in targets.items():
-            if (lesson := _lesson(target, example)) is not None:
-                earlier, place = first.setdefault((head, text), (lesson, _place(row)))
-                if lesson != earlier:
+            if (labels := _labels_hash(target, example)) is not None:
+                earlier, place = first.setdefault((head, text), (labels, _place(row)))
+                if labels != earlier:
                     found[head].append(_repeat(row, place))
     return found
 
 
-def _lesson(target: Target, example: Example) -> int | None:
+def _labels_hash(target: Target, example: Example) -> int | None:
     """A hash of what the head is taught, which is free of spelling, order and old names."""
     if (gold := target.gold(example)) is None:
         return None
@@ -84,12 +80,11 @@ def _by_file(what: str, repeats: list[Repeat]) -> Iterator[str]:
 
 
 def _place(row: Row) -> Place:
-    return row.source.name, row.line
+    return {"file": row.source.name, "line": row.line}
 
 
 def _repeat(row: Row, earlier: Place) -> Repeat:
-    file, line = earlier
-    return {"file": row.source.name, "line": row.line, "repeats": {"file": file, "line": line}}
+    return {**_place(row), "repeats": earlier}
 
 
 def _text_hash(row: Row, reader: Reader) -> int:
@@ -97,5 +92,5 @@ def _text_hash(row: Row, reader: Reader) -> int:
     return hash(tuple(_words(text) for text in texts))
 
 
-def _words(value: Any) -> tuple[str, ...]:
+def _words(value: object) -> tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list) else tuple(str(value).split())
