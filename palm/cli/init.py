@@ -22,10 +22,17 @@ def init(
     example: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the example job and its data here.")
     ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="NAMES", help="The classes: a name, or `name: description`, a line."),
+    ] = None,
+    unlabelled: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="More texts to learn from, without labels.")
+    ] = None,
     reader: ReaderKeys = None,
 ) -> None:
     """Draft a job from data files, or write the example."""
-    if bool(data) == bool(example) or (example and (output or reader)):
+    if bool(data) == bool(example) or (example and (output or reader or labels or unlabelled)):
         raise PalmError("Give either data files or --example DIR.")
     if example:
         from palm.job.init.example import write_example
@@ -33,15 +40,14 @@ def init(
         job = write_example(example)
         say(f"Wrote a job with a small model-written sample. Next: palm train {job}")
         return
-    from palm.config.loading import dump_yaml
     from palm.files.folders import write_text
     from palm.job.init.draft import draft_job
 
     if output and output.exists():
         raise PalmError(f"{output} exists and would be replaced. Name another file.")
     folder = output.absolute().parent if output else None
-    drafted, notes = draft_job(data or [], folder, file_options(reader))
-    text = "# A draft: the heads are guessed from the data.\n" + dump_yaml(drafted)
+    keys = file_options(reader)
+    _, notes, text = draft_job(data or [], folder, keys, labels=labels, unlabelled=unlabelled)
     if output:
         with suppress(OSError):
             output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,262 +1,271 @@
-"""Guessing from a sample of rows which columns are text, and which head suits each other one."""
+"""The decision for each column of a table: a text, the labels of a head, or left out."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from statistics import fmean
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
-from palm.data.row import Row, fold
-from palm.job.init.bookkeeping import CLASS_NAME, is_bookkeeping
-from palm.job.init.extracting import are_relations, extract_heads
-from palm.readers.cells import PAIR_COLUMNS, SECOND_COLUMNS, WORD_COLUMNS
-from palm.readers.formats.marks import as_mark
-from palm.readers.splitting import is_unspaced
+from palm.data.row import fold
+from palm.errors import PalmError, suggest
+from palm.job.init import metadata
+from palm.job.init.heads import FURTHER_TEXT, Head, are_relations, are_spans, suit
+from palm.job.init.profile import Profile, words
+from palm.readers.cells import SECOND_COLUMNS, WORD_COLUMNS
 from palm.targets.spelling import shown
 
-_NEGATIVES = ("text_b_neg", "negative")
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
-_LABEL = re.compile(rf"{CLASS_NAME.pattern}|sentiment|target|tags?$|annotation|entit|spans")
-_LABELS_ALONE = re.compile(r"(\w+_)?(labels?|tags?)")
-_SPAN_STARTS = ("start", "start_offset", "begin")
-_SPAN_KINDS = ("label", "labels", "type", "tag", "entity")
-_MOST_CLASSES_AMONG_NUMBERS = 20
-FIRST_ROWS = 1000
-"""How many rows of a file are sampled without a gap."""
+Columns = Mapping[str, Profile]
+
+_TEXT_NAMES = r"text|body|description|message|content|review|feedback|complaint|request|input"
+_QUERY_NAMES = r"query|question|anchor|claim|prompt|instruction|premise"
+_PASSAGE_NAMES = (
+    r"passage|paragraph|doc(ument)?|context|positive|pos|better|chosen|answer|response|evidence"
+    r"|candidate|sentence"
+)
+_NEGATIVE_NAMES = r"^(text_b_neg|negative|neg|worse|rejected)"
+_TWIN_ENDINGS = (("1", "2"), ("a", "b"), ("left", "right"))
+_TREEBANK = ("tokens", "id", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
 
-def guess_task(
-    rows: Sequence[Row],
-    annotations: Collection[str] | None = None,
-    texts: Mapping[str, str] | None = None,
-) -> tuple[dict[str, str], dict[str, dict[str, Any]], list[str]]:
-    """The reader's keys, a head for each label column, and the columns that are left out.
+@dataclass
+class Plan:
+    """A task's use of the columns, each by its name in the file."""
 
-    Only `annotations` get heads, if they are known. `texts` are the user's own reader keys.
-    """
-    values, texts = _values(rows), dict(texts or {})
+    text: str
+    text_pair: str | None = None
+    heads: dict[str, Head] = field(default_factory=dict)
+    """By the column of their labels; a head that has no one column goes by its own name."""
+    also_read: dict[str, str] = field(default_factory=dict)
+    """What each further column that a head or the reader takes is to it."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each of the other columns is."""
+    offers: dict[str, Head] = field(default_factory=dict)
+    """The heads that would suit some of those."""
+
+    def add(self, column: str, head: Head) -> None:
+        head.keys = {"label": column, **head.keys}
+        self.heads[column] = head
+        self.left_out.pop(column, None)
+        self.offers.pop(column, None)
+
+    def leave_out(self, column: str, why: str) -> None:
+        self.left_out[column] = why
+        if column in self.heads:
+            self.offers[column] = self.heads.pop(column)
+
+
+def plan_task(
+    file: str, columns: Columns, annotations: Collection[str] | None, texts: Mapping[str, str]
+) -> Plan:
+    """Only `annotations` get heads, if a tool's format tells them. `texts` are the user's keys."""
     for key, name in texts.items():
-        if name not in values:
-            raise rows[0].missing(name, f"--reader {key}")
-    named = {fold(column): column for column in values if values[column]}
+        if name not in columns:
+            hint = suggest(name, columns, noun="columns")
+            raise PalmError(f"{file} has no column {name!r} for --reader {key}. {hint}")
+    named = {fold(name): column for name, column in columns.items() if column.cells}
     if {"question", "context", "answers"} <= named.keys():
-        reader = {"text": named["question"], "text_pair": named["context"]}
-        return reader, {named["answers"]: {"type": "span", "label": named["answers"]}}, []
-    if {"tokens", "upos"} <= named.keys():
-        return {"text": "tokens"}, _treebank_heads(values), []
-
-    columns = [column for column in named.values() if not is_bookkeeping(column, values[column])]
-    spanlike = [column for column in columns if _are_spans(values[column])]
-    relations = next((column for column in columns if are_relations(column, rows, spanlike)), None)
-    columns = [column for column in columns if column != relations]
-    wordiest = _wordiest({c: values[c] for c in columns if _is_text(values[c])})
-    if not wordiest and "text" not in texts:
-        raise rows[0].error("there is no column of text.")
-    prose = [c for c in wordiest if _is_prose(values[c]) and _word_count(values[c]) >= 3]
-    usual = _first({fold(column): column for column in wordiest}, WORD_COLUMNS)
-    # Offsets count the characters of the text, unless there are only words.
-    if "text" in named and any(_are_spans(values[column]) for column in columns):
-        usual = named["text"]
-    text = texts.get("text") or usual or (prose or wordiest)[0]
-    if "text" not in texts and _LABELS_ALONE.fullmatch(fold(text)):
-        raise rows[0].error(
-            f"there is no column of text, as {text!r} seems to hold labels. Add the texts or, if "
-            f"it does hold them, add --reader text={text}."
-        )
-    reader, heads = {"text": text, **texts}, {}
-    for column in [column for column in columns if column not in reader.values()]:
-        head = _guess_head(values[column], [row for row in rows if row.get(column)], column, text)
-        is_annotation = annotations is None or column in annotations
-        if head and is_annotation and fold(column) not in (*SECOND_COLUMNS, *_NEGATIVES):
-            heads[column] = head | {"label": column}
-    arcs = [c for c in heads if fold(c) in ("head", "deprel") and heads[c]["type"] == "tag"]
-    spans = [column for column in heads if _are_spans(values[column])]
-    heads |= extract_heads(values, spans, relations)
-    rest = {fold(c): c for c in wordiest if c != text and c not in heads}
-    if annotations is not None:
-        rest = {name: column for name, column in rest.items() if column in prose}
-    pair = _first(rest, PAIR_COLUMNS) or next((c for c in prose if c in rest.values()), None)
-    repeats_text = pair and all(_words(row.get(pair)) == _words(row.get(text)) for row in rows)
-    if pair and not repeats_text and not (spans or any(h["type"] == "tag" for h in heads.values())):
-        reader.setdefault("text_pair", pair)
-        if negative := _first(rest, _NEGATIVES):
-            heads = {negative: {"type": "match", "pairwise": True, "label": negative}}
-    heads = {c: head for c, head in heads.items() if not _is_free_text(c, head, values[c])} or heads
-    if not heads:
-        _refuse_labelled(rows, [c for c in columns if c != text], values)
-        heads = {"embed": {"type": "embed"}} if "text_pair" in reader else {"mlm": {"type": "mlm"}}
-        if "text_pair" in reader and not (texts or usual):
-            # The query comes first in a file, and is seldom the wordier.
-            reader["text"], reader["text_pair"] = sorted(reader.values(), key=columns.index)
-    used = {*heads, *reader.values(), *(head.get("relations") for head in heads.values())}
-    if len(arcs) == 2:
-        heads = {c: head for c, head in heads.items() if c not in arcs} | {
-            "tree": {"type": "parse"}
-        }
-    return reader, heads, [column for column in values if column not in used]
+        plan = Plan(named["question"].name, named["context"].name)
+        plan.add(named["answers"].name, Head("span", "answers that stand in the context"))
+    else:
+        first, second = _choose_texts(file, columns, texts)
+        plan = Plan(first.name)
+        _add_heads(plan, columns, annotations, second)
+        if second and ("text_pair" in texts or _reads_as_pair(plan, columns, second)):
+            _add_pair(plan, columns, second)
+        elif second and "text" not in texts and not _is_varied(first, second):
+            return plan_task(file, columns, annotations, {"text": second.name})
+        elif second:
+            plan.leave_out(second.name, "it is a further text, and the labels seem not of a pair")
+    for name in columns.keys() - {plan.text, plan.text_pair, *plan.heads, *plan.also_read}:
+        plan.left_out.setdefault(name, "the task has no use for it")
+    return plan
 
 
-def guess_marks(rows: Sequence[Row]) -> list[str]:
-    """The columns that hold a 0 or 1 for a label each, or the places of a list that does."""
-    values = {c: v for c, v in _values(rows).items() if v and not is_bookkeeping(c, v)}
-    words = {len(_words(value)) for value in values[_wordiest(values)[0]]} if values else set()
-    for cells in values.values():
-        lengths = {len(cell) if isinstance(cell, list) else 0 for cell in cells}
-        is_row_of_marks = len(lengths) == 1 and lengths != words and min(lengths) > 1
-        if is_row_of_marks and all(_are_marks(cell) for cell in cells):
-            return list(map(str, range(min(lengths))))
-    marks = [column for column, cells in values.items() if _are_marks(cells)]
-    has_labels = any(fold(column) in ("label", "labels") for column in values)
-    return marks if len(marks) > 1 and not has_labels else []
-
-
-def name_columns(rows: Sequence[Row]) -> list[str]:
-    """Names for those of a table without a header."""
-    values = {column: cells for column, cells in _values(rows).items() if cells}
-    first, *others = _wordiest(values)
-    names = {first: "text"}
-    for column in others:
-        cells = values[column]
-        if _word_count(cells) >= 3 and _is_prose(cells) and "text_pair" not in names.values():
-            tags = _guess_head(cells, [row for row in rows if row[column]], column, first)
-            names[column] = "tags" if tags else "text_pair"
-        elif not _is_prose(cells) and (_variety(cells) < 1 or len(others) == 1):
-            count = sum(name.startswith("label") for name in names.values())
-            names[column] = f"label_{count + 1}" if count else "label"
-    if len(others) == 1:
-        names.setdefault(others[0], "label")
-    if "text_pair" in names.values():  # In the file's order.
-        pair = [column for column in values if names.get(column, "").startswith("text")]
-        names |= dict(zip(pair, ("text", "text_pair"), strict=True))
-    return [names.get(column, column) for column in rows[0]]
-
-
-def _values(rows: Sequence[Row]) -> dict[str, list[Any]]:
-    return {
-        column: [row[column] for row in rows if row.get(column) not in (None, "")]
-        for column in {column: None for row in rows for column in row}
-    }
-
-
-def _treebank_heads(values: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
-    """CoNLL-U has `_` in a field that is not annotated."""
-    filled = {c for c, cells in values.items() if any(set(_words(cell)) - {"_"} for cell in cells)}
-    tree = {"tree": {"type": "parse"}} if {"head", "deprel"} <= filled else {}
-    upos = {"upos": {"type": "tag", "label": "upos"}}
-    return tree if tree and "upos" not in filled else upos | tree
-
-
-def _refuse_labelled(rows: Sequence[Row], columns: list[str], values: dict[str, list[Any]]) -> None:
-    """Only text without labels is drafted for a language model."""
-    for column in columns:
-        if _LABEL.search(fold(column)) or any(isinstance(v, list | dict) for v in values[column]):
-            raise rows[0].error(
-                f"{column!r} seems to hold labels, but no head suits the rows that were sampled, "
-                f"such as {shown(values[column][0])}. A head needs two or more labels, in one of "
-                "the shapes of docs/data.md."
+def add_unsupervised_head(file: str, plan: Plan, columns: Columns) -> None:
+    """For a plan with no head. Only text without labels is drafted for a language model."""
+    for name, why in plan.left_out.items():
+        column = columns[name]
+        seems = metadata.is_label(column) or column.is_nested or column.items
+        if seems and column.cells and not metadata.metadata(column):
+            raise PalmError(
+                f"{file}: {name!r} seems to hold labels, such as {shown(column.cells[0])}, but no "
+                f"head suits it, as {why}. A head needs two or more labels, in one of the shapes "
+                "of docs/data.md. If some have no rows yet, list them all with --labels."
             )
+    kind, why = ("embed", "pairs with no labels") if plan.text_pair else ("mlm", "no labels")
+    plan.heads[kind] = Head(kind, why)
 
 
-def _is_text(values: list[Any]) -> bool:
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return any(values) and not any(isinstance(item, dict | list) for item in items)
+def by_likeness_to_text(columns: Columns) -> list[Profile]:
+    """The columns that could be the text, the likeliest first."""
+    able = [c for c in columns.values() if c.cells and not c.is_nested]
+    able = [c for c in able if not (c.numbers or metadata.metadata_by_values(c))]
+    fullest = max((c.filled_share for c in able if c.mean_words > 1.5), default=0)
+    vocabulary = {c: sum(map(len, {w for cell in c.cells for w in words(cell)})) for c in able}
+    # Offsets count the characters of the text, unless there are only words.
+    usual = ["text"] * any(map(are_spans, columns.values())) + list(WORD_COLUMNS)
+
+    def likeness(column: Profile) -> tuple[float, ...]:
+        name, is_remark = fold(column.name), column.is_named(metadata.REMARK_NAMES)
+        is_usual = name in usual and not is_remark
+        is_wordy = column.mean_words > 1.5 and not metadata.is_label(column)
+        is_wordy &= not (metadata.metadata(column) and column.mean_words < 4)
+        is_rich = 10 * vocabulary[column] >= max(vocabulary.values()) or name in usual[:4]
+        return (
+            is_usual or is_wordy,
+            column.filled_share >= fullest / 2,
+            is_rich and (is_usual or column.is_named(_TEXT_NAMES)),
+            is_rich and not (is_remark and column.filled_share <= fullest),
+            -usual.index(name) if is_usual and is_rich else -len(usual),
+            vocabulary[column] * column.filled_share,
+        )
+
+    return sorted(able, key=likeness, reverse=True)
 
 
-def _are_marks(values: list[Any]) -> bool:
-    """A few cells may be broken, for the reader to name. A 2 is rather a third class."""
-    others = [str(value) for value in values if as_mark(value) is None]
-    return len(others) <= 0.05 * len(values) and not any(map(_NUMBER.fullmatch, others))
+def _choose_texts(
+    file: str, columns: Columns, given: Mapping[str, str]
+) -> tuple[Profile, Profile | None]:
+    """The text, and a second one if the user or the columns' names say that they are a pair."""
+    able = [c for c in by_likeness_to_text(columns) if c.name != given.get("text_pair")]
+    if "text" in given:
+        text = columns[given["text"]]
+    elif not able:
+        raise PalmError(f"{file} has no column of text. If one is, add --reader text=COLUMN.")
+    elif re.fullmatch(r"(\w+_)?(labels?|tags?)", (text := able[0]).key):
+        raise PalmError(
+            f"{file} has no column of text, as {text.name!r} seems to hold labels. Add the texts "
+            f"or, if it does hold them, add --reader text={text.name}."
+        )
+    if "text_pair" in given:
+        return text, columns[given["text_pair"]]
+    # Every row needs both texts of a pair.
+    whole = [c for c in able if c.present == c.table_rows and c.filled_share >= 0.5]
+    for other in [column for column in whole if column is not text]:
+        if _names_a_pair(text, other):
+            return text, other
+        if "text" not in given and _names_a_pair(other, text):
+            return other, text
+    return text, None
 
 
-def _are_spans(values: list[Any]) -> bool:
-    items = [item for value in values if isinstance(value, list) for item in value]
-    return bool(items) and all(
-        len(item) == 3
-        if isinstance(item, list)
-        else isinstance(item, dict)
-        and not any(map(item.keys().isdisjoint, (_SPAN_STARTS, _SPAN_KINDS)))
-        for item in items
-    )
+def _names_a_pair(first: Profile, second: Profile) -> bool:
+    if fold(second.name) in SECOND_COLUMNS or _are_twins(first, second):
+        return fold(first.name) not in SECOND_COLUMNS
+    asks = first.is_named(rf"({_QUERY_NAMES})(_text)?") or second.key == "positive"
+    return asks and second.is_named(rf"({_PASSAGE_NAMES})(_text)?") and second.mean_words > 1.5
 
 
-def _wordiest(values: dict[str, list[Any]]) -> list[str]:
-    """The columns, the most like a text first. Ids are lone words, and tags are few."""
-
-    def likeness(column: str) -> tuple[bool, int]:
-        cells = values[column]
-        words = {word for cell in cells for word in _words(cell)}
-        return _word_count(cells) > 1.5 or any(map(is_unspaced, words)), sum(map(len, words))
-
-    return sorted(values, key=likeness, reverse=True)
+def _are_twins(first: Profile, second: Profile) -> bool:
+    """Such as `sent1` and `sent2`."""
+    (stem, _, one), (same, _, other) = first.key.rpartition("_"), second.key.rpartition("_")
+    return stem == same and (one, other) in _TWIN_ENDINGS
 
 
-def _guess_head(
-    values: list[Any], rows: list[Row], column: str, text: str
-) -> dict[str, Any] | None:
-    if _are_spans(values):
-        return {"type": "tag"}
-    if not _is_text(values) and any(isinstance(value, dict | list) for value in values):
-        return None
-    parts = [part for value in values for part in _words(value)]
-    # A few broken rows are for `palm check` to name, and must not change the kind of head.
-    aligned = sum(len(_words(row[column])) == len(_words(row.get(text))) for row in rows)
-    per_word = aligned >= 0.9 * len(rows)
-    if per_word and len(parts) > len(values):
-        copy = 2 * sum(_words(row[column]) == _words(row.get(text)) for row in rows) > len(rows)
-        return None if copy or len(set(parts)) < 2 else {"type": "tag"}
-    if any(isinstance(value, list) for value in values):
-        if all(_words(row[column]) == _words(row.get(text)) for row in rows):
-            return None
-        counts = [len(value) if isinstance(value, list) else 1 for value in values]
-        one_each = max(counts) == 1 and fmean(counts) >= 0.9 and len(set(parts)) > 1
-        return {"type": "classify" if one_each else "multilabel"}
-    distinct = {str(value).strip() for value in values}
-    if len(distinct) == 1:  # A long file that is sorted by its labels has the others further on.
-        is_sorted = len(values) > FIRST_ROWS and _LABEL.search(fold(column))
-        return {"type": "classify"} if is_sorted else None
-    if all(_NUMBER.fullmatch(value) for value in distinct):
-        whole = all(float(value.replace(",", ".")).is_integer() for value in distinct)
-        few = len(distinct) <= _MOST_CLASSES_AMONG_NUMBERS or bool(CLASS_NAME.search(fold(column)))
-        return {"type": "classify" if whole and few else "regress"}
-    for separator in ",;|":
-        names = {name.strip() for value in distinct for name in value.split(separator)}
-        count = sum(len(value.split(separator)) for value in distinct)
-        tight = count > len(names) and not any(f"{separator} " in value for value in distinct)
-        if names != distinct and (len(names) <= len(distinct) or tight) and not _is_prose(values):
-            return {"type": "multilabel"} | ({"separator": separator} if separator != "," else {})
-    return None if _is_prose(values) else {"type": "classify"}
+def _is_varied(first: Profile, second: Profile) -> bool:
+    """False for a survey's few questions, beside its many answers."""
+    return 10 * len(first.values) >= len(second.values) or not first.values
 
 
-def _is_free_text(column: str, head: dict[str, Any], values: list[Any]) -> bool:
-    """Whether people typed what they liked, as for a place: much of it is met only once."""
-    once = sum(count == 1 for count in Counter(map(str, values)).values())
-    is_varied = len(values) >= 50 and once > 0.25 * len(values)
-    return is_varied and head["type"] == "classify" and not _LABEL.search(fold(column))
+def _reads_as_pair(plan: Plan, columns: Columns, second: Profile) -> bool:
+    """A question's topic is its own, and will be wanted before there is an answer."""
+    if any(head.type in ("tag", "extract", "parse") for head in plan.heads.values()):
+        return False
+    if fold(second.name) in SECOND_COLUMNS or _are_twins(columns[plan.text], second):
+        return True
+    of_one_text = rf"{metadata.CLASS_NAMES}|sentiment|mood|emotion|priority"
+    return not plan.heads or not all(columns[name].is_named(of_one_text) for name in plan.heads)
 
 
-def _is_prose(values: list[Any]) -> bool:
-    """Labels repeat, or are a single short word; texts seldom do either."""
-    if _word_count(values) >= 3 or _size(values) > 30:
-        return _variety(values) > 0.2
-    numbers = all(_NUMBER.fullmatch(str(value)) for value in values)
-    return _variety(values) > 0.9 and len(values) > 20 and not numbers
+def _add_pair(plan: Plan, columns: Columns, second: Profile) -> None:
+    plan.text_pair = second.name
+    for column in by_likeness_to_text(columns):
+        if column.is_named(_NEGATIVE_NAMES) and column.mean_words > 1.5:
+            for name in list(plan.heads):
+                plan.leave_out(name, "the task ranks pairs")
+            plan.add(column.name, Head("match", "the worse of two texts", {"pairwise": True}))
+            return
 
 
-def _variety(values: list[Any]) -> float:
-    return len({str(value) for value in values}) / len(values)
+def _add_heads(
+    plan: Plan, columns: Columns, annotations: Collection[str] | None, second: Profile | None
+) -> None:
+    text = columns[plan.text]
+    others = [column for column in columns.values() if column not in (text, second)]
+    if {"tokens", "upos"} <= columns.keys():
+        _add_treebank_heads(plan, columns)
+        others = [column for column in others if column.name not in _TREEBANK]
+    spans = [column for column in others if are_spans(column)]
+    relations = next((column for column in others if are_relations(column, spans)), None)
+    for column in [column for column in others if column is not relations]:
+        if isinstance(head := suit(column, text), Head):
+            plan.add(column.name, head)
+        else:
+            plan.leave_out(column.name, head)
+        if annotations is not None and column.name not in annotations:
+            plan.leave_out(column.name, "it is none of the labelling tool's annotations")
+        elif column.cells and column not in spans:
+            # A column of prose is that, even under a name such as `email`.
+            tell = metadata.metadata_by_values if head == FURTHER_TEXT else metadata.metadata
+            if what := tell(column):
+                plan.leave_out(column.name, f"it holds {what}")
+    if relations and (spans := [column for column in spans if column.name in plan.heads]):
+        own = {item.get("spans") for item in relations.items if isinstance(item, dict)}
+        for column in [column for column in spans if column.name in own] or spans[:1]:
+            keys = {"relations": relations.name}
+            plan.add(column.name, Head("extract", "spans with relations", keys))
+        plan.also_read[relations.name] = "the relations between spans"
+    if annotations is None:
+        _leave_out_doubtful(plan, columns)
+    arcs = [n for n, h in plan.heads.items() if fold(n) in ("head", "deprel") and h.type == "tag"]
+    if len(arcs) == 2:
+        _add_tree(plan, arcs)
 
 
-def _word_count(values: list[Any]) -> float:
-    return fmean(len(_words(value)) for value in values)
+def _leave_out_doubtful(plan: Plan, columns: Columns) -> None:
+    """A doubtful column gets a head only if the table has no better labels."""
+    of_rows = [
+        n for n, head in plan.heads.items() if head.type in ("classify", "multilabel", "regress")
+    ]
+    texts = " ".join(map(str, columns[plan.text].cells))
+    vocabulary = set(filter(str.islower, re.findall(r"\w+", texts)))
+    doubts = {}
+    for name in of_rows:
+        column = columns[name]
+        is_measure = plan.heads[name].type == "regress" or (
+            plan.heads[name].caution and column.numbers
+        )
+        if why := metadata.doubt(column, vocabulary):
+            doubts[name] = why
+        elif is_measure and not metadata.is_label(column):
+            doubts[name] = "it holds numbers, and its name does not say that they are labels"
+    if len(doubts) < len(plan.heads):
+        for name, why in doubts.items():
+            plan.leave_out(name, why)
+    for numbered in [name for name in of_rows if columns[name].numbers]:
+        for name in [name for name in of_rows if name in plan.heads]:
+            if _numbers_the_classes(columns[numbered], columns[name]):
+                plan.leave_out(numbered, f"it numbers the classes of {name!r}")
 
 
-def _size(values: list[Any]) -> float:
-    return fmean(len(" ".join(_words(value))) for value in values)
+def _numbers_the_classes(numbered: Profile, named: Profile) -> bool:
+    """Such as `label` beside `label_text`."""
+    if named.numbers or numbered.key.split("_")[0] != named.key.split("_")[0]:
+        return False
+    pairs = {(str(row[numbered.name]), str(row.get(named.name))) for row in numbered.rows}
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
-def _words(value: Any) -> list[str]:
-    return [str(item) for item in value] if isinstance(value, list) else str(value).split()
+def _add_treebank_heads(plan: Plan, columns: Columns) -> None:
+    """CoNLL-U has `_` in a field that is not annotated."""
+    filled = {n for n, c in columns.items() if any(set(words(cell)) - {"_"} for cell in c.cells)}
+    has_tree = {"head", "deprel"} <= filled
+    if "upos" in filled or not (has_tree or filled - set(_TREEBANK)):
+        plan.add("upos", Head("tag", "parts of speech"))
+    if has_tree:
+        _add_tree(plan, ["head", "deprel"])
 
 
-def _first(named: dict[str, str], names: Sequence[str]) -> str | None:
-    return next((named[name] for name in names if name in named), None)
+def _add_tree(plan: Plan, columns: list[str]) -> None:
+    for name in columns:
+        plan.heads.pop(name, None)
+        plan.also_read[name] = "part of the dependency trees"
+    plan.heads["tree"] = Head("parse", "dependency trees")

@@ -1,13 +1,83 @@
-"""The names of numbered labels, from a list that lies beside the data."""
+"""The names of labels, from a list that the user gives or that lies beside the data."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
+from palm.data.row import Source
+from palm.errors import PalmError, suggest
+from palm.job.init.heads import Head
+from palm.job.init.profile import Profile
+from palm.readers.formats import read_rows
 from palm.readers.formats.huggingface import class_names
+from palm.targets.spelling import as_words, is_missing_mark, loosely, shown, spell_label
 
 _LISTS = ("labels.txt", "label.txt", "classes.txt", "tags.txt", "label_list.txt")
 _MAPS = ("label_map.json", "label2id.json", "label.json", "labels.json")
+
+
+class LabelList:
+    """The file of `--labels`: a name on each line, or `name: description`."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.descriptions: dict[str, str] = {}
+        """By name; empty for a name that has none."""
+        for row in read_rows(Source(str(file)), format="text"):
+            written, *description = re.split(r":(?:\s+|$)|\t", row["text"].strip(), maxsplit=1)
+            if not (name := spell_label(written)) or name in self.descriptions:
+                raise row.error(f"{shown(written)} is no new name. Give each label one line.")
+            self.descriptions[name] = "".join(description).strip()
+        if len(self.descriptions) < 2:
+            raise PalmError(f"{file} names one label. Give two or more, each on its own line.")
+        self._by_loose_name = {_loose(name): name for name in self.descriptions}
+
+    def for_job(self) -> list[str] | dict[str, str]:
+        if not any(self.descriptions.values()):
+            return list(self.descriptions)
+        return {name: text or as_words(name) for name, text in self.descriptions.items()}
+
+    def share_in(self, column: Profile, head: Head | None) -> float:
+        """How much of a column's labels are on the list."""
+        labels = labels_in(column, head)
+        return sum(bool(self._listed(label)) for label in labels) / max(len(labels), 1)
+
+    def apply(self, head: Head, column: Profile) -> None:
+        """List the labels on a column's head, and rename those that its rows spell otherwise."""
+        labels, names = labels_in(column, head), list(self.descriptions)
+        rename = head.keys.pop("rename", {})
+        rename = {mark: None for mark in rename if mark not in self.descriptions}
+        # Numbers are places on the list only if they reach both of its ends.
+        places = {str(number): name for number, name in enumerate(names)}
+        are_places = {"0", str(len(names) - 1)} <= labels <= places.keys()
+        for label in sorted(labels - rename.keys() - self.descriptions.keys()):
+            rename[label] = self._listed(label) or (places[label] if are_places else None)
+            if rename[label] is None and not is_missing_mark(label):
+                raise PalmError(
+                    f"{shown(label)} in {column.name!r} is not in {self.file}. "
+                    f"{suggest(label, names, noun='labels')} Fix its rows, or add it to the list."
+                )
+        head.keys["labels"] = self.for_job() if head.type == "classify" else names
+        head.keys |= {"rename": rename} if rename else {}
+        head.why = f"the {len(names):,} labels of {self.file.name!r}"
+
+    def _listed(self, label: str) -> str | None:
+        return label if label in self.descriptions else self._by_loose_name.get(_loose(label))
+
+
+def labels_in(column: Profile, head: Head | None) -> set[str]:
+    """As the head would read them from the column."""
+    cells = column.items or [c for c in column.cells if isinstance(c, bool)] or list(column.counts)
+    if head and head.type == "multilabel" and not column.items:
+        cells = [
+            part for cell in cells for part in str(cell).split(head.keys.get("separator", ","))
+        ]
+    return {name for cell in cells if (name := spell_label(cell))}
+
+
+def _loose(label: str) -> str:
+    return loosely(as_words(label))
 
 
 def names_beside(file: Path, column: str | None) -> list[str]:

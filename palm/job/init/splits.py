@@ -36,11 +36,19 @@ class TaskFiles:
     splits: dict[str, list[Path]] = field(default_factory=dict)
 
 
-def find_tasks(data: Sequence[Path], notes: list[str]) -> list[TaskFiles]:
-    """Files that lie together and differ only by their split are one task."""
+def find_tasks(
+    data: Sequence[Path], notes: list[str], without: Sequence[Path] = ()
+) -> list[TaskFiles]:
+    """Files that lie together and differ only by their split are one task.
+
+    Those `without` have another use, and are passed over when a folder is searched.
+    """
+    passed_over = {path.resolve() for path in without}
     named = list(dict.fromkeys(path.absolute() for path in data))
     by_folder: dict[Path, dict[str, TaskFiles]] = defaultdict(dict)
     for file in dict.fromkeys(file for path in named for file in _files(path)):
+        if file not in named and file.resolve() in passed_over:
+            continue
         folder, stem, split = _place(file)
         task = by_folder[folder].setdefault(stem, TaskFiles(stem or folder.name or "task", folder))
         files = task.splits.setdefault(split, [])

@@ -40,7 +40,7 @@ def test_a_draft_runs(tmp_path):
     ],
 )
 def test_the_guesses_for_public_data(public_data, folder, types, pair, backbone):
-    job, _ = draft_job([public_data / folder], None)
+    job = draft_job([public_data / folder], None).job
     [task] = job["tasks"].values()
     assert [head["type"] for head in task["heads"].values()] == types
     assert (task["reader"].get("text_pair"), job["backbone"]["pretrained"]) == (pair, backbone)

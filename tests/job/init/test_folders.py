@@ -18,7 +18,7 @@ def draft(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    job, notes = draft_job([folder], folder)
+    job, notes, _ = draft_job([folder], folder)
     [task] = job["tasks"].values()
     assert "trainer" not in job
     return task, "\n".join(notes)

@@ -1,4 +1,4 @@
-"""A file's first rows, and the keys of a reader that make ordinary rows of them."""
+"""Finding the reader's keys that make ordinary rows of a file, from its first rows."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -8,29 +8,33 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from palm.data.row import Row, Source
+from palm.data.row import Row, Source, fold
+from palm.datasets.scoring import chunks
 from palm.errors import PalmError
-from palm.job.init.columns import FIRST_ROWS, guess_marks, name_columns
+from palm.job.init.columns import by_likeness_to_text
+from palm.job.init.heads import FURTHER_TEXT, Head, suit
 from palm.job.init.label_names import names_beside
+from palm.job.init.metadata import metadata, metadata_by_values
+from palm.job.init.profile import profile_columns, words
 from palm.readers.formats import detect_format, huggingface, read_rows
 from palm.readers.formats.json_values import Unnamed
+from palm.readers.formats.marks import as_mark
 from palm.readers.formats.options import Options
 from palm.readers.formats.quoting import Record, split_quoted
 from palm.readers.formats.shapes import AS_WRITTEN, SHAPES, guess_shape
 from palm.readers.formats.tables import NoHeader
-from palm.targets.spelling import unpacked
 
-_STEP = 20
+_FIRST_ROWS = 1000
 
 
-class Sample(NamedTuple):
-    rows: list[Row]
+class Layout(NamedTuple):
     keys: dict[str, Any]
-    heads: Collection[str] | None
-    """The columns that may hold annotations, if the way they are written tells."""
+    """The reader's file keys."""
+    annotations: Collection[str] | None
+    """The columns that may hold labels, if the way that they are written tells."""
 
 
-def sample(file: Path, others: Sequence[Path], given: Mapping[str, Any]) -> Sample:
+def find_layout(file: Path, others: Sequence[Path], given: Mapping[str, Any]) -> Layout:
     """`others` are the task's dev and test files, and `given` the user's own keys."""
     keys = dict(given)
     if not keys.keys() & {"columns", "header_line"}:
@@ -39,28 +43,40 @@ def sample(file: Path, others: Sequence[Path], given: Mapping[str, Any]) -> Samp
     name = keys.get("shape") or guess_shape(written) or _hugging_face(file, written, others, keys)
     if name in SHAPES and SHAPES[name].likely:
         keys["shape"] = name
-    rows = _read(file, keys)
-    heads = SHAPES[name].heads if name else None
-    if not (heads or "marks" in keys) and (marks := guess_marks(rows)):
+    if name in SHAPES and (heads := SHAPES[name].heads) and "marks" not in keys:
+        # A tool's export may have a kind of annotation in its last rows only.
+        rows = read_rows(Source(str(file)), **keys | {"shape": AS_WRITTEN})
+        return Layout(keys, {column for chunk in chunks(rows) for column in heads(chunk)})
+    if "marks" not in keys and (marks := _guess_marks(_read(file, keys))):
         known = names_beside(file, None)
         keys["marks"] = known if marks[0] == "0" and len(known) == len(marks) else marks
-        rows = _read(file, keys)
-    if "marks" in keys:
-        return Sample(rows, keys, rows[0].keys() - set(keys["marks"]))
-    return Sample(rows, keys, heads(written) if heads else None)
+    return Layout(keys, None)
 
 
 def _read(file: Path, keys: Mapping[str, Any]) -> list[Row]:
-    stream = read_rows(Source(str(file)), **keys)
-    rows = list(islice(stream, FIRST_ROWS))
-    # A file may be sorted by its labels, so rows from further on are seen too.
-    rows += islice(stream, 0, FIRST_ROWS * _STEP, _STEP)
-    for column in {column for row in rows for column in row}:
-        cells = [(row, unpacked(row[column])) for row in rows if row.get(column) not in (None, "")]
-        if all(isinstance(value, list | dict) for _, value in cells):
-            for row, value in cells:
-                row[column] = value
-    return rows
+    return list(islice(read_rows(Source(str(file)), **keys), _FIRST_ROWS))
+
+
+def _guess_marks(rows: list[Row]) -> list[str]:
+    """The columns that hold a 0 or 1 for a label each, or the places of a list that does."""
+    columns = profile_columns(rows)
+    texts = by_likeness_to_text(columns)
+    word_counts = {len(words(cell)) for cell in texts[0].cells} if texts else set()
+    able = [column for column in columns.values() if column.cells and not metadata(column)]
+    for column in able:
+        lengths = {len(cell) if isinstance(cell, list) else 0 for cell in column.cells}
+        is_one_for_each = len(lengths) == 1 and lengths != word_counts and min(lengths) > 1
+        if is_one_for_each and _are_marks(column.items):
+            return list(map(str, range(min(lengths))))
+    marks = [column.name for column in able if _are_marks(column.cells)]
+    has_labels = any(fold(name) in ("label", "labels") for name in columns)
+    return marks if len(marks) > 1 and not has_labels else []
+
+
+def _are_marks(values: list[Any]) -> bool:
+    """A few cells may be broken, for the reader to name. A 2 is rather a third class."""
+    others = [str(value) for value in values if as_mark(value) is None]
+    return len(others) <= 0.05 * len(values) and not any(re.match(r"-?\d", o) for o in others)
 
 
 def _hugging_face(
@@ -103,7 +119,27 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
         else:
             return {}
     found["columns"] = [f"column_{number}" for number in range(1, width + 1)]
-    return found | {"columns": name_columns(_read(file, plain | found))}
+    return found | {"columns": _name_columns(_read(file, plain | found))}
+
+
+def _name_columns(rows: list[Row]) -> list[str]:
+    columns = profile_columns(rows)
+    if not (texts := by_likeness_to_text(columns)):
+        return list(columns)
+    text = texts[0]
+    others = [column for column in columns.values() if column is not text and column.cells]
+    names, labels = {text.name: "text"}, 0
+    for column in others:
+        head = suit(column, text)
+        if isinstance(head, Head) and head.type == "tag" and "tags" not in names.values():
+            names[column.name] = "tags"
+        elif head == FURTHER_TEXT and "text_pair" not in names.values():
+            pair = [name for name in columns if name in (text.name, column.name)]
+            names |= dict(zip(pair, ("text", "text_pair"), strict=True))
+        elif len(others) == 1 or (isinstance(head, Head) and not metadata_by_values(column)):
+            labels += 1
+            names[column.name] = f"label_{labels}" if labels > 1 else "label"
+    return [names.get(name, name) for name in columns]
 
 
 def _label_delimiter(rows: list[Row]) -> str | None:
