@@ -6,7 +6,7 @@ import pytest
 import palm
 from palm.datasets import cache
 from palm.datasets.corpus import Corpus, Rules, read_corpora
-from palm.targets import Classes
+from palm.targets import Classes, LabelSets
 from palm.training.task import read_tasks
 from tests import tiny
 
@@ -82,7 +82,7 @@ def test_near_duplicates_are_on_one_side(tmp_path):
 def test_sets_are_split_alike_however_they_are_written(tmp_path, separator):
     sets = [[f"late {n % 7}", f"lost {n // 7}"] for n in range(21)] + [["rare one"]]
     as_lists, _ = split(tmp_path, labelled(sets), head=palm.MultiLabel)
-    head = partial(palm.MultiLabel, separator=separator)
+    head = partial(palm.MultiLabel, LabelSets(separator=separator))
     as_text, target = split(tmp_path, labelled(map(separator.join, sets)), head=head)
     assert [row["text"] for row in as_text] == [row["text"] for row in as_lists]
     assert (len(as_text), len(target.labels)) == (4, 11)

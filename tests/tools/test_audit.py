@@ -27,7 +27,7 @@ def test_check_reports_what_a_count_by_hand_gives(tmp_path):
         {"file": train, "line": 4, "repeats": {"file": train, "line": 2}}
     ]
     assert found["tasks"]["t"] == {
-        "rows": {"train": 4, "dev": 2},
+        "rows": {"train": 4, "dev": 1},
         "updates": 6,
         "passes": 3,
         "lengths": {"median": 5, "p95": 9, "longest": 9, "max_length": 6, "over_max_length": 1},
@@ -95,7 +95,7 @@ def test_conflicts_are_of_what_is_taught_and_each_file_has_its_count(tmp_path):
     assert conflicts == {"h": [(a, 3), (b, 3)], "s": [(b, 3)]}
     against = [w.split(": ")[::2] for w in found["warnings"] if ", against " in w]
     assert against == [
+        [dev, f"1 (first at line 1, against 2 of {a})"],
         [a, "1 (first at line 3, against 2)"],
         *[[b, f"1 (first at line 3, against 1 of {a})"]] * 2,
-        [dev, f"1 (first at line 1, against 2 of {a})"],
     ]
