@@ -72,6 +72,7 @@ class Corpus:
         self.inherited: object = None
         """Stands for what the reader and the targets have taken over from other models."""
         self.train: Dataset | None = None
+        self.weak: Rows | None = None
         self.unlabelled: Rows | None = None
         self.held_out: dict[str, Annotated] = {}
         self.dev_rows: frozenset[int] = frozenset()
@@ -133,8 +134,8 @@ class Corpus:
                 yield from (f"Head {head!r} {warning}" for warning in target.unused_renames())
         if self.train is not None:
             yield from self.train.warnings
-        if self.unlabelled:
-            yield from self.unlabelled.dataset.warnings
+        for rows in filter(None, (self.weak, self.unlabelled)):
+            yield from rows.dataset.warnings
         for split, annotated in self.held_out.items():
             yield from annotated.warnings()
             for head in annotated.unlabelled_heads():
