@@ -152,5 +152,5 @@ def _refuse_other_content(name: str, head: str, named: str | None) -> None:
         raise PalmError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if named and start.startswith(("<!doctype html", "<html", "<?xml")):
         raise PalmError(f"{name} is a web page or XML, not {named}. Download the raw data file.")
-    if start.startswith("```") and (named or re.match(r"```(json|csv|tsv)", start)):
+    if start.startswith("```") and (named or re.match(r"```(json|csv|tsv|ya?ml)", start)):
         raise PalmError(f"{name} starts with a Markdown code fence. Remove the ``` lines.")

@@ -6,6 +6,7 @@ from itertools import islice
 
 from palm.data.row import Row, Source, fold
 from palm.errors import PalmError
+from palm.files.formulas import unescape_formulas
 from palm.readers.formats.layout import Layout, find_layout
 from palm.readers.formats.list_cells import unpack_lists
 from palm.readers.formats.options import TEXT_NAMES, Options
@@ -14,7 +15,6 @@ from palm.readers.formats.stream import Lines, Text
 
 WORD_SEPARATOR = "\x02"
 _QUOTING_SAMPLE = 5000
-_FORMULA_ESCAPE = re.compile(r"\A'(?='*(?:[\t\r]|\s*[=+@-]))")
 _TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计", "总计"))
 
 
@@ -43,10 +43,10 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             source.note("lines above the header skipped", lines.number)
     splitter = _Splitter(lines, source, layout, len(names), format)
     header = splitter.split(next(iter(lines))) if header_line else None
-    # palm's own tables, whose names and texts are all in quotes, escape what looks like a formula.
+    # Where palm's own output escapes what looks like a formula, it quotes the header too.
     escaped = header_line > 0 and text.sample()[header_line - 1].startswith('"')
     if escaped:
-        names = [_FORMULA_ESCAPE.sub("", name) for name in names]
+        names = list(map(unescape_formulas, names))
     padded = header is not None and len(header) > 1 and all(c[:1] == " " for c in header[1:])
     lists = {
         name
@@ -78,9 +78,9 @@ def _read_table(text: Text, source: Source, options: Options, format: str) -> It
             cells = _fit(cells, names, source, number, options)
         if padded:
             cells[1:] = [cell.removeprefix(" ") for cell in cells[1:]]
-        if escaped and any(map(_FORMULA_ESCAPE.match, cells)):
+        if escaped and (plain := [unescape_formulas(c) if "'" in c else c for c in cells]) != cells:
             source.note("rows with a ' that kept a cell from being a formula, removed", number)
-            cells = [_FORMULA_ESCAPE.sub("", cell) for cell in cells]
+            cells = plain
         row = Row(zip(names, cells, strict=True), source, number)
         if lists or WORD_SEPARATOR in line:
             # A row of one word has no separator, but is a list like the rest of its column.

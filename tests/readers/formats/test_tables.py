@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from palm.errors import PalmError
+from palm.inference.tables import Destination
 
 CLEAN = "label\ttext\nNA\tfine, truly\n1.0\tdull café\nno\tgood fun\n"
 ROWS = [
@@ -182,9 +183,11 @@ def test_mistakes_name_the_line_and_the_key(read, content, message):
         read("a.csv", content)
 
 
-def test_the_escape_of_a_formula_is_undone_where_all_texts_are_quoted(read):
-    rows = read("a.csv", '"id","text"\n"\'-Nx9","\'tis"\n')
-    assert rows == [{"id": "-Nx9", "text": "'tis"}]
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_what_palm_escapes_for_spreadsheets_reads_back_equal(read, tmp_path, name):
+    rows = [{"id": "-Nx9", "text": "hi;=1+1;"}, {"id": "'-", "text": "'tis\n=so"}]
+    Destination(tmp_path / name).write(rows)
+    assert read(name, (tmp_path / name).read_bytes()) == rows
     assert read("a.csv", "id,text\n1,'-' is a dash\n")[0]["text"] == "'-' is a dash"
 
 
