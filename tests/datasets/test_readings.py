@@ -234,3 +234,15 @@ def test_a_missing_value_mark_is_no_number_but_may_be_a_class(read):
     assert golds(corpus) == [1.3, None, None, None, None, -2]
     assert "such as N/A in 'label', taken as having no value: 4" in corpus.train.warnings[0]
     assert golds(read(content, Classes(), "a.csv"))[4] == "None"
+
+
+def test_a_dash_among_entity_tags_is_unknown_but_among_others_a_tag(read):
+    assert read([{"text": TEXT, "label": "U-PER O - -"}], Tags()).targets["h"].labels == [
+        "O",
+        "U-PER",
+    ]
+    assert "-" in read([{"text": TEXT, "label": "NOUN VERB - NOUN"}], Tags()).targets["h"].labels
+    rows = [{"text": TEXT, "label": "B-PER _ _ _"}]
+    with pytest.raises(PalmError, match="`empty: negative`"):
+        read(rows, Tags())
+    assert golds(read(rows, Tags(empty="negative")))[0].tags == ["B-PER", "O", "O", "O"]

@@ -31,7 +31,7 @@ def _read_full(rows: Iterator[Row], options: Options) -> Iterator[Row]:
                 task, chosen = like(row, {"id": row.get("id"), **row["data"]}), _chosen(row)
                 # An annotation that was imported with its task took no time.
                 task.coverage = "whole" if not chosen or chosen.get("lead_time", 1) else "unsure"
-                yield task, None if chosen is None else _labels(chosen["result"], row)
+                yield task, None if chosen is None else _labels(chosen["result"] or [], row)
             except (AttributeError, KeyError, TypeError):
                 raise row.error("this is no task of Label Studio. Export it again.") from None
 
@@ -40,7 +40,8 @@ def _read_full(rows: Iterator[Row], options: Options) -> Iterator[Row]:
 
 def _chosen(row: Row) -> dict[str, Any] | None:
     """The annotation marked as ground truth, or else the newest."""
-    done = [one for one in _annotations(row) or () if not one.get("was_cancelled")]
+    given = _annotations(row) or ()
+    done = [one for one in given if not (one.get("was_cancelled") or one.get("skipped"))]
     if not done:
         row.note("tasks that were skipped or not yet annotated, left without labels")
         return None
@@ -116,7 +117,7 @@ def _completed(tasks: Iterator[tuple[Row, _Labels | None]]) -> Iterator[Row]:
 
 def _controls(rows: Sequence[Row]) -> set[str]:
     done = (one for row in rows for one in _annotations(row) or ())
-    return {result.get("from_name") for one in done for result in one.get("result", ())}
+    return {result.get("from_name") for one in done for result in one.get("result") or ()}
 
 
 def _read_short(rows: Iterator[Row], options: Options) -> Iterator[Row]:

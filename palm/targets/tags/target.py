@@ -349,9 +349,14 @@ class Tags(WordLabels):
     def _spell_all(self, items: Sequence[Any], row: Row) -> list[str]:
         known = self.ids or self.counts
         tags = [i if type(i) is str and i in known else self._spell_tag(i, row) for i in items]
-        fills = self.empty_cells.reading == "negative" or fold(self.column) in _FEATURE_COLUMNS
-        if UNKNOWN in tags and fills and any(tags):
-            tags = [tag or OUTSIDE for tag in tags]
+        # Among tags of entities, spaCy and others write these for a word that is not annotated.
+        marks = {"-", "_"}.intersection(tags) - self.ids.keys()
+        if marks and all(tag in (*marks, OUTSIDE) or parse_tag(tag)[1] for tag in tags):
+            tags = [UNKNOWN if tag in marks else tag for tag in tags]
+        if UNKNOWN in tags:
+            has_features = fold(self.column) in _FEATURE_COLUMNS and any(tags)
+            if has_features or self.empty_cells.reading == "negative":
+                tags = [tag or OUTSIDE for tag in tags]
         if self._renaming.names:
             tags, dropped = self._renaming.tags(tags)
             for name in dropped:
