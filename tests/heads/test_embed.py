@@ -1,7 +1,6 @@
 """An embed head's losses by hand, and its three kinds of data in a whole job."""
 
 import json
-import logging
 from itertools import pairwise
 
 import numpy as np
@@ -226,14 +225,16 @@ def test_a_head_that_is_kept_for_another_kind_of_data_is_refused(tmp_path, was, 
     assert "recall_at_1" in palm.train(job)["dev"]["near"]
 
 
-def test_a_label_column_scores_the_pairs_and_another_is_not_passed_over(tmp_path, caplog):
-    for column, metric in [("label", "spearman"), ("score", "recall_at_1")]:
+def test_a_label_column_scores_the_pairs_and_another_is_not_passed_over(tmp_path):
+    def train(column):
         job = job_of(tmp_path / column, "pairs", steps=1)
         data = [row | {column: row["alike"]} for row in rows(12)]
         job["tasks"]["near"] |= {"train": data, "dev": data}
-        with caplog.at_level(logging.WARNING):
-            assert metric in palm.train(job)["dev"]["near"]
-        assert ("taken to belong together" in caplog.text) == (column == "score")
+        return palm.train(job)["dev"]["near"]
+
+    assert "spearman" in train("label")
+    with pytest.raises(palm.PalmError, match="`label: score`"):
+        train("score")
 
 
 @pytest.mark.parametrize(

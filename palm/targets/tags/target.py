@@ -167,18 +167,19 @@ class Tags(WordLabels):
     def settle(self) -> None:
         if self._settled:
             return
-        super().settle()
-        if self.scheme == "auto":
-            self.scheme = self._guess_scheme()
-        elif self.scheme != "plain":
-            self._check_scheme()
-        if self.scheme != "plain" and self._partial_rows and not self._whole_rows:
+        are_entities = self.scheme != "plain" and spell_entities(self.counts)
+        if are_entities and self._partial_rows and not self._whole_rows:
             raise PalmError(
                 f"every row of {self.column!r} marks some entities and leaves its other words "
                 "unknown, so the head would learn that all words are entities. If those words are "
                 "no entities, set the head's `empty: negative`. Otherwise add rows in which every "
                 "entity is marked."
             )
+        super().settle()
+        if self.scheme == "auto":
+            self.scheme = self._guess_scheme()
+        elif self.scheme != "plain":
+            self._check_scheme()
         if self.scheme == "plain":
             self.metric, self.label_unit = "accuracy", "words"
             self.boldness_of = "the words have one tag"
