@@ -156,6 +156,11 @@ class Dataset:
         names = ("input_ids", *self._reader.encoder.hidden)
         return sum(int(np.count_nonzero(self._arrays[f"inputs/{n}"] == token_id)) for n in names)
 
+    def has_label(self, head: str) -> np.ndarray:
+        """For each row, whether it has a label for this head."""
+        counts, windows = self.window_counts, self._arrays[f"labelled_windows/{head}"]
+        return np.logical_or.reduceat(windows, np.cumsum(counts) - counts)
+
     def label_counts(self, head: str) -> Mapping[str, int]:
         """How often each label occurs. Spans spell tags only once their texts are split."""
         target = self._targets[head]

@@ -53,7 +53,8 @@ def test_doccanos_rows_that_nobody_reached_have_no_label(read, kind, label):
 
 
 def test_a_stretch_that_nobody_reached_may_be_in_the_middle(read):
-    assert read(doccano([1] * 30 + [0] * 50 + [1, 0, 1]), Tags()).train.labelled["h"] == 33
+    train = read(doccano([1] * 30 + [0] * 50 + [1, 0, 1]), Tags()).train
+    assert train.has_label("h").tolist() == [True] * 30 + [False] * 50 + [True] * 3
 
 
 def test_many_scattered_empty_rows_of_doccano_are_asked_about(read):

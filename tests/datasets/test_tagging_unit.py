@@ -5,7 +5,7 @@ from tokenizers import models, pre_tokenizers
 
 import palm
 from palm.data.row import Row, Source
-from palm.datasets.corpus import Corpus, read_corpora
+from palm.datasets.corpus import Corpus, Rules, read_corpora
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import Tags
@@ -36,7 +36,8 @@ def marked(text, *entities):
 def read(folder, rows, kind="wordpiece", fits_spans=True, **options):
     file = tiny.write_rows(folder / "train.jsonl", rows)
     files = {"train": file, "dev": file}
-    corpus = Corpus(Reader(tokenizer(kind)), {"h": Tags(**options)}, files, fits_spans=fits_spans)
+    rules = Rules(fits_spans=fits_spans, separates_duplicates=False)
+    corpus = Corpus(Reader(tokenizer(kind)), {"h": Tags(**options)}, files, rules=rules)
     read_corpora([corpus], {})
     return corpus
 

@@ -221,3 +221,11 @@ def test_options_make_the_target_again(kind, options, values):
 def test_a_wrong_option_is_named(kind, options):
     with pytest.raises(PalmError, match=next(iter(options))):
         make_target(kind, options).settle()
+
+
+def test_classes_may_be_described():
+    target = Classes(labels={"late": " It came late. ", 1.0: "", "other": None})
+    assert target.options()["labels"] == ["late", "1", "other"]
+    assert target.descriptions == {"late": "It came late."}
+    with pytest.raises(PalmError, match="'late' has 3"):
+        Classes(labels={"late": 3, "other": None})

@@ -24,7 +24,7 @@ from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
 from palm.targets.readout import Readout
-from palm.targets.spelling import is_missing
+from palm.targets.spelling import is_missing, shown
 from palm.targets.target import Prediction
 from palm.targets.teaching import ClassTeaching
 from palm.targets.vocabulary import Vocabulary
@@ -37,6 +37,7 @@ class Classes(Vocabulary):
     """The gold is the label's name.
 
     Args:
+        labels: A list, or each label's description by its name.
         abstain: `{"below": 0.6}` marks answers with a lower score; `{"accuracy": 0.95}` fits that
             score on the dev rows.
     """
@@ -51,12 +52,21 @@ class Classes(Vocabulary):
     def __init__(
         self,
         label: str = "label",
-        labels: Sequence[Any] | None = None,
+        labels: Sequence[Any] | Mapping[Any, str | None] | None = None,
         *,
         abstain: Mapping[str, Any] | None = None,
         rename: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(label, labels, rename=rename)
+        described = labels if isinstance(labels, Mapping) else {}
+        names = list(labels) if isinstance(labels, Mapping) else labels
+        super().__init__(label, names, rename=rename)
+        self.descriptions: dict[str, str] = {}
+        """What a label means, in words. One that is not here is described by its name alone."""
+        for name, text in zip(self.labels, described.values(), strict=False):
+            if not isinstance(text, str | None):
+                raise PalmError(f"In `labels`, {name!r} has {shown(text)}. Describe it in words.")
+            if text and text.strip():
+                self.descriptions[name] = text.strip()
         self._abstain = {} if abstain is None else check_abstain(abstain)
 
     def options(self) -> dict[str, Any]:
