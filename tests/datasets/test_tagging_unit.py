@@ -42,7 +42,7 @@ def read(folder, rows, kind="wordpiece", fits_spans=True, **options):
     return corpus
 
 
-def said(corpus):
+def warnings_of(corpus):
     """The warnings, but for that on the dev file being the training file."""
     return [warning for warning in corpus.warnings() if "overlap with the training" not in warning]
 
@@ -73,7 +73,7 @@ def test_spans_are_taught_exactly(tmp_path, kind, text, entities, unit):
     corpus = read(tmp_path, [marked(text, *entities)] * 3, kind)
     assert taught(corpus) == entities
     assert corpus.targets["h"].options().get("unit") == unit
-    assert len(said(corpus)) == bool(unit)
+    assert len(warnings_of(corpus)) == bool(unit)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_offsets_that_count_something_else(tmp_path, start, end, own_text):
     span = {"start": start, "end": end, "label": "LOC"} | ({"text": "Oslo"} if own_text else {})
     corpus = read(tmp_path, [{"text": "🎉🎉🎉 to Oslo or somewhere warmer", "label": [span]}] * 3)
     assert taught(corpus) == ["Oslo"] and corpus.targets["h"].unit is None
-    assert ["reads the offsets" in warning for warning in said(corpus)] == [True]
+    assert ["reads the offsets" in warning for warning in warnings_of(corpus)] == [True]
 
 
 def test_word_offsets_count_the_listed_words(tmp_path):
@@ -122,7 +122,7 @@ def test_word_offsets_count_the_listed_words(tmp_path):
 def test_a_text_that_no_count_explains(tmp_path, own, entity, said):
     span = {"start": 3, "end": 7, "label": "LOC", "text": own}
     corpus = read(tmp_path, [{"text": "to Oslo or Rome", "label": [span]}])
-    assert taught(corpus) == [entity] and said in said(corpus)[0]
+    assert taught(corpus) == [entity] and said in warnings_of(corpus)[0]
 
 
 def test_a_saved_model_splits_new_text_as_it_was_trained(tmp_path):
