@@ -42,6 +42,7 @@ def make_card(codecs: Mapping[str, Codec], provenance: Provenance, usage: Usage)
         f"---\n{yaml.safe_dump(_metadata(targets, provenance, usage), sort_keys=False)}---",
         f"# A model for {listed(answering or targets)}",
         f"Trained with palm{_origin(provenance)}.",
+        _ancestry(provenance.ancestors),
         _shrinking(provenance.shrunk),
         "## Use",
         f"```python\n{usage.code}\n```",
@@ -51,6 +52,7 @@ def make_card(codecs: Mapping[str, Codec], provenance: Provenance, usage: Usage)
         blocks += _task(task, codec, provenance)
         for head, target in codec.targets.items():
             blocks += _head(head, target, usage)
+            blocks.append(_renamings(provenance.renamed.get(head, {})))
             blocks += _score_table(provenance.scores.get(head, {}))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -100,6 +102,19 @@ def _metadata(targets: Mapping[str, Target], known: Provenance, usage: Usage) ->
 
 def _finite(scores: Mapping[str, float | None]) -> Iterator[tuple[str, float]]:
     return ((metric, value) for metric, value in scores.items() if value is not None)
+
+
+def _ancestry(checksums: Iterable[str]) -> str:
+    names = listed(checksum[:12] for checksum in checksums)
+    return f"It comes from the models with these checksums, oldest first: {names}." if names else ""
+
+
+def _renamings(renamed: Mapping[str, str | None]) -> str:
+    changes = [
+        f"{literal(old)} is " + ("dropped" if new is None else f"now {literal(new)}")
+        for old, new in renamed.items()
+    ]
+    return f"Of its earlier labels, {', '.join(changes)}." if changes else ""
 
 
 def _origin(known: Provenance) -> str:

@@ -58,6 +58,14 @@ def test_a_bundles_card_has_only_its_heads(trained, tmp_path):
     assert "slots" not in card_of(tmp_path / "out") + (tmp_path / "out/palm.json").read_text()
 
 
+def test_a_card_names_its_ancestors_and_renamed_labels(trained):
+    codecs = palm.load(trained).codecs
+    known = Provenance(ancestors=["ab" * 32], renamed={"mood": {"glad": "positive", "so-so": None}})
+    card = make_card(codecs, known, palm_usage(codecs, plugins=False))
+    assert "oldest first: `abababababab`." in card
+    assert "`glad` is now `positive`, `so-so` is dropped." in card
+
+
 def test_names_and_labels_stay_text(tmp_path):
     labels = ["<img src=x>", "`a` **b**", "[c](http://d.example)", "e\n\n# f", "g|h\\", "``"]
     rows = [{"text": "fly", "mood": label} for label in labels]

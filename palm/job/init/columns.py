@@ -94,7 +94,7 @@ def add_unsupervised_head(file: str, plan: Plan, columns: Columns) -> None:
     plan.heads[kind] = Head(kind, why)
 
 
-def by_likeness_to_text(columns: Columns) -> list[Profile]:
+def text_candidates(columns: Columns) -> list[Profile]:
     """The columns that could be the text, the likeliest first."""
     able = [c for c in columns.values() if c.cells and not c.is_nested]
     able = [c for c in able if not (c.numbers or metadata.metadata_by_values(c))]
@@ -103,7 +103,7 @@ def by_likeness_to_text(columns: Columns) -> list[Profile]:
     # Offsets count the characters of the text, unless there are only words.
     usual = ["text"] * any(map(are_spans, columns.values())) + list(WORD_COLUMNS)
 
-    def likeness(column: Profile) -> tuple[float, ...]:
+    def rank(column: Profile) -> tuple[float, ...]:
         name, is_remark = fold(column.name), column.is_named(metadata.REMARK_NAMES)
         is_usual = name in usual and not is_remark
         is_wordy = column.mean_words > 1.5 and not metadata.is_label(column)
@@ -118,14 +118,14 @@ def by_likeness_to_text(columns: Columns) -> list[Profile]:
             vocabulary[column] * column.filled_share,
         )
 
-    return sorted(able, key=likeness, reverse=True)
+    return sorted(able, key=rank, reverse=True)
 
 
 def _choose_texts(
     file: str, columns: Columns, given: Mapping[str, str]
 ) -> tuple[Profile, Profile | None]:
     """The text, and a second one if the user or the columns' names say that they are a pair."""
-    able = [c for c in by_likeness_to_text(columns) if c.name != given.get("text_pair")]
+    able = [c for c in text_candidates(columns) if c.name != given.get("text_pair")]
     if "text" in given:
         text = columns[given["text"]]
     elif not able:
@@ -157,7 +157,9 @@ def _names_a_pair(first: Profile, second: Profile) -> bool:
 def _are_twins(first: Profile, second: Profile) -> bool:
     """Such as `sent1` and `sent2`."""
     (stem, _, one), (same, _, other) = first.key.rpartition("_"), second.key.rpartition("_")
-    return stem == same and (one, other) in _TWIN_ENDINGS
+    shorter, longer = sorted((first.mean_words, second.mean_words))
+    are_alike = shorter > 1.5 or longer <= 1.5  # Or one is the label of the other.
+    return stem == same and (one, other) in _TWIN_ENDINGS and are_alike
 
 
 def _is_varied(first: Profile, second: Profile) -> bool:
@@ -177,7 +179,7 @@ def _reads_as_pair(plan: Plan, columns: Columns, second: Profile) -> bool:
 
 def _add_pair(plan: Plan, columns: Columns, second: Profile) -> None:
     plan.text_pair = second.name
-    for column in by_likeness_to_text(columns):
+    for column in text_candidates(columns):
         if column.is_named(_NEGATIVE_NAMES) and column.mean_words > 1.5:
             for name in list(plan.heads):
                 plan.leave_out(name, "the task ranks pairs")
@@ -207,6 +209,8 @@ def _add_heads(
             tell = metadata.metadata_by_values if head == FURTHER_TEXT else metadata.metadata
             if what := tell(column):
                 plan.leave_out(column.name, f"it holds {what}")
+                if what == metadata.IDS:
+                    plan.offers.pop(column.name, None)
     if relations and (spans := [column for column in spans if column.name in plan.heads]):
         own = {item.get("spans") for item in relations.items if isinstance(item, dict)}
         for column in [column for column in spans if column.name in own] or spans[:1]:
@@ -222,24 +226,15 @@ def _add_heads(
 
 def _leave_out_doubtful(plan: Plan, columns: Columns) -> None:
     """A doubtful column gets a head only if the table has no better labels."""
-    of_rows = [
-        n for n, head in plan.heads.items() if head.type in ("classify", "multilabel", "regress")
-    ]
-    texts = " ".join(map(str, columns[plan.text].cells))
-    vocabulary = set(filter(str.islower, re.findall(r"\w+", texts)))
-    doubts = {}
-    for name in of_rows:
-        column = columns[name]
-        is_measure = plan.heads[name].type == "regress" or (
-            plan.heads[name].caution and column.numbers
-        )
-        if why := metadata.doubt(column, vocabulary):
-            doubts[name] = why
-        elif is_measure and not metadata.is_label(column):
-            doubts[name] = "it holds numbers, and its name does not say that they are labels"
-    if len(doubts) < len(plan.heads):
-        for name, why in doubts.items():
-            plan.leave_out(name, why)
+    kinds = ("classify", "multilabel", "regress")
+    of_rows = [name for name, head in plan.heads.items() if head.type in kinds]
+    text = columns[plan.text]
+    doubts = [metadata.doubts(columns[name], text, plan.heads[name].type) for name in of_rows]
+    for test in zip(*doubts, strict=True):
+        failed = {n: why for n, why in zip(of_rows, test, strict=True) if why and n in plan.heads}
+        if len(failed) < len(plan.heads):
+            for name, why in failed.items():
+                plan.leave_out(name, why)
     for numbered in [name for name in of_rows if columns[name].numbers]:
         for name in [name for name in of_rows if name in plan.heads]:
             if _numbers_the_classes(columns[numbered], columns[name]):

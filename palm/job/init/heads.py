@@ -172,7 +172,7 @@ def _for_numbers(column: Profile) -> Head | str:
         return "it has one value only"
     classes = _without_marks(Head("classify", f"{distinct:,} classes, as numbers"), column)
     repeat = column.unique_share < 0.5 and distinct <= MAX_LEARNED_LABELS
-    if repeat and column.is_named(rf"{CLASS_NAMES}(_id|_no)?"):
+    if repeat and column.is_named(rf"{CLASS_NAMES}(_(id|no|num|number|idx|index))?"):
         return classes
     if not all(number.is_integer() for number in column.numbers):
         return Head("regress", "numbers with fractions")
@@ -205,11 +205,7 @@ def _for_names(column: Profile) -> Head | str:
         re.compile(r"[$€£¥]\s?[\d.,]+|[\d.,]+\s?[%$€£¥]").fullmatch
     ):
         return "its numbers carry a unit, which must go before a regress head can read them"
-    if column.mean_words >= 3 and (
-        column.unique_share > 0.8
-        if is_label(column)
-        else column.unique_share > 0.15 or column.mean_words >= 6
-    ):
+    if column.mean_words >= 3 and column.unique_share > (0.8 if is_label(column) else 0.15):
         return FURTHER_TEXT
     too_many = distinct > min(MAX_LEARNED_LABELS, max(50, 0.9 * total))
     is_varied = column.unique_share > (0.25 if total >= 50 else 0.9 if total > 20 else 1)

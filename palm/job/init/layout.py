@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from palm.data.row import Row, Source, fold
 from palm.datasets.scoring import chunks
 from palm.errors import PalmError
-from palm.job.init.columns import by_likeness_to_text
+from palm.job.init.columns import text_candidates
 from palm.job.init.heads import FURTHER_TEXT, Head, suit
 from palm.job.init.label_names import names_beside
 from palm.job.init.metadata import metadata, metadata_by_values
@@ -23,6 +23,7 @@ from palm.readers.formats.options import Options
 from palm.readers.formats.quoting import Record, split_quoted
 from palm.readers.formats.shapes import AS_WRITTEN, SHAPES, guess_shape
 from palm.readers.formats.tables import NoHeader
+from palm.targets.spelling import is_missing_mark
 
 _FIRST_ROWS = 1000
 
@@ -60,7 +61,7 @@ def _read(file: Path, keys: Mapping[str, Any]) -> list[Row]:
 def _guess_marks(rows: list[Row]) -> list[str]:
     """The columns that hold a 0 or 1 for a label each, or the places of a list that does."""
     columns = profile_columns(rows)
-    texts = by_likeness_to_text(columns)
+    texts = text_candidates(columns)
     word_counts = {len(words(cell)) for cell in texts[0].cells} if texts else set()
     able = [column for column in columns.values() if column.cells and not metadata(column)]
     for column in able:
@@ -102,10 +103,11 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     """Names for the columns of a table that has no header."""
     plain = {**keys, "shape": AS_WRITTEN, "marks": None}
     found: dict[str, Any] = {}
+    is_table = True
     try:
         rows = _read(file, plain)
     except Unnamed as error:
-        width = error.width
+        width, is_table = error.width, False
     except NoHeader as error:
         width = error.width
         if not {".tsv", ".csv"} & set(file.suffixes) and error.delimiter != "\n":
@@ -118,13 +120,25 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
             width = len(rows[0])
         else:
             return {}
-    found["columns"] = [f"column_{number}" for number in range(1, width + 1)]
-    return found | {"columns": _name_columns(_read(file, plain | found))}
+    numbered = [f"column_{number}" for number in range(1, width + 1)]
+    rows = _read(file, plain | found | {"columns": numbered})
+    if is_table and _heads_numbers(rows):
+        return found | {"header_line": rows[0].line}
+    return found | {"columns": _name_columns(rows)}
+
+
+def _heads_numbers(rows: list[Row]) -> bool:
+    """Whether the first row has words above numbers or dates, as a form's long questions do."""
+    return any(
+        re.fullmatch(r"\D{4,}", str(rows[0][name])) and not is_missing_mark(rows[0][name])
+        for name, column in profile_columns(rows[1:]).items()
+        if column.mostly(re.compile(r"\d[\d\W]*([AP]M)?").fullmatch)
+    )
 
 
 def _name_columns(rows: list[Row]) -> list[str]:
     columns = profile_columns(rows)
-    if not (texts := by_likeness_to_text(columns)):
+    if not (texts := text_candidates(columns)):
         return list(columns)
     text = texts[0]
     others = [column for column in columns.values() if column is not text and column.cells]

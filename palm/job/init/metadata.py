@@ -1,6 +1,8 @@
 """What a column's name and values say of its purpose: labels, free text, or a row's metadata."""
 
+import math
 import re
+from collections import Counter
 from itertools import pairwise
 
 from palm.job.init.profile import Profile, nearly_all
@@ -14,7 +16,8 @@ CLASS_NAMES = (
 SCORE_NAMES = r"score|rating|star|grade|similarity|relatedness|relevance|value"
 LABEL_NAMES = (
     rf"({CLASS_NAMES}|{SCORE_NAMES}|label|target|gold|annotation|entit(y|ies)|span|slot|sentiment"
-    r"|mood|emotion|polarity|stance|priority|urgency|severity|lang(uage)?)s?(_(id|name|text|no))?"
+    r"|mood|emotion|polarity|stance|priority|urgency|severity|lang(uage)?)s?"
+    r"(_(id|name|text|no|num|number|idx|index))?"
 )
 REMARK_NAMES = (
     r"note|comment|remark|reply|response|answer|resolution|solution|explanation|rationale|html"
@@ -25,6 +28,7 @@ _CIRCUMSTANCE_NAMES = (
     r"|weekday|hour|age|gender|sex|subject|title|summary|file|dataset|batch|count"
 )
 
+IDS = "ids or running numbers"
 MODEL_OUTPUT = "a model's output"
 _ID_NAMES = r"id|idx|index|qid|uid|uuid|guid|no|nr|num|number|ref|reference|key|row|line|unnamed"
 _NAMES = {
@@ -35,7 +39,7 @@ _NAMES = {
     "dates or times": (
         r"(?<=_)at|date|time|datetime|timestamp|utc|dob|(created|updated|modified|opened)(_on)?"
     ),
-    "people": (
+    "names of people": (
         r"(?<=_)by|assigned(_to)?|(annotator|author|user|worker|rater|reviewer|labell?er|approver"
         r"|agent|assignee|owner|customer|client|requester|reporter|submitter|sender|recipient"
         r"|caller|operator|technician|employee|staff|manager|rep|person|patient|contact)(_?name)?"
@@ -72,6 +76,8 @@ _VALUES = {
     ),
 }
 _PERSON = re.compile(r"([A-ZÀ-Þ][^\W\d_]*[.,]?[ '-]){1,3}[A-ZÀ-Þ][^\W\d_]*\.?|[a-z]+\.[a-z]+")
+_WORD = re.compile(r"[^\W\u2e80-\u9fff]+|\w")
+_FEWEST_TO_TEST = 100
 _CAPITALISED = re.compile(r"[A-ZÀ-Þ][^\W\d_A-Z]+")
 
 
@@ -86,12 +92,13 @@ def metadata_by_values(column: Profile) -> str | None:
         is_long_number = what == "phone numbers" and column.numbers and not _are_padded(column)
         if column.mostly(re.compile(pattern, re.IGNORECASE).fullmatch) and not is_long_number:
             return what
-    return "ids or running numbers" if _are_ids(column) else None
+    return IDS if _are_ids(column) else None
 
 
 def metadata(column: Profile) -> str | None:
     """What it holds, if it says who made a row, when or where, and so must get no head."""
-    if column.is_named(_CONTACT_NAMES) and not column.mostly(lambda c: as_mark(c) is not None):
+    is_flag = column.mostly(lambda cell: as_mark(cell) is not None or cell.lower() in ("yes", "no"))
+    if column.is_named(_CONTACT_NAMES) and not is_flag:
         return "contact details or addresses"
     if not column.key or column.name.startswith("_"):
         return "bookkeeping"
@@ -102,26 +109,58 @@ def metadata(column: Profile) -> str | None:
     if is_label(column):
         # Codes for classes may look like anything, but they repeat.
         is_id = column.is_named(_ID_NAMES) and column.unique_share > 0.9
-        return "ids or running numbers" if is_id else None
-    return "ids or running numbers" if column.is_named(_ID_NAMES) else metadata_by_values(column)
+        return IDS if is_id else None
+    return IDS if column.is_named(_ID_NAMES) else metadata_by_values(column)
 
 
-def doubt(column: Profile, vocabulary: set[str]) -> str | None:
-    """Why a column that could be learned is probably not what the file is for.
+def doubts(column: Profile, text: Profile, head_type: str) -> list[str | None]:
+    """Reasons to think that a column is not what the file is for, the weightiest first.
 
-    `vocabulary` has the words that the texts write in lower case.
+    Each place in the list is one test, and None where the column passes it.
     """
     if is_label(column):
-        return None
-    if column.is_named(_CIRCUMSTANCE_NAMES):
-        return "its name is that of a circumstance, not of a label"
-    if column.filled_share < 0.5:
-        return f"{1 - column.filled_share:.0%} of it is blank"
+        return [None] * 5
+    is_testable = head_type == "classify" and len(column.rows) >= _FEWEST_TO_TEST
+    is_related = is_testable and _has_telling_word(column, text)
+    tests = {
+        "no word of the text goes with any of its values": is_testable and not is_related,
+        "it seems to name people or places": _are_proper_names(column, text, single=not is_related),
+        "its name is that of a circumstance, not of a label": column.is_named(_CIRCUMSTANCE_NAMES),
+        f"{1 - column.filled_share:.0%} of it is blank": column.filled_share < 0.5,
+        "it holds quantities, and its name does not say that they are labels": head_type
+        == "regress",
+    }
+    return [why if holds else None for why, holds in tests.items()]
+
+
+def _has_telling_word(column: Profile, text: Profile) -> bool:
+    """Whether some word is commoner in some class than chance would make any in one of 20 files."""
+    classes = Counter(map(str, column.cells))
+    rows_with, together = Counter[str](), Counter[tuple[str, str]]()
+    for row, cell in zip(column.rows, column.cells, strict=True):
+        found = set(_WORD.findall(str(row.get(text.name)).casefold()))
+        rows_with.update(found)
+        together.update((word, str(cell)) for word in found)
+    tests = max(1, sum(count >= 3 for count in rows_with.values())) * len(classes)
+    for (word, name), count in together.items():
+        seen, usual = count / rows_with[word], classes[name] / len(column.cells)
+        if count >= 3 and seen > usual:
+            # Chernoff's bound on the binomial tail, with Bonferroni's correction.
+            divergence = seen * math.log(seen / usual)
+            divergence += (1 - seen) * math.log((1 - seen) / (1 - usual)) if seen < 1 else 0
+            if rows_with[word] * divergence > math.log(20 * tests):
+                return True
+    return False
+
+
+def _are_proper_names(column: Profile, text: Profile, *, single: bool) -> bool:
+    """Capitalised, in words that the texts never write in lower case. `single` words count too."""
     names = [cell for cell in column.values if _PERSON.fullmatch(cell)]
-    if len(column.values) > 4:  # Fewer are as likely to be High, Medium and Low.
+    if single and len(column.values) > 4:  # Fewer are as likely to be High, Medium and Low.
         names += filter(_CAPITALISED.fullmatch, column.values)
-    proper = [n for n in names if vocabulary.isdisjoint(re.findall(r"\w{3,}", n.casefold()))]
-    return "it seems to name people or places" if len(proper) > 0.7 * len(column.values) else None
+    common = {word for cell in text.cells for word in _WORD.findall(str(cell))} if names else set()
+    proper = [name for name in names if common.isdisjoint(re.findall(r"\w{3,}", name.casefold()))]
+    return len(proper) > 0.7 * len(column.values)
 
 
 def _are_ids(column: Profile) -> bool:

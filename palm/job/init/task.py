@@ -83,7 +83,7 @@ class TaskDraft:
             name
             for name, column in self.columns.items()
             if name in plan.left_out
-            and column.cells
+            and any(column.cells)
             and (fold(name) in telling or ("embed" in plan.heads and metadata.is_label(column)))
         ]
         texts = {"text": plan.text, "text_pair": plan.text_pair, "ignore": ignore}
@@ -248,6 +248,8 @@ class TaskDraft:
                 f"{task} reads {plan.text!r} alone. If new rows will have {name!r} too, and the "
                 "labels are about both, name it as the reader's `text_pair`."
             )
+        if lacking := self.columns[plan.text].table_rows - self.columns[plan.text].present:
+            yield f"{task} has {lacking:,} rows with no {plan.text!r}. `palm check` names the first."
         if self._keys.get("marks", [""])[0] == "0":
             yield f"{task} has labels without names. Put those in `reader.marks`."
         for name, head in plan.heads.items():

@@ -22,7 +22,7 @@ TEAMS = ["billing", "shipping", "tech"]
 
 
 def prose(draw, at):
-    return " ".join([*draw.choices(WORDS, k=draw.randrange(4, 14)), f"item{at}"])
+    return " ".join([*draw.choices(WORDS, k=draw.randrange(4, 14)), f"item{at}", f"kind{at % 3}"])
 
 
 def one_of(*values):
@@ -80,7 +80,7 @@ NO_LABELS = {
 }
 LABELS = {
     "team": (one_of(*TEAMS), "classify"),
-    "Abteilung": (one_of(*TEAMS), "classify"),
+    "Abteilung": (lambda draw, at: TEAMS[at % 3], "classify"),
     "Category": (but(one_of("Late, or lost", "Wrong Item", "None"), "N/A", 7), "classify"),
     "stars": (but(one_of(1, 2, 3, 4, 5), "-", 40), "classify"),
     "Dept": (one_of(*range(100, 350, 10)), "classify"),
@@ -175,6 +175,36 @@ def test_many_whole_numbers_are_never_taken_silently(tmp_path, make, kind):
     draft = draft_job([write(tmp_path / "a.csv", {"text": prose, "Stelle": make}, 300)], None)
     assert heads(task_of(draft)) == {"Stelle": kind}
     assert any("set the head's `type: " in note for note in draft.notes)
+
+
+def test_an_unknown_column_needs_a_tie_to_the_text_if_another_has_one(tmp_path):
+    columns = {
+        "内容": lambda draw, at: f"{prose(draw, at)} {['账单', '快递', '登录'][at % 3]}",
+        "类别": lambda draw, at: TEAMS[at % 3],
+        "客服": one_of("张", "李", "王"),
+        "Replies": filled("{}", 0, 6),
+    }
+    draft = draft_job([write(tmp_path / "a.csv", columns)], None)
+    assert heads(task_of(draft)) == {"类别": "classify"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "label"),
+    [
+        ({"v1": one_of("spam", "ham"), "v2": prose}, "v2", "v1"),
+        ({"Class Index": one_of(1, 2, 3), "Description": prose}, "Description", "Class Index"),
+        ({"email": prose, "spam": one_of(0, 1)}, "email", "spam"),
+        ({"text": prose, "Ziel": one_of("pass it on to sales", "no need to act")}, "text", "Ziel"),
+        (
+            {"What could we do better for you?": prose, "How was it?": one_of(1, 2, 3)},
+            "What could we do better for you?",
+            "How was it?",
+        ),
+    ],
+)
+def test_a_misleading_name_loses_neither_text_nor_labels(tmp_path, columns, text, label):
+    task = task_of(draft_job([write(tmp_path / "a.csv", columns)], None))
+    assert (task["reader"]["text"], heads(task)) == (text, {label: "classify"})
 
 
 def test_the_whole_file_is_seen(tmp_path):
