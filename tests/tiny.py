@@ -35,16 +35,17 @@ VOCABULARY = [
 def rows(count, seed=0):
     """The verb gives `intent`, the place `slots`, and the adjective `mood` and `stars`.
 
-    Seeds 1 and 2 give the dev and test files, and so repeat no text of the training files.
+    Seeds 1 and 2 give the dev and test files. No other repeats their texts, or those would
+    be left out of the scores.
     """
     draw = random.Random(seed)
-    trained = {row["text"] for row in rows(60, 0) + rows(28, 3)} if seed in (1, 2) else set()
+    held_out = set() if seed in (1, 2) else {row["text"] for row in rows(21, 1) + rows(19, 2)}
     made = []
     for _ in range(count):
         verb, mood = draw.choice(list(VERBS)), draw.choice(list(MOODS))
         before = [*draw.choices(FILLERS, k=draw.randrange(4)), verb, "in"]
         place = draw.choice(PLACES).split()
-        if " ".join([*before, *place, mood]) in trained:
+        while " ".join([*before, *place, mood]) in held_out:
             before.insert(0, "now")
         tokens = [*before, *place, mood]
         made.append(

@@ -249,7 +249,7 @@ class TaskDraft:
                 "labels are about both, name it as the reader's `text_pair`."
             )
         if lacking := self.columns[plan.text].table_rows - self.columns[plan.text].present:
-            yield f"{task} has {lacking:,} rows with no {plan.text!r}. `palm check` names the first."
+            yield f"{task} has {lacking:,} rows with no {plan.text!r}. `palm check` names one."
         if self._keys.get("marks", [""])[0] == "0":
             yield f"{task} has labels without names. Put those in `reader.marks`."
         for name, head in plan.heads.items():
