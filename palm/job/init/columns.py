@@ -128,6 +128,11 @@ def _choose_texts(
     able = [c for c in text_candidates(columns) if c.name != given.get("text_pair")]
     if "text" in given:
         text = columns[given["text"]]
+    elif empty := [c.name for c in columns.values() if c.key == "text" and not c.cells]:
+        raise PalmError(
+            f"{file} has no column of text, as {empty[0]!r} is empty. If another holds the texts, "
+            "add --reader text=COLUMN."
+        )
     elif not able:
         raise PalmError(f"{file} has no column of text. If one is, add --reader text=COLUMN.")
     elif re.fullmatch(r"(\w+_)?(labels?|tags?)", (text := able[0]).key):
@@ -217,11 +222,20 @@ def _add_heads(
             keys = {"relations": relations.name}
             plan.add(column.name, Head("extract", "spans with relations", keys))
         plan.also_read[relations.name] = "the relations between spans"
+    if any(metadata.metadata(column) == metadata.MODEL_OUTPUT for column in others):
+        for column in filter(_holds_probabilities, others):
+            if len(plan.heads) > 1:
+                plan.leave_out(column.name, "it seems to be the score of a model's guess")
     if annotations is None:
         _leave_out_doubtful(plan, columns)
     arcs = [n for n, h in plan.heads.items() if fold(n) in ("head", "deprel") and h.type == "tag"]
     if len(arcs) == 2:
         _add_tree(plan, arcs)
+
+
+def _holds_probabilities(column: Profile) -> bool:
+    numbers = column.numbers if column.is_named("score") else []
+    return len(set(numbers)) > 2 and all(0 <= number <= 1 for number in numbers)
 
 
 def _leave_out_doubtful(plan: Plan, columns: Columns) -> None:

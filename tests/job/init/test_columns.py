@@ -207,6 +207,18 @@ def test_a_misleading_name_loses_neither_text_nor_labels(tmp_path, columns, text
     assert (task["reader"]["text"], heads(task)) == (text, {label: "classify"})
 
 
+def test_a_guess_and_its_score_get_no_head(tmp_path):
+    columns = {"text": prose, "predicted": one_of(*TEAMS), "score": filled("0.{}")}
+    file = write(tmp_path / "a.csv", columns | {"team": only(one_of(*TEAMS), 4)})
+    assert heads(task_of(draft_job([file], None))) == {"team": "classify"}
+
+
+def test_notes_do_not_stand_in_for_an_empty_text(tmp_path):
+    file = write(tmp_path / "a.csv", {"text": one_of(""), "notes": prose, "team": one_of(*TEAMS)})
+    with pytest.raises(PalmError, match="'text' is empty"):
+        draft_job([file], None)
+
+
 def test_the_whole_file_is_seen(tmp_path):
     def late(cell):
         return lambda draw, at: cell if at == 4999 else ""
