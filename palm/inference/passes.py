@@ -3,8 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Protocol, runtime_checkable
+from functools import lru_cache, partial
+from math import prod
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -27,6 +28,9 @@ _LEAST_TOKENS = 4096
 """Less work would not repay preparing a runtime for batches side by side."""
 _LEAST_TURNS = 1.5
 """How often each thread must have the largest batch's work, or some would stand idle too long."""
+_MOST_VALUES_HELD = 1 << 24
+"""A row whose outputs are more numbers than this is streamed."""
+_WINDOWS_IN_BLOCK = 64
 
 
 @runtime_checkable
@@ -75,6 +79,35 @@ def run_examples(
         {head: [one.outputs[head] for one in own] for head in codec.targets}
         for (codec, _), own in zip(work, used, strict=True)
     ]
+
+
+def is_too_long_to_hold(codec: Codec, example: Example) -> bool:
+    if len(example.windows) <= _WINDOWS_IN_BLOCK:
+        return False
+    shapes = (attr.shape for t in codec.targets.values() for attr in t.output_attrs.values())
+    width = sum(prod(n for n in s if isinstance(n, int) and n > 0) for s in shapes if TOKENS in s)
+    return width * sum(len(window.ids) for window in example.windows) > _MOST_VALUES_HELD
+
+
+class Streamed(Sequence[Arrays]):
+    """A head's outputs for a long row. Its windows are run as they are read, and few are held."""
+
+    def __init__(self, run: Callable[[Example], list[Arrays]], example: Example) -> None:
+        def run_block(block: int) -> list[Arrays]:
+            windows = example.windows[block * _WINDOWS_IN_BLOCK : (block + 1) * _WINDOWS_IN_BLOCK]
+            return run(Example(example.row, windows, example.text))
+
+        self._block = lru_cache(maxsize=3)(run_block)
+        self._count = len(example.windows)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[index] for index in range(self._count)[at]]
+        block, index = divmod(range(self._count)[at], _WINDOWS_IN_BLOCK)
+        return self._block(block)[index]
 
 
 def _run_alone(runtime: Runtime, codec: Codec, windows: Sequence[Window]) -> Outputs:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -19,7 +20,7 @@ from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_texts
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.manifest import Manifest
-from palm.inference.passes import Runtime, run_examples
+from palm.inference.passes import Runtime, Streamed, is_too_long_to_hold, run_examples
 from palm.inference.tally import Tally
 from palm.targets.protocols import KnowsItsLabels, Ranks, offers
 from palm.targets.target import Prediction
@@ -151,20 +152,29 @@ class Predictor:
         """The second half of `predict`: run the model and decode, each row with its own `top_k`."""
         return list(self._answers(encoded, top_ks))
 
+    def _run_head(self, codec: Codec, head: str, example: Example) -> list[Arrays]:
+        windows = run_examples(self.runtime, [(codec, example)], self.batch_size)[0][head]
+        _check_finite(head, windows, example.row)
+        return windows
+
     def _answers(
         self, encoded: Sequence[Encoded], top_ks: Iterable[int | None] = ()
     ) -> Iterator[Answer]:
         """Decoded one at a time, as an answer can be far larger than its outputs."""
         top_ks = iter(top_ks)
         for chunk in chunks(encoded):
-            work = [view for views in chunk for view in views]
+            work = [view for views in chunk for view in views if not is_too_long_to_hold(*view)]
             outputs = iter(run_examples(self.runtime, work, self.batch_size))
             for views in chunk:
                 answer, ranked, top_k = {}, False, next(top_ks, None)
                 for codec, example in views:
-                    for head, windows in next(outputs).items():
-                        _check_finite(head, windows, example.row)
-                        target = codec.targets[head]
+                    held = None if is_too_long_to_hold(codec, example) else next(outputs)
+                    for head, target in codec.targets.items():
+                        windows: Sequence[Arrays]
+                        if held is None:
+                            windows = Streamed(partial(self._run_head, codec, head), example)
+                        else:
+                            _check_finite(head, windows := held[head], example.row)
                         answer[head] = target.decode(windows, example)
                         if top_k and offers(target, Ranks):
                             best = target.rank(windows, example)
