@@ -46,7 +46,7 @@ def flags():
 
 def routes():
     from palm.serving.app import make_app
-    from palm.serving.limits import Limits
+    from palm.serving.options import Limits
 
     model = palm.load(HERE / "stored" / "v1" / "model")
     paths = make_app(model, Limits()).openapi()["paths"]

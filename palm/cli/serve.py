@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from palm.cli.options import AllowPlugins, BatchSize, Device, ModelFolder
-from palm.cli.server_log import logging_aside
+from palm.cli.server_log import logging_in_background
 from palm.errors import require_extra
 from palm.serving.hangups import hearing_hangups
-from palm.serving.key import Key
-from palm.serving.limits import Limits
+from palm.serving.options import Key, Limits
 
 
 def serve(
@@ -42,7 +41,7 @@ def serve(
         require_extra("serve", "palm serve", "fastapi", "uvicorn", "prometheus_client")
         key = Key.from_environment()
         from palm.api import load
-        from palm.serving.loading import load_whole
+        from palm.serving.reloading import load_whole
         from palm.serving.server import Server, claim_port
 
         limits = Limits(
@@ -51,5 +50,5 @@ def serve(
         opening = partial(load, allow_plugins=allow_plugins, batch_size=batch_size, device=device)
         loading = partial(load_whole, model, opening)
         # The port first, so that a taken one is reported before the model loads.
-        with claim_port(host, port) as claimed, logging_aside():
+        with claim_port(host, port) as claimed, logging_in_background():
             Server(loading(), claimed, limits, key).run(hangups, loading)

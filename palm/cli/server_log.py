@@ -1,4 +1,4 @@
-"""A server's log on stderr, written aside so that no request waits for whoever reads it."""
+"""A server's log on stderr, written by a thread so that no request waits for its reader."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ _LAST_WRITE_SECONDS = 2
 
 
 @contextmanager
-def logging_aside(descriptor: int = 2) -> Iterator[None]:
+def logging_in_background(descriptor: int = 2) -> Iterator[None]:
     logger, handler = logging.getLogger("palm.serving"), _Handler(descriptor)
     logger.addHandler(handler)
     logger.propagate = False

@@ -2,20 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import asdict
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from palm.errors import PalmError, suggest
 from palm.inference.predictor import NotFiniteError, Predictor
-from palm.serving.batcher import BusyError
-from palm.serving.key import Key
-from palm.serving.limits import Limits
+from palm.serving.batcher import BusyError, Reply
 from palm.serving.messages import (
     Health,
     ModelInfo,
@@ -26,11 +25,15 @@ from palm.serving.messages import (
     with_ids,
 )
 from palm.serving.metrics import CONTENT_TYPE, count_answers
-from palm.serving.middleware import Door, Visit, locate
+from palm.serving.middleware import Middleware, RequestContext, locate
+from palm.serving.options import Key, Limits
 from palm.serving.page import page
-from palm.serving.service import Service
+from palm.serving.service import Served, Service
+from palm.serving.trying import HeadAnswer, TryRequest, answered, request_for, unanswered
 
 _LONGEST_DETAIL = 2000
+
+BodyT = TypeVar("BodyT", bound=BaseModel)
 
 
 def make_app(predictor: Predictor, limits: Limits, key: Key | None = None) -> FastAPI:
@@ -43,18 +46,18 @@ def make_app(predictor: Predictor, limits: Limits, key: Key | None = None) -> Fa
         # By now, a request that is unanswered has missed the deadline for stopping.
         await asyncio.to_thread(service.batcher.close, answer=False)
 
-    app = FastAPI(title="palm", version="1", lifespan=lifespan, redoc_url=None)
-    app.state.service = service
+    app = _App(title="palm", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.service, app.state.has_key = service, key is not None
 
     # The body is read by hand, as FastAPI would hold all of it before any limit could apply.
     @app.post("/predict", **_predict_documentation(limits))
     async def predict(request: Request) -> Response:
         """One prediction for each row, in order, keyed by head."""
-        try:
-            asked = _parse(await _read_body(request, limits), limits)
-            return await _answer(service, asked, request.scope["visit"])
-        except asyncio.CancelledError:  # The deadline for stopping has passed.
-            return _json({"detail": "The server has stopped. Try again."}, 503)
+        return await _respond(_predict, service, request)
+
+    @app.post("/try", include_in_schema=False)
+    async def try_texts(request: Request) -> Response:
+        return await _respond(_try_texts, service, request)
 
     @app.get("/health")
     async def health() -> Health:
@@ -65,7 +68,7 @@ def make_app(predictor: Predictor, limits: Limits, key: Key | None = None) -> Fa
     async def model(request: Request) -> ModelInfo:
         """Its checksum, heads and dev scores, what each task reads, and this server's limits."""
         info = service.current.info
-        request.scope["visit"].checksum = info.checksum
+        request.scope["context"].checksum = info.checksum
         return info
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -76,36 +79,103 @@ def make_app(predictor: Predictor, limits: Limits, key: Key | None = None) -> Fa
     @app.get("/", response_class=HTMLResponse)
     async def try_out() -> Response:
         """A page for trying the model."""
-        return page()
+        return page("/")
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return page("/docs")
 
     paths = {getattr(route, "path", "") for route in app.routes}
-    app.add_middleware(Door, service=service, paths=paths, key=key)
+    app.add_middleware(Middleware, service=service, paths=paths, key=key)
     return app
 
 
-async def _answer(service: Service, asked: PredictRequest, visit: Visit) -> Response:
-    served = service.current
-    visit.checksum, visit.rows = served.info.checksum, len(asked.inputs)
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """With the key, which FastAPI does not know of, as the middleware checks it."""
+        schema = super().openapi()
+        bearer = {"type": "http", "scheme": "bearer", "description": "The server's PALM_API_KEY."}
+        schema["components"]["securitySchemes"] = {"bearer": bearer}
+        schema["security"] = [{"bearer": []}] if self.state.has_key else []
+        schema["paths"]["/health"]["get"]["security"] = []
+        return schema
+
+
+async def _respond(
+    handle: Callable[[Service, bytes, RequestContext], Awaitable[Response]],
+    service: Service,
+    request: Request,
+) -> Response:
     try:
+        body = await _read_body(request, service.limits)
+        return await handle(service, body, request.scope["context"])
+    except HTTPException as error:
+        # FastAPI's own handler would fail on half a surrogate pair in a quoted row.
+        return _json({"detail": error.detail}, error.status_code, error.headers)
+    except asyncio.CancelledError:  # The deadline for stopping has passed.
+        return _json({"detail": "The server has stopped. Try again."}, 503)
+
+
+async def _predict(service: Service, body: bytes, context: RequestContext) -> Response:
+    asked, served, most = _parse(body, PredictRequest), service.current, service.limits.rows
+    if len(asked.inputs) > most:
+        raise HTTPException(
+            422, f"There are {len(asked.inputs):,} rows, and the limit is {most:,}."
+        )
+    if asked.heads and asked.task is not None:
+        raise HTTPException(422, "Give either `task` or `heads`, not both: a head names its task.")
+    context.checksum, context.rows = served.info.checksum, len(asked.inputs)
+    with _as_http_errors(context):
         reply = await asyncio.wrap_future(service.batcher.submit(served.predictor, asked))
         predictions = with_ids(reply.predictions, asked.inputs, served.info.heads)
-        warnings = {"warnings": reply.warnings} if reply.warnings else {}
+        warnings = {"warnings": reply.source.warnings()} if reply.source.notes else {}
         response = _json({"predictions": predictions, **warnings})
+    _count(served, reply, context)
+    return response
+
+
+async def _try_texts(service: Service, body: bytes, context: RequestContext) -> Response:
+    """The page's request. Each task is asked apart, so that it warns and fails for itself alone."""
+    texts, served = _parse(body, TryRequest).texts, service.current
+    context.checksum, context.rows = served.info.checksum, 1
+    heads: list[HeadAnswer] = []
+    main = [name for name, task in served.info.tasks.items() if not task.auxiliary]
+    for task in main or served.info.tasks:
+        if not (asked := request_for(task, texts, served.info)):
+            heads += unanswered(task, served.info, warning="It needs a second text.")
+            continue
+        try:
+            with _as_http_errors(context):
+                reply = await asyncio.wrap_future(service.batcher.submit(served.predictor, asked))
+                heads += answered(task, served.info, reply)
+        except HTTPException as error:
+            heads += unanswered(task, served.info, error=error.detail)
+        else:
+            _count(served, reply, context)
+    return _json({"model": served.info.model_dump(), "heads": list(map(asdict, heads))})
+
+
+@contextmanager
+def _as_http_errors(context: RequestContext) -> Iterator[None]:
+    try:
+        yield
     except BusyError as error:
         raise HTTPException(503, f"{error} Try again.", {"Retry-After": "1"}) from error
     except NotFiniteError as error:
-        visit.fault = str(error)
-        return _json({"detail": str(error)}, 500)
+        context.error = str(error)
+        raise HTTPException(500, str(error)) from error
     except PalmError as error:
-        return _json({"detail": str(error)[:_LONGEST_DETAIL]}, 422)
+        raise HTTPException(422, str(error)[:_LONGEST_DETAIL]) from error
     except Exception as error:
-        visit.fault = locate(error)
-        return _json({"detail": "The model failed on this request."}, 500)
+        context.error = locate(error)
+        raise HTTPException(500, "The model failed on this request.") from error
+
+
+def _count(served: Served, reply: Reply, context: RequestContext) -> None:
     try:
-        count_answers(served.watches, reply.predictions)
+        count_answers(served.head_metrics, reply.predictions)
     except Exception as error:  # A plug-in may answer in another form than its base class reads.
-        visit.fault = locate(error)
-    return response
+        context.error = locate(error)
 
 
 async def _read_body(request: Request, limits: Limits) -> bytes:
@@ -128,7 +198,7 @@ async def _read_body(request: Request, limits: Limits) -> bytes:
         raise HTTPException(408, detail, {"Connection": "close"}) from error
 
 
-def _parse(body: bytes, limits: Limits) -> PredictRequest:
+def _parse(body: bytes, form: type[BodyT]) -> BodyT:
     def malformed(where: str, problem: str) -> HTTPException:
         detail = f'{where}: {problem}. Send JSON such as {{"inputs": ["some text"]}}.'
         return HTTPException(422, detail)
@@ -140,25 +210,19 @@ def _parse(body: bytes, limits: Limits) -> PredictRequest:
         raise malformed("body", f"Invalid JSON: {error}") from error
     if not isinstance(content, dict):
         raise malformed("body", "Input should be an object")
-    keys = PredictRequest.model_fields
+    keys = form.model_fields
     for key in [key for key in content if key not in keys]:
         hint = suggest(key, keys, noun="keys")
         raise HTTPException(422, f"A request has no key {key[:100]!r}. {hint}")
     try:
-        asked = PredictRequest.model_validate(content)
+        return form.model_validate(content)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise malformed(str(first["loc"][0]), first["msg"]) from error
-    if len(asked.inputs) > limits.rows:
-        detail = f"There are {len(asked.inputs):,} rows, and the limit is {limits.rows:,}."
-        raise HTTPException(422, detail)
-    if asked.heads and asked.task is not None:
-        raise HTTPException(422, "Give either `task` or `heads`, not both: a head names its task.")
-    return asked
 
 
-def _json(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content), status, media_type="application/json")
+def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(content), status, headers, media_type="application/json")
 
 
 def _predict_documentation(limits: Limits) -> dict[str, Any]:

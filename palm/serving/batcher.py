@@ -14,8 +14,8 @@ from palm.inference.choosing import with_heads
 from palm.inference.inputs import as_rows
 from palm.inference.predictor import Answer, Encoded, Predictor
 from palm.readers.formats.json_values import mend_surrogates
-from palm.serving.limits import Limits
 from palm.serving.messages import PredictRequest
+from palm.serving.options import Limits
 
 
 class BusyError(Exception):
@@ -24,7 +24,8 @@ class BusyError(Exception):
 
 class Reply(NamedTuple):
     predictions: list[Answer]
-    warnings: list[str]
+    source: Source
+    """With its notes on what was cut or repaired."""
 
 
 @dataclass
@@ -37,7 +38,7 @@ class _Request:
 
 
 class Batcher:
-    """No request waits for company: batches grow only as the load does."""
+    """No request waits for a batch to fill: batches grow only as the load does."""
 
     def __init__(self, limits: Limits, count_batch: Callable[[int], object]) -> None:
         self._limits, self._count_batch = limits, count_batch
@@ -100,7 +101,7 @@ class Batcher:
             return None
 
     def _encode(self, request: _Request) -> int:
-        """How many windows the request has to run; 0 if it is already settled."""
+        """How many windows the request has to run; 0 if it is already answered or refused."""
         predictor, asked, task = request.predictor, request.asked, request.asked.task
         try:
             if asked.heads:
@@ -116,10 +117,10 @@ class Batcher:
                     f"{self._limits.windows:,}. Send fewer or shorter rows."
                 )
         except Exception as error:
-            self._settle(request, error)
+            self._finish(request, error)
             return 0
         if not count:
-            self._settle(request, Reply([], []))
+            self._finish(request, Reply([], request.source))
         return count
 
     def _answer(self, batch: list[_Request]) -> None:
@@ -129,7 +130,7 @@ class Batcher:
             answers = iter(batch[0].predictor.answer(rows, top_ks=top_ks))
         except Exception as error:
             if len(batch) == 1:
-                self._settle(batch[0], error)
+                self._finish(batch[0], error)
                 return
             # One by one, so that only the request at fault fails.
             for request in batch:
@@ -137,9 +138,9 @@ class Batcher:
             return
         for request in batch:
             own = [next(answers) for _ in request.encoded]
-            self._settle(request, Reply(own, request.source.warnings()))
+            self._finish(request, Reply(own, request.source))
 
-    def _settle(self, request: _Request, outcome: Reply | Exception) -> None:
+    def _finish(self, request: _Request, outcome: Reply | Exception) -> None:
         with self._changed:
             self.unanswered -= 1
         if request.future.set_running_or_notify_cancel():

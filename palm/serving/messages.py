@@ -11,7 +11,7 @@ from palm.files.strict_json import strict_json
 from palm.inference.predictor import Answer, Predictor
 from palm.plugins import name_class
 from palm.readers.reader import Reader
-from palm.serving.limits import Limits
+from palm.serving.options import Limits
 from palm.targets import TARGETS
 from palm.targets.protocols import Ranks, offers
 
@@ -42,13 +42,16 @@ class PredictRequest(BaseModel):
         json_schema_extra={"items": _ROW},  # type: ignore[dict-item]
     )
     task: _Names | None = Field(
-        None, description="One task or several; by default, every task that can read a row."
+        default=None, description="One task or several; by default, every task that can read a row."
     )
     heads: _Names | None = Field(
-        None, description="One head or several, which alone answer. In place of `task`."
+        default=None, description="One head or several, which alone answer. In place of `task`."
     )
     top_k: int | None = Field(
-        None, ge=1, strict=True, description="A head that ranks labels adds its best as `top`."
+        default=None,
+        ge=1,
+        strict=True,
+        description="A head that ranks labels adds its best as `top`.",
     )
 
 

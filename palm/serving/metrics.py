@@ -50,18 +50,18 @@ class Metrics:
         self._mean_score = gauge("head_mean_score", f"The mean score {recent}", "head")
         self._share = gauge("head_abstention_share", f"Abstentions as a share {recent}", "head")
 
-    def watch(self, info: ModelInfo, targets: Mapping[str, Target]) -> "dict[str, HeadWatch]":
+    def for_model(self, info: ModelInfo, targets: Mapping[str, Target]) -> "dict[str, HeadMetrics]":
         """Turn to another model. The counters go on, and the recent answers start afresh."""
         for gauge in (self._model, self._mean_score, self._share):
             gauge.clear()
         self._model.labels(info.checksum or "", info.version).set(1)
-        watches = {}
+        head_metrics = {}
         for head, target in targets.items():
             counters = self._answers.labels(head), self._abstentions.labels(head)
-            watches[head] = watch = HeadWatch(target, *counters, self._scores.labels(head))
-            self._mean_score.labels(head).set_function(watch.mean_score)
-            self._share.labels(head).set_function(watch.abstention_share)
-        return watches
+            head_metrics[head] = own = HeadMetrics(target, *counters, self._scores.labels(head))
+            self._mean_score.labels(head).set_function(own.mean_score)
+            self._share.labels(head).set_function(own.abstention_share)
+        return head_metrics
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -79,7 +79,7 @@ def _abstain_field(answer: Prediction) -> bool:
     return answer.get("abstain") is True
 
 
-class HeadWatch:
+class HeadMetrics:
     """One head's scores and abstentions: in all, and over its latest answers."""
 
     def __init__(
@@ -110,7 +110,7 @@ class HeadWatch:
         return abstentions / len(self._recent) if self._recent else math.nan
 
 
-def count_answers(watches: Mapping[str, HeadWatch], answers: Sequence[Answer]) -> None:
+def count_answers(head_metrics: Mapping[str, HeadMetrics], answers: Sequence[Answer]) -> None:
     for answer in answers:
         for head, prediction in answer.items():
-            watches[head].count(prediction)
+            head_metrics[head].count(prediction)

@@ -11,8 +11,8 @@ from pathlib import Path
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from palm.serving.key import Key
-from palm.serving.page import page
+from palm.serving.options import Key
+from palm.serving.page import PAGES, page
 from palm.serving.service import Service
 
 log = logging.getLogger(__name__)
@@ -22,16 +22,16 @@ _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 @dataclass
-class Visit:
-    """What a route tells the door, in `scope["visit"]`. None of it may be a request's text."""
+class RequestContext:
+    """What a route leaves in `scope["context"]` for the log. None of it may be a request's text."""
 
     checksum: str | None
     status: int | None = None
     rows: int | None = None
-    fault: str | None = None
+    error: str | None = None
 
 
-class Door:
+class Middleware:
     def __init__(
         self, app: ASGIApp, service: Service, paths: Collection[str], key: Key | None
     ) -> None:
@@ -44,35 +44,36 @@ class Door:
         started = time.perf_counter()
         route = scope["path"] if scope["path"] in self._paths else "other"
         method = scope["method"] if scope["method"] in _METHODS else "other"
-        admitted = self._key is None or self._key.admits(_authorization(scope))
-        scope["visit"] = visit = Visit(self._service.current.info.checksum if admitted else None)
+        authorized = self._key is None or self._key.accepts(_authorization(scope))
+        checksum = self._service.current.info.checksum if authorized else None
+        scope["context"] = context = RequestContext(checksum)
 
         if method == "HEAD":
             # Health checks send it. The server leaves out the body, by its own copy of the scope.
             scope = {**scope, "method": "GET"}
 
-        async def send_named(message: Message) -> None:
+        async def send_with_checksum(message: Message) -> None:
             if message["type"] == "http.response.start":
-                visit.status = message["status"]
-                if visit.checksum:
-                    named = (b"x-model-checksum", visit.checksum.encode())
-                    message["headers"] = [*message["headers"], named]
+                context.status = message["status"]
+                if context.checksum:
+                    header = (b"x-model-checksum", context.checksum.encode())
+                    message["headers"] = [*message["headers"], header]
             await send(message)
 
         try:
-            inner = self._app if admitted or route == "/health" else _refusal(method, route)
-            await inner(scope, receive, send_named)
+            inner = self._app if authorized or route == "/health" else _refusal(method, route)
+            await inner(scope, receive, send_with_checksum)
         except Exception as error:
-            visit.fault = locate(error)
-            if visit.status is None:
+            context.error = locate(error)
+            if context.status is None:
                 failure = JSONResponse({"detail": "The server failed on this request."}, 500)
-                await failure(scope, receive, send_named)
+                await failure(scope, receive, send_with_checksum)
         finally:
-            seconds, status = time.perf_counter() - started, visit.status or 500
+            seconds, status = time.perf_counter() - started, context.status or 500
             self._service.metrics.count_request(route, status, seconds)
             now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
             line = f"time={now} method={method} route={route} status={status}"
-            log.info(f"{line} ms={1000 * seconds:.1f}{_details(visit)}")
+            log.info(f"{line} ms={1000 * seconds:.1f}{_details(context)}")
 
 
 def locate(error: Exception) -> str:
@@ -87,14 +88,14 @@ def _authorization(scope: Scope) -> bytes:
 
 
 def _refusal(method: str, route: str) -> Response:
-    # A browser sends no token as it opens a page. This one holds nothing, and asks for the key.
-    if (method, route) == ("GET", "/"):
-        return page(401, _CHALLENGE)
+    # A browser sends no token as it opens a page. These hold nothing, and ask for the key.
+    if method == "GET" and route in PAGES:
+        return page(route, 401, _CHALLENGE)
     detail = "The key is missing or wrong. Send the header `Authorization: Bearer KEY`."
     return JSONResponse({"detail": detail}, 401, _CHALLENGE)
 
 
-def _details(visit: Visit) -> str:
-    rows = "" if visit.rows is None else f" rows={visit.rows}"
-    model = f" model={visit.checksum[:12]}" if visit.checksum else ""
-    return rows + model + (f' error="{visit.fault}"' if visit.fault else "")
+def _details(context: RequestContext) -> str:
+    rows = "" if context.rows is None else f" rows={context.rows}"
+    model = f" model={context.checksum[:12]}" if context.checksum else ""
+    return rows + model + (f' error="{context.error}"' if context.error else "")

@@ -13,11 +13,9 @@ from palm.errors import PalmError
 from palm.inference.predictor import Predictor
 from palm.serving.app import make_app
 from palm.serving.hangups import Hangups
-from palm.serving.key import Key
-from palm.serving.limits import Limits
-from palm.serving.loading import check_answers
+from palm.serving.options import Key, Limits
+from palm.serving.reloading import Sweeper, check_answers
 from palm.serving.service import Service
-from palm.serving.sweeper import Sweeper
 
 log = logging.getLogger(__name__)
 

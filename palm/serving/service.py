@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from palm.inference.predictor import Predictor
 from palm.serving.batcher import Batcher
-from palm.serving.limits import Limits
 from palm.serving.messages import ModelInfo, describe_predictor
-from palm.serving.metrics import HeadWatch, Metrics
+from palm.serving.metrics import HeadMetrics, Metrics
+from palm.serving.options import Limits
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Served:
 
     predictor: Predictor
     info: ModelInfo
-    watches: dict[str, HeadWatch]
+    head_metrics: dict[str, HeadMetrics]
 
 
 class Service:
@@ -29,4 +29,4 @@ class Service:
         """Answer with this model from now on. What was accepted before stays with its own."""
         info = describe_predictor(predictor, self.limits)
         targets = {h: t for codec in predictor.codecs.values() for h, t in codec.targets.items()}
-        self.current = Served(predictor, info, self.metrics.watch(info, targets))
+        self.current = Served(predictor, info, self.metrics.for_model(info, targets))

@@ -15,8 +15,7 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 from palm.serving.hangups import Hangups
-from palm.serving.key import Key
-from palm.serving.limits import Limits
+from palm.serving.options import Key, Limits
 from palm.serving.server import Server, claim_port
 
 STORED = Path(__file__).parents[1] / "stored"

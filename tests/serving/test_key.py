@@ -1,5 +1,6 @@
 """PALM_API_KEY."""
 
+import json
 import socket
 
 import pytest
@@ -14,7 +15,8 @@ OPEN = {"Authorization": f"Bearer {KEY}"}
 def test_every_route_but_health_needs_the_key(stored):
     with serving(stored, KEY) as ask:
         paths = ["/", "/model", "/metrics", "/docs", "/openapi.json"]
-        for path, body in [*((path, None) for path in paths), ("/predict", {"inputs": ["eat"]})]:
+        posts = [("/predict", {"inputs": ["eat"]}), ("/try", {"texts": ["eat"]})]
+        for path, body in [*((path, None) for path in paths), *posts]:
             refused = ask.send(path, body)
             assert (refused.status, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
             assert refused.checksum is None
@@ -58,3 +60,12 @@ def test_the_command_takes_the_key_from_its_environment_and_never_logs_it(tmp_pa
         assert [ask.send("/model", **headers).status for headers in ({}, OPEN)] == [401, 200]
         assert ask.logged(r"route=/model status=(\d+)", 2) == ["401", "200"]
         assert KEY not in ask.log
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_the_schema_says_whether_a_bearer_token_is_needed(stored, key):
+    with serving(stored, key) as ask:
+        schema = json.loads(ask.send("/openapi.json", **OPEN).text)
+    assert schema["components"]["securitySchemes"]["bearer"]["scheme"] == "bearer"
+    assert schema["security"] == ([{"bearer": []}] if key else [])
+    assert schema["paths"]["/health"]["get"]["security"] == []

@@ -149,7 +149,7 @@ def test_a_log_that_nothing_reads_holds_nothing_up_and_counts_what_it_drops(monk
     monkeypatch.setattr(server_log, "_MOST_WAITING", 100)
     reading, writing = os.pipe()
     read = bytearray()
-    with server_log.logging_aside(writing):
+    with server_log.logging_in_background(writing):
         for _ in range(1000):
             logging.getLogger("palm.serving").warning("a\n\x1b" + "b" * 10_000)
 

@@ -1,47 +1,35 @@
-"""The page, in Chromium: the one that PALM_CHROMIUM names, or else the one on PATH."""
+"""The server's pages, in a browser."""
 
-import os
-import shutil
+import json
+import re
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import palm
+from tests.browsers import MILLISECONDS, PHONE, browser  # noqa: F401
 from tests.export import bundles
-from tests.serving.running import PATIENCE, STORED, checksum_of, serving
+from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, serving
 
-MILLISECONDS = 1000 * PATIENCE
-expect.set_options(timeout=MILLISECONDS)
-
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 MARKUP = "<img src=x onerror=alert(1)></script>&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
-    if not (path := os.environ.get("PALM_CHROMIUM") or next(filter(None, found), None)):
-        pytest.skip("install Chromium, or set PALM_CHROMIUM to its executable")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=QUIET, timeout=MILLISECONDS)
+ROUTES = {"", "docs", "health", "model", "openapi.json", "predict", "try"}
 
 
 @pytest.fixture
-def page(browser):
+def page(browser):  # noqa: F811
     """It must meet no error or violation of its policy, and ask for nothing but palm's routes."""
     page, asked, faults = browser.new_page(), set(), []
     page.set_default_timeout(MILLISECONDS)
-    page.on("request", lambda request: asked.add(request.url.split("/", 3)[3]))
+    page.on("request", lambda request: asked.add(request.url))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog))
     page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
     yield page
     page.close()
-    assert (faults, asked - {"", "model", "predict"}) == ([], set())
+    places = {re.sub(r"^http://127\.0\.0\.1:\d+/", "", url) for url in asked}
+    assert (faults, places - ROUTES - {"data:,"}) == ([], set())
 
 
 def type_in(page, text, second=None):
@@ -147,7 +135,9 @@ def test_trees_and_abstentions(page, stored):
         }""")
         given = enumerate(zip(answer["tree"]["heads"], answer["tree"]["relations"], strict=True))
         assert sorted(arcs) == [[at, head - 1 if head else at, name] for at, (head, name) in given]
-        type_in(page, "")
+        answer["intent"]["abstain"] = True
+        stored.answer = lambda encoded, top_ks: [answer]
+        type_in(page, text)
         assert card(page, "intent").locator(".verdict").inner_text().startswith("Abstains")
         assert page.locator("section .problem, dl").count() == 0
 
@@ -204,7 +194,7 @@ def test_the_page_asks_for_the_key_and_follows_a_swap(page, stored):
         for key in ("wrong", "open-sesame"):
             page.get_by_label("This server needs its key").fill(key)
             page.keyboard.press("Enter")
-            expect(page.get_by_role("alert", include_hidden=True)).to_have_text(
+            expect(page.locator("#failure")).to_have_text(
                 "That is not the key." if key == "wrong" else ""
             )
         type_in(page, "eat in oslo")
@@ -212,7 +202,187 @@ def test_the_page_asks_for_the_key_and_follows_a_swap(page, stored):
         ask.reload(lambda: palm.load(STORED / "v1" / "onnx"))
         type_in(page, "eat in oslo " * 50)
     assert page.locator("section").count() == 3
-    assert "rows cut to" in card(page, "mood").inner_text()
+    assert "too long for this head" in card(page, "mood").inner_text()
     assert (
         page.evaluate("localStorage.length + sessionStorage.length + document.cookie.length") == 0
     )
+
+
+@contextmanager
+def opened(page, predictor, path="", **options):
+    with serving(predictor, **options) as ask:
+        page.goto(f"{ask.server.url}/{path}")
+        yield ask
+
+
+def answering(predictor, **answers):
+    """Its task `travel` gives these answers, whatever the text."""
+    predictor.codecs = {"travel": predictor.codecs["travel"]}
+    predictor.answer = lambda encoded, top_ks: [answers]
+    return predictor
+
+
+def lefts(locator):
+    return locator.evaluate_all("all => all.map(one => one.getBoundingClientRect().left)")
+
+
+@pytest.mark.parametrize("key", [None, "open-sesame"])
+def test_the_reference_needs_no_other_host_and_sends_a_request(page, stored, key):
+    with opened(page, stored, "docs", key=key):
+        if key:
+            page.get_by_label("This server needs its key").fill(key)
+            page.keyboard.press("Enter")
+        predict = card(page, "POST /predict")
+        predict.get_by_label("Body").fill('{"inputs": ["eat in oslo"], "heads": "intent"}')
+        predict.get_by_role("button").click()
+        [answer] = stored.predict(["eat in oslo"], task="travel")
+        expect(predict.locator("pre")).to_contain_text(f'"label": "{answer["intent"]["label"]}"')
+        assert {"inputs", "top_k", "predictions", "413"} < set(
+            predict.locator("dt").all_inner_texts()
+        )
+        assert "(string or array, optional) One task" in predict.inner_text()
+        assert ("Bearer" in predict.inner_text()) == bool(key)
+        assert "Bearer" not in card(page, "GET /health").inner_text()
+
+
+def test_a_blank_text_is_not_asked_and_its_message_does_not_stay(page, stored):
+    with opened(page, stored) as ask:
+        type_in(page, "eat in oslo")
+        for blank in ("", " \t\u200b\u3000"):
+            type_in(page, blank)
+            expect(page.get_by_role("alert")).to_have_text("Type a text first.")
+            assert page.locator("section").count() == 0
+        assert ask.metrics()["palm_requests_total"]["/try 200"] == 1
+        type_in(page, "eat in oslo")
+    assert card(page, "intent").is_visible()
+    assert page.get_by_role("alert").count() == 0
+
+
+def test_a_long_text_leaves_every_head_within_reach_with_its_own_warning(page, trained):
+    with opened(page, palm.load(trained)):
+        type_in(page, ("fly in new york good " * 2500)[:50_000])
+    assert page.evaluate("document.documentElement.scrollHeight") < 2000
+    assert page.locator("nav a").all_inner_texts() == ["intent", "slots", "mood"]
+    length = palm.load(trained).codecs["travel"].reader.max_length
+    cut = [f"The text is too long for this head, which read {length} tokens."]
+    heads = ("intent", "slots", "mood")
+    assert [card(page, h).locator(".warning").all_inner_texts() for h in heads] == [cut, [], cut]
+    expect(card(page, "slots").locator(".cue").first).to_be_visible()
+
+
+def test_a_task_that_fails_leaves_the_others_their_answers(page, trained):
+    with opened(page, palm.load(trained), windows=1):
+        type_in(page, "fly in rome " * 500)
+    assert "the limit is 1" in card(page, "slots").locator(".problem").inner_text()
+    assert card(page, "mood").locator(".verdict").is_visible()
+
+
+def test_a_slow_server_gets_one_request_and_the_page_says_that_it_waits(page, stored):
+    gate, sent = Gate(stored), []
+    page.on("request", lambda request: sent.append(request.method))
+    page.clock.install()
+    with opened(page, stored):
+        try:
+            page.locator("#first").fill("eat in oslo")
+            sent.clear()
+            for _ in range(5):
+                page.get_by_role("button", name="Ask").click(force=True)
+            assert gate.reached.wait(PATIENCE)
+            expect(page.get_by_role("button", name="Ask")).to_be_disabled()
+            page.clock.fast_forward(4000)
+            expect(page.get_by_role("status")).to_contain_text("Still waiting")
+            page.clock.fast_forward(60_000)
+            expect(page.get_by_role("alert")).to_contain_text("no answer in 60 seconds")
+            assert sent == ["POST"]
+        finally:
+            gate.opened.set()
+        type_in(page, "eat in rome")
+    assert card(page, "intent").is_visible()
+    assert page.get_by_role("alert").count() == 0
+
+
+def test_a_failed_model_route_offers_a_retry(page, stored):
+    with serving(stored) as ask:
+        service = ask.server._service
+        working = service.current
+        service.current = SimpleNamespace(info=SimpleNamespace(checksum=None))
+        page.goto(ask.server.url)
+        expect(page.get_by_role("alert")).to_have_text("The server failed on this request.")
+        service.current = working
+        page.get_by_role("button", name="Try again").click()
+        expect(page.locator("#first")).to_be_visible()
+    assert page.get_by_role("alert").count() == page.locator("#retry:visible").count() == 0
+
+
+def test_arabic_runs_from_the_right_and_labels_stay_with_their_words(page, stored):
+    text = "iPhone 15 وصل إلى دبي مع Emirates أمس"
+    words = text.split()
+    found = [("iPhone 15", "product"), ("دبي", "city"), ("Emirates", "airline")]
+    spans = [
+        {"start": text.index(t), "end": text.index(t) + len(t), "text": t, "label": label}
+        for t, label in found
+    ]
+    predictor = answering(
+        stored,
+        facts={"spans": spans},
+        slots={"tokens": words, "tags": ["X"] * 8, "spans": []},
+        intent={"tokens": words, "heads": [3, 1, 0, 5, 3, 7, 3, 3], "relations": ["dep"] * 8},
+        meaning={},
+    )
+    with opened(page, predictor):
+        type_in(page, text)
+    for parts in ("mark", ".words > span", ".word"):
+        places = lefts(page.locator(parts))
+        assert len(places) >= 3 and places == sorted(places, reverse=True), parts
+    # A mark that is torn from its label is drawn as several boxes.
+    boxes = page.locator("mark").evaluate_all("all => all.map(m => m.getClientRects().length)")
+    assert boxes == [1, 1, 1]
+
+
+def test_a_tree_fits_or_says_that_it_scrolls(page, stored):
+    with opened(page, stored):
+        type_in(page, "i want to fly in new york now please a good trip")
+    box, cue = card(page, "tree").locator(".scroll"), card(page, "tree").locator(".cue")
+    assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
+    expect(cue).to_be_hidden()
+    page.set_viewport_size(PHONE)
+    expect(cue).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_the_answer_comes_before_its_passage_which_opens_at_it(page, stored):
+    text = "a trip " * 2000 + "rome" + " now" * 2000
+    best = {"text": "rome", "start": 14_000, "end": 14_004, "score": 0.5}
+    predictor = answering(stored, intent=best | {"n_best": [best]}, slots={}, facts={}, meaning={})
+    with opened(page, predictor):
+        type_in(page, text)
+    answer = card(page, "intent")
+    assert answer.locator(".verdict").inner_text() == "rome"
+    expect(answer.locator("mark")).to_be_in_viewport()
+    top, mark = (answer.locator(part).bounding_box()["y"] for part in (".verdict", "mark"))
+    assert 0 < mark - top < 400
+
+
+def test_a_latin_mark_between_arabic_words_keeps_its_place_in_an_english_text(page, stored):
+    text = "they all said to us إلى Rome دبي once more"
+    spans = [
+        {"start": text.index(word), "end": text.index(word) + len(word), "label": "x", "text": word}
+        for word in ("إلى", "Rome", "دبي")
+    ]
+    with opened(page, answering(stored, facts={"spans": spans}, slots={}, intent={}, meaning={})):
+        type_in(page, text)
+    assert lefts(page.locator("mark")) == sorted(lefts(page.locator("mark")))
+
+
+def test_a_huge_answer_is_drawn_in_part_and_is_whole_in_its_json(page, stored):
+    span = {"start": 0, "end": 4, "text": "rome", "label": "city", "score": 0.5}
+    relations = [{"head": 0, "tail": 0, "label": "near", "score": 0.5}] * 1000
+    tree = {"tokens": ["a"] * 1000, "heads": [0] * 1000, "relations": ["dep"] * 1000}
+    facts = {"spans": [span], "relations": relations}
+    with opened(page, answering(stored, facts=facts, intent=tree, slots={}, meaning={})):
+        type_in(page, "rome")
+    assert page.locator(".link").count() == 200
+    assert "The JSON has 800 more" in card(page, "facts").inner_text()
+    assert "1000 words are too many to draw" in card(page, "intent").inner_text()
+    card(page, "facts").locator("summary").click()
+    assert json.loads(card(page, "facts").locator("pre:visible").text_content()) == facts

@@ -17,8 +17,7 @@ import pytest
 
 import palm
 from palm.serving.hangups import hearing_hangups
-from palm.serving.loading import load_whole
-from palm.serving.sweeper import Sweeper
+from palm.serving.reloading import Sweeper, load_whole
 from tests import tiny
 from tests.export.bundles import altered, close_to
 from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, process, serving, wait_for

@@ -13,8 +13,8 @@ import pytest
 
 import palm
 from palm.serving.batcher import Batcher, BusyError
-from palm.serving.limits import Limits
 from palm.serving.messages import PredictRequest
+from palm.serving.options import Limits
 from palm.serving.server import Server, claim_port
 from tests import tiny
 from tests.export.bundles import close_to

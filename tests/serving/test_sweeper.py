@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from palm.inference.predictor import Predictor
-from palm.serving import sweeper as module
-from palm.serving.sweeper import Sweeper
+from palm.serving import reloading as module
+from palm.serving.reloading import Sweeper
 
 
 @pytest.fixture
