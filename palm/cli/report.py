@@ -23,6 +23,5 @@ def report(
 ) -> None:
     """Write runs' curves, scores, mistakes and verdicts as one HTML page, and print its path."""
     from palm.tools.report import write_report
-    from palm.tools.report.side_by_side import write_side_by_side
 
-    typer.echo(write_side_by_side(run, output) if run[1:] else write_report(run[0], output))
+    typer.echo(write_report(*run, output=output))

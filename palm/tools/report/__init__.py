@@ -1,6 +1,6 @@
-"""One HTML page for a run or a comparison, with no script, network or Paddle."""
+"""One HTML page for runs, a comparison or a study, with no script, network or Paddle."""
 
+from palm.tools.report.details import Reporter
 from palm.tools.report.page import write_report
-from palm.tools.report.reporter import Reporter
 
 __all__ = ["Reporter", "write_report"]

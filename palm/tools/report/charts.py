@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
 
 from palm.tools.report.markup import Html, is_finite, join, tag
 
-Point = Sequence[float]
+Point = Sequence[float | None]
+"""One with a value that is missing or not finite is not drawn."""
 
 _MOST_POINTS = 200
 _COLOURS = 8
 _WIDTH, _HEIGHT = 320, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 308, 8, 196
+_DIGIT_WIDTH = 8
 
 
 class Axis:
@@ -23,7 +26,8 @@ class Axis:
         low, high = min(values), max(values)
         if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-30):
             slack = abs(low) / 10 or 1
-            low, high = low - slack * bool(low), high + slack
+            # A share does not pass 1.
+            low, high = low - slack * bool(low), min(high + slack, 1 if high <= 1 else math.inf)
         power = 10.0 ** math.floor(math.log10((high - low) / 5))
         gap = next(power * m for m in (1, 2, 5, 10) if power * m * 5.001 >= high - low)
         gap = max(gap, 1) if steps else gap
@@ -58,17 +62,27 @@ def line_chart(
     *,
     title: str,
     last_step: int,
-    from_zero: bool = True,
+    reaches: float = 0,
     mark: int | None = None,
+    stages: Sequence[tuple[str, int, int]] = (),
 ) -> Html:
-    """Values by step, and a legend. `mark` is a step to point out."""
+    """Values by step, and a legend.
+
+    Args:
+        reaches: A value that the axis takes in.
+        mark: A step to point out.
+        stages: Stretches to shade, each a name and the steps that it lies between.
+    """
     lines = {name: _thin(_finite(points)) for name, points in series.items()}
     values = [value for points in lines.values() for _, value in points]
     if not values:
         return tag("p", "No finite values.", class_="note")
     x = Axis([0, last_step], _LEFT, _RIGHT, steps=True)
-    y = Axis(values + [0] * from_zero, _BOTTOM, _TOP)
+    y = Axis([*values, reaches], _BOTTOM, _TOP)
     parts, colours = _grid(x, y), {}
+    for name, start, end in stages:
+        outline = f"M{x(start)},{_TOP}H{x(end)}V{_BOTTOM}H{x(start)}Z"
+        parts.append(tag("path", tag("title", name), d=outline, class_="stage"))
     if mark is not None:
         parts.append(tag("path", d=f"M{x(mark)},{_TOP}V{_BOTTOM}", class_="mark"))
     for index, (name, points) in enumerate(lines.items()):
@@ -86,21 +100,21 @@ def line_chart(
             tag("g", tag("polyline", tag("title", name), points=path), dots, class_=colour)
         )
         colours[name] = colour
-    return join([_svg(parts, title), legend(colours)])
+    return join([_svg(parts, title), legend(colours | {name: "stage" for name, _, _ in stages})])
 
 
 def scatter_chart(points: Sequence[Point], *, title: str) -> Html:
     """Points around the diagonal on which both of their values are equal."""
-    points = _finite(points)
-    values = [value for point in points for value in point] or [0]
+    shown = _finite(points)
+    values = [value for point in shown for value in point] or [0]
     x, y = Axis(values, _LEFT, _RIGHT), Axis(values, _BOTTOM, _TOP)
     diagonal = tag("path", d=f"M{_LEFT},{_BOTTOM}L{_RIGHT},{_TOP}", class_="mark")
-    dots = tag("g", [tag("circle", cx=x(a), cy=y(b), r=2) for a, b in points], class_="c0 cloud")
+    dots = tag("g", [tag("circle", cx=x(a), cy=y(b), r=2) for a, b in shown], class_="c0 cloud")
     return _svg([*_grid(x, y), diagonal, dots], title)
 
 
 def share_chart(
-    points: Sequence[Point], tips: Sequence[str], *, title: str, diagonal: bool
+    points: Sequence[Sequence[float]], tips: Sequence[str], *, title: str, diagonal: bool
 ) -> Html:
     """A curve of one share against another, with a tip for each point."""
     shown = [(a, b, tip) for (a, b), tip in zip(points, tips, strict=True) if is_finite(a + b)]
@@ -134,11 +148,11 @@ def dot_chart(
 
 def trails_chart(trails: Sequence[tuple[Sequence[Point], str, str]], *, title: str) -> Html:
     """Values by percent of a run. Each trail is its points, a tip and a class."""
-    trails = [(_finite(points), tip, kind) for points, tip, kind in trails if _finite(points)]
-    if not trails:
+    shown = [(_finite(points), tip, kind) for points, tip, kind in trails if _finite(points)]
+    if not shown:
         return tag("p", "No finite values.", class_="note")
     x = Axis([0, 100], _LEFT, _RIGHT)
-    y = Axis([value for points, _, _ in trails for _, value in points], _BOTTOM, _TOP)
+    y = Axis([value for points, _, _ in shown for _, value in points], _BOTTOM, _TOP)
     drawn = [
         tag(
             "g",
@@ -147,7 +161,7 @@ def trails_chart(trails: Sequence[tuple[Sequence[Point], str, str]], *, title: s
             tag("circle", cx=x(points[-1][0]), cy=y(points[-1][1]), r=3),
             class_=kind,
         )
-        for points, tip, kind in trails
+        for points, tip, kind in shown
     ]
     return _svg([*_grid(x, y), *drawn], title)
 
@@ -172,11 +186,11 @@ def interval_chart(middle: float, low: float, high: float, *, reach: float, kind
     )
 
 
-def _finite(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if all(map(is_finite, point))]
+def _finite(points: Sequence[Point]) -> list[list[float]]:
+    return [list(filter(is_finite, point)) for point in points if all(map(is_finite, point))]
 
 
-def _thin(points: Sequence[Point]) -> list[Point]:
+def _thin(points: Sequence[Sequence[float]]) -> list[list[float]]:
     """Means of neighbours, so that a long run draws no more than a short one."""
     size = max(1, -(-len(points) // _MOST_POINTS))
     groups = (points[at : at + size] for at in range(0, len(points), size))
@@ -186,8 +200,19 @@ def _thin(points: Sequence[Point]) -> list[Point]:
 def _grid(x: Axis, y: Axis) -> list[Html]:
     parts = [tag("path", d=f"M{_LEFT},{y(tick)}H{_RIGHT}", class_="grid") for tick in y.ticks]
     parts += [tag("text", _label(t), x=_LEFT - 6, y=y(t) + 3.5, text_anchor="end") for t in y.ticks]
-    parts += [tag("text", _label(t), x=x(t), y=_HEIGHT - 7, text_anchor="middle") for t in x.ticks]
+    across = _spaced(x)
+    parts += [tag("text", _label(t), x=x(t), y=_HEIGHT - 7, text_anchor="middle") for t in across]
     return parts
+
+
+def _spaced(x: Axis) -> list[float]:
+    """Every tick, or every second or third, so that their labels do not touch."""
+
+    def apart(left: float, right: float) -> bool:
+        return x(right) - x(left) >= _DIGIT_WIDTH * (len(_label(left) + _label(right)) + 1) / 2
+
+    choices = (x.ticks[::stride] for stride in range(1, len(x.ticks) + 1))
+    return next((ticks for ticks in choices if all(apart(*two) for two in pairwise(ticks))), [])
 
 
 def _label(tick: float) -> str:

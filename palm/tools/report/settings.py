@@ -1,9 +1,10 @@
-"""The settings in which runs differ."""
+"""How a run was set up, and the settings in which runs differ."""
 
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,71 +12,115 @@ from palm.config.loading import read_yaml
 from palm.config.schema import TaskOptions
 from palm.config.settings import Settings
 from palm.errors import PalmError
-from palm.files.checksums import read_sealed
-from palm.migrations.runs import RUN_VERSION
-from palm.tools.report.files import Data
 from palm.training.run.folder import RunFolder
 
 Key = tuple[str, ...]
-Flat = dict[Key, Any]
 
-_FREE = ("kernels", "static", "device", "threads", "callbacks")
-"""A resumed run may change these, so only its job has them."""
-
-
-class Content(str):
-    """A checksum, so that equal data counts as equal wherever it lies."""
-
-    names = ""
+_SET_BY_COMPARE = ("seed", "patience", "keep_model", "affinity", "stratify")
+_MODELS = (("backbone", "pretrained"), ("start_from", "model"), ("extend", "model"))
+_MACHINE = ("kernels", "static", "device", "threads", "callbacks")
+_JOB_ONLY = (*_MODELS, *(("trainer", key) for key in _MACHINE))
+"""A resumed run may change these, so its identity lacks them."""
 
 
-def read_settings(run: RunFolder) -> Flat:
-    """What decided a run, with the defaults that were chosen. Its job, if any, names the files."""
-    began = read_sealed(run.identity, version=RUN_VERSION)
-    job: Data = {}
+@dataclass(frozen=True)
+class Content:
+    """Data or weights, which are equal if their checksums are, wherever they lie."""
+
+    checksums: str
+    names: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What decided a run, by key, with the defaults that were chosen. It is empty if unknown."""
+
+    values: dict[Key, Any]
+
+    @property
+    def tasks(self) -> dict[str, str]:
+        """Each head's task."""
+        return {key[3]: key[1] for key in self.values if key[:3:2] == ("tasks", "heads")}
+
+    def job(self) -> str:
+        """Such as `travel (intent, slots) on train.jsonl`."""
+        parts, tasks = [], self.tasks
+        for task in dict.fromkeys(tasks.values()):
+            heads = ", ".join(head for head in tasks if tasks[head] == task)
+            train = self.values.get(("tasks", task, "train"), Content("")).names
+            parts.append(f"{task} ({heads})" + f" on {train}" * bool(train))
+        return "; ".join(parts)
+
+    def encoder(self) -> str:
+        """Such as `bert-base-uncased, 12 layers of width 768`."""
+        get = self.values.get
+        parts = [_model_name(name) for key in _MODELS if (name := get(key))]
+        if (layers := get(("backbone", "layers"))) and (width := get(("backbone", "hidden_size"))):
+            parts.append(f"{layers} layer{'s' * (layers > 1)} of width {width}")
+        return ", ".join(parts)
+
+    def labels(self, head: str) -> list[str]:
+        return [str(label) for label in self._of_head(head, "labels") or ()]
+
+    def annotation(self, head: str) -> str:
+        """Where a head finds its gold in a row."""
+        at = ("tasks", self.tasks.get(head), "heads", head, "rename")
+        renamed = {key[5:]: to for key, to in self.values.items() if key[:5] == at and key[5:]}
+        return str([self._of_head(head, "label"), sorted(renamed.items())])
+
+    def dev_rows(self, head: str) -> list[Any]:
+        """All that decides the rows on which a head is evaluated."""
+        get, task = self.values.get, ("tasks", self.tasks.get(head, ""))
+        if not (dev := get((*task, "dev"))):
+            return []
+        # They may be held out of training data, or be left out for being in it.
+        trained = [get(("tasks", name, "train")) for name in self.tasks.values()]
+        return [dev, trained, get((*task, "stratify")), get(("rules", "separates_duplicates"))]
+
+    def is_compared_by(self, joint: "Setup") -> bool:
+        """Whether a comparison's joint run is of this job. Its paths start from another folder."""
+        differing = {key[-1] for key, _ in differences([self, joint]) if key not in _JOB_ONLY}
+        return bool(self.values and joint.values) and differing <= {*_SET_BY_COMPARE, "teacher"}
+
+    def _of_head(self, head: str, option: str) -> Any:
+        return self.values.get(("tasks", self.tasks.get(head, ""), "heads", head, option))
+
+
+def read_setup(run: RunFolder) -> Setup:
+    """From the run's identity. Its job, if it has one, names the files."""
+    if not (began := run.began_with()):
+        return Setup({})
+    written: dict[Key, Any] = {}
     with suppress(PalmError, TypeError, ValueError):
-        job = dict(read_yaml(run.job)[0])
-    # A setting that an earlier palm lacked had its default.
-    trainer = Settings.model_validate({}).deciding() | began["trainer"]
-    flat: Flat = {("tasks",): "; ".join(f"{t}: {', '.join(heads)}" for t, *heads in began["order"])}
-    flat |= _flatten({"backbone": began["backbone"], "trainer": trainer}, ())
-    flat |= _flatten({"starting weights": began.get("starting weights", {})}, ())
-    for name, task in began["tasks"].items():
-        flat |= _flatten(TaskOptions().model_dump() | task, ("tasks", name))
-    written = dict(_flatten(job, ()))
-    for key, value in flat.items():
-        if isinstance(value, Content):
-            value.names = _names(written.get(key))
-    beyond: list[Key] = [("backbone", "pretrained"), ("start_from", "model"), ("extend", "model")]
-    beyond += [("trainer", key) for key in _FREE]
-    beyond += [key for key in written if key[4:5] == ("teacher",)]
-    flat |= {key: written.get(key) for key in beyond if job}
-    tests = [("tasks", name, "test") for name in began["tasks"] if job]
-    return flat | {key: _names(written.get(key)) or None for key in tests}
+        written = dict(_flatten(dict(read_yaml(run.job)[0]), ()))
+    order = "; ".join(f"{task}: {', '.join(heads)}" for task, *heads in began["order"])
+    parts = ("backbone", "rules", "starting weights", "teachers", "unlabelled")
+    decided = {part: began.get(part, {}) for part in parts} | {
+        # A setting that is absent has its default.
+        "trainer": Settings.model_validate({}).deciding() | began["trainer"],
+        "tasks": {name: TaskOptions().model_dump() | task for name, task in began["tasks"].items()},
+    }
+    values: dict[Key, Any] = {("tasks",): order}
+    for key, value in _flatten(decided, ()):
+        is_content = isinstance(value, Content)
+        values[key] = Content(value.checksums, _names(written.get(key))) if is_content else value
+    if written:
+        values |= {key: written.get(key) for key in _JOB_ONLY}
+        values |= {key: value for key, value in written.items() if key[4:5] == ("teacher",)}
+        tests = [("tasks", name, "test") for name in began["tasks"]]
+        values |= {key: _names(written.get(key)) or None for key in tests}
+    return Setup(values)
 
 
-def differences(runs: Sequence[Flat]) -> Iterator[tuple[str, list[str]]]:
+def differences(setups: Sequence[Setup]) -> Iterator[tuple[Key, list[str]]]:
     """Each key that differs, with a text for each run. A run that lacks a task or head is blank."""
+    runs = [setup.values for setup in setups]
     scopes = [{_scope(key) for key in run} for run in runs]
     for key in dict.fromkeys(key for run in runs for key in run):
         able = [_scope(key) in of_run for of_run in scopes]
         values = [run.get(key) for run, has in zip(runs, able, strict=True) if has]
         if any(value != values[0] for value in values):
-            texts = [_text(r.get(key)) if has else "" for r, has in zip(runs, able, strict=True)]
-            yield ".".join(key), texts
-
-
-def unlike_dev(runs: Sequence[Flat]) -> list[str]:
-    """The tasks whose dev rows are not the same in all the runs that have them."""
-    rows: dict[str, set[Any]] = {}
-    for run in runs:
-        for key, dev in run.items():
-            if key[::2] == ("tasks", "dev") and len(key) == 3:
-                source = [run.get((*key[:2], part)) for part in ("train", "stratify")]
-                rows.setdefault(key[1], set()).add(
-                    dev if isinstance(dev, str) else str([dev, source])
-                )
-    return [task for task, kinds in rows.items() if len(kinds) > 1]
+            yield key, [_text(r.get(key)) if has else "" for r, has in zip(runs, able, strict=True)]
 
 
 def _flatten(data: Any, at: Key) -> Iterator[tuple[Key, Any]]:
@@ -92,7 +137,7 @@ def _scope(key: Key) -> Key:
     """The part that a run must have for the key to say anything of it."""
     if key[0] == "tasks":
         return key[:4] if key[2:3] == ("heads",) else key[:2]
-    return ("job",) if key[0] == "trainer" and key[1] in _FREE else key[:1]
+    return ("job",) if key in _JOB_ONLY else ()
 
 
 def _names(files: Any) -> str:
@@ -100,8 +145,13 @@ def _names(files: Any) -> str:
     return ", ".join(Path(file).name for file in listed if isinstance(file, str))
 
 
+def _model_name(place: str) -> str:
+    """A hub's id, or the last two parts of a path."""
+    return "/".join([part for part in Path(place).parts if part not in ("..", "/")][-2:])
+
+
 def _text(value: Any) -> str:
     if isinstance(value, Content):
-        return f"{value.names} #{zlib.crc32(value.encode()):08x}".lstrip()
+        return f"{value.names} #{zlib.crc32(value.checksums.encode()):08x}".lstrip()
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return "–" if value is None else text if len(text) <= 200 else f"{text[:200]}…"

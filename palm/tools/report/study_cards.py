@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from palm.tools.report.charts import dot_chart, legend, trails_chart
-from palm.tools.report.files import Data
 from palm.tools.report.markup import (
     Html,
     breakable,
     card,
+    chip,
     duration,
     is_finite,
     number,
     table,
     tag,
 )
+from palm.tools.report.records import Study, Trial
 
-_KINDS = {"best": "c0", "as it stands": "c1", "done": "c2 faint", "pruned": "c7 faint"}
+_KINDS = {"best": "c0", "as it stands": "c1", "done": "c2 muted", "pruned": "c7 muted"}
 _CHIPS = {"best": "good", "failed": "bad"}
 
 
-def rule_in_words(study: Data) -> str:
+def rule_in_words(study: Study) -> str:
     """Such as `the mean of intent accuracy and slots f1`."""
     names = [
         "minus " * (part["lower_is_better"] and not study["lower_is_better"])
@@ -33,7 +34,7 @@ def rule_in_words(study: Data) -> str:
     return f"{named} on dev" + ", where lower is better" * study["lower_is_better"]
 
 
-def verdict(study: Data) -> str:
+def verdict(study: Study) -> str:
     best, gain, noise = study["best"], study["gain"], study["noise"]
     if best is None:
         return "No trial has ended with a score."
@@ -49,7 +50,7 @@ def verdict(study: Data) -> str:
     return f"{lead} That is beyond the dev rows' noise of {noise:.4f}, though with one seed."
 
 
-def state_of(study: Data, trial: Data) -> str:
+def state_of(study: Study, trial: Trial) -> str:
     if trial["state"] == "pruned" and trial["curve"]:
         return f"pruned at {trial['curve'][-1][0]:.0%}"
     return "best" if trial["number"] == study["best"] else trial["state"]
@@ -60,7 +61,7 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def study_facts(study: Data) -> list[tuple[str, str]]:
+def study_facts(study: Study) -> list[tuple[str, str]]:
     trials = study["trials"]
     listed = [(number(len(trials)), "trials")]
     for state in ("pruned", "failed", "unfinished"):
@@ -72,7 +73,7 @@ def study_facts(study: Data) -> list[tuple[str, str]]:
     return [*listed, (duration(sum(trial["seconds"] or 0 for trial in trials)), "spent on updates")]
 
 
-def trial_cards(study: Data) -> Iterator[Html]:
+def trial_cards(study: Study) -> Iterator[Html]:
     trials, keys, rule = study["trials"], list(study["ranges"]), study["rule"]
     overrides = trials[study["best"]]["overrides"] if study["best"] else None
     command = overrides and tag("p", "It is the job with ", tag("code", shlex.join(overrides)))
@@ -81,30 +82,24 @@ def trial_cards(study: Data) -> Iterator[Html]:
     rows = [
         [
             trial["number"],
-            tag(
-                "span",
-                state := state_of(study, trial),
-                class_=f"chip {_CHIPS.get(state, 'neutral')}",
-            ),
+            chip(state := state_of(study, trial), _CHIPS.get(state, "neutral")),
             tag("b", number(trial["score"], ".4f")),
             *(number(trial["dev"] and trial["dev"][p["head"]][p["metric"]], ".4f") for p in parts),
             *(shown(trial["values"][key]) for key in keys),
             number(trial["steps"]),
-            duration(trial["seconds"]) if trial["seconds"] else "–",
+            duration(trial["seconds"] or None),
         ]
         for trial in trials
     ]
     names = ["score", *(f"{p['head']} {p['metric']}" for p in parts), *keys, "updates", "time"]
-    header = ["trial", "state", *map(breakable, names)]
-    content = tag("div", table(header, rows, "ll" + "r" * len(names)), class_="trials")
+    content = table(["trial", "state", *names], rows, "ll" + "r" * len(names))
     note = f"The score is {rule_in_words(study)}. Trial 0 is the job as it stands."
     yield card("All trials", content, note=note, wide=True)
     if failed := [[t["number"], t["error"]] for t in trials if t["state"] == "failed"]:
-        reasons = tag("div", table(["trial", "reason"], failed, "lt"), class_="prose")
-        yield card("Failures", reasons, wide=True)
+        yield card("Failures", table(["trial", "reason"], failed, "lt"), wide=True)
 
 
-def setting_cards(study: Data) -> Iterator[Html]:
+def setting_cards(study: Study) -> Iterator[Html]:
     # The two that matter are drawn last, and so on top.
     trials = [trial for trial in study["trials"] if is_finite(trial["score"])]
     trials.sort(key=lambda trial: (trial["number"] == study["best"], trial["number"] == 0))
@@ -130,13 +125,13 @@ def setting_cards(study: Data) -> Iterator[Html]:
         yield card(breakable(name), content, note=f"Scores over {span}")
 
 
-def _kind(study: Data, trial: Data) -> str:
+def _kind(study: Study, trial: Trial) -> str:
     if trial["number"] == study["best"]:
         return _KINDS["best"]
     return _KINDS[trial["state"] if trial["number"] else "as it stands"]
 
 
-def _by_choice(study: Data, trials: list[Data], key: str) -> Html:
+def _by_choice(study: Study, trials: list[Trial], key: str) -> Html:
     scores: dict[str, list[float]] = {}
     for trial in trials:
         scores.setdefault(shown(trial["values"][key]), []).append(trial["score"])

@@ -1,5 +1,5 @@
-import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ def details(tmp_path):
         annotated = Annotated.read(rows, codec)
         pairs = zip(predictions, annotated.examples, strict=True)
         answers = [{"head": p(target, example) if callable(p) else p} for p, example in pairs]
-        return head_details(annotated.beside(answers, codec)["head"], reader)
+        return head_details(annotated.beside(answers, codec)["head"], reader, "dev").model_dump()
 
     return details
 
@@ -52,13 +52,14 @@ def test_classes_equal_scikit_learn(details):
     golds, guesses = (draw.choices("abcd", [8, 4, 2, 1], k=200) for _ in range(2))
     answers = [{"label": guess, "score": draw.random()} for guess in guesses]
     found = details(palm.Classes(), [{"text": "fly", "label": gold} for gold in golds], answers)
-    assert found["confusion"]["labels"] == [one["label"] for one in found["labels"]] == list("abcd")
+    assert found["confusion"]["labels"] == list("abcd")
     assert found["confusion"]["counts"] == confusion_matrix(golds, guesses).tolist()
-    ours = [[one[k] for one in found["labels"]] for k in ("precision", "recall", "f1", "support")]
+    labels = sorted(found["labels"], key=lambda one: one["label"])
+    ours = [[one[k] for one in labels] for k in ("precision", "recall", "f1", "support")]
     assert np.allclose(ours, precision_recall_fscore_support(golds, guesses))
     wrong = [line for line in range(1, 201) if golds[line - 1] != guesses[line - 1]]
     wrong.sort(key=lambda line: -answers[line - 1]["score"])
-    assert [line for line, *_ in worst(found)] == wrong[:20]
+    assert [line for line, *_ in worst(found)] == wrong
     assert found["mistakes"]["count"] == len(wrong)
 
 
@@ -73,7 +74,7 @@ def test_entities_equal_seqeval(details):
         assert ours == pytest.approx(list(theirs[one["label"]].values()))
     assert found["confusion"] == {
         "labels": ["a", "b", "c"],
-        "rest": ["none"],
+        "rest": ["no entity"],
         "counts": [[2, 0, 0, 1], [1, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0]],
     }
     assert worst(found) == [
@@ -97,16 +98,16 @@ def test_label_sets(details):
     scores = [{"a": 0.9, "b": 0.4}, {"a": 0.9, "b": 0.8}, {"a": 0.1, "b": 0.9}]
     answers = [{"labels": [k for k in s if s[k] > 0.5], "scores": s} for s in scores]
     found = details(palm.LabelSets(), rows, answers)
-    assert [(one["label"], one["f1"]) for one in found["labels"]] == [("a", 1), ("b", 0.5)]
+    assert [(one["label"], one["f1"]) for one in found["labels"]] == [("b", 0.5), ("a", 1)]
     assert worst(found) == [(2, ["fly"], ["a"], ["a", "b"]), (1, ["fly"], ["a", "b"], ["a"])]
-    assert "confusion" not in found
+    assert (found["confusion"], found["pairs"]) == (None, [])
 
 
 def test_values_and_pairs(details):
     rows = [{"one": "fly", "two": "eat", "label": label} for label in (1.5, 4, 2)]
     answers = [{"value": value} for value in (2.0, 1.0, 2.0)]
     found = details(palm.Values(), rows, answers, text="one", text_pair="two")
-    assert found["points"] == [[1.5, 2], [4, 1], [2, 2]]
+    assert found["points"] == [(1.5, 2), (4, 1), (2, 2)]
     assert worst(found) == [(2, ["fly", "eat"], ["4"], ["1"]), (1, ["fly", "eat"], ["1.5"], ["2"])]
 
 
@@ -120,7 +121,9 @@ def test_preferences(details):
 def test_answers_are_judged_as_exact_match_judges_them(details):
     answer = {"text": "Rome", "answer_start": 11}
     rows = [{"question": "fly", "context": "fly to the Rome now", "answers": [answer]}] * 3
-    answers = [{"text": text, "start": 7, "score": 0.5} for text in ("the Rome", "now", "")]
+    answers = [
+        {"text": text, "start": 7, "end": 15, "score": 0.5} for text in ("the Rome", "now", "")
+    ]
     texts = ["fly", "fly to the Rome now"]
     found = details(palm.Answers(), rows, answers)
     assert worst(found) == [(2, texts, ["Rome"], ["now"]), (3, texts, ["Rome"], [])]
@@ -133,15 +136,41 @@ def test_masked_tokens(details):
     assert worst(found) == [(2, ["____"], ["fly"], ["eat"])]
 
 
+def test_a_quoted_passage_is_not_cut_before_the_end_of_its_answer(details):
+    context = "to " * 200 + "fly " * 50 + "rome" + " now" * 200
+    answer = {"text": "fly " * 50 + "rome", "answer_start": 600}
+    rows = [{"question": "fly", "context": context, "answers": [answer]}]
+    found = details(palm.Answers(), rows, [{"text": "", "start": 0, "end": 0, "score": 0.5}])
+    assert answer["text"] in worst(found)[0][1][1]
+
+
+def test_confused_pairs_are_ranked_over_all_labels_and_keep_their_rows(details):
+    draw, names = random.Random(0), [f"intent {index}" for index in range(150)]
+    golds = names * 3
+    guesses = [draw.choice(names[at % 150 :][:3]) for at in range(450)]
+    answers = [{"label": guess, "score": draw.random()} for guess in guesses]
+    found = details(palm.Classes(), [{"text": "fly", "label": gold} for gold in golds], answers)
+    counts = confusion_matrix(golds, guesses, labels=names)
+    np.fill_diagonal(counts, 0)
+    assert found["pair_count"] == np.count_nonzero(counts)
+    ranked = sorted(counts[counts > 0], reverse=True)[:200]
+    assert [pair["count"] for pair in found["pairs"]] == ranked
+    for pair in found["pairs"]:
+        sides = enumerate(zip(golds, guesses, strict=True), start=1)
+        lines = {line for line, both in sides if both == (pair["gold"], pair["predicted"])}
+        assert {row["line"] for row in pair["rows"]} == lines
+    f1 = precision_recall_fscore_support(golds, guesses, zero_division=0)[2]
+    assert [one["f1"] for one in found["labels"]] == pytest.approx(sorted(f1))
+    assert (len(found["mistakes"]["worst"]), found["confusion"]) == (counts.sum(), None)
+
+
 def test_many_labels_and_long_texts_stay_bounded_and_lose_no_count(details):
     names = [f"标签{index}" for index in range(600)]
-    rows = [{"text": "fly " * 100, "label": name} for name in names]
-    guesses = [
-        names[index + 1] if index < 40 and index % 2 == 0 else n for index, n in enumerate(names)
-    ]
-    found = details(palm.Classes(labels=names), rows, [{"label": g, "score": 1} for g in guesses])
-    confusion = found["confusion"]
+    rows = [{"text": "fly " * 200, "label": name} for name in [*names, *names[:1] * 500]]
+    answers = [{"label": names[-1], "score": 1}] * len(rows)
+    found = details(palm.Classes(labels=names), rows, answers)
     assert (len(found["labels"]), found["label_count"]) == (500, 600)
-    assert set(confusion["labels"]) < set(names[:40])
-    assert (np.shape(confusion["counts"]), np.sum(confusion["counts"])) == ((21, 21), 600)
-    assert len(json.dumps(found["mistakes"])) < 20 * 400
+    assert (len(found["pairs"]), found["pair_count"]) == (200, 599)
+    assert (len(found["pairs"][0]["rows"]), found["pairs"][0]["row_count"]) == (20, 501)
+    assert found["mistakes"]["count"] == 1099
+    assert Counter(len(texts[0]) for _, texts, _, _ in worst(found)) == {600: 1000}

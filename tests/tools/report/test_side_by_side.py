@@ -7,9 +7,7 @@ import pytest
 
 import palm
 from tests import tiny
-from tests.tools.report.test_page import MARKUP, lines, rows, text
-
-STORED = Path(__file__).parents[2] / "stored"
+from tests.tools.report.test_page import MARKUP, STORED, lines, rows, text
 
 
 def cards(*arguments):
@@ -40,13 +38,9 @@ def test_only_what_differs_is_listed_beside_the_scores_and_curves(runs):
         ["trainer.epochs", "1", "2"],
         ["trainer.optimizer.beta1", "0.9", "0.8"],
     ]
-    one, other = (json.loads((r / "results.json").read_text())["test"]["intent"] for r in runs[:2])
-    gap = f"{other['accuracy'] - one['accuracy']:+.3f}".replace("-", "−")
-    expected = ["intent", "accuracy", f"{one['accuracy']:.3f}", f"{gap}{other['accuracy']:.3f}"]
-    assert rows(found["On test"])[0] == expected
     curves = lines(found["intent on dev: accuracy"])
     assert {name: len(points) for name, points in curves.items()} == {"run a": 1, runs[1].name: 2}
-    assert "do not compare" not in text(found["On dev"])
+    assert "not all their scores compare" not in text(found["On dev"]) + text(found["On test"])
 
 
 def test_other_tasks_and_other_dev_rows_are_pointed_out(runs, tmp_path):
@@ -55,16 +49,18 @@ def test_other_tasks_and_other_dev_rows_are_pointed_out(runs, tmp_path):
     assert tasks == ["tasks", "travel: intent, slots", "travel: intent, slots; reviews: mood"]
     assert dev[0] == "tasks.travel.dev"
     assert dev[1].startswith("dev.jsonl #")
-    assert "The dev rows of travel differ" in text(found["On dev"])
+    assert "The dev rows of intent, slots differ" in text(found["On dev"])
     # A run keeps its colour where another has no curve.
-    assert [g.get("class") for g in found["Loss of reviews"].iter("g")] == ["c1"]
+    assert [g.get("class") for g in found["Loss of reviews: (total)"].iter("g")] == ["c1"]
 
 
 def test_tasks_with_their_own_rates_have_their_own_curves(runs, tmp_path):
     job = tiny.job(tmp_path, log_every=1, schedule="constant", warmup=0)
     palm.train(job, "tasks.reviews.rate_scale=0.5")
     beside = cards(run := tmp_path / "run", runs[0])
-    pairs = [lines(beside[f"Learning rate of {task}"])["run"] for task in job["tasks"]]
+    pairs = [
+        lines(beside[f"Learning rate: {task}"])[f"{tmp_path.name}/run"] for task in job["tasks"]
+    ]
     for curves in (pairs, lines(cards(run)["Learning rate"]).values()):
         assert sorted((len(one), len({y for _, y in one})) for one in curves) == [(4, 1), (8, 1)]
 
@@ -77,7 +73,7 @@ def test_runs_of_every_release_and_unfinished_ones(tmp_path):
     assert ["trainer.calibrate", "false", "false", "true", "false"] in rows(
         found["Those that differ"]
     )
-    assert rows(found["Costs"])[0][:3] == ["updates", "9", "unfinished"]
+    assert ["state", "–", "Unfinished", "–", "–"] in rows(found["Runs"])
     assert {"v1/runs/finished", "v2/runs/finished"} < lines(found["intent on dev: accuracy"]).keys()
     assert "No setting differs" in cards(old, paused, "-o", tmp_path / "page.html")
 
@@ -88,7 +84,7 @@ def test_refusals_name_the_folder(runs, tmp_path):
     cases = {
         "nowhere does not exist": [tmp_path / "nowhere"],
         "named twice": [runs[0]],
-        "broken is damaged": [broken],
+        "broken/results.json is damaged": [broken],
         "holds no run": [STORED / "v1/runs/compared"],
         "End it with .html": [runs[1], "-o", runs[0] / "job.yaml"],
         "16 runs": [runs[1]] * 16,
@@ -96,3 +92,40 @@ def test_refusals_name_the_folder(runs, tmp_path):
     for said, arguments in cases.items():
         outcome = tiny.cli("report", runs[0], *arguments)
         assert (outcome.status, said in outcome.stderr) == (2, True), outcome.stderr
+
+
+def with_scores(run, folder, **scores):
+    shutil.copytree(run, folder)
+    results = json.loads((folder / "results.json").read_text())
+    (folder / "results.json").write_text(json.dumps(results | {"test": {"intent": scores}}))
+    return folder
+
+
+def test_the_better_run_is_marked_whichever_way_a_metric_improves(runs, tmp_path):
+    one = with_scores(runs[0], tmp_path / "a", accuracy=0.5, f1=0.5, calibration_error=0.1)
+    other = with_scores(runs[1], tmp_path / "b", accuracy=0.75, f1=0.5, calibration_error=0.3)
+    assert rows(cards(one, other)["On test"]) == [
+        ["intent"],
+        ["accuracy", "0.500", "+0.250 ★ 0.750"],
+        ["f1", "0.500", "+0.000 0.500"],
+        ["calibration_error (lower is better)", "★ 0.100", "+0.200 0.300"],
+    ]
+
+
+def test_unlike_test_rows_get_no_difference_and_changed_labels_are_listed(runs, tmp_path):
+    job = tiny.job(tmp_path, steps=0)
+    for split in ("train", "test"):
+        renamed = [r | {"intent": r["intent"].replace("food", "meal")} for r in tiny.rows(30)]
+        tiny.write_rows(tmp_path / f"{split}.jsonl", renamed)
+    palm.train(job, "tasks.travel.dev=null")
+    one = with_scores(runs[0], tmp_path / "a", accuracy=0.9)
+    other = with_scores(tmp_path / "run", tmp_path / "b", accuracy=0.491)
+    found = cards(one, other)
+    assert rows(found["On test"])[1] == ["accuracy", "0.900", "0.491"]
+    assert "The test rows of intent differ" in text(found["On test"])
+    assert rows(found["Labels"]) == [["intent", "b", "meal ", "food "]]
+
+    (other / "details.json").unlink()
+    found = cards(one, other)
+    assert rows(found["On test"])[1] == ["accuracy", "0.900", "0.491"]
+    assert "not known to be the same" in text(found["On test"])
