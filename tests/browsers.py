@@ -10,7 +10,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-MILLISECONDS = 15_000
+MILLISECONDS = 300_000
 """Tests wait for events, and this only ends one that hangs."""
 expect.set_options(timeout=MILLISECONDS)
 

@@ -35,3 +35,10 @@ def cell_of(example: Example, column: str | None) -> list[str]:
 def around(text: str, start: int, after: int = 3 * CONTEXT) -> str:
     first = max(0, start - CONTEXT)
     return "…" * bool(first) + text[first : start + after]
+
+
+def passages(text: str, spans: list[tuple[int, int]]) -> list[str]:
+    """Each span with its surroundings. Spans that lie close together share a passage."""
+    first, last = min(spans)[0], max(end for _, end in spans)
+    parts = [(first, last)] if last - first <= 2 * CONTEXT else sorted(spans)
+    return [around(text, start, after=end - start + 2 * CONTEXT) for start, end in parts]

@@ -22,7 +22,7 @@ from palm.targets.confidence import (
     spread,
 )
 from palm.targets.metrics import softmax
-from palm.targets.mistakes import Mistake, around, cell_of
+from palm.targets.mistakes import Mistake, cell_of, passages
 from palm.targets.options import check_count, check_flag, check_number
 from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
@@ -172,8 +172,9 @@ class Answers(Target):
         self, gold: Answered, answer: Prediction, example: Example, reader: Reader
     ) -> Iterator[Mistake]:
         if not overlap(gold.texts, answer["text"])[0]:
-            start = answer["start"] if answer["text"] or not gold.span else gold.span[0]
-            texts = [*cell_of(example, reader.text or "question"), around(example.text, start)]
+            places = [gold.span, (answer["start"], answer["end"]) if answer["text"] else None]
+            quoted = passages(example.text, [place for place in places if place] or [(0, 0)])
+            texts = [*cell_of(example, reader.text or "question"), *quoted]
             given = [answer["text"]] if answer["text"] else []
             yield Mistake(answer["score"], texts, list(dict.fromkeys(gold.texts)), given)
 

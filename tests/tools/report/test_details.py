@@ -136,12 +136,14 @@ def test_masked_tokens(details):
     assert worst(found) == [(2, ["____"], ["fly"], ["eat"])]
 
 
-def test_a_quoted_passage_is_not_cut_before_the_end_of_its_answer(details):
-    context = "to " * 200 + "fly " * 50 + "rome" + " now" * 200
+def test_quoted_passages_include_the_gold_and_the_given_answer(details):
+    context = "to " * 200 + "fly " * 50 + "rome" + " now" * 200 + " oslo"
     answer = {"text": "fly " * 50 + "rome", "answer_start": 600}
     rows = [{"question": "fly", "context": context, "answers": [answer]}]
-    found = details(palm.Answers(), rows, [{"text": "", "start": 0, "end": 0, "score": 0.5}])
-    assert answer["text"] in worst(found)[0][1][1]
+    given = {"text": "oslo", "start": len(context) - 4, "end": len(context), "score": 0.5}
+    [(_, (_, first, second), _, _)] = worst(details(palm.Answers(), rows, [given]))
+    assert answer["text"] in first
+    assert second.endswith("now oslo")
 
 
 def test_confused_pairs_are_ranked_over_all_labels_and_keep_their_rows(details):
