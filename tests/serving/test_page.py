@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import palm
-from tests.browsers import MILLISECONDS, PHONE, browser  # noqa: F401
+from tests.chromium import MILLISECONDS, PHONE, browser  # noqa: F401
 from tests.export import bundles
 from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, serving
 

@@ -9,7 +9,7 @@ import pytest
 import palm
 from palm.tools.report import write_report
 from tests import tiny
-from tests.browsers import PHONE, browser  # noqa: F401
+from tests.chromium import PHONE, browser  # noqa: F401
 from tests.tools.report.test_page import compared, comparison, logged
 
 HEAD = "customer_satisfaction_after_the_first_reply"
