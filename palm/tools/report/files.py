@@ -165,7 +165,7 @@ def _setup_of_first(folders: Sequence[Path]) -> Setup:
 def _has_job_of(run: Run, joint: Path) -> bool:
     """Whether a comparison's joint run had this run's settings, data and test files."""
     tests = compared = run.details.test_files
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, TypeError):
         compared = json.loads((joint / "compared.json").read_bytes())["besides"]["files"]
     has_tests = all(files in compared for files in tests)
     return has_tests and run.setup.is_compared_by(_setup_of_first([joint]))

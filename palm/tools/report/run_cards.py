@@ -171,7 +171,7 @@ def _score_rows(columns: Sequence[Column]) -> Iterator[list[object] | Html]:
     for head, is_lower in heads.items():
         yield tag("bdi", breakable(head))
         for metric, lower in is_lower.items():
-            name = [breakable(metric), tag("small", " (lower is better)") if lower else None]
+            name = [breakable(metric), [" ", tag("small", "(lower is better)")] if lower else None]
             yield [name, *(_score(one, columns, head, metric, lower=lower) for one in columns)]
 
 
