@@ -3,25 +3,69 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
 from palm.files.checksums import damaged, inside, read_sealed, seal, verify
 from palm.hub import MANIFEST as MANIFEST
 from palm.inference.provenance import Provenance
+from palm.migrations.models import MODEL_VERSION, upgrade_provenance
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target
 
-FORMAT_VERSION = 2
-
 T = TypeVar("T")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    # Access by key, for the callers that do not use the fields yet.
+    def __getitem__(self, key: str) -> Any:
+        return self.model_dump(exclude_unset=True)[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.model_fields_set
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.model_dump(exclude_unset=True).get(key, default)
+
+    def keys(self) -> set[str]:
+        return self.model_fields_set
+
+
+class Part(_Record):
+    """A backbone, reader, target or head: its registered name or plug-in, and its keywords."""
+
+    type: str
+    options: dict[str, Any] = {}
+
+
+class SavedHead(_Record):
+    target: Part
+    calibration: dict[str, Any] = {}
+    """What was fitted for its scores on dev rows."""
+    layer: Part | None = None
+    """None in a bundle, and for a head that shares another's."""
+    share: str | None = None
+
+
+class SavedTask(_Record):
+    auxiliary: bool
+    reader: Part
+    heads: dict[str, SavedHead]
+    private_layers: int = 0
+    omitted: dict[str, Part] = {}
+    """The targets of heads that a bundle left out, but that decide how its rows are encoded."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +80,7 @@ class Manifest:
         """What a run, a model or a bundle says of itself, unverified; None for any other path."""
         for folder in (Path(path), Path(path, "model")):
             if (folder / MANIFEST).is_file():
-                return cls(folder, read_sealed(folder / MANIFEST, version=FORMAT_VERSION))
+                return cls(folder, read_sealed(folder / MANIFEST, version=MODEL_VERSION))
         return None
 
     @classmethod
@@ -47,6 +91,12 @@ class Manifest:
             raise PalmError(
                 f"{path} {found}. Name a run folder or its model folder. "
                 "A bundle will do if you only need answers."
+            )
+        if manifest.is_unfinished and manifest.folder != Path(path):
+            raise PalmError(
+                f"The run in {path} has not finished, so its model is not calibrated and may not "
+                "be its best. Finish it with `palm train JOB --resume`, or name "
+                f"{manifest.folder} to use the model as it is."
             )
         if (code := manifest.plugins) and not allow_plugins:
             raise PalmError(
@@ -62,8 +112,7 @@ class Manifest:
     @property
     def plugins(self) -> list[str]:
         """The code that making its parts would run."""
-        with self.reading():
-            return sorted({part["type"] for part in self._parts() if is_plugin(part["type"])})
+        return sorted({part.type for part in self._parts() if is_plugin(part.type)})
 
     @property
     def files(self) -> list[str]:
@@ -86,25 +135,30 @@ class Manifest:
         return self._field("step", int)
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether the model was saved in mid-run."""
+        return bool(self.data.get("unfinished"))
+
+    @property
+    def exported_from(self) -> str | None:
+        """The checksum of a bundle's model, if it was recorded."""
+        return self.data.get("exported_from")
+
+    @cached_property
     def provenance(self) -> Provenance:
         """Empty for a model that recorded none."""
         with self.reading():
-            return Provenance.model_validate(self.data.get("provenance", {}))
+            return Provenance.model_validate(upgrade_provenance(self.data, self.folder))
 
     def dev_scores(self) -> dict[str, dict[str, float | None]]:
-        """By head and metric. A model of version 1 has none, but the run around it may."""
+        """By head and metric."""
         scores = self.provenance.scores
-        if "provenance" not in self.data and self.folder.name == "model":
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                results = json.loads((self.folder.parent / "results.json").read_bytes())
-                if results["model_step"] == self.data["step"]:
-                    dev = {head: {"dev": results["dev"].get(head, {})} for head in self.heads()}
-                    scores = Provenance(scores=dev).scores
         return {head: splits["dev"] for head, splits in scores.items() if splits.get("dev")}
 
-    @property
-    def tasks(self) -> dict[str, dict[str, Any]]:
-        return self._field("tasks", dict)
+    @cached_property
+    def tasks(self) -> dict[str, SavedTask]:
+        with self.reading():
+            return {n: SavedTask.model_validate(t) for n, t in self._field("tasks", dict).items()}
 
     @property
     def graph(self) -> dict[str, Any]:
@@ -112,19 +166,19 @@ class Manifest:
         return self._field("graph", dict)
 
     @property
-    def backbone(self) -> dict[str, Any]:
-        """The `type` and `options` of a model's backbone."""
+    def backbone(self) -> Part:
         if self.kind == "bundle":
             raise PalmError(f"{self.folder} is a bundle. Name the run or the model it came from.")
-        return self._field("backbone", dict)
+        with self.reading():
+            return Part.model_validate(self._field("backbone", dict))
 
     @property
     def max_length(self) -> int | None:
         """The most tokens that the backbone takes, if it is palm's own."""
         with self.reading():
-            if self.kind == "bundle" or self.backbone["type"] != "transformer":
+            if self.kind == "bundle" or self.backbone.type != "transformer":
                 return None
-            options = self.backbone["options"]
+            options = self.backbone.options
             return int(options.get("max_positions", 512) - options.get("position_offset", 0))
 
     @contextmanager
@@ -132,15 +186,19 @@ class Manifest:
         """Turn the errors of a malformed manifest into a refusal."""
         try:
             yield
+        except ValidationError as error:
+            first = error.errors()[0]
+            why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            raise damaged(self.folder / MANIFEST, f"it is malformed ({why})") from error
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise damaged(self.folder / MANIFEST, f"it is malformed ({error!r})") from error
 
-    def heads(self) -> dict[str, dict[str, Any]]:
-        return {name: head for task in self.tasks.values() for name, head in task["heads"].items()}
+    def heads(self) -> dict[str, SavedHead]:
+        return {name: head for task in self.tasks.values() for name, head in task.heads.items()}
 
     def calibration(self, head: str) -> dict[str, Any]:
         """What was fitted for a head's scores; nothing, if it was not calibrated."""
-        return dict(self.heads()[head].get("calibration", {}))
+        return dict(self.heads()[head].calibration)
 
     def match_heads(
         self, new: Sequence[str], chosen: Mapping[str, str] | Sequence[str] | None
@@ -164,16 +222,14 @@ class Manifest:
             raise damaged(self.folder / MANIFEST, f"it does not list {name!r}")
         return path
 
-    def make(
-        self, part: Mapping[str, Any], kinds: Mapping[str, str], base: type, *args: Any
-    ) -> Any:
+    def make(self, part: Any, kinds: Mapping[str, str], base: type, *args: Any) -> Any:
         """The component that `describe` described."""
-        file = part["type"].rpartition(":")[0]
+        part = Part.model_validate(part)
+        file = part.type.rpartition(":")[0]
         if file.endswith(".py"):
             self.file(file)
-        return construct(
-            find_class(part["type"], kinds, base, self.folder), *args, **part["options"]
-        )
+        cls = find_class(part.type, kinds, base, self.folder)
+        return construct(cls, *args, **part.options)
 
     def codecs(self, tokenizer: Tokenizer | None = None) -> dict[str, Codec]:
         """With its own tokenizer, unless another is given."""
@@ -181,22 +237,15 @@ class Manifest:
         codecs = {}
         with self.reading():
             for name, task in self.tasks.items():
-                reader = self.make(task["reader"], READERS, Reader, tokenizer)
-                targets = {
-                    head: self.make(parts["target"], TARGETS, Target)
-                    for head, parts in task["heads"].items()
-                }
-                # Heads that a bundle left out may still decide how its rows are encoded.
-                omitted = {
-                    head: self.make(target, TARGETS, Target)
-                    for head, target in task.get("omitted", {}).items()
-                }
+                reader = self.make(task.reader, READERS, Reader, tokenizer)
+                targets = {h: self.make(of.target, TARGETS, Target) for h, of in task.heads.items()}
+                omitted = {h: self.make(part, TARGETS, Target) for h, part in task.omitted.items()}
                 for head, target in targets.items():
                     target.calibration = self.calibration(head)
                 for target in (omitted | targets).values():
                     target.settle()
                 reader.bind(omitted | targets)
-                codecs[name] = Codec(reader, targets, task["auxiliary"])
+                codecs[name] = Codec(reader, targets, task.auxiliary)
         return codecs
 
     def _field(self, name: str, kind: type[T]) -> T:
@@ -204,13 +253,14 @@ class Manifest:
             raise damaged(self.folder / MANIFEST, f"it is malformed (it has no valid {name!r})")
         return value
 
-    def _parts(self) -> Iterator[dict[str, Any]]:
+    def _parts(self) -> Iterator[Part]:
         if "backbone" in self.data:
-            yield self.data["backbone"]
+            with self.reading():
+                yield Part.model_validate(self.data["backbone"])
         for task in self.tasks.values():
-            yield from (task["reader"], *task.get("omitted", {}).values())
+            yield from (task.reader, *task.omitted.values())
         for head in self.heads().values():
-            yield from (head[key] for key in ("target", "layer") if key in head)
+            yield from filter(None, (head.target, head.layer))
 
 
 def describe(component: Component, kinds: Mapping[str, str], folder: Path) -> dict[str, Any]:
@@ -256,5 +306,5 @@ def describe_codecs(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]
 
 
 def write_manifest(folder: Path, kind: str, **content: Any) -> None:
-    """Seal a folder that is otherwise complete."""
-    seal(folder, MANIFEST, {"format_version": FORMAT_VERSION, "kind": kind, **content})
+    """The last file of a folder that is otherwise complete, with the checksums of the others."""
+    seal(folder, MANIFEST, {"format_version": MODEL_VERSION, "kind": kind, **content})
