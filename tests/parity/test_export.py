@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 import palm
 from palm.inference.manifest import Manifest
 from palm.model.storage import load_model, save_model
+from palm.targets.protocols import GivesScores, offers
 from tests import tiny
-from tests.export.bundles import scramble
+from tests.export.bundles import altered, scramble
 from tests.readers.tiny import WRITERS, sentences
 
 pytestmark = pytest.mark.parity
@@ -108,7 +109,7 @@ class Exported:
         scramble(self.model)
         for codec in self.codecs.values():
             for target in codec.targets.values():
-                if target.gives_scores:
+                if offers(target, GivesScores):
                     target.calibration = {**target.calibration, "temperature": 0.7, "bias": 0.4}
         save_model(folder / "model", self.model, self.codecs)
         self.family, self.out, self.palm = family, folder / "out", palm.load(folder / "model")
@@ -172,16 +173,36 @@ def test_labels_and_scores(exported, head):
 def test_label_sets_values_and_vectors(exported):
     ours, scores = exported.ours("topics", TEXTS), exported.theirs("topics", TEXTS).sigmoid()
     assert_close([list(one["scores"].values()) for one in ours], scores)
-    thresholds = exported.config("topics")["palm"]["thresholds"]
-    for one, row in zip(ours, scores, strict=True):
-        passed = {
-            name for name, score in zip(thresholds, row, strict=True) if score >= thresholds[name]
-        }
-        assert set(one["labels"]) == passed or not passed
     values = [[one["value"]] for one in exported.ours("stars", TEXTS)]
     assert_close(values, exported.theirs("stars", TEXTS))
     vectors = [one["vector"] for one in exported.ours("near", TEXTS)]
     assert_close(vectors, exported.theirs("near", TEXTS))
+
+
+@pytest.mark.parametrize("at_least_one", [False, True])
+def test_the_stated_rules_choose_palms_labels(exported, tmp_path, at_least_one):
+    """The thresholds lie among the scores, so that some texts clear one and some clear none."""
+    ours = exported.ours("topics", TEXTS)
+    labels, scores = list(ours[0]["scores"]), np.array([[*o["scores"].values()] for o in ours])
+    moving = int(np.argmax(np.ptp(scores, axis=0)))
+    ranked = np.sort(scores[:, moving])
+    widest = int(np.argmax(np.diff(ranked)))
+    thresholds = dict.fromkeys(labels, 1.0) | {labels[moving]: ranked[widest : widest + 2].mean()}
+
+    def set_rules(manifest):
+        fitted = manifest["tasks"]["text"]["heads"]["topics"]["calibration"]
+        fitted |= {"thresholds": thresholds, "at_least_one": at_least_one}
+
+    model = altered(exported.out.parent / "model", tmp_path / "model", set_rules)
+    palm.export_model(model, tmp_path / "out", format="transformers", heads=["topics"])
+    rules = json.loads((tmp_path / "out" / "config.json").read_text())["palm"]
+    theirs = exported.theirs("topics", TEXTS).sigmoid().numpy()
+    cleared = theirs >= np.array([rules["thresholds"][label] for label in labels])
+    assert set(cleared.any(axis=1)) == {False, True}
+    if rules["at_least_one"]:
+        cleared |= ~cleared.any(axis=1, keepdims=True) & (theirs == theirs.max(1, keepdims=True))
+    answers = palm.load(model).predict(TEXTS, "text")
+    assert cleared.tolist() == [[n in one["topics"]["labels"] for n in labels] for one in answers]
 
 
 def test_pairs(exported):
