@@ -43,7 +43,7 @@ def compare(
     else:
         print_comparison(found)
     if mend:
-        say(f"Wrote the mended job and its model in {Path(valid.output, 'compare', 'mended')}")
+        say(f"The job with those layers, and its model: {Path(valid.output, 'compare', 'mended')}")
     say(f"Wrote {Path(valid.output, 'compare', 'report.html')}")
 
 
@@ -64,25 +64,26 @@ def print_comparison(found: Mapping[str, Any]) -> None:
     }
     rows = [[name, joint[key], alone[key]] for key, name in costs.items()]
     print_table(["", "one model", "a model a head"], rows, "Costs", decimals=2)
-    names, matrix = found["affinity"]["heads"], found["affinity"]["matrix"]
-    rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
-    print_table(["", *names], rows, "Affinity (only a hint)", decimals=2)
+    if found["affinity"]:
+        names, matrix = found["affinity"]["heads"], found["affinity"]["matrix"]
+        rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
+        print_table(["", *names], rows, "Affinity (only a hint)", decimals=2)
     if "mended" in found:
-        _print_mended(found["mended"])
+        _print_private_layers(found["mended"])
 
 
-def _print_mended(mended: Mapping[str, Any]) -> None:
+def _print_private_layers(mended: Mapping[str, Any]) -> None:
     rows = [
         [head, one["alone"], one["mended"], "hurt" * one["hurt"]]
         for head, one in mended["heads"].items()
     ]
-    print_table(["head", "alone", "mended", ""], rows, "Mended, on dev", decimals=3)
+    print_table(["head", "alone", "mended", ""], rows, "With private layers, on dev", decimals=3)
     print_table(["task", "private layers"], mended["private_layers"].items())
     costs = {"parameters": "parameters", "predict_seconds": "seconds for all heads"}
     rows = [
         [name, *(side[key] for side in mended["costs"].values())] for key, name in costs.items()
     ]
-    print_table(["", *mended["costs"]], rows, "What mending costs", decimals=2)
+    print_table(["", *mended["costs"]], rows, "What the layers cost", decimals=2)
 
 
 def _print_verdicts(

@@ -47,24 +47,24 @@ def shrink(
 ) -> None:
     """Write the smallest model found whose heads all stay within --max-drop on dev."""
     from palm.cli.progress import Progress
-    from palm.tools.shrink.request import Request
+    from palm.tools.shrink.request import checked_request
     from palm.training.run.signals import exiting_on_sigterm
 
     if vocabulary_only and epochs is not None:
         raise PalmError("--epochs has no effect with --vocabulary-only. Remove one.")
-    request = Request.check(
+    checking = checked_request(
         model,
         out,
         max_drop=max_drop,
         epochs=epochs,
-        named={"train": train or [], "dev": dev or [], "unlabelled": unlabelled or []},
+        files={"train": train or [], "dev": dev or [], "unlabelled": unlabelled or []},
         overwrite=overwrite,
         allow_plugins=allow_plugins,
     )
-    # Only now, so that a mistake in the data never waits for Paddle to load.
-    from palm.tools.shrink.search import Search
+    with exiting_on_sigterm(), checking as request, Progress() as progress:
+        # Only now, so that a mistake in the data never waits for Paddle to load.
+        from palm.tools.shrink.search import Search
 
-    with exiting_on_sigterm(), Progress() as progress:
         search = Search(request, device=device or "auto", callbacks=[progress])
         try:
             search.run(vocabulary=vocabulary or vocabulary_only, layers=not vocabulary_only)

@@ -41,9 +41,9 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for the settings that score best on dev, and keep that job and its model."""
+    require_extra("tune", "palm tune", "optuna")
     from palm.tools.tune.ranges import read_search
 
-    require_extra("tune", "palm tune", "optuna")
     if trials and minutes is not None:
         raise PalmError("Give either --trials or --minutes, not both.")
     if minutes is not None and not 0 < minutes < math.inf:
@@ -92,7 +92,7 @@ def _conclude(study: dict[str, Any], folder: Path) -> None:
     if all(trial["state"] == "failed" for trial in study["trials"]):
         raise PalmError(
             f"Every trial has failed, the last with: {study['trials'][-1]['error']}\n"
-            "Mend the job or the ranges, and start anew with --overwrite."
+            "Fix the job or the ranges, and start anew with --overwrite."
         )
     say(verdict(study))
     if study["best"]:

@@ -1,21 +1,31 @@
 """Exporting a model: what is checked before Paddle loads, and the order of the steps."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from palm.errors import PalmError, suggest
-from palm.export.exportable import check_exportable
+from palm.errors import PalmError, require_extra, suggest
+from palm.files.checksums import read_sealed
 from palm.files.folders import writing_folder
+from palm.files.foreign import EXPORT_LIST
+from palm.inference.manifest import MANIFEST, Manifest
+from palm.inference.signature import Signature
+from palm.migrations.models import MODEL_VERSION
+from palm.training.run.folder import RunFolder
 from palm.training.run.signals import exiting_on_sigterm
 
 if TYPE_CHECKING:
+    from palm.datasets.codec import Codec
     from palm.export.dev_scores import DevFiles
-    from palm.inference.manifest import Manifest
+    from palm.model.model import Model
 
 log = logging.getLogger(__name__)
+
+FORMATS = ("paddle", "onnx", "transformers")
 
 
 def export_model(
@@ -42,7 +52,6 @@ def export_model(
         For transformers, `folders` as {head: {folder, loader}} stands for the last two.
     """
     from palm.export.dev_scores import check_dev_files, dev_files_of_run
-    from palm.inference.manifest import Manifest
 
     check_exportable(format, int8)
     manifest = Manifest.open(model, allow_plugins=allow_plugins)
@@ -58,7 +67,7 @@ def export_model(
     elif int8:
         dev = dev_files_of_run(manifest, tasks)
         if not dev:
-            log.warning("No dev data, so int8's change in score is unknown. Give some with --dev.")
+            log.warning("int8's change in score is unknown. Give dev data with --dev.")
     from palm.export.drafting import draft_bundle
     from palm.inference.engines.graph import GRAPH_FILES
 
@@ -70,8 +79,66 @@ def export_model(
     return {"format": format, "int8": int8, "heads": kept, "bytes": size, **checks}
 
 
+def check_exportable(format: str, int8: bool) -> None:
+    """Refuse an export that could only fail. It is quick, and imports no Paddle."""
+    if format not in FORMATS:
+        raise PalmError(
+            f"There is no format {format!r}. {suggest(format, FORMATS, noun='formats')}"
+        )
+    if int8 and format != "onnx":
+        raise PalmError(
+            "int8 needs the ONNX format: pass --format onnx, or write `format: onnx` in the job."
+        )
+    if format == "onnx":
+        require_extra("export", "An export to ONNX", "onnx", "onnxruntime")
+
+
+def rehearse_export(model: "Model", codecs: Mapping[str, "Codec"], format: str) -> None:
+    """A dry run before training, as only that shows whether a model's plug-ins can be exported.
+
+    A saved copy is exported, since tracing rewrites the layers that it passes through.
+    """
+    from palm.model.storage import save_model
+
+    with TemporaryDirectory(prefix="palm-export-") as scratch:
+        save_model(copy := Path(scratch, "model"), model, codecs)
+        export_model(copy, Path(scratch, "bundle"), format=format, allow_plugins=True)
+
+
+def refresh_bundle(run: RunFolder) -> None:
+    """Export a run's model again as its `bundle/` was exported, if that is of an earlier model.
+
+    If that cannot be done, the bundle is set aside. A folder that palm did not write is left alone.
+    """
+    if not any((run.bundle / name).is_file() for name in (MANIFEST, EXPORT_LIST)):
+        return
+    try:
+        source, options = _how_exported(run.bundle)
+        if source == Manifest.open(run.model, allow_plugins=True).checksum:
+            return
+        if run.bundle.is_symlink():
+            raise PalmError("It is a link to a folder that may be in use.")
+        export_model(run.model, run.bundle, allow_plugins=True, **options)
+        log.info(f"Exported {run.bundle} again, from the new model.")
+    except PalmError as error:
+        names = (run.path / f"bundle.outdated-{number}" for number in count(1))
+        aside = run.bundle.rename(next(name for name in names if not name.exists()))
+        log.warning(f"The earlier model's bundle was not renewed, and is now {aside}. {error}")
+
+
+def _how_exported(folder: Path) -> tuple[str | None, dict[str, Any]]:
+    """The checksum of its model, if it was recorded, and the keywords of its export."""
+    if bundle := Manifest.find(folder):
+        with bundle.reading():
+            graph, heads = Signature.from_json(bundle.graph), list(bundle.heads())
+        return bundle.exported_from, {"format": graph.format, "int8": graph.int8, "heads": heads}
+    listed = read_sealed(folder / EXPORT_LIST, version=MODEL_VERSION)
+    heads = list(listed.get("heads", ()))
+    return listed.get("exported_from"), {"format": "transformers", "heads": heads}
+
+
 def _export_folders(
-    manifest: "Manifest", tasks: dict[str, list[str]], folder: Path, dev: "DevFiles | None"
+    manifest: Manifest, tasks: dict[str, list[str]], folder: Path, dev: "DevFiles | None"
 ) -> dict[str, Any]:
     if dev:
         raise PalmError("palm does not run transformers, so it cannot score there. Drop --dev.")
@@ -100,11 +167,10 @@ def _blaming_the_disk(draft: Path) -> Iterator[None]:
         raise
 
 
-def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[str, list[str]]:
+def _choose_heads(manifest: Manifest, chosen: Sequence[str] | None) -> dict[str, list[str]]:
     """The heads to export, by task."""
-    with manifest.reading():
-        tasks, known = manifest.tasks, manifest.heads()
-        usual = [head for task in tasks.values() if not task["auxiliary"] for head in task["heads"]]
+    tasks, known = manifest.tasks, manifest.heads()
+    usual = [head for task in tasks.values() if not task.auxiliary for head in task.heads]
     chosen = usual if chosen is None else [chosen] if isinstance(chosen, str) else chosen
     for head in chosen:
         if head not in known:
@@ -112,7 +178,7 @@ def _choose_heads(manifest: "Manifest", chosen: Sequence[str] | None) -> dict[st
             raise PalmError(f"{manifest.folder} has no head {head!r}. {hint}")
     if not chosen:
         raise PalmError(f"There is no head to export. Name some of: {', '.join(known)}.")
-    kept = {name: [h for h in task["heads"] if h in chosen] for name, task in tasks.items()}
+    kept = {name: [h for h in task.heads if h in chosen] for name, task in tasks.items()}
     return {name: heads for name, heads in kept.items() if heads}
 
 
@@ -123,7 +189,6 @@ def _check_apart(folder: Path, model: Path) -> None:
 
 def check_replaceable(folder: Path, model: Path) -> None:
     _check_apart(folder, model)
-    from palm.inference.manifest import Manifest
 
     with suppress(OSError, PalmError):
         if not folder.exists() or not any(folder.iterdir()):

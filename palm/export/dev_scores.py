@@ -2,27 +2,37 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import Any, TypedDict
 
 from palm.data.row import Row
-from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, each_once, filtered, suggest
+from palm.inference.differences import Reference
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
+from palm.training.run.reopening import UnknownRowsError, reopen
 
 log = logging.getLogger(__name__)
 
 DevFiles = Mapping[Any, str | os.PathLike[str] | list[Row]]
 """Labelled files or rows by task. The key None stands for whichever tasks can read the file."""
 
-_NOTABLE_LOSS = 0.01
+_NOTABLE_DROP = 1
+"""In points."""
 
 
-def check_dev_files(dev: DevFiles, tasks: Mapping[str, Any]) -> None:
+class Change(TypedDict):
+    model: float
+    bundle: float
+    change: float
+
+
+Changes = dict[str, dict[str, Change]]
+"""By head and metric."""
+
+
+def check_dev_files(dev: DevFiles, tasks: Collection[str]) -> None:
     for task, file in dev.items():
         if task is not None and task not in tasks:
             hint = suggest(task, tasks, noun="tasks")
@@ -31,56 +41,36 @@ def check_dev_files(dev: DevFiles, tasks: Mapping[str, Any]) -> None:
             raise PalmError(f"The dev file {file} does not exist.")
 
 
-def dev_files_of_run(manifest: Manifest, tasks: Mapping[str, Any]) -> DevFiles:
-    """The job is read as plain data, so that no code which it names is imported."""
-    job = manifest.folder.resolve().parent / "job.yaml"
-    try:
-        written = yaml.safe_load(job.read_text(encoding="utf-8"))["tasks"]
-        named = {task: written[task].get("dev") for task in tasks if task in written}
-        shares = {task: share for task, share in named.items() if type(share) is float}
-        named |= {task: written[task]["train"] for task in shares}
-        files = {
-            task: [job.parent / name for name in ([names] if type(names) is str else names)]
-            for task, names in named.items()
-            if names
-        }
-    except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError):
-        return {}
-    dev: dict[str, Path | list[Row]] = {}
-    for task, own in files.items():
-        if gone := [file for file in own if not file.exists()]:
-            log.warning("The dev file of task %r, %s, is gone.", task, gone[0])
-        elif len(own) == 1 and task not in shares:
-            dev[task] = own[0]
-        else:
-            codec, split = manifest.codecs()[task], "train" if task in shares else "dev"
-            corpus = Corpus(codec.reader, dict(codec.targets), {split: own})
-            corpus.dev_share, corpus.stratify = shares.get(task), written[task].get("stratify")
-            corpus.split()
-            dev[task] = list(corpus.rows("dev"))
+def dev_files_of_run(manifest: Manifest, tasks: Collection[str]) -> dict[str, list[Row]]:
+    """The dev rows of those tasks for which they are still known."""
+    dev, runs, codecs = {}, reopen(manifest), manifest.codecs()
+    for task in tasks:
+        try:
+            dev[task] = runs[task].dev_rows(codecs[task])
+        except UnknownRowsError as error:
+            log.warning(f"Task {task!r} is not scored: its dev rows are not known, as {error}.")
     return dev
 
 
-def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> dict[str, Any]:
-    """For each head and metric: the model's score, the bundle's, and the change."""
-    compared: dict[str, Any] = {}
+def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> Changes:
+    changes: Changes = {}
     for task, file in dev.items():
         # Both predictors read the same file, and find the same faults in it.
         with filtered(Predictor.__module__, each_once()):
-            before, after = model.evaluate(file, task), bundle.evaluate(file, task)
-        for head, scores in after.items():
-            compared[head] = {
-                metric: {"model": old, "bundle": scores[metric], "change": scores[metric] - old}
-                for metric, old in before[head].items()
+            before, after = (one.score(file, task, keep=()) for one in (model, bundle))
+        for head, scored in after.items():
+            old, new = before[head].metrics(), scored.metrics()
+            changes[head] = {
+                metric: Change(model=score, bundle=new[metric], change=new[metric] - score)
+                for metric, score in old.items()
             }
-    targets = {head: t for codec in bundle.codecs.values() for head, t in codec.targets.items()}
-    for head, scores in compared.items():
-        metric = targets[head].metric
-        if metric in scores and (change := scores[metric]["change"]) < -_NOTABLE_LOSS:
-            log.warning("Head %r loses %.1f points of %s on dev data.", head, -100 * change, metric)
-    if unscored := [head for head in targets if head not in compared]:
-        log.warning(
-            "No dev data, so the change in score is unknown for: %s. Give some with --dev.",
-            ", ".join(unscored),
-        )
-    return compared
+            reference = Reference(before[head], metric := scored.target.metric)
+            if metric in old and (drop := reference.drop(new[metric])) > _NOTABLE_DROP:
+                margin = reference.margin(scored) / reference.point
+                log.warning(
+                    f"Head {head!r} loses {drop:.1f} ± {margin:.1f} points of {metric} on dev data."
+                )
+    heads = [head for codec in bundle.codecs.values() for head in codec.targets]
+    if unscored := ", ".join(head for head in heads if head not in changes):
+        log.warning(f"The change in score is unknown for: {unscored}. Give dev data with --dev.")
+    return changes

@@ -8,7 +8,7 @@ from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.export.dev_scores import DevFiles, compare_scores
-from palm.export.paddle_format import write_paddle
+from palm.export.tracing import write_paddle
 from palm.export.verification import check_finite, check_runs, verify
 from palm.files.cards import write_card
 from palm.files.checksums import DamagedError
@@ -64,15 +64,16 @@ def draft_bundle(
         graph=signature.to_json(),
         tasks=_describe(codecs, folder),
         provenance=provenance.model_dump(),
+        exported_from=manifest.checksum,
     )
 
     # Its plug-ins are the model's, which the caller has allowed.
-    sealed = Manifest.open(folder, allow_plugins=True)
-    usage = palm_usage(codecs, _NOTES[format], *[_INT8] * int8, plugins=bool(sealed.plugins))
+    written = Manifest.open(folder, allow_plugins=True)
+    usage = palm_usage(codecs, _NOTES[format], *[_INT8] * int8, plugins=bool(written.plugins))
     write_card(folder, make_card(codecs, provenance, usage))
-    bundled_codecs, scores = sealed.codecs(), {}
+    bundled_codecs, scores = written.codecs(), {}
     if int8 or dev:
-        runtime = open_bundle(sealed)
+        runtime = open_bundle(written)
         if int8:
             check_runs(contents, runtime)
     if dev:

@@ -12,6 +12,8 @@ from palm.backbones.transformer import State, Transformer
 from palm.errors import PalmError
 from palm.export.contents import Contents
 from palm.export.paddle_kernels import InferenceKernels
+from palm.inference.engines.graph import GRAPH_FILES, PADDLE_WEIGHTS
+from palm.inference.signature import Signature
 from palm.kernels import Kernels, choose_kernels
 from palm.model.model import Model
 from palm.runtime import Tensor, nn, paddle
@@ -27,6 +29,16 @@ def trace_features(contents: Contents, prefix: Path) -> None:
 def trace_head(model: Model, name: str, inputs: Attrs, prefix: Path) -> None:
     head = model.heads[model.owner_of(name)]
     _save(_Part(head, list(head.target.output_attrs)), inputs, prefix, model, f"Head {name!r}")
+
+
+def write_paddle(contents: Contents, folder: Path) -> Signature:
+    program = folder / GRAPH_FILES["paddle"]
+    trace_whole(contents, program.with_suffix(""))
+    # A pickle, which only fine-tuning would read.
+    (folder / f"{PADDLE_WEIGHTS}.info").unlink(missing_ok=True)
+    names = [f"fetch_name_{index}" for index in range(sum(map(len, contents.outputs.values())))]
+    outputs = contents.output_names(names)
+    return Signature("paddle", False, contents.inputs, outputs, contents.switches)
 
 
 def trace_whole(contents: Contents, prefix: Path) -> None:

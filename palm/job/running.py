@@ -10,8 +10,7 @@ from palm.config.schema import Job
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus
 from palm.errors import about, require_extra
-from palm.export.bundle import check_replaceable, export_model
-from palm.export.exportable import check_exportable
+from palm.export.bundle import check_exportable, check_replaceable, export_model, rehearse_export
 from palm.job.data import read_data
 from palm.migrations.runs import Identity
 from palm.plugins import is_plugin
@@ -108,8 +107,6 @@ def prepare(
 
     trainer = build_trainer(job, corpora, callbacks, began)
     if job.export and _has_plugin_layers(job):
-        from palm.export.dry_run import rehearse_export
-
         codecs = {name: task.codec for name, task in trainer.tasks.items()}
         with about("export"):
             rehearse_export(trainer.model, codecs, job.export.format)

@@ -6,14 +6,14 @@ import pytest
 
 import palm
 from palm import errors
-from palm.export.bundle import export_model
+from palm.export.bundle import check_exportable, export_model, refresh_bundle
 from palm.export.contents import Contents
-from palm.export.exportable import check_exportable
 from palm.export.verification import check_runs, verify
 from palm.inference.manifest import Manifest
 from palm.model.storage import load_model
+from palm.training.run.folder import RunFolder
 from tests import tiny
-from tests.export.bundles import close_to, manifest_of
+from tests.export.bundles import altered, close_to, manifest_of
 
 
 def test_int8_reports_each_heads_change_on_the_runs_dev_files(trained, tmp_path, capfd):
@@ -31,6 +31,45 @@ def test_int8_reports_each_heads_change_on_the_runs_dev_files(trained, tmp_path,
             assert report["scores"][head][metric] == pytest.approx(wanted, abs=1e-6)
             assert new > score - 0.05
     assert b"MatMulIntegerToFloat" in (tmp_path / "out/model.onnx").read_bytes()
+
+
+def test_int8_is_not_scored_on_rows_that_may_have_been_trained_on(tmp_path, caplog):
+    job = tiny.job(tmp_path, steps=0)
+    job["tasks"]["travel"]["dev"] = 0.3
+    palm.train(job)
+    tiny.write_rows(tmp_path / "train.jsonl", tiny.rows(70))
+    report = export_model(tmp_path / "run", tmp_path / "out", format="onnx", int8=True)
+    assert list(report["scores"]) == ["mood"]
+    assert "train.jsonl has changed" in caplog.text
+
+
+def test_a_runs_bundle_follows_its_model_or_is_set_aside(tmp_path):
+    job, run = tiny.job(tmp_path, steps=1), RunFolder(tmp_path / "run")
+    palm.train(job | {"export": {"int8": True, "heads": ["mood"]}})
+    written = (run.bundle / "palm.json").stat().st_mtime_ns
+    refresh_bundle(run)
+    assert (run.bundle / "palm.json").stat().st_mtime_ns == written
+
+    palm.train(job, "trainer.seed=1", overwrite=True)
+    refresh_bundle(run)
+    assert manifest_of(run.bundle)["graph"]["int8"]
+    ours, theirs = (palm.load(one).predict(["good"], "reviews") for one in (run.bundle, run.model))
+    assert (list(manifest_of(run.bundle)["tasks"]), ours) == (["reviews"], close_to(theirs, 0.02))
+
+    del job["tasks"]["reviews"]
+    palm.train(job, overwrite=True)
+    refresh_bundle(run)
+    assert not run.bundle.exists()
+    assert palm.load(run.path / "bundle.outdated-1").predict(["good"]) == ours
+
+
+def test_an_unfinished_runs_model_is_used_only_by_its_own_name(trained, tmp_path):
+    run = tmp_path / "run"
+    altered(trained / "model", run / "model", lambda manifest: manifest.update(unfinished=True))
+    for command in (["export", run, tmp_path / "out"], ["predict", run, "--text", "fly"]):
+        assert f"--resume`, or name {run / 'model'}" in tiny.cli(*command).stderr
+    export_model(run / "model", tmp_path / "out", format="onnx")
+    assert "unfinished" not in manifest_of(tmp_path / "out")
 
 
 def test_an_export_replaces_all_of_an_earlier_bundle(trained, onnx_bundle, tmp_path, capfd):

@@ -8,7 +8,7 @@ import pytest
 import palm
 from palm.datasets.codec import Codec
 from palm.export.contents import Contents
-from palm.export.paddle_format import write_paddle
+from palm.export.tracing import write_paddle
 from palm.inference.engines.graph import GraphRuntime
 from palm.model.model import Model
 from tests import tiny

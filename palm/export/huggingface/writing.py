@@ -18,7 +18,8 @@ from palm.files.checksums import DamagedError, file_checksum, inside, read_seale
 from palm.files.folders import writing_folder
 from palm.files.foreign import EXPORT_LIST
 from palm.inference.card import make_card
-from palm.inference.manifest import FORMAT_VERSION, Manifest
+from palm.inference.manifest import Manifest
+from palm.migrations.models import MODEL_VERSION
 from palm.model.finite import check_weights
 from palm.model.storage import load_model
 
@@ -48,7 +49,8 @@ def write_folders(
             rest = [f"To export the others, pass --heads {','.join(written)}"] * bool(written)
             lead = "transformers and sentence-transformers cannot compute these heads:"
             raise PalmError("\n".join([f"Nothing was written, as {lead}", *refusals, *rest]))
-        seal(draft, EXPORT_LIST, {"format_version": FORMAT_VERSION, "heads": written})
+        listed = {"heads": written, "exported_from": manifest.checksum}
+        seal(draft, EXPORT_LIST, {"format_version": MODEL_VERSION, **listed})
         for head, card in cards.items():
             write_card(draft / places[head], card)
     return written
@@ -72,7 +74,7 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     try:
-        listed = dict(read_sealed(folder / EXPORT_LIST, version=FORMAT_VERSION)["files"])
+        listed = dict(read_sealed(folder / EXPORT_LIST, version=MODEL_VERSION)["files"])
     except (DamagedError, KeyError, TypeError, ValueError) as error:
         raise PalmError(
             f"{folder} is not an export for transformers, so it is left alone. Move it, or name "

@@ -1,7 +1,6 @@
 """Whether training together helped each head, against the same head trained alone."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from statistics import fmean
@@ -11,18 +10,19 @@ from palm.config.schema import Job
 from palm.errors import PalmError, each_once, filtered
 from palm.files.folders import remove, tidy, write_json
 from palm.files.locking import sole_writer
+from palm.inference.differences import difference
 from palm.job.reading import JobSource, read_job
-from palm.tools.compare import mending
+from palm.tools.compare import private_layers
 from palm.tools.compare.costs import estimate_seconds, measure_costs
-from palm.tools.compare.design import Design
-from palm.tools.compare.intervals import difference
+from palm.tools.compare.design import Design, design_for
 from palm.tools.compare.trials import Trial
+from palm.tools.experiments import refuse_workers, without_repeated_messages
+from palm.tools.report import write_report
+from palm.tools.report.files import FORMAT_VERSION
 from palm.training.callbacks.callback import Callback
-from palm.training.run.checkpoints import is_news
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 MAX_SEEDS = 100
 
 
@@ -46,15 +46,14 @@ def run_comparison(
 ) -> dict[str, Any]:
     if type(seeds) is not int or not 1 <= seeds <= MAX_SEEDS:
         raise PalmError(f"seeds should be a whole number from 1 to {MAX_SEEDS}, not {seeds!r}.")
-    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
-        raise PalmError("A comparison runs in one process. Start it without a launcher.")
+    refuse_workers("Start `palm compare` without a launcher.")
     with ExitStack() as held:
-        # Every run reads the same files, and would say the same of them.
-        held.enter_context(filtered("palm.training.loop", each_once()))
-        held.enter_context(filtered("palm.training.run.checkpoints", is_news))
-        design = Design(job, seeds=seeds, ablate=ablate)
+        held.enter_context(without_repeated_messages())
+        held.enter_context(filtered(Design.__module__, each_once()))
+        design = design_for(job, seeds=seeds, ablate=ablate)
+        design.protect_teachers()
         if mend:
-            mending.check_mendable(design)
+            private_layers.check_possible(design)
         if seeds == 1:
             log.warning("With one seed, the intervals cover the choice of rows but not of seeds.")
         busy = f"Another comparison is writing {design.folder}. Let it end."
@@ -63,10 +62,8 @@ def run_comparison(
         _train(design, callbacks)
         comparison = _summarise(design)
         if mend:
-            comparison["mended"] = mending.mend(design, callbacks)
+            comparison["mended"] = private_layers.search(design, callbacks)
         write_json(design.folder / "comparison.json", comparison)
-        from palm.tools.report import write_report
-
         write_report(design.folder)
     return comparison
 
@@ -113,7 +110,7 @@ def _summarise(design: Design) -> dict[str, Any]:
         "heads": heads,
         "seeds": len(design.joint),
         "costs": measure_costs(design.joint, list(design.alone.values()), design.corpora, timing),
-        "affinity": _mean_affinity([trial.record["affinity"] for trial in design.joint]),
+        "affinity": _mean_affinity(design.joint) if design.job.trainer.affinity else None,
         "ablations": {
             task: {head: _judge(design, head, "without", trials) for head in design.splits}
             for task, trials in design.without.items()
@@ -130,20 +127,17 @@ def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dic
         side: fmean(scores[0] for scores in other),
         "difference": found.mean,
         "interval": [found.low, found.high],
-        "verdict": found.verdict(
-            lower_is_better=design.trainer.model.heads[head].target.lower_is_better(metric)
-        ),
+        "verdict": found.verdict(lower_is_better=design.lower_is_better(head)),
     }
 
 
-def _mean_affinity(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _mean_affinity(trials: Sequence[Trial]) -> dict[str, Any]:
+    runs = [trial.record.affinity for trial in trials if trial.record.affinity]
+
     def mean(row: int, column: int) -> float | None:
-        cells = [cell for run in runs if (cell := run["matrix"][row][column]) is not None]
+        cells = [cell for run in runs if (cell := run.matrix[row][column]) is not None]
         return fmean(cells) if cells else None
 
-    places = range(len(runs[0]["heads"]))
-    return {
-        "heads": runs[0]["heads"],
-        "matrix": [[mean(row, column) for column in places] for row in places],
-        "probes": sum(run["probes"] for run in runs),
-    }
+    places = range(len(runs[0].heads))
+    matrix = [[mean(row, column) for column in places] for row in places]
+    return {"heads": runs[0].heads, "matrix": matrix, "probes": sum(run.probes for run in runs)}

@@ -12,8 +12,9 @@ from palm.datasets.corpus import Corpus
 from palm.datasets.mixing import Plan
 from palm.files.checksums import DamagedError, read_sealed
 from palm.files.folders import write_json
+from palm.migrations.experiments import COMPARED_VERSION
 from palm.model.opening import open_predictor
-from palm.tools.compare.trials import FORMAT_VERSION, Trial
+from palm.tools.compare.trials import Trial
 from palm.training.trainer import MultiHeadTrainer
 
 _SAMPLE_ROWS = 32
@@ -31,18 +32,18 @@ def measure_costs(
 ) -> dict[str, dict[str, Any]]:
     """The joint model against all the baselines together. Each is given as its seeds' trials."""
     sides = {"joint": [joint], "alone": alone}
-    timed = [trials[0].record["train_seconds"] for trials in (joint, *alone)]
+    timed = [trials[0].record.train_seconds for trials in (joint, *alone)]
     saved: dict[str, Any] = {}
     with suppress(DamagedError):
-        saved = read_sealed(cache, version=FORMAT_VERSION)
+        saved = read_sealed(cache, version=COMPARED_VERSION)
     rows = _sample(corpora, joint[0].splits)
     if saved.get("runs") != timed:
         saved = {side: sum(_predicting(t[0], rows) for t in sides[side]) for side in sides}
-        write_json(cache, {"format_version": FORMAT_VERSION, "runs": timed, **saved})
+        write_json(cache, {"format_version": COMPARED_VERSION, "runs": timed, **saved})
     return {
         side: {
-            "parameters": sum(trials[0].record["parameters"] for trials in models),
-            "train_seconds": sum(fmean(t.record["train_seconds"] for t in ts) for ts in models),
+            "parameters": sum(trials[0].record.parameters for trials in models),
+            "train_seconds": sum(fmean(t.record.train_seconds for t in ts) for ts in models),
             "predict_seconds": saved[side],
             "predict_rows": len(rows),
         }
@@ -57,21 +58,21 @@ def time_answers(trial: Trial, corpora: Mapping[str, Corpus]) -> float:
 def estimate_seconds(trainer: MultiHeadTrainer, trials: Sequence[Trial]) -> float:
     """From a few updates of each task of the joint model's `trainer`, which is spent afterwards."""
     corpora = {name: task.corpus for name, task in trainer.tasks.items()}
-    pace = {name: _update_seconds(trainer, name) for name in trainer.tasks}
-    total = 0.0
+    # Some tasks may sit out the first stage.
+    timed = {name: _update_seconds(trainer, name) for name in trainer.stage.feeds}
+    pace = dict.fromkeys(trainer.tasks, fmean(timed.values())) | timed
+    recipe, total = trainer.recipe, 0.0
     for trial in trials:
-        settings = trial.job.trainer
-        plan = Plan(
-            {name: trainer.recipe.main.plan.rows[name] for name in trial.job.tasks},
-            trial.job.tasks,
-            settings,
-        )
+        settings, tasks = trial.job.trainer, trial.job.tasks
+        plan = Plan({name: recipe.main.plan.rows[name] for name in tasks}, tasks, settings)
         evaluations = -(-plan.steps // settings.eval_every) if settings.eval_every else None
         passes = {"dev": evaluations or len(plan.round_ends), "test": 1}
         for name, quota in plan.quotas.items():
-            heads = len(trial.job.tasks[name].heads)
+            heads = len(tasks[name].heads)
             rows = sum(passes[s] * len(held.examples) for s, held in corpora[name].held_out.items())
-            updates = quota * (heads + 1 if settings.pcgrad and heads > 1 else 1)
+            # Other stages, such as self-training, grow with the main one.
+            updates = quota * recipe.quotas[name] / recipe.main.plan.quotas[name]
+            updates *= heads + 1 if settings.pcgrad and heads > 1 else 1
             per_update = plan.rows[name] / plan.epoch_updates[name]
             total += pace[name] * (updates + _PREDICTION_SHARE * rows / per_update)
     return total + _SECONDS_AROUND_A_RUN * len(trials)
@@ -80,7 +81,7 @@ def estimate_seconds(trainer: MultiHeadTrainer, trials: Sequence[Trial]) -> floa
 def _update_seconds(trainer: MultiHeadTrainer, name: str) -> float:
     """The quickest of a few, as the first also warms up."""
     task, times = trainer.tasks[name], []
-    rows, epoch = trainer.recipe.main.plan.rows_at(name, 0)
+    rows, epoch = trainer.stage.plan.rows_at(name, 0)
     for _ in range(_TIMED_UPDATES):
         started = time.perf_counter()
         trainer.learner.update(task, trainer.batches(task, rows, epoch), 1, 1.0)

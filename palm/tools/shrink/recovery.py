@@ -15,11 +15,11 @@ from palm.model.storage import make_heads
 from palm.supervision.sources import TOKEN_VECTORS, Teacher
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.tools.shrink.cutting import Weights
-from palm.tools.shrink.sources import Origin
 from palm.tools.shrink.units import best_units
 from palm.training.callbacks.callback import Callback
 from palm.training.labelling import as_teacher
 from palm.training.recipe import Request
+from palm.training.run.reopening import TaskData
 from palm.training.run.signals import postponing_signals
 from palm.training.task import Task
 from palm.training.trainer import MultiHeadTrainer
@@ -38,7 +38,7 @@ class Recovery:
         manifest: Manifest,
         weights: Weights,
         corpora: Mapping[str, Corpus],
-        origins: Mapping[str, Origin],
+        runs: Mapping[str, TaskData],
         *,
         epochs: float | None = None,
         device: str = "auto",
@@ -51,7 +51,7 @@ class Recovery:
             "self_training": False,
         }
         self._options: dict[str, dict[str, Any]] = {
-            name: {"auxiliary": task["auxiliary"], "batch_size": origins[name].batch_size}
+            name: {"auxiliary": task.auxiliary, "batch_size": runs[name].batch_size}
             for name, task in manifest.tasks.items()
         }
         self.original = self.trainer(weights)
@@ -59,7 +59,7 @@ class Recovery:
         for name, options in self.original.recipe.options.items():
             passes = (options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
             self._options[name]["epochs"] = epochs or passes
-        rates = [origin.trainer.get("learning_rate") or 0 for origin in origins.values()]
+        rates = [run.learning_rate or 0 for run in runs.values()]
         self._rate = max(usual.learning_rate or 0, *rates)
         self._teachers = self._make_teachers()
         self._units = weights.units

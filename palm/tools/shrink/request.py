@@ -1,16 +1,18 @@
 """What is to be shrunk, checked before any weights are loaded. No Paddle."""
 
-import math
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
 
 from palm.datasets.corpus import Corpus
 from palm.errors import PalmError
 from palm.files.folders import unwritable
+from palm.inference.differences import check_max_drop
 from palm.inference.manifest import Manifest
-from palm.tools.shrink.sources import Named, Origin, find_origins, read_rows
+from palm.tools.shrink.data import Data
 
 
 @dataclass(frozen=True)
@@ -19,35 +21,37 @@ class Request:
     out: Path
     max_drop: float
     epochs: float | None
-    origins: dict[str, Origin]
+    data: Data
     corpora: dict[str, Corpus]
 
-    @classmethod
-    def check(
-        cls,
-        model: Path,
-        out: Path,
-        *,
-        max_drop: float,
-        epochs: float | None,
-        named: Named,
-        overwrite: bool,
-        allow_plugins: bool,
-    ) -> "Request":
-        if not 0 <= max_drop < math.inf:
-            raise PalmError(f"--max-drop is {max_drop:g}. Give a number of points, 0 or more.")
-        if epochs is not None and not 0 < epochs <= 1000:
-            raise PalmError(f"--epochs is {epochs:g}. Give a number above 0, and at most 1,000.")
-        manifest = Manifest.open(model, allow_plugins=allow_plugins)
-        if manifest.backbone["type"] != "transformer":
-            raise PalmError(
-                f"The backbone of {manifest.folder} is a plug-in, whose layers palm cannot cut. "
-                "Train a smaller model instead, with this one as each head's `teacher`."
-            )
+
+@contextmanager
+def checked_request(
+    model: Path,
+    out: Path,
+    *,
+    max_drop: float,
+    epochs: float | None,
+    files: Mapping[str, Sequence[str]],
+    overwrite: bool,
+    allow_plugins: bool,
+) -> Iterator[Request]:
+    """No other search can write `out` until the block ends."""
+    check_max_drop(max_drop)
+    if epochs is not None and not 0 < epochs <= 1000:
+        raise PalmError(f"--epochs is {epochs:g}. Give a number above 0, and at most 1,000.")
+    manifest = Manifest.open(model, allow_plugins=allow_plugins)
+    if manifest.backbone.type != "transformer":
+        raise PalmError(
+            f"The backbone of {manifest.folder} is a plug-in, whose layers palm cannot cut. "
+            "Train a smaller model instead, with this one as each head's `teacher`."
+        )
+    _check_out(out, manifest.folder.resolve(), overwrite=True)
+    with _locking(out):
+        # Again, as another search may have ended in between.
         _check_out(out, manifest.folder.resolve(), overwrite)
-        _check_writable(out)
-        origins = find_origins(manifest, named)
-        return cls(manifest, out, max_drop, epochs, origins, read_rows(manifest, origins))
+        data = Data.find(manifest, files)
+        yield Request(manifest, out, max_drop, epochs, data, data.read())
 
 
 def _check_out(out: Path, model: Path, overwrite: bool) -> None:
@@ -68,13 +72,24 @@ def _check_out(out: Path, model: Path, overwrite: bool) -> None:
         raise PalmError(f"{out} holds a shrunk model. Name another folder, or give --overwrite.")
 
 
-def _check_writable(out: Path) -> None:
-    """Now, and not once the first cut has been trained. A model is drafted beside its folder."""
+@contextmanager
+def _locking(out: Path) -> Iterator[None]:
+    """The lock lies beside the folder, which each model that fits replaces."""
+    place = out.resolve()
+    lock = FileLock(place.with_name(f".{place.name}.shrinking"), timeout=0)
     try:
-        nearest = next(parent for parent in out.resolve().parents if parent.exists())
-        TemporaryDirectory(prefix=".palm-", dir=nearest).cleanup()
+        place.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise PalmError(f"Another `palm shrink` is writing {out}. Name another folder.") from None
     except OSError as error:
         raise unwritable(out, error) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def _holds_a_shrunk_model(out: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -14,14 +15,13 @@ from palm.datasets.scoring import Scored, Scores
 from palm.errors import PalmError, each_once, filtered
 from palm.files.folders import writing_folder
 from palm.files.foreign import carry_over
+from palm.inference.differences import Reference, metric_of
+from palm.inference.predictor import Predictor
 from palm.inference.provenance import Shrunk
 from palm.model.storage import load_model, save_model
 from palm.tools.shrink.cutting import Weights
-from palm.tools.shrink.judging import Yardstick, too_few_rows
 from palm.tools.shrink.recovery import Recovery
 from palm.tools.shrink.request import Request
-from palm.tools.shrink.sources import read_rows
-from palm.tools.shrink.timing import rows_a_second
 from palm.tools.shrink.vocabulary import drop_scripts
 from palm.training.calibration import calibrate
 from palm.training.callbacks.callback import Callback
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _UNITS_TOGETHER = 16
 """Processors multiply matrices in blocks, so that other widths are no quicker."""
+_TIMED_ROWS, _TIMED_ROUNDS = 64, 3
 _LEAST_SAVING = 0.12
 """Of the layers' work. A smaller cut does not pay for its training."""
 
@@ -61,7 +62,7 @@ class Search:
         self.tried: list[Tried] = []
         """The original comes first."""
         self.chosen: Tried | None = None
-        self._yardsticks: dict[str, Yardstick] = {}
+        self._references: dict[str, Reference] = {}
         self._scored: Mapping[str, Scored] = {}
         self._tests: dict[str, Scores] = {}
         self._margins: dict[str, float] = {}
@@ -84,19 +85,19 @@ class Search:
                 self._drop_words()
             if layers:
                 self._cut()
-        self._doubt()
+        self._warn_of_margins()
 
     def report(self) -> dict[str, Any]:
         heads = {
             head: {
-                "metric": stick.metric,
-                "dev_rows": len(stick.original.golds),
+                "metric": reference.metric,
+                "dev_rows": len(reference.scored.golds),
                 "margin": self._margins.get(head),
-                "test": [of[head][stick.metric] for of in self._tests.values() if head in of]
+                "test": [of[head][reference.metric] for of in self._tests.values() if head in of]
                 if self.chosen
                 else [],
             }
-            for head, stick in self._yardsticks.items()
+            for head, reference in self._references.items()
         }
         chosen = next((at for at, one in enumerate(self.tried) if one is self.chosen), None)
         return {"heads": heads, "tried": list(map(asdict, self.tried)), "chosen": chosen}
@@ -109,21 +110,33 @@ class Search:
         scores = original.evaluate("dev")
         for task, corpus in request.corpora.items():
             for head in [head for head in corpus.targets if head in scores]:
-                metric = request.origins[task].metric(head) or corpus.targets[head].metric
-                self._yardsticks[head] = Yardstick(original.scored["dev"][head], metric)
+                metric = metric_of(
+                    head, corpus.targets[head], request.data.of_run[task].best_metric
+                )
+                self._references[head] = Reference(original.scored["dev"][head], metric)
         tasks = [task for task in original.tasks.values() if not task.options.auxiliary]
-        self._judged = {head: self._yardsticks[head] for task in tasks for head in task.heads}
-        for head, stick in self._judged.items():
-            if not math.isfinite(stick.score):
-                raise PalmError(f"Head {head!r} has no {stick.metric} on dev. Give other --dev.")
-        for warning in too_few_rows(self._judged, request.max_drop):
-            log.warning(warning)
+        self._judged = {head: self._references[head] for task in tasks for head in task.heads}
+        for head, reference in self._judged.items():
+            if not math.isfinite(reference.score):
+                raise PalmError(
+                    f"Head {head!r} has no {reference.metric} on dev. Give other --dev."
+                )
+            if (rows := len(reference.scored.golds)) * (request.max_drop or 1) < 100:
+                log.warning(
+                    f"Head {head!r} has {rows} dev rows, so one row is worth about "
+                    f"{100 / rows:.1f} points, and a smaller drop cannot be seen. Give more rows "
+                    "with --dev."
+                )
         self._measure(original, self._weights)
         self._tests["original"] = original.evaluate("test")
 
     def _recovery_of(self, weights: Weights, corpora: Mapping[str, Corpus]) -> Recovery:
-        manifest, origins, epochs = self.request.manifest, self.request.origins, self.request.epochs
-        return Recovery(manifest, weights, corpora, origins, epochs=epochs, device=self.device)
+        manifest, runs, epochs = (
+            self.request.manifest,
+            self.request.data.of_run,
+            self.request.epochs,
+        )
+        return Recovery(manifest, weights, corpora, runs, epochs=epochs, device=self.device)
 
     def _drop_words(self) -> None:
         trimmed = drop_scripts(self._recovery.original.model, self.request.corpora.values())
@@ -131,8 +144,7 @@ class Search:
             log.info("The data uses every script that the vocabulary has, so no word is dropped.")
             return
         log.info(f"Keeping the words of these scripts: {', '.join(trimmed.scripts) or 'none'}.")
-        corpora = read_rows(self.request.manifest, self.request.origins, trimmed.tokenizer)
-        recovery = self._recovery_of(trimmed.weights, corpora)
+        recovery = self._recovery_of(trimmed.weights, self.request.data.read(trimmed.tokenizer))
         self._scripts = trimmed.scripts
         recovery.original.evaluate("dev")
         if self._keep_if_it_fits(recovery.original):
@@ -185,7 +197,8 @@ class Search:
 
     def _drops(self, scores: Scores) -> dict[str, float]:
         return {
-            head: stick.drop(scores[head][stick.metric]) for head, stick in self._judged.items()
+            head: reference.drop(scores[head][reference.metric])
+            for head, reference in self._judged.items()
         }
 
     def _fits(self, scores: Scores) -> bool:
@@ -202,11 +215,11 @@ class Search:
 
     def _measure(self, trainer: MultiHeadTrainer, weights: Weights) -> Tried:
         dev = {head: scored.metrics() for head, scored in trainer.scored["dev"].items()}
-        scores = {head: dev[head][stick.metric] for head, stick in self._yardsticks.items()}
+        scores = {head: dev[head][reference.metric] for head, reference in self._references.items()}
         drops, fits = self._drops(dev), self._fits(dev)
         shape = weights.layers, weights.units, weights.words, weights.size
-        self.tried.append(Tried(*shape, rows_a_second(trainer), scores, drops, fits))
-        said = ", ".join(f"{h} {self._yardsticks[h].metric} {s:.4f}" for h, s in scores.items())
+        self.tried.append(Tried(*shape, _rows_a_second(trainer), scores, drops, fits))
+        said = ", ".join(f"{h} {self._references[h].metric} {s:.4f}" for h, s in scores.items())
         verdict = "The original" if len(self.tried) == 1 else "Fits" if fits else "Loses too much"
         log.info(f"{verdict}, on dev: {said}.")
         return self.tried[-1]
@@ -232,16 +245,33 @@ class Search:
             save_model(self.request.out, trainer.model, codecs, **notes)
             self.chosen = tried
 
-    def _doubt(self) -> None:
+    def _warn_of_margins(self) -> None:
         """Say where dev cannot tell the chosen model's drop from a greater one."""
         if not self.layers_are_cut:
             return
-        for head, stick in self._judged.items():
-            self._margins[head] = margin = stick.margin(self._scored[head])
-            drop = stick.drop(self._scored[head].metrics()[stick.metric])
+        for head, reference in self._judged.items():
+            self._margins[head] = margin = reference.margin(self._scored[head]) / reference.point
+            drop = reference.drop(self._scored[head].metrics()[reference.metric])
             if drop + margin > self.request.max_drop:
                 log.warning(
                     f"Head {head!r} changes by {0 - drop:+.1f} ± {margin:.1f} points (95%) on its "
-                    f"{len(stick.original.golds):,} dev rows. They are too few to show that it "
+                    f"{len(reference.scored.golds):,} dev rows. They are too few to show that it "
                     f"loses at most {self.request.max_drop:g} on other text."
                 )
+
+
+def _rows_a_second(trainer: MultiHeadTrainer) -> float:
+    """Of dev rows, each answered by its own task, in the quickest of a few rounds."""
+    tasks = [task for task in trainer.tasks.values() if not task.options.auxiliary]
+    codecs = {task.name: task.codec for task in tasks}
+    work = [
+        [(codecs[task.name], example)]
+        for task in tasks
+        for example in task.corpus.held_out["dev"].examples[:_TIMED_ROWS]
+    ]
+    predictor, quickest = Predictor(codecs, trainer.model.predict), math.inf
+    for _ in range(_TIMED_ROUNDS):
+        started = time.perf_counter()
+        predictor.answer(work)
+        quickest = min(quickest, time.perf_counter() - started)
+    return len(work) / quickest

@@ -27,24 +27,24 @@ def best_units(
 
     Each of the `passes` runs the model on a batch, and backward too if the batch has labels.
     """
-    surgeons = {
-        name.removesuffix(".contract"): _Surgeon(layer)
+    pruners = {
+        name.removesuffix(".contract"): _Pruner(layer)
         for name, layer in model.named_sublayers()
         if name.endswith(".contract") and not name.startswith("heads.")
     }
     usual = model.backbone.kernels
-    model.backbone.use_kernels(_Watching({id(one.layer): one for one in surgeons.values()}))
+    model.backbone.use_kernels(_Recording({id(one.layer): one for one in pruners.values()}))
     for run in passes:
         # Paddle makes an OSError of any exception in a backward pass.
         with postponing_signals():
             run()
-        for surgeon in surgeons.values():
-            surgeon.add_up()
+        for pruner in pruners.values():
+            pruner.add_up()
     model.backbone.use_kernels(usual)
-    return {name: surgeon.prune(count) for name, surgeon in surgeons.items()}
+    return {name: pruner.prune(count) for name, pruner in pruners.items()}
 
 
-class _Surgeon:
+class _Pruner:
     """Optimal Brain Surgeon (Hassibi and Stork, 1993), on whole units of one layer.
 
     An error counts by how much the loss depends on its token, and on its direction.
@@ -91,11 +91,11 @@ class _Surgeon:
         return Units(kept, weight.astype(np.float32))
 
 
-class _Watching(PlainKernels):
-    """Shows each surgeon what passes through its layer, which it is listed under the id of."""
+class _Recording(PlainKernels):
+    """Shows each pruner what passes through its layer. They are keyed by the layers' ids."""
 
-    def __init__(self, surgeons: Mapping[int, _Surgeon]) -> None:
-        self._surgeons = surgeons
+    def __init__(self, pruners: Mapping[int, _Pruner]) -> None:
+        self._pruners = pruners
 
     def layout(self, mask: Tensor) -> Layout:
         self._lengths = mask.numpy().sum(axis=1)
@@ -103,8 +103,8 @@ class _Watching(PlainKernels):
 
     def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
         outputs = super().dense(tokens, dense)
-        if surgeon := self._surgeons.get(id(dense)):
-            surgeon.see(tokens, outputs, self._lengths)
+        if pruner := self._pruners.get(id(dense)):
+            pruner.see(tokens, outputs, self._lengths)
         return outputs
 
 

@@ -9,15 +9,30 @@ from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from palm.config.paths import RUN_FILES
 from palm.errors import PalmError
+from palm.files.checksums import DamagedError, damaged, read_sealed
 from palm.files.folders import remove, tidy, unwritable, write_text, writing_folder
+from palm.migrations.experiments import STUDY_VERSION, upgrade_study
+from palm.migrations.runs import Identity
 from palm.training.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 _OWN = ("study.json", "journal.jsonl", "trials.json", "report.html", "job.yaml", "model", "trials")
+ANEW = "start anew with --overwrite or another `output`."
+
+
+class Terms(BaseModel):
+    """`study.json`: what all sittings of a study must have in common."""
+
+    format_version: int = STUDY_VERSION
+    id: str
+    ranges: dict[str, str]
+    identity: Identity
+    keys_set: list[str] = []
 
 
 class StudyFolder:
@@ -43,6 +58,12 @@ class StudyFolder:
                 f"{self.path} holds {present[0]} but no {self.terms.name}, so it may not be a "
                 "study's, and tuning would replace it. Move it, or choose another `output`."
             )
+
+    def read_terms(self) -> Terms:
+        try:
+            return Terms(**upgrade_study(read_sealed(self.terms, version=STUDY_VERSION)))
+        except (DamagedError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise damaged(self.terms, "it cannot be read", f"Copy it again, or {ANEW}") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:

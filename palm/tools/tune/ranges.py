@@ -1,13 +1,14 @@
-"""`KEY=RANGE` on the command line. No Optuna and no Paddle."""
+"""`KEY=RANGE` on the command line, as Optuna's distributions. No Paddle."""
 
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
+
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from palm.config.loading import parse_value
 from palm.config.schema import Job
@@ -31,49 +32,43 @@ _UNUSED = (
 )
 
 
-@dataclass(frozen=True)
-class Interval:
-    """Of whole numbers, if its ends are."""
-
-    low: float
-    high: float
-    log: bool
-
-    @property
-    def is_whole(self) -> bool:
-        return isinstance(self.low, int) and isinstance(self.high, int)
-
-    @property
-    def corners(self) -> tuple[Any, ...]:
-        return self.low, self.high
-
-    def __contains__(self, value: Any) -> bool:
-        kinds = (int,) if self.is_whole else (int, float)
-        return type(value) in kinds and self.low <= value <= self.high
-
-    def __str__(self) -> str:
-        return f"{self.low}..{self.high}:{'log' if self.log else 'linear'}"
-
-    def rounded(self, value: float) -> float:
-        """To the digits that matter over this interval, so that the best job reads well."""
-        if self.is_whole:
-            return value
-        digits = 2 + round(math.log10(max(-self.low, self.high) / (self.high - self.low)))
-        return min(max(float(f"{value:.{digits}g}"), self.low), self.high)
-
-
-@dataclass(frozen=True)
-class Choices:
-    corners: tuple[Any, ...]
-
-    def __contains__(self, value: Any) -> bool:
-        return value in self.corners
-
-    def __str__(self) -> str:
-        return ",".join(map(spell, self.corners))
-
-
+Interval = IntDistribution | FloatDistribution
+Choices = CategoricalDistribution
+"""Of values as `spell` writes them, since Optuna stores no lists or mappings."""
 Range = Interval | Choices
+
+
+def corners(span: Range) -> list[Any]:
+    """An interval's ends, or the choices."""
+    if isinstance(span, Choices):
+        return [parse_value(str(choice)) for choice in span.choices]
+    return [span.low, span.high]
+
+
+def spell_range(span: Range) -> str:
+    if isinstance(span, Choices):
+        return ",".join(map(str, span.choices))
+    return f"{span.low}..{span.high}:{'log' if span.log else 'linear'}"
+
+
+def value_of(span: Range, drawn: Any) -> Any:
+    """A fraction gets the digits that matter over its interval, so that the best job reads well."""
+    if not isinstance(span, FloatDistribution):
+        return parse_value(str(drawn))
+    digits = 2 + round(math.log10(max(-span.low, span.high) / (span.high - span.low)))
+    return min(max(float(f"{drawn:.{digits}g}"), span.low), span.high)
+
+
+def parameter_of(span: Range, value: Any) -> Any:
+    """A value as Optuna holds it; None if it is outside the range."""
+    if isinstance(span, Choices):
+        return span.choices[corners(span).index(value)] if value in corners(span) else None
+    kinds = (int,) if isinstance(span, IntDistribution) else (int, float)
+    return value if type(value) in kinds and span.low <= value <= span.high else None
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={spell(value)}" for key, value in values.items()]
 
 
 def read_search(source: JobSource, arguments: Sequence[str]) -> tuple[Job, dict[str, Range]]:
@@ -91,8 +86,8 @@ def read_search(source: JobSource, arguments: Sequence[str]) -> tuple[Job, dict[
 def standing_value(job: Job, filled: dict[str, Any], key: str, span: Range) -> Any:
     """The job's own value, spelt as the choice that means the same, if one does."""
     own = (value_at(filled, key), value_at(job.model_dump(), key))
-    for choice in span.corners if isinstance(span, Choices) else ():
-        meant = value_at(read_job(job, [f"{key}={spell(choice)}"]).model_dump(), key)
+    for choice in corners(span) if isinstance(span, Choices) else ():
+        meant = value_at(read_job(job, as_overrides({key: choice})).model_dump(), key)
         if meant == own[0] or (meant is not None and meant == own[1]):
             return choice
     return own[0]
@@ -127,11 +122,11 @@ def _fitted_to(job: Job, ranges: dict[str, Range]) -> dict[str, Range]:
         raise PalmError("trainer.steps takes the place of trainer.epochs. Search only one of them.")
     fitted = {}
     for key, span in ranges.items():
-        with about(f"{key}={span}"):
+        with about(f"{key}={spell_range(span)}"):
             _check_known(job, key)
             _check_searchable(job, key)
-            jobs = [read_job(job, [f"{key}={spell(value)}"]) for value in span.corners]
-            if isinstance(span, Interval):
+            jobs = [read_job(job, as_overrides({key: value})) for value in corners(span)]
+            if not isinstance(span, Choices):
                 span = _typed(job, key, span, {type(value_at(j.model_dump(), key)) for j in jobs})
         fitted[key] = span
     return fitted
@@ -141,15 +136,15 @@ def _typed(job: Job, key: str, span: Interval, taken: set[type]) -> Interval:
     """`taken` are the types that the job makes of the ends."""
     if not taken <= {int, float}:
         raise PalmError("that key takes no number. Give choices, as in a,b,c.")
-    kind: type = int if span.is_whole and taken == {int} else float
-    if kind is float:
-        try:
-            read_job(job, [f"{key}={span.high - min(span.high - span.low, 1) / math.pi}"])
-        except PalmError:
-            if float in taken:
-                raise
-            kind = int
-    return replace(span, low=kind(span.low), high=kind(span.high))
+    if isinstance(span, IntDistribution) and taken == {int}:
+        return span
+    try:
+        read_job(job, [f"{key}={span.high - min(span.high - span.low, 1) / math.pi}"])
+    except PalmError:
+        if float in taken:
+            raise
+        return IntDistribution(int(span.low), int(span.high), span.log)
+    return FloatDistribution(span.low, span.high, span.log)
 
 
 def value_at(data: Any, key: str) -> Any:
@@ -191,7 +186,8 @@ def _interval(text: str) -> Interval | None:
         raise PalmError(f"the scale should be log or linear, not {scale!r}.")
     if scale == "log" and low <= 0:
         raise PalmError("a log scale needs both ends above 0. Raise the first, or remove `:log`.")
-    return Interval(low, high, scale == "log" or (not scale and low > 0 and high / low > 9.999))
+    kind = IntDistribution if type(low) is type(high) is int else FloatDistribution
+    return kind(low, high, scale == "log" or (not scale and low > 0 and high / low > 9.999))
 
 
 def _choices(text: str) -> Choices | None:
@@ -208,7 +204,7 @@ def _choices(text: str) -> Choices | None:
         raise PalmError(f"a key takes one range or choices, not both. {_FORMS}")
     if twice := [value for at, value in enumerate(values) if value in values[:at]]:
         raise PalmError(f"{spell(twice[0])} is there twice. Keep one.")
-    return Choices(tuple(values))
+    return Choices(list(map(spell, values)))
 
 
 def _check_known(job: Job, key: str) -> None:

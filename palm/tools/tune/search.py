@@ -2,10 +2,9 @@
 
 import logging
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import optuna
@@ -16,16 +15,21 @@ from palm.config.paths import inputs_replaced
 from palm.config.schema import Job
 from palm.config.section import dotted
 from palm.datasets.scoring import Scores
-from palm.errors import PalmError, each_once, filtered
+from palm.errors import PalmError
 from palm.job.reading import read_job
+from palm.migrations.runs import Identity
+from palm.tools.experiments import (
+    failure_to_write,
+    has_lost_keys,
+    refuse_workers,
+    without_repeated_messages,
+)
 from palm.tools.tune.folder import StudyFolder
-from palm.tools.tune.judging import resample
-from palm.tools.tune.ranges import Range, spell
+from palm.tools.tune.judging import Rule, best_of
+from palm.tools.tune.ranges import Range, as_overrides, corners
 from palm.tools.tune.study import Study
-from palm.tools.tune.summary import best_of
 from palm.tools.tune.variants import Variant, Variants
 from palm.training.callbacks.callback import Callback, Training
-from palm.training.run.checkpoints import is_news
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
 
@@ -35,7 +39,7 @@ Watcher = Callable[[], AbstractContextManager[Callback]]
 
 _MOST_FAILURES = 5
 """In a row."""
-_METHODS = ("calibration", "distillation", "head_start", "pcgrad", "straying")
+_GO_ON = "The same command goes on from here, unless it has --overwrite."
 
 
 def search(
@@ -57,11 +61,14 @@ def search(
     deadline = time.monotonic() + 60 * minutes if minutes else math.inf
     folder = StudyFolder(job.output)
     _check(job, ranges, folder)
-    with _quietly():
-        variants = Variants(job, ranges)
+    with ExitStack() as held:
+        held.enter_context(without_repeated_messages())
+        held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(logging.ERROR)
+        variants = Variants(job, ranges, None if overwrite else _began_with(job, folder))
         variants.check(ranges)
         study = Study(folder, variants, overwrite=overwrite)
-        log.info("\n  ".join(["Searching:", *(f"{k}={s}" for k, s in variants.ranges.items())]))
+        log.info("\n  ".join(["Searching:", *map("=".join, study.terms.ranges.items())]))
         _warn_of_unjudged(job, variants.rule)
         if trials and (ended := sum(one.state.is_finished() for one in study.trials())) >= trials:
             log.info(f"The study has {ended} trials already. For more, raise --trials above that.")
@@ -70,9 +77,9 @@ def search(
             with deferring_signals() as signals:
                 if not (taken := study.take(trials)):
                     break
-                with ExitStack() as held:
-                    held.callback(taken[1].release)
-                    callbacks = [held.enter_context(watcher())] if watcher else []
+                with ExitStack() as running:
+                    running.callback(taken[1].release)
+                    callbacks = [running.enter_context(watcher())] if watcher else []
                     state = _try(study, taken[0], callbacks)
                 if signals:
                     raise Interrupted("stopped between two trials.", signals[0])
@@ -85,10 +92,9 @@ def search(
 
 
 def _check(job: Job, ranges: Mapping[str, Range], folder: StudyFolder) -> None:
-    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
-        raise PalmError("A trial runs in one process. Start `palm tune` several times instead.")
+    refuse_workers("Start `palm tune` several times instead.")
     folder.check_free()
-    changes = [[f"{key}={spell(value)}"] for key, span in ranges.items() for value in span.corners]
+    changes = [as_overrides({key: value}) for key in ranges for value in corners(ranges[key])]
     jobs = [read_job(job, change).model_dump() for change in [[], *changes]]
     for at in [at for one in jobs for at in inputs_replaced(one, folder.path)]:
         raise PalmError(
@@ -99,9 +105,14 @@ def _check(job: Job, ranges: Mapping[str, Range], folder: StudyFolder) -> None:
         log.warning(f"Task {name!r} has its test rows as `dev`, so tuning will flatter test.")
 
 
-def _warn_of_unjudged(job: Job, rule: Sequence[Mapping[str, Any]]) -> None:
+def _began_with(job: Job, folder: StudyFolder) -> Identity | None:
+    terms = folder.read_terms() if folder.terms.exists() else None
+    return terms.identity if terms and not has_lost_keys(job, terms.keys_set) else None
+
+
+def _warn_of_unjudged(job: Job, rule: Rule) -> None:
     heads = [head for task in job.tasks.values() if not task.auxiliary for head in task.heads]
-    unjudged = [head for head in heads if head not in {part["head"] for part in rule}]
+    unjudged = [head for head in heads if head not in {part.head for part in rule.parts}]
     if unjudged and not job.trainer.best_metric:
         log.warning(
             f"Trials are not judged on {', '.join(unjudged)}, for want of dev labels, so the best "
@@ -112,8 +123,7 @@ def _warn_of_unjudged(job: Job, rule: Sequence[Mapping[str, Any]]) -> None:
 def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialState:
     """Train a trial, from its last checkpoint if it has one, and record how it ended."""
     values = trial.user_attrs["values"] if trial.number else {}
-    listed = " ".join(f"{key}={spell(value)}" for key, value in values.items())
-    log.info(f"Trial {trial.number}: {listed or 'the job as it stands'}")
+    log.info(f"Trial {trial.number}: {' '.join(as_overrides(values)) or 'the job as it stands'}")
     pruning, variant, value = _Pruning(study, trial), None, None
     try:
         run = study.folder.run(trial.number)
@@ -127,10 +137,10 @@ def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialS
         study.note(trial, deaths=0)
         raise
     except Exception as error:
-        if _is_of_the_machine(error):
+        if failure := failure_to_write(error, _GO_ON):
             # A full disk says nothing of the trial, which stays for the next sitting.
             study.note(trial, deaths=0)
-            raise
+            raise failure from error
         state, reason = TrialState.FAIL, str(error) if isinstance(error, PalmError) else repr(error)
         study.note(trial, error=reason)
         log.warning(f"Trial {trial.number} failed: {reason}")
@@ -139,10 +149,6 @@ def _try(study: Study, trial: optuna.Trial, callbacks: list[Callback]) -> TrialS
         study.note(trial, overrides=variant.overrides, steps=trainer.step, seconds=trainer.seconds)
     study.end(trial, state, value)
     return state
-
-
-def _is_of_the_machine(error: BaseException | None) -> bool:
-    return error is not None and (isinstance(error, OSError) or _is_of_the_machine(error.__cause__))
 
 
 def _train(study: Study, trial: optuna.Trial, variant: Variant) -> float:
@@ -156,14 +162,14 @@ def _train(study: Study, trial: optuna.Trial, variant: Variant) -> float:
     if not trial.number or not best or value >= best.values[0]:
         # Relative, so that the job trains beside itself and replaces no run.
         job = dump_yaml(variant.job | {"output": "run"})
-        study.note(trial, job=job, resamples=resample(fit, study.variants.rule))
+        study.note(trial, job=job, resamples=study.variants.rule.resample(fit))
     facts = {"dev": results["dev"], "steps": results["steps"], "seconds": results["train_seconds"]}
     study.note(trial, overrides=variant.overrides, **facts)
     return value
 
 
 class _Pruning(Callback):
-    """Trials meet at equal shares of their runs, where their schedules are equally far on."""
+    """Trials meet at equal shares of the main stage, where their schedules are equally far on."""
 
     selection: Selection
 
@@ -171,27 +177,15 @@ class _Pruning(Callback):
         self.study, self.trial = study, trial
 
     def after_evaluation(self, trainer: Training, scores: Scores) -> None:
-        stages, steps = self.study.variants.evaluations, trainer.recipe.steps
+        main, best = trainer.recipe.main, self.selection.best
+        done, count = (
+            trainer.step - trainer.recipe.first_step(main),
+            self.study.variants.evaluations,
+        )
+        if trainer.stage is not main or not done or best is None:
+            return
         # The end of an epoch falls short of its share by under one update of each task.
-        slack = 0 if trainer.settings.eval_every else len(trainer.tasks) * stages - 1
-        stage = min((trainer.step * stages + slack) // steps, stages)
-        best = self.selection.best
-        is_poor = stage and best is not None and self.study.is_poor(self.trial, stage, best)
-        if is_poor and not trainer.stopping:
+        slack = 0 if trainer.settings.eval_every else len(trainer.tasks) * count - 1
+        number = min((done * count + slack) // main.plan.steps, count)
+        if number and self.study.should_prune(self.trial, number, best) and not trainer.stopping:
             raise optuna.TrialPruned
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Every trial reads the same files, and would say the same of them."""
-    with ExitStack() as held:
-        for name in (
-            "model.transfer",
-            "training.loop",
-            *(f"training.methods.{m}" for m in _METHODS),
-        ):
-            held.enter_context(filtered(f"palm.{name}", each_once()))
-        held.enter_context(filtered("palm.training.run.checkpoints", is_news))
-        held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(logging.ERROR)
-        yield

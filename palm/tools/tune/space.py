@@ -1,5 +1,7 @@
 """What is searched when no range is given: rates, length and shares, around the job's own."""
 
+from optuna.distributions import FloatDistribution, IntDistribution
+
 from palm.config.schema import Job
 from palm.datasets.mixing import counts_epochs
 from palm.tools.tune.ranges import Interval, Range
@@ -61,5 +63,7 @@ def _counts_epochs(trainer: Training) -> bool:
 
 def _around(key: str, value: float, factor: int) -> Interval:
     if key == "trainer.steps" or (isinstance(value, int) and value >= 2 * factor):
-        return Interval(max(int(value) // factor, 1), int(value) * factor, log=True)
-    return Interval(float(f"{value / factor:.3g}"), float(f"{value * factor:.3g}"), log=True)
+        return IntDistribution(max(int(value) // factor, 1), int(value) * factor, log=True)
+    return FloatDistribution(
+        float(f"{value / factor:.3g}"), float(f"{value * factor:.3g}"), log=True
+    )

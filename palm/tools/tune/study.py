@@ -4,34 +4,35 @@ import logging
 import os
 import shlex
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import optuna
 from filelock import FileLock
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from palm.errors import PalmError
-from palm.files.checksums import DamagedError, damaged, read_sealed
+from palm.files.checksums import DamagedError, damaged
 from palm.files.folders import write_json
+from palm.tools.experiments import keys_set
 from palm.tools.report import write_report
-from palm.tools.tune.folder import StudyFolder
-from palm.tools.tune.proposing import distributions, parameters, propose
-from palm.tools.tune.summary import best_of, summarise
+from palm.tools.tune.folder import ANEW, StudyFolder, Terms
+from palm.tools.tune.judging import best_of, summarise
+from palm.tools.tune.ranges import parameter_of, spell_range, value_of
 from palm.tools.tune.variants import Variants
 from palm.training.run.identity import list_changes
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-_NAME = "palm"
-_ANEW = "start anew with --overwrite or another `output`."
 _MOST_DEATHS = 3
-_JUDGES = 3
-"""How many trials must have ended before any is pruned."""
+_BEFORE_TPE, _BEFORE_PRUNING = 5, 3
+"""How many trials must have ended."""
+_TPE_DRAWS, _RANDOM_DRAWS = 5, 2000
+"""In search of values that no trial has had."""
 
 
 class Study:
@@ -39,13 +40,22 @@ class Study:
 
     def __init__(self, folder: StudyFolder, variants: Variants, *, overwrite: bool) -> None:
         self.folder, self.variants = folder, variants
-        self._ranges = {key: str(span) for key, span in variants.ranges.items()}
+        ranges = {key: spell_range(span) for key, span in variants.ranges.items()}
+        self.terms = Terms(
+            id=uuid.uuid4().hex,
+            ranges=ranges,
+            identity=variants.identity,
+            keys_set=keys_set(variants.job),
+        )
         with folder.locked():
             folder.check_free()
             folder.tidy()
-            if overwrite and folder.terms.exists():
-                self._clear()
-            self._id = self._begin() if overwrite or not folder.terms.exists() else self._check()
+            if folder.terms.exists() and not overwrite:
+                self.terms = self._check(folder.read_terms())
+            else:
+                if folder.terms.exists():
+                    self._clear()
+                write_json(folder.terms, self.terms.model_dump())
             self._open()
             self._settle()
 
@@ -56,34 +66,40 @@ class Study:
     def take(self, most: int | None) -> tuple[optuna.Trial, FileLock] | None:
         """A trial that a stopped process left, or else a new one; and the lock that holds it."""
         with self._turn():
-            left = self._study.get_trials(states=[TrialState.RUNNING, TrialState.WAITING])
-            for one in left:
-                if taken := self._hold(one.number):
+            for left in [trial for trial in self.trials() if not trial.state.is_finished()]:
+                if taken := self._hold(left):
                     return taken
-            number = len(self._study.trials)
-            if most is not None and number >= most:
+            if most is not None and len(self.trials()) >= most:
                 return None
-            ranges, standing = self.variants.ranges, self.variants.standing
-            seed = self.variants.job.trainer.seed
-            values = propose(self._study, ranges, seed) if number else standing
+            values = self._propose() if self.trials() else self.variants.standing
             if values is None:
                 log.info("Every combination has been tried.")
                 return None
-            self._study.enqueue_trial(parameters(ranges, values), {"values": values})
-            return self._hold(number)
+            # The job's own values may lie outside the ranges.
+            ranges = self.variants.ranges
+            params = {k: p for k in ranges if (p := parameter_of(ranges[k], values[k])) is not None}
+            new = create_trial(
+                state=TrialState.WAITING,
+                params=params,
+                distributions={key: ranges[key] for key in params},
+                user_attrs={"values": values},
+            )
+            self._study.add_trial(new)
+            return self._hold(self.trials()[-1])
 
     def note(self, trial: optuna.Trial, **facts: Any) -> None:
         with self._turn():
             for key, value in facts.items():
                 trial.set_user_attr(key, value)
 
-    def is_poor(self, trial: optuna.Trial, stage: int, value: float) -> bool:
+    def should_prune(self, trial: optuna.Trial, evaluation: int, value: float) -> bool:
         """Whether a trial is below the median of those that ended, when they were as far on."""
         with self._turn():
-            if stage in self._study.trials[trial.number].intermediate_values:
+            if evaluation in self.trials()[trial.number].intermediate_values:
                 return False
-            trial.report(value, stage)
-            return trial.number > 0 and stage < self.variants.evaluations and trial.should_prune()
+            trial.report(value, evaluation)
+            is_early = evaluation < self.variants.evaluations
+            return trial.number > 0 and is_early and trial.should_prune()
 
     def end(self, trial: optuna.Trial, state: TrialState, value: float | None = None) -> None:
         with self._turn():
@@ -91,23 +107,34 @@ class Study:
             self._settle()
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self.trials(), self._ranges, self.variants.rule, self.variants.evaluations)
+        rule, evaluations = self.variants.rule, self.variants.evaluations
+        return summarise(self.trials(), self.terms.ranges, rule, evaluations)
 
-    def _hold(self, number: int) -> tuple[optuna.Trial, FileLock] | None:
-        if not (lock := self.folder.hold(number)):
+    def _propose(self) -> dict[str, Any] | None:
+        """Values that no trial has had, as a repeat would score the same; None if there are none.
+
+        They follow from the seed and the trials so far, so stopping a study does not change it.
+        """
+        tried = [trial.user_attrs["values"] for trial in self.trials()]
+        seed = (self.variants.job.trainer.seed * 100_003 + len(tried)) % 2**32
+        tpe = TPESampler(n_startup_trials=_BEFORE_TPE, seed=seed, multivariate=False)
+        blank = create_trial(state=TrialState.RUNNING)
+        for sampler in [tpe] * _TPE_DRAWS + [RandomSampler(seed)] * _RANDOM_DRAWS:
+            values = {
+                key: value_of(span, sampler.sample_independent(self._study, blank, key, span))
+                for key, span in self.variants.ranges.items()
+            }
+            if values not in tried:
+                return values
+        return None
+
+    def _hold(self, left: FrozenTrial) -> tuple[optuna.Trial, FileLock] | None:
+        if not (lock := self.folder.hold(left.number)):
             return None
-        study_id = self._storage.get_study_id_from_name(_NAME)
-        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        if self._storage.get_trial(trial_id).state == TrialState.WAITING:
-            self._storage.set_trial_state_values(trial_id, TrialState.RUNNING)
-        trial = optuna.Trial(self._study, trial_id)
-        spread, fixed = distributions(self.variants.ranges), trial.user_attrs["values"]
-        for key, value in parameters(self.variants.ranges, fixed).items():
-            inner = spread[key].to_internal_repr(value)
-            self._storage.set_trial_param(trial_id, key, inner, spread[key])
+        is_new = left.state == TrialState.WAITING
+        trial = self._study.ask() if is_new else optuna.Trial(self._study, left._trial_id)
         # A trial that takes all the memory must not end every later sitting too.
-        deaths = trial.user_attrs.get("deaths", 0)
-        if deaths >= _MOST_DEATHS:
+        if (deaths := trial.user_attrs.get("deaths", 0)) >= _MOST_DEATHS:
             self.note(trial, error=f"Its process died {deaths} times, perhaps for want of memory.")
             self.end(trial, TrialState.FAIL)
             lock.release()
@@ -118,7 +145,7 @@ class Study:
 
     def _settle(self) -> None:
         """Bring the folder up to the journal, wherever a process may have been killed."""
-        trials, folder = self._study.get_trials(deepcopy=False), self.folder
+        trials, folder = self.trials(), self.folder
         if best := best_of(trials):
             folder.publish(best.number, best.user_attrs["job"], _jobs(trials))
         for trial in trials:
@@ -130,64 +157,42 @@ class Study:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         with self.folder.locked():
-            if self._terms().get("id") != self._id:
+            if self.folder.read_terms().id != self.terms.id:
                 raise PalmError(f"Another process has begun a new study in {self.folder.path}.")
             self._drop_torn_line()
             yield
 
-    def _terms(self) -> dict[str, Any]:
-        try:
-            return read_sealed(self.folder.terms, version=FORMAT_VERSION)
-        except DamagedError as error:
-            raise DamagedError(error.fact, f"Copy it again, or {_ANEW}") from error
-
-    def _begin(self) -> str:
-        terms = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "ranges": self._ranges}
-        write_json(self.folder.terms, terms | {"identity": self.variants.identity(None)})
-        return str(terms["id"])
-
-    def _check(self) -> str:
-        terms = self._terms()
-        try:
-            began, was, name = terms["identity"], dict(terms["ranges"]), terms["id"]
-            changes = list_changes(began, self.variants.identity(began))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            why = f"it is malformed ({error!r})"
-            raise damaged(self.folder.terms, why, f"Copy it again, or {_ANEW}") from error
-        if changes:
+    def _check(self, saved: Terms) -> Terms:
+        if changes := list_changes(saved.identity, self.terms.identity):
             raise PalmError(
                 f"The study in {self.folder.path} cannot go on, as the job has changed:\n"
-                f"{changes}\nUndo the change, or {_ANEW}"
+                f"{changes}\nUndo the change, or {ANEW}"
             )
-        if was != self._ranges:
+        if saved.ranges != self.terms.ranges:
+            listed = shlex.join(f"{key}={span}" for key, span in saved.ranges.items())
             raise PalmError(
-                f"The study in {self.folder.path} has other ranges:\n  {_listed(was)}\n"
-                f"Give those, or {_ANEW}"
+                f"The study in {self.folder.path} has other ranges:\n  {listed}\n"
+                f"Give those, or {ANEW}"
             )
-        return name
+        return saved
 
     def _open(self) -> None:
         self._drop_torn_line()
         warmup = -(-self.variants.evaluations // 3)
-        pruner = optuna.pruners.MedianPruner(_JUDGES, n_warmup_steps=warmup)
+        # Optuna's own lock is a file that a killed process leaves, and others then wait for.
+        lock: Any = FileLock(self.folder.path / ".journal.lock")
         try:
-            self._storage = self._journal()
             self._study = optuna.create_study(
-                storage=self._storage,
-                study_name=_NAME,
+                storage=JournalStorage(JournalFileBackend(str(self.folder.journal), lock)),
+                study_name="palm",
                 direction="maximize",
-                sampler=optuna.samplers.RandomSampler(),  # Not asked: `propose` has its own.
-                pruner=pruner,
+                sampler=RandomSampler(),  # Not asked: `_propose` seeds its own.
+                pruner=optuna.pruners.MedianPruner(_BEFORE_PRUNING, n_warmup_steps=warmup),
                 load_if_exists=True,
             )
         except (LookupError, TypeError, ValueError, AssertionError) as error:
             why = f"it cannot be read ({error!r})"
-            raise damaged(self.folder.journal, why, f"Copy it again, or {_ANEW}") from error
-
-    def _journal(self) -> JournalStorage:
-        # Optuna's own lock is a file that a killed process leaves, and others then wait for.
-        lock: Any = FileLock(self.folder.path / ".journal.lock")
-        return JournalStorage(JournalFileBackend(str(self.folder.journal), lock))
+            raise damaged(self.folder.journal, why, f"Copy it again, or {ANEW}") from error
 
     def _drop_torn_line(self) -> None:
         """A kill or a full disk may cut the last line short, and the next would be joined to it."""
@@ -199,7 +204,7 @@ class Study:
 
     def _clear(self) -> None:
         with suppress(DamagedError):
-            self._terms()  # A later palm's study is refused.
+            self.folder.read_terms()  # A later palm's study is refused.
         written = []
         with suppress(DamagedError):
             self._open()
@@ -210,7 +215,3 @@ class Study:
 
 def _jobs(trials: list[FrozenTrial]) -> list[str]:
     return [trial.user_attrs["job"] for trial in trials if "job" in trial.user_attrs]
-
-
-def _listed(ranges: Mapping[str, str]) -> str:
-    return shlex.join(f"{key}={span}" for key, span in ranges.items())

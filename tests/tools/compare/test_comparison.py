@@ -108,13 +108,13 @@ def test_changed_data_retrains_only_the_runs_that_read_it(moved, tmp_path, caplo
     assert "replaced: joint/seed-0, alone-mood/seed-0" in caplog.text
 
 
-def test_mending_keeps_the_baselines_and_never_replaces_a_teacher(moved):
+def test_a_remedy_keeps_the_baselines_and_never_replaces_a_teacher(moved):
     baseline = Path(moved["output"], "compare", "alone-mood", "seed-0")
-    mends = [f"tasks.reviews.heads.mood.teacher={baseline}", "trainer.pcgrad=true"]
-    started, _ = trained_by(moved, *mends)
+    remedies = [f"tasks.reviews.heads.mood.teacher={baseline}", "trainer.pcgrad=true"]
+    started, _ = trained_by(moved, *remedies)
     assert [heads for heads, _, _ in started] == [["intent", "slots", "mood"]]
     with pytest.raises(palm.PalmError, match="is the teacher of head 'mood'"):
-        trained_by(moved, *mends, "trainer.epochs=1")
+        trained_by(moved, *remedies, "trainer.epochs=1")
 
 
 def test_a_stopped_comparison_goes_on_from_its_checkpoint(compared, moved):
@@ -129,8 +129,23 @@ def test_a_stopped_comparison_goes_on_from_its_checkpoint(compared, moved):
         run_comparison(job, seeds=2, ablate=False, callbacks=[Crash()])
     started, found = trained_by(moved, seeds=2)
     assert started == [(["intent", "slots", "mood"], 1, 4)]
-    unbroken = json.loads(compared[1].stdout)
-    assert (found["heads"], found["affinity"]) == (unbroken["heads"], unbroken["affinity"])
+    assert found["heads"] == json.loads(compared[1].stdout)["heads"]
+
+
+def test_affinity_is_measured_and_shown_only_if_the_job_asks(compared, moved, tmp_path):
+    assert json.loads(compared[1].stdout)["affinity"] is None
+    job = tiny.write_job(tmp_path, moved)
+    outcome = tiny.cli("compare", job, "trainer.affinity=true", "--seeds", 1)
+    assert "4 runs, of which 3 are done" in outcome.stderr
+    assert "Affinity" in outcome.stdout
+    outcome = tiny.cli("compare", job, "--seeds", 1)
+    assert "4 runs, of which 4 are done" in outcome.stderr
+    assert "Affinity" not in outcome.stdout
+
+
+def test_a_key_that_is_removed_is_a_change(moved):
+    del moved["trainer"]["batch_size"]
+    assert len(trained_by(moved)[0]) == 4
 
 
 def test_added_files_stay_and_a_kill_s_leftovers_go(moved, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import palm
 from palm.inference.manifest import Manifest
 from palm.tools.shrink import search, units
+from palm.tools.shrink.data import Data
 from palm.tools.shrink.search import Search
 from palm.training.trainer import MultiHeadTrainer
 from tests import structures, tiny
@@ -81,7 +82,10 @@ def test_it_is_extended_though_it_no_longer_fits_its_hub_model(shrunk, tmp_path)
     assert all(answer.pop("stars") for answer in after)
     assert after == palm.load(small).predict(TEXTS)
     assert "and then trained further" in (run / "model/README.md").read_text()
-    assert "extends is in no job's run" in tiny.cli("shrink", run, tmp_path / "again").stderr
+    assert (
+        "is not the model of a job's finished run"
+        in tiny.cli("shrink", run, tmp_path / "again").stderr
+    )
 
 
 def test_layers_of_the_original_are_refused_with_a_way_round(trained, shrunk, tmp_path):
@@ -163,7 +167,7 @@ def test_a_search_that_is_stopped_leaves_the_last_model_that_fitted(trained, tmp
     monkeypatch.setattr(Search, "_cut_units", stop)
     outcome = tiny.cli("shrink", trained, tmp_path / "out", *ANYTHING, "--epochs", 0.1)
     assert outcome.status == 130
-    assert Manifest.open(tmp_path / "out").backbone["options"]["layers"] == 1
+    assert Manifest.open(tmp_path / "out").backbone.options["layers"] == 1
 
 
 @pytest.mark.parametrize("during", ["training", "refitting", "saving"])
@@ -181,7 +185,7 @@ def test_a_signal_stops_it_cleanly_wherever_it_comes(trained, tmp_path, monkeypa
 
     patches = {
         "training": (MultiHeadTrainer, "updates", stop_in_a_backward_pass),
-        "refitting": (units._Surgeon, "_see_gradient", stop),
+        "refitting": (units._Pruner, "_see_gradient", stop),
         "saving": (search, "save_model", lambda *given, **notes: stop(save(*given, **notes))),
     }
     monkeypatch.setattr(*patches[during])
@@ -254,20 +258,66 @@ def test_test_rows_that_choose_are_not_reported_as_test(trained, tmp_path, quick
     assert (report["heads"]["slots"]["dev_rows"], report["heads"]["slots"]["test"]) == (19, [])
 
 
-@pytest.mark.parametrize(
-    ("files", "warning"),
-    [
-        ({"dev": "train"}, "train.jsonl, which it also learns from"),
-        ({"dev": "train", "train": "moods"}, "train.jsonl, which it also learns from"),
-        ({"unlabelled": "dev"}, "dev.jsonl, which it also learns from"),
-        ({"unlabelled": "test"}, "test rows of task 'travel' take part"),
-        ({"unlabelled": "moods"}, None),
-    ],
-)
-def test_rows_that_both_teach_and_judge_are_named(trained, tmp_path, files, warning):
-    flags = [f"--{split}=travel={trained.parent / file}.jsonl" for split, file in files.items()]
-    said = tiny.cli("shrink", trained, tmp_path / "out", "--vocabulary-only", *flags).stderr
-    assert warning in said if warning else "learns from" not in said
+def dev_texts(model, **files):
+    data = Data.find(Manifest.open(model), files).read()
+    return {task: [row["text"] for row in corpus.rows("dev")] for task, corpus in data.items()}
+
+
+def test_named_dev_rows_that_were_trained_on_are_left_out_or_refused(trained, tmp_path):
+    learned = tiny.rows(5)
+    new = [learned[0] | {"text": "new", "tokens": ["a"] * n, "slots": ["O"] * n} for n in (1, 2)]
+    dev = tiny.write_rows(tmp_path / "dev.jsonl", learned + new)
+    assert dev_texts(trained, dev=[f"travel={dev}"])["travel"] == ["new"] * 2
+    with pytest.raises(palm.PalmError, match="no dev rows but those that it learns from"):
+        dev_texts(trained, dev=[f"travel={tiny.write_rows(dev, learned)}"])
+
+
+def test_a_share_is_the_runs_own_or_refused(tmp_path):
+    job = tiny.job(tmp_path, steps=0)
+    del job["tasks"]["reviews"]
+    job["tasks"]["travel"]["dev"] = 0.3
+    held = Holding()
+    palm.train(job, callbacks=[held])
+    run, train = tmp_path / "run", tmp_path / "train.jsonl"
+    (run / "job.yaml").write_text((run / "job.yaml").read_text().replace("dev: 0.3", "dev: 0.5"))
+    assert dev_texts(run)["travel"] == held.texts
+    corpus = Data.find(Manifest.open(run), {}).read()["travel"]
+    assert len(corpus.train) == 60 - len(held.texts)
+    moved = shutil.copy(train, tmp_path / "moved.jsonl")
+    tiny.write_rows(train, tiny.rows(70))
+    said = tiny.cli("shrink", run, tmp_path / "out").stderr
+    assert "train.jsonl has changed, of which they were a share. Give --dev FILE" in said
+    assert dev_texts(run, train=[str(moved)])["travel"] == held.texts
+
+
+class Holding(palm.Callback):
+    def on_start(self, trainer):
+        self.texts = [row["text"] for row in trainer.tasks["travel"].corpus.rows("dev")]
+
+
+def test_an_extended_run_refuses_the_rows_of_a_run_that_replaced_its_first(tmp_path):
+    palm.train(first := tiny.job(tmp_path, steps=1))
+    task = first["tasks"]["reviews"] | {"heads": {"stars": {"type": "regress", "label": "stars"}}}
+    job = {"extend": first["output"], "output": tmp_path / "second", "tasks": {"new": task}}
+    palm.train(job | {"trainer": {"steps": 1}})
+    assert dev_texts(job["output"]).keys() == {"travel", "reviews", "new"}
+    palm.train(first, f"tasks.travel.train={tmp_path / 'moods.jsonl'}", overwrite=True)
+    with pytest.raises(palm.PalmError, match=r"'travel'.* extends is gone or has changed"):
+        dev_texts(job["output"])
+
+
+def test_a_second_search_into_one_folder_is_refused(trained, tmp_path, quick, monkeypatch):
+    out, said, begin = tmp_path / "out", [], Search._begin
+
+    def begin_twice(search):
+        monkeypatch.setattr(Search, "_begin", begin)
+        said.append(tiny.cli("shrink", trained, out, *quick))
+        begin(search)
+
+    monkeypatch.setattr(Search, "_begin", begin_twice)
+    shrink(trained, out, *quick)
+    assert (said[0].status, "Another `palm shrink`" in said[0].stderr) == (2, True)
+    assert list(tmp_path.iterdir()) == [out]
 
 
 def test_the_working_folder_takes_one_model_after_another(trained, tmp_path, monkeypatch):
@@ -324,7 +374,7 @@ def test_it_needs_rows_to_learn_from_and_labels_to_judge_every_head(trained, tmp
     alone = shutil.copytree(trained / "model", tmp_path / "alone")
     assert "Give --train travel=FILE" in refusal(alone)
     assert "Give --dev travel=FILE" in refusal(alone, f"--train=travel={trained}/../train.jsonl")
-    rows = [{"tokens": row["tokens"], "intent": row["intent"]} for row in tiny.rows(5)]
+    rows = [{"tokens": row["tokens"], "intent": row["intent"]} for row in tiny.rows(5, 1)]
     dev = tiny.write_rows(tmp_path / "dev.jsonl", rows)
     assert "no labels for head 'slots'" in refusal(trained, f"--dev=travel={dev}")
 

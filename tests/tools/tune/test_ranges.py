@@ -2,8 +2,12 @@ import pytest
 
 from palm.config.loading import parse_value
 from palm.errors import PalmError
-from palm.tools.tune.ranges import Choices, Interval, read_search, spell
 from tests import tiny
+
+pytest.importorskip("optuna")
+from optuna.distributions import FloatDistribution
+
+from palm.tools.tune.ranges import Choices, parameter_of, read_search, spell, spell_range, value_of
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +39,7 @@ def job(tmp_path_factory):
 def test_a_range_is_read_and_reads_back_from_how_it_is_shown(job, argument, read):
     key = argument.partition("=")[0]
     ranges = read_search(job, [argument])[1]
-    assert str(ranges[key]) == read
+    assert spell_range(ranges[key]) == read
     assert read_search(job, [f"{key}={read}"])[1] == ranges
 
 
@@ -98,10 +102,11 @@ def test_a_mistake_is_named(job, arguments, said):
 )
 def test_a_value_is_spelt_as_an_override_reads_it(value):
     assert parse_value(spell(value)) == value
-    assert value in Choices((value, "other"))
+    choices = Choices([spell(value), "other"])
+    assert value_of(choices, parameter_of(choices, value)) == value
 
 
 def test_rounding_keeps_a_narrow_interval_apart():
-    assert Interval(1e-5, 1e-3, log=True).rounded(0.00012345) == 0.00012
-    assert Interval(0.99, 0.9999, log=False).rounded(0.994321) == 0.9943
-    assert Interval(0.123, 0.9, log=False).rounded(0.1231) == 0.123
+    assert value_of(FloatDistribution(1e-5, 1e-3, log=True), 0.00012345) == 0.00012
+    assert value_of(FloatDistribution(0.99, 0.9999), 0.994321) == 0.9943
+    assert value_of(FloatDistribution(0.123, 0.9), 0.1231) == 0.123

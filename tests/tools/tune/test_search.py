@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -175,6 +176,16 @@ def test_a_stop_while_the_best_is_replaced_leaves_no_wrong_pair(tmp_path, monkey
     assert_the_job_makes_the_model(folder)
 
 
+def test_a_full_disk_fails_no_trial_and_its_advice_works(studied, tmp_path, monkeypatch):
+    job = write_job(tmp_path)
+    with monkeypatch.context() as patch:
+        full = Mock(side_effect=OSError(28, "No space left on device"))
+        patch.setattr("palm.training.run.checkpoints.write_tree", full)
+        said = refusal(job, RATES)
+    assert "No space left" in said and "The same command" in said and "--resume" not in said
+    assert outcomes(tune(job, RATES, "--trials", 1)) == outcomes(studied[1])[:1]
+
+
 def test_two_processes_share_a_study(tmp_path):
     job = write_job(tmp_path)
     (tmp_path / "meet").touch()
@@ -208,11 +219,11 @@ def test_a_living_trial_is_left_alone_and_one_that_keeps_dying_fails(tmp_path, m
 
 
 def test_a_poor_trial_is_pruned_at_the_same_share_of_another_length(tmp_path, monkeypatch):
-    from palm.tools.tune import study as module
+    from palm.tools.tune.study import Study
 
     keys = ("trainer.learning_rate", "trainer.epochs")
     planned = [dict(zip(keys, v, strict=True)) for v in [(0.01, 2), (0.01, 6), (1e-9, 9)]]
-    monkeypatch.setattr(module, "propose", lambda *_: planned.pop(0))
+    monkeypatch.setattr(Study, "_propose", lambda *_: planned.pop(0))
     job = write_job(tmp_path, learning_rate=0.01, head_learning_rate=0)
     study = tune(job, f"{keys[0]}=1e-9..0.1", f"{keys[1]}=2..9", "--trials", 4)
     *done, pruned = study["trials"]
@@ -266,6 +277,7 @@ def test_a_changed_study_is_refused_and_overwriting_spares_the_users_files(copy)
     job, folder = copy / "job.yaml", copy / "run" / "tune"
     assert "trainer.seed: was 0, is 1" in refusal(job, RATES, "trainer.seed=1")
     assert "trainer.learning_rate=0.003..0.03:log" in refusal(job)
+    assert "trainer.batch_size: was 16, is 8" in refusal(job, RATES, "trainer.batch_size=null")
     tiny.write_rows(copy / "dev.jsonl", tiny.rows(12))
     (copy / "meddler.py").write_text(MEDDLER + "\n")
     said = refusal(job, RATES)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 import palm
 from tests import tiny
@@ -40,6 +41,14 @@ def test_it_goes_on(folder):
     *earlier, new = json.loads(outcome.stdout)["trials"]
     assert [{key: now[key] for key in before[0]} for now in earlier] == before
     assert new["state"] in ("done", "pruned")
+    trial = folder / "run/tune/trials/3"
+    assert not json.loads((trial / "run.json").read_text())["rules"]["separates_duplicates"]
+    settings = yaml.safe_load((trial / "job.yaml").read_text())["trainer"]
+    assert (settings["precision"], settings["self_training"]) == ("fp32", False)
+    # As in the earlier trials, the heads' rate follows the one that is searched.
+    assert settings["head_learning_rate"] == new["values"]["trainer.learning_rate"]
+    outcome = tiny.cli("tune", folder / "job.yaml", *RANGES, "trainer.precision=auto")
+    assert "trainer.precision: was fp32, is auto" in outcome.stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])

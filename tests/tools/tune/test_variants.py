@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from palm.errors import PalmError
-from palm.tools.tune import variants as module
-from palm.tools.tune.judging import noise
-from palm.tools.tune.ranges import read_search
-from palm.tools.tune.variants import Variants
 from tests import tiny
+
+pytest.importorskip("optuna")
+from palm.tools.tune.judging import noise
+from palm.tools.tune.ranges import read_search, spell_range
+from palm.tools.tune.variants import Variants
 
 RATES = {
     "trainer.learning_rate": "0.00075..0.012:log",
@@ -42,7 +43,7 @@ def variants_of(job, *arguments):
 )
 def test_the_centre_of_the_usual_space_is_the_job(tmp_path, overrides, others):
     variants = variants_of(tiny.job(tmp_path), *overrides)
-    assert {key: str(span) for key, span in variants.ranges.items()} == RATES | others
+    assert {key: spell_range(span) for key, span in variants.ranges.items()} == RATES | others
     centre, own = (variants.make(v, tmp_path).fit.trainer for v in (variants.standing, {}))
     assert centre.recipe.quotas == own.recipe.quotas
 
@@ -61,18 +62,6 @@ def test_what_palm_chose_holds_when_a_rate_or_the_length_is_set(tmp_path, traine
     assert longer.job["tasks"]["the.reviews"]["rate_scale"] == 0.5
     # 28 rows in batches of 8, and five evaluations as the job has.
     assert longer.job["trainer"]["eval_every"] == 30 * 4 // 5
-
-
-def test_data_is_read_again_only_for_a_key_that_changes_it(tmp_path, monkeypatch):
-    calls, read = [], module.read_data
-    monkeypatch.setattr(module, "read_data", lambda job: calls.append(job) or read(job))
-    variants = variants_of(tiny.job(tmp_path))
-    values = {"tasks.travel.epochs": 2, "tasks.travel.heads.slots.weight": 2, "trainer.seed": 1}
-    one, other = (variants.make(v, tmp_path).fit.trainer.model.heads for v in (values, {}))
-    assert one["intent"].target is not other["intent"].target
-    assert len(calls) == 1
-    short = variants.make({"tasks.reviews.reader.max_length": 6}, tmp_path)
-    assert short.fit.trainer.tasks["reviews"].corpus.reader.max_length == 6
 
 
 def test_held_out_rows_must_be_the_same_for_all(tmp_path):

@@ -1,4 +1,4 @@
-"""Giving each hurt task more private layers, until no head is below its baseline on dev."""
+"""`--mend`: more private layers for each hurt task, until no head is below its baseline."""
 
 import logging
 import math
@@ -11,6 +11,7 @@ from palm.config.loading import dump_yaml, read_yaml
 from palm.errors import PalmError
 from palm.files.cards import CARD
 from palm.files.folders import write_text, writing_folder
+from palm.inference.differences import points_lost
 from palm.inference.manifest import Manifest
 from palm.model.private import can_branch
 from palm.tools.compare.costs import time_answers
@@ -20,10 +21,11 @@ from palm.training.callbacks.callback import Callback
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 0.01
+_MOST_POINTS = 1
+"""A head that loses more on dev is hurt."""
 
 
-def check_mendable(design: Design) -> None:
+def check_possible(design: Design) -> None:
     if not can_branch(design.trainer.model.backbone):
         raise PalmError("--mend adds private layers, which need palm's own encoder. Remove it.")
     for head in [head for head in design.splits if not design.rows(head, "dev")]:
@@ -32,7 +34,7 @@ def check_mendable(design: Design) -> None:
         )
 
 
-def mend(design: Design, callbacks: Sequence[Callback]) -> dict[str, Any]:
+def search(design: Design, callbacks: Sequence[Callback]) -> dict[str, Any]:
     """The `mended` part of a comparison whose runs are done. Its job and model are written."""
     depth = len(design.trainer.model.backbone.layers)
     counts = {name: task.private_layers or 0 for name, task in design.job.tasks.items()}
@@ -40,9 +42,11 @@ def mend(design: Design, callbacks: Sequence[Callback]) -> dict[str, Any]:
     while True:
         trials = _train(design, counts, callbacks)
         scores = {head: _dev_score(design, head, trials) for head in alone}
-        hurt = [
-            head for head in alone if _loss(design, head, alone[head], scores[head]) > TOLERANCE
-        ]
+        drops = {
+            head: points_lost(score, scores[head], lower_is_better=design.lower_is_better(head))
+            for head, score in alone.items()
+        }
+        hurt = [head for head, drop in drops.items() if drop > _MOST_POINTS]
         tasks = [name for name, task in design.job.tasks.items() if task.heads.keys() & hurt]
         more = {name: min(counts[name] + math.ceil(depth / 3), depth) for name in tasks}
         if more.items() <= counts.items():
@@ -60,7 +64,7 @@ def mend(design: Design, callbacks: Sequence[Callback]) -> dict[str, Any]:
         "heads": {h: {"alone": alone[h], "mended": scores[h], "hurt": h in hurt} for h in alone},
         "costs": {
             side: {
-                "parameters": trial.record["parameters"],
+                "parameters": trial.record.parameters,
                 "predict_seconds": time_answers(trial, design.corpora),
             }
             for side, trial in sides.items()
@@ -78,7 +82,7 @@ def _train(design: Design, counts: Mapping[str, int], callbacks: Sequence[Callba
         return design.joint
     trials = design.trials_of("private-" + "-".join(map(str, counts.values())), job)
     for trial in [trial for trial in trials if not trial.is_done]:
-        log.info(f"Mending: {trial.name}")
+        log.info(f"With more private layers: {trial.name}")
         trial.train(callbacks)
     return trials
 
@@ -89,16 +93,9 @@ def _dev_score(design: Design, head: str, trials: Sequence[Trial]) -> float:
     return fmean(last["dev"][head][design.metric(head)] for last in lasts)
 
 
-def _loss(design: Design, head: str, alone: float, joint: float) -> float:
-    """In points or, for an error that has its own unit, as a share."""
-    if design.trainer.model.heads[head].target.lower_is_better(design.metric(head)):
-        return (joint - alone) / (abs(alone) or 1)
-    return alone - joint
-
-
 def _publish(design: Design, trial: Trial) -> None:
     job, _ = read_yaml(trial.run.job)
-    job["output"], job["trainer"]["affinity"] = design.job.output, False
+    job["output"] = design.job.output
     with writing_folder(design.folder / "mended" / "model") as draft:
         for name in Manifest.open(trial.run.model, allow_plugins=True).files:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,12 @@
+import math
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import palm
 from palm.datasets.scoring import Scored
-from palm.tools.compare.intervals import Difference, difference, jackknife, t_quantile
+from palm.inference.differences import Difference, Reference, difference, jackknife
 
 
 def accuracies(right):
@@ -72,11 +74,6 @@ def test_rows_that_all_agree_give_the_paired_t_interval_over_seeds():
     )
 
 
-@pytest.mark.parametrize("freedom", [1, 2, 4, 18, 99])
-def test_t_quantiles_equal_scipys(freedom):
-    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-4)
-
-
 def test_the_jackknife_leaves_out_each_row_once():
     golds, guesses = list("aabb"), [{"label": label} for label in "abbb"]
     whole, *left_out = jackknife(Scored(palm.Classes(), [], golds, guesses))["accuracy"]
@@ -87,3 +84,33 @@ def test_the_jackknife_leaves_out_each_row_once():
 def test_a_lower_error_is_a_help_and_equal_models_do_not_differ():
     assert Difference(-0.2, -0.3, -0.1).verdict(lower_is_better=True) == "helped"
     assert difference([[1.0] * 5] * 3, [[1.0] * 5] * 3).verdict() == "no clear difference"
+
+
+def classified(right):
+    answers = [{"label": "a" if one else "b", "score": 1.0} for one in right]
+    target = palm.Classes("y", labels=["a", "b"])
+    return Scored(target, golds=["a"] * len(answers), predictions=answers)
+
+
+def test_one_row_in_a_hundred_is_one_point():
+    reference = Reference(classified([True] * 83 + [False] * 17), "accuracy")
+    assert [reference.drop(score) for score in (0.82, 0.85, math.nan)] == [1, -2, math.inf]
+
+
+def test_a_point_of_an_error_is_a_hundredth_of_it():
+    scored = Scored(palm.Values("y"), golds=[0.0, 8.0], predictions=[{"value": 4.0}] * 2)
+    assert Reference(scored, "rmse").drop(4.2) == pytest.approx(5)
+
+
+def test_the_margin_is_that_of_a_paired_difference():
+    before, after = np.random.default_rng(0).random((2, 2000)) < 0.9
+    usual = 1.96 * (before.astype(float) - after).std() / math.sqrt(2000)
+    reference = Reference(classified(before), "accuracy")
+    assert reference.margin(classified(after)) == pytest.approx(usual, rel=0.25)
+
+
+def test_a_few_rows_that_all_agree_still_leave_a_margin():
+    perfect = classified([True] * 40)
+    # The share of errors at which 40 rows would show none only once in twenty times.
+    exact = 1 - 0.05 ** (1 / 40)
+    assert Reference(perfect, "accuracy").margin(perfect) == pytest.approx(exact, rel=0.05)

@@ -22,7 +22,7 @@ def test_a_hurt_task_gets_private_layers_until_it_equals_its_baseline(tmp_path):
     outcome = tiny.cli(
         "compare", tiny.write_job(tmp_path, opposed(tmp_path)), "--seeds", 1, "--mend"
     )
-    assert "What mending costs" in outcome.stdout, outcome.stderr
+    assert "What the layers cost" in outcome.stdout, outcome.stderr
     folder = tmp_path / "run" / "compare"
     found = json.loads((folder / "comparison.json").read_text())
     mended = found["mended"]
