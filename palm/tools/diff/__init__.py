@@ -1,0 +1,1 @@
+"""`palm diff`: two models' answers to the same rows."""
