@@ -12,6 +12,7 @@ from palm.cli import (
     export,
     init,
     migrate,
+    pick,
     predict,
     report,
     serve,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 for command in (
     init.init,
+    pick.pick,
     check.check,
     train.train,
     evaluate.evaluate,

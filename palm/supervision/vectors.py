@@ -32,8 +32,12 @@ def sentence_vectors(
         identity: Names all that `encode` depends on: weights, pooling and arithmetic.
     """
     name = "vectors-" + hashlib.sha256(identity.encode()).hexdigest()[:40]
-    stored, _ = cache.load(name) or (dict.fromkeys(("keys", "vectors", "days"), np.empty(0)), "")
-    known = dict(zip(map(bytes, stored["keys"]), stored["vectors"], strict=True))
+    stored, _ = cache.load(name) or (
+        dict.fromkeys(("keys", "vectors", "days"), np.empty(0, np.uint8)),
+        "",
+    )
+    stored_keys = [key.tobytes() for key in stored["keys"]]
+    known = dict(zip(stored_keys, stored["vectors"], strict=True))
     keys = [window_key(window) for window in windows]
     missing = {key: window for key, window in zip(keys, windows, strict=True) if key not in known}
     for batch, size in _batches(missing):
@@ -42,7 +46,7 @@ def sentence_vectors(
 
     # Each vector expires by itself, as new texts would keep the whole entry alive for ever.
     today = int(time.time() // _SECONDS_A_DAY)
-    before = dict(zip(map(bytes, stored["keys"]), map(int, stored["days"]), strict=True))
+    before = dict(zip(stored_keys, map(int, stored["days"]), strict=True))
     used = dict.fromkeys(keys, today)
     used |= {k: day for k, day in before.items() if k not in used and today - day < cache.MAX_DAYS}
     if used != before:

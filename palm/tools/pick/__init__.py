@@ -1,0 +1,1 @@
+"""`palm pick`: the rows of a file that are most worth labelling."""
