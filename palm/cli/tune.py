@@ -3,7 +3,7 @@
 import math
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.cells import cell_len
@@ -11,6 +11,9 @@ from rich.cells import cell_len
 from palm.cli.options import AsJson, JobFile
 from palm.cli.terminal import print_json, print_table, say, stdout
 from palm.errors import PalmError, require_extra
+
+if TYPE_CHECKING:
+    from palm.tools.report.records import StudySummary
 
 _USUAL_TRIALS = 10
 
@@ -65,7 +68,7 @@ def tune(
     _conclude(study, Path(valid.output, "tune"))
 
 
-def _print_trials(study: dict[str, Any]) -> None:
+def _print_trials(study: "StudySummary") -> None:
     from palm.tools.report.study_cards import rule_in_words, shown, state_of
 
     keys = [key.removeprefix("trainer.").removeprefix("tasks.") for key in study["ranges"]]
@@ -86,7 +89,7 @@ def _print_trials(study: dict[str, Any]) -> None:
     say(f"The score is {rule_in_words(study)}.")
 
 
-def _conclude(study: dict[str, Any], folder: Path) -> None:
+def _conclude(study: "StudySummary", folder: Path) -> None:
     from palm.tools.report.study_cards import verdict
 
     if all(trial["state"] == "failed" for trial in study["trials"]):

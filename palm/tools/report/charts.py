@@ -128,20 +128,24 @@ def share_chart(
 
 
 def dot_chart(
-    dots: Sequence[tuple[float, float, str, str]], *, title: str, log: bool, whole: bool = False
+    dots: Sequence[tuple[float, float | None, str, str]],
+    *,
+    title: str,
+    log: bool,
+    whole: bool = False,
 ) -> Html:
     """Each dot is a setting's value, a score, a tip and a class."""
-    dots = [dot for dot in dots if is_finite(dot[0]) and is_finite(dot[1])]
-    if not dots:
+    shown = [(a, b, tip, kind) for a, b, tip, kind in dots if is_finite(a) and is_finite(b)]
+    if not shown:
         return tag("p", "No finite values.", class_="note")
-    across = [dot[0] for dot in dots]
+    across = [dot[0] for dot in shown]
     x = Axis(across, _LEFT, _RIGHT, steps=whole)
     if log and 0 < 3 * min(across) < max(across):
         x = _LogAxis(across, _LEFT, _RIGHT)
-    y = Axis([dot[1] for dot in dots], _BOTTOM, _TOP)
+    y = Axis([dot[1] for dot in shown], _BOTTOM, _TOP)
     drawn = [
         tag("circle", tag("title", tip), cx=x(a), cy=y(b), r=4, class_=kind)
-        for a, b, tip, kind in dots
+        for a, b, tip, kind in shown
     ]
     return _svg([*_grid(x, y), *drawn], title)
 

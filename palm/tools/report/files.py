@@ -22,7 +22,7 @@ from palm.tools.report.records import (
     Problems,
     Results,
     Scores,
-    Study,
+    StudySummary,
 )
 from palm.tools.report.settings import Setup, read_setup
 from palm.training.run.folder import RunFolder
@@ -88,7 +88,7 @@ class Folder:
     setup: Setup
     run: Run | None = None
     comparison: Comparison | None = None
-    study: Study | None = None
+    study: StudySummary | None = None
 
 
 def read_folder(path: Path, name: str) -> Folder:
@@ -102,7 +102,7 @@ def read_folder(path: Path, name: str) -> Folder:
     if has_comparison:
         return Folder(_setup_of_first(joint), comparison=_read_comparison(compare))
     if (path / TRIALS).is_file():
-        study = read_sealed(path / TRIALS, version=FORMAT_VERSION)
+        study = cast(StudySummary, read_sealed(path / TRIALS, version=FORMAT_VERSION))
         return Folder(_setup_of_first(sorted(path.glob("trials/*"))), study=study)
     found = f"holds no metrics.jsonl or {COMPARISON}" if path.exists() else "does not exist"
     fix = "Name the folder of a run, of a finished comparison or of a study."

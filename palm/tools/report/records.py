@@ -136,7 +136,7 @@ class Details(BaseModel):
     """By head, the metrics that fall as it improves."""
 
 
-# `palm.compare` and `palm.tune` give the following to their callers, so they stay dictionaries.
+# Callers of `compare` and `tune` get the following as they are stored, so they stay dictionaries.
 
 
 class Judgement(TypedDict, total=False):
@@ -181,5 +181,33 @@ class Comparison(TypedDict, total=False):
     mended: Mended
 
 
-Study = dict[str, Any]
-Trial = dict[str, Any]
+class Criterion(TypedDict):
+    head: str
+    metric: str
+    lower_is_better: bool
+
+
+class TrialSummary(TypedDict):
+    number: int
+    state: str
+    score: float | None
+    curve: list[list[float]]
+    """The best score so far, after each share of the trial."""
+    values: dict[str, Any]
+    overrides: list[str]
+    dev: Scores | None
+    steps: int | None
+    seconds: float | None
+    error: str | None
+
+
+class StudySummary(TypedDict):
+    """`trials.json`."""
+
+    ranges: dict[str, str]
+    rule: list[Criterion]
+    lower_is_better: bool
+    best: int | None
+    gain: float | None
+    noise: float | None
+    trials: list[TrialSummary]

@@ -17,13 +17,13 @@ from palm.tools.report.markup import (
     table,
     tag,
 )
-from palm.tools.report.records import Study, Trial
+from palm.tools.report.records import StudySummary, TrialSummary
 
 _KINDS = {"best": "c0", "as it stands": "c1", "done": "c2 muted", "pruned": "c7 muted"}
 _CHIPS = {"best": "good", "failed": "bad"}
 
 
-def rule_in_words(study: Study) -> str:
+def rule_in_words(study: StudySummary) -> str:
     """Such as `the mean of intent accuracy and slots f1`."""
     names = [
         "minus " * (part["lower_is_better"] and not study["lower_is_better"])
@@ -34,7 +34,7 @@ def rule_in_words(study: Study) -> str:
     return f"{named} on dev" + ", where lower is better" * study["lower_is_better"]
 
 
-def verdict(study: Study) -> str:
+def verdict(study: StudySummary) -> str:
     best, gain, noise = study["best"], study["gain"], study["noise"]
     if best is None:
         return "No trial has ended with a score."
@@ -50,7 +50,7 @@ def verdict(study: Study) -> str:
     return f"{lead} That is beyond the dev rows' noise of {noise:.4f}, though with one seed."
 
 
-def state_of(study: Study, trial: Trial) -> str:
+def state_of(study: StudySummary, trial: TrialSummary) -> str:
     if trial["state"] == "pruned" and trial["curve"]:
         return f"pruned at {trial['curve'][-1][0]:.0%}"
     return "best" if trial["number"] == study["best"] else trial["state"]
@@ -61,7 +61,7 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def study_facts(study: Study) -> list[tuple[str, str]]:
+def study_facts(study: StudySummary) -> list[tuple[str, str]]:
     trials = study["trials"]
     listed = [(number(len(trials)), "trials")]
     for state in ("pruned", "failed", "unfinished"):
@@ -73,7 +73,7 @@ def study_facts(study: Study) -> list[tuple[str, str]]:
     return [*listed, (duration(sum(trial["seconds"] or 0 for trial in trials)), "spent on updates")]
 
 
-def trial_cards(study: Study) -> Iterator[Html]:
+def trial_cards(study: StudySummary) -> Iterator[Html]:
     trials, keys, rule = study["trials"], list(study["ranges"]), study["rule"]
     overrides = trials[study["best"]]["overrides"] if study["best"] else None
     command = overrides and tag("p", "It is the job with ", tag("code", shlex.join(overrides)))
@@ -99,7 +99,7 @@ def trial_cards(study: Study) -> Iterator[Html]:
         yield card("Failures", table(["trial", "reason"], failed, "lt"), wide=True)
 
 
-def setting_cards(study: Study) -> Iterator[Html]:
+def setting_cards(study: StudySummary) -> Iterator[Html]:
     # The two that matter are drawn last, and so on top.
     trials = [trial for trial in study["trials"] if is_finite(trial["score"])]
     trials.sort(key=lambda trial: (trial["number"] == study["best"], trial["number"] == 0))
@@ -125,16 +125,17 @@ def setting_cards(study: Study) -> Iterator[Html]:
         yield card(breakable(name), content, note=f"Scores over {span}")
 
 
-def _kind(study: Study, trial: Trial) -> str:
+def _kind(study: StudySummary, trial: TrialSummary) -> str:
     if trial["number"] == study["best"]:
         return _KINDS["best"]
     return _KINDS[trial["state"] if trial["number"] else "as it stands"]
 
 
-def _by_choice(study: Study, trials: list[Trial], key: str) -> Html:
+def _by_choice(study: StudySummary, trials: list[TrialSummary], key: str) -> Html:
     scores: dict[str, list[float]] = {}
     for trial in trials:
-        scores.setdefault(shown(trial["values"][key]), []).append(trial["score"])
+        if is_finite(score := trial["score"]):
+            scores.setdefault(shown(trial["values"][key]), []).append(score)
     best = min if study["lower_is_better"] else max
     rows = [[choice, len(of), number(best(of), ".4f")] for choice, of in sorted(scores.items())]
     return table(["value", "trials", "best score"], rows, "lrr")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 from palm.errors import PalmError
 from palm.inference.differences import LEVEL, difference, jackknife
 from palm.tools.report.files import FORMAT_VERSION
+from palm.tools.report.records import StudySummary
 from palm.training.run.fitting import Fit
 
 Resamples = Sequence[Sequence[float]]
@@ -94,7 +95,7 @@ def best_of(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
 
 def summarise(
     trials: Sequence[FrozenTrial], ranges: Mapping[str, str], rule: Rule, evaluations: int
-) -> dict[str, Any]:
+) -> StudySummary:
     """Scores are in the metrics' own sign, unless the rule has metrics of both kinds."""
     lower = all(part.lower_is_better for part in rule.parts)
     best, gain, margin, sign = best_of(trials), None, None, -1 if lower else 1
@@ -112,7 +113,7 @@ def summarise(
             "curve": [[at / evaluations, sign * value] for at, value in curve],
         } | {key: trial.user_attrs.get(key) for key in _NOTED}
 
-    return {
+    summary = {
         "format_version": FORMAT_VERSION,
         "ranges": dict(ranges),
         "rule": list(map(asdict, rule.parts)),
@@ -122,3 +123,4 @@ def summarise(
         "noise": margin,
         "trials": list(map(described, trials)),
     }
+    return cast(StudySummary, summary)

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -24,6 +23,7 @@ from palm.tools.experiments import (
     refuse_workers,
     without_repeated_messages,
 )
+from palm.tools.report.records import StudySummary
 from palm.tools.tune.folder import StudyFolder
 from palm.tools.tune.judging import Rule, best_of
 from palm.tools.tune.ranges import Range, as_overrides, corners
@@ -50,7 +50,7 @@ def search(
     minutes: float | None = None,
     overwrite: bool = False,
     watcher: Watcher | None = None,
-) -> dict[str, Any]:
+) -> StudySummary:
     """Go on with the study in `<output>/tune`, and give its `trials.json`.
 
     Args:

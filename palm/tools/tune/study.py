@@ -20,6 +20,7 @@ from palm.files.checksums import DamagedError, damaged
 from palm.files.folders import write_json
 from palm.tools.experiments import keys_set
 from palm.tools.report import write_report
+from palm.tools.report.records import StudySummary
 from palm.tools.tune.folder import ANEW, StudyFolder, Terms
 from palm.tools.tune.judging import best_of, summarise
 from palm.tools.tune.ranges import parameter_of, spell_range, value_of
@@ -106,7 +107,7 @@ class Study:
             self._study.tell(trial, value, state)
             self._settle()
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> StudySummary:
         rule, evaluations = self.variants.rule, self.variants.evaluations
         return summarise(self.trials(), self.terms.ranges, rule, evaluations)
 
