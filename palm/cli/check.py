@@ -30,6 +30,10 @@ def check(
         print_json(found)
         return
     _print_tables(found["tasks"])
+    if len(found["stages"]) > 1:
+        print_table(
+            ["stage", "rows", "updates"], ([*one.values()] for one in found["stages"]), "Stages"
+        )
     if suspects:
         _print_suspects(**found["suspects"])
     for warning in found["warnings"]:
@@ -38,7 +42,8 @@ def check(
 
 
 def _print_tables(tasks: dict[str, Any]) -> None:
-    splits = ("train", "dev", "test")
+    further = [s for s in ("weak", "unlabelled") if any(s in t["rows"] for t in tasks.values())]
+    splits = ("train", *further, "dev", "test")
     print_table(
         ["task", *splits, "updates", "passes"],
         (
@@ -49,7 +54,14 @@ def _print_tables(tasks: dict[str, Any]) -> None:
         decimals=2,
     )
     print_table(
-        ["task", "batch", "encoder's rate", "heads' rate", "private layers", "fitted start"],
+        [
+            "task",
+            "batch",
+            "encoder's rate",
+            "heads' rate",
+            "private layers",
+            "initialised by a fit",
+        ],
         (
             [name, *map(_setting, task["training"].values())]
             for name, task in tasks.items()

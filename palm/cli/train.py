@@ -52,4 +52,6 @@ def train(
         print_scores({split: results[split] for split in ("dev", "test")})
         for split in ("dev", "test"):
             print_groups(results.get(f"{split}_by_group", {}), split)
+        for note in results.get("notes", ()):
+            say(note)
         say(f"Saved the model of step {results['model_step']:,} in {valid.output}")

@@ -97,14 +97,13 @@ def _output(job: dict[str, Any]) -> Iterator[Problem]:
 
 def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:
     for name, task in tasks.items():
-        if task and not {"train", "unlabelled"} & task.keys() and trainer.get("steps") != 0:
+        has_names = any("labels" in _keys(head) for head in _keys(task.get("heads")).values())
+        has_rows = {"train", "unlabelled", "weak"} & task.keys()
+        if task and not (has_rows or has_names) and trainer.get("steps") != 0:
             fix = "Name the training file, or set `trainer.steps: 0` to only evaluate."
             yield ("tasks", name, "train"), f"is missing. {fix}"
         if "group_by" in task and not {"dev", "test"} & task.keys():
             yield ("tasks", name, "group_by"), "breaks down scores, so it needs `dev` or `test`."
-        taught = any("teacher" in _keys(head) for head in _keys(task.get("heads")).values())
-        if "unlabelled" in task and not taught:
-            yield ("tasks", name, "unlabelled"), "is of use only to a head with a `teacher`."
     if tasks and all(_is_on(task.get("auxiliary")) for task in tasks.values()):
         yield ("tasks",), "are all auxiliary. At least one must not be."
     if trainer.get("temperature", 1) != 1 and any("mix_ratio" in task for task in tasks.values()):

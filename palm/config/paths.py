@@ -9,7 +9,7 @@ from typing import Any
 
 from palm.config.section import KeyPath
 
-SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled")
+SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled", "tasks.*.weak")
 LISTED_FILES = tuple(f"{split}.*" for split in SPLITS)
 DATA_FILES = (*SPLITS, *LISTED_FILES)
 SAVED_MODELS = (
@@ -25,6 +25,7 @@ HUB_IDS_OR_FOLDERS = (
     "backbone.pretrained",
     "backbone.tokenizer",
     "extend.layers_from",
+    "tasks.*.heads.*.teacher.backbone",
     "tasks.*.heads.*.init_from",
 )
 PLUGIN_TYPES = tuple(
@@ -41,7 +42,7 @@ PLUGIN_TYPES = tuple(
 )
 RUN_FILES = (
     *("results.json", "checkpoints", "model", "bundle", "tensorboard"),
-    *("report.html", "details.json", "job.yaml", "metrics.jsonl", "run.json"),
+    *("report.html", "details.json", "problems.json", "job.yaml", "metrics.jsonl", "run.json"),
 )
 """All that a run writes in its `output`."""
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

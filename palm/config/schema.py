@@ -17,6 +17,7 @@ from palm.config.section import (
     Share,
     Whole,
     by_type,
+    invalid,
 )
 from palm.config.settings import Settings
 
@@ -79,12 +80,24 @@ class TextReaderSpec(ReaderSpec):
 
 
 class TeacherSpec(Section):
-    model: Name = Field(description="the run folder, model folder or bundle to learn from.")
+    model: Name | None = None
+    backbone: Name | None = None
     head: Name | None = None
     weight: Annotated[Number, Field(gt=0, le=1)] = 1.0
     final_weight: Annotated[Number, Field(ge=0, le=1)] = 0.0
     temperature: Positive = 1.0
     allow_plugins: bool = False
+
+    @model_validator(mode="after")
+    def _saved_or_to_train(self) -> "TeacherSpec":
+        if not self.model and not self.backbone:
+            fix = "Name a run, a model or a bundle, or give a larger encoder as `backbone`."
+            raise invalid([(("model",), f"is missing. {fix}")])
+        fields = type(self).model_fields
+        idle = [key for key, value in self if key != "backbone" and value != fields[key].default]
+        if self.backbone and idle:
+            raise invalid([((key,), "has no effect beside `backbone`. Remove it.") for key in idle])
+        return self
 
 
 Teacher = Annotated[
@@ -177,6 +190,7 @@ class TaskSpec(TaskOptions):
     dev: Annotated[Any, BeforeValidator(_data_or_share)] = None
     test: Annotated[Any, BeforeValidator(_data)] = None
     unlabelled: Annotated[Any, BeforeValidator(_data)] = None
+    weak: Annotated[Any, BeforeValidator(_data)] = None
     reader: AnyReader = Field({}, validate_default=True)  # type: ignore[assignment]
     heads: dict[Name, SerializeAsAny[HeadSpec]] = Field(
         min_length=1, description="`heads: {topic: {type: classify, label: topic}}`, say."
@@ -185,7 +199,7 @@ class TaskSpec(TaskOptions):
     def data(self) -> dict[str, str | list[str] | MemoryRows]:
         """The splits that have rows of their own."""
         named = {"train": self.train, "dev": self.dev, "test": self.test}
-        named |= {"unlabelled": self.unlabelled}
+        named |= {"unlabelled": self.unlabelled, "weak": self.weak}
         return {split: data for split, data in named.items() if not isinstance(data, float | None)}
 
 

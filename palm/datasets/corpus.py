@@ -21,15 +21,17 @@ from palm.targets.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Rules:
-    """How rows are read and divided. A run keeps the rules that it began with.
+    """How rows are read, divided and scored. A run keeps the rules that it began with.
 
     Args:
         fits_spans: Whether a tagger's unit and offsets follow from its training spans.
         separates_duplicates: Whether dev and test are kept clear of what is trained on.
+        calibrates_dev: Whether thresholds are fitted for each evaluation, and not only at the end.
     """
 
     fits_spans: bool = True
     separates_duplicates: bool = True
+    calibrates_dev: bool = True
 
 
 @dataclass

@@ -47,12 +47,6 @@ class Rows:
 
         return Rows.of(self.dataset.name, self.codec, read)
 
-    def has_label(self, head: str) -> np.ndarray:
-        """For each row, whether it has a label for this head."""
-        counts = self.dataset.window_counts
-        windows = self.dataset._arrays[f"labelled_windows/{head}"]
-        return np.logical_or.reduceat(windows, np.cumsum(counts) - counts)
-
     def places(self, indices: Collection[int]) -> Iterator[tuple[str, int]]:
         """The file and the line of each of these rows."""
         rows = enumerate(self._trained_on())
@@ -65,3 +59,12 @@ class Rows:
             if row.line == wanted:
                 yield row
                 wanted = next(lines, None)
+
+
+def sample(parts: list[Rows], most: int, seed: int) -> list[Rows]:
+    """Up to `most` rows, drawn evenly from all the parts."""
+    ends = np.cumsum([0, *map(len, parts)])
+    drawn = np.random.default_rng(seed).permutation(ends[-1])[:most]
+    owners = np.searchsorted(ends, drawn, side="right") - 1
+    own = [drawn[owners == at] - ends[at] for at in range(len(parts))]
+    return [rows.subset(some) for rows, some in zip(parts, own, strict=True) if len(some)]

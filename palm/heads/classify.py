@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Amount, Share
 from palm.errors import PalmError, suggest
@@ -94,18 +96,26 @@ class Classify(CosineHead):
             self.register_buffer("weights", weights, persistable=False)
 
     def initialize(self, start: Start, sample: Sample) -> None:
-        if start is not Start.PROBE:
+        if start not in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE):
             return super().initialize(start, sample)
-        log.info(f"Head {sample.head!r} starts from a linear probe on the encoder's vectors.")
+        log.info(f"Head {sample.head!r} starts from {start.value}.")
+        weight, bias = self._probe(sample) if start is Start.PROBE else sample.probe(self.names)
+        assign(self.output.weight, weight)
+        assign(self.output.bias, bias)
+
+    @property
+    def names(self) -> list[str]:
+        """For each label, the words that say what it means."""
+        described = self.target.descriptions
+        return [described.get(label) or as_words(label) for label in self.target.labels]
+
+    def _probe(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         labels = self.target.labels
         vectors, ids = sample.labelled(sample_size(labels))
         # A loose fit would leave no loss for the encoder to learn from.
         inverse_l2 = min(_MOST_INVERSE_L2, _INVERSE_L2_A_LABEL * len(labels) / len(ids))
-        names = sample.of_texts([as_words(label) for label in labels])
-        wanted = one_hot(ids, len(labels))
-        weight, bias = fit_linear(vectors, wanted, "softmax", inverse_l2=inverse_l2, names=names)
-        assign(self.output.weight, weight)
-        assign(self.output.bias, bias)
+        wanted, names = one_hot(ids, len(labels)), sample.of_texts(self.names)
+        return fit_linear(vectors, wanted, "softmax", inverse_l2=inverse_l2, names=names)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         if not self.activation:

@@ -41,6 +41,7 @@ class Start(Enum):
     KEPT = "an earlier model"
     GIVEN = "the program, as the head was built already"
     PROBE = "a linear probe on the untrained encoder"
+    SEMI_SUPERVISED_PROBE = "a linear probe that also learns from names, text and weak labels"
     PROBE_IF_LOW_VARIANCE = "a linear probe, if the encoder's token vectors hardly vary"
     COSINE = "the cosine between a pair's texts"
 
@@ -60,6 +61,9 @@ class Sample(Protocol):
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         """The head's first input for each text."""
+
+    def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """A classifier's weight and bias, from labels, their `names`, weak labels and text."""
 
 
 def sample_size(labels: Sized) -> int:

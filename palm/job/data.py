@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from palm import hub
 from palm.config.schema import HeadSpec, Job, TaskSpec
-from palm.datasets.corpus import Corpus, read_corpora
+from palm.datasets.corpus import Corpus
 from palm.datasets.split import Split
 from palm.errors import PalmError, about
 from palm.inference.manifest import Manifest
@@ -15,7 +15,7 @@ from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.supervision.unlabelled import read_unlabelled
+from palm.supervision.unlabelled import read_all
 from palm.targets import TARGETS, Target, make_target
 from palm.training.inheriting import Earlier, inherit
 
@@ -52,9 +52,7 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
         with about(f"tasks.{name}"):
             inherit(corpus, earlier, job.teachers(), began)
     shares = {head: spec.share for head, spec in specs.items() if spec.share}
-    read_corpora(corpora.values(), shares)
-    for corpus in corpora.values():
-        read_unlabelled(corpus)
+    read_all(corpora.values(), shares)
     return corpora
 
 

@@ -24,7 +24,8 @@ def upgrade_identity(identity: Mapping[str, Any], version: int) -> Identity:
         trainer, rules = _SETTINGS_OF_1 | trainer, {"fits_spans": False}
     if version < 3:
         trainer = {"self_training": False} | trainer
-        rules = {"fits_spans": True, "separates_duplicates": False} | rules
+        identity = {**identity, "weak": {}}
+        rules = {"fits_spans": True, "separates_duplicates": False, "calibrates_dev": False} | rules
     return {**identity, "format_version": RUN_VERSION, "trainer": trainer, "rules": rules}
 
 

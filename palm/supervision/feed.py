@@ -10,7 +10,9 @@ from palm.attrs import IGNORE, Arrays
 from palm.data.padding import padded
 from palm.datasets.arrays import Runs
 from palm.datasets.dataset import Batch, Dataset
+from palm.datasets.labels import Labels
 from palm.supervision.sources import TOKEN_VECTORS, Supervision, Teacher
+from palm.targets.protocols import LearnsSoftLabels, offers
 
 Answers = Sequence[Mapping[str, Arrays]]
 """For each supervision and head, what its teacher has said of the rows."""
@@ -50,8 +52,10 @@ class Feed:
             for head, teacher in teachers.items() if answers else ():
                 if head == TOKEN_VECTORS:
                     _add_vectors(batch, self._soft(batch, head, answers, by_token=True), teacher)
-                else:
+                elif offers(self.codec.targets[head], LearnsSoftLabels):
                     self._add_soft_labels(batch, head, teacher, answers, progress)
+                else:
+                    self._add_hard_labels(batch, head, answers)
             self._mask(batch, seed, epoch)
         return batches
 
@@ -102,6 +106,20 @@ class Feed:
         if taught.any():
             batch.labelled |= {head}
 
+    def _add_hard_labels(self, batch: Batch, head: str, answers: Answers) -> None:
+        """The teacher's stand in for those windows that have none of their own."""
+        own, real = batch.labels[head], batch.inputs["attention_mask"] == 1
+        sources, windows = self._sources(batch), []
+        for at, source in enumerate(sources):
+            window = {name: array[at] for name, array in own.items()}
+            if head in answers[source] and (window["shapes"] == IGNORE).all():
+                said = Labels(head, self.codec.targets[head], dict(answers[source][head]))
+                index = batch.windows[at : at + 1] - self._first_windows[source]
+                window = {k: array[0] for k, array in said.batch(index, real[at : at + 1]).items()}
+                batch.labelled |= {head}
+            windows.append(window)
+        batch.labels[head] = {name: _stacked([one[name] for one in windows]) for name in own}
+
     def _mask(self, batch: Batch, seed: int, epoch: int) -> None:
         """Each window is masked by a seed of its own, whichever batch or worker it is in."""
         tokenizer, ids = self.codec.reader.tokenizer, batch.inputs["input_ids"]
@@ -111,6 +129,16 @@ class Feed:
                 drawn = np.random.default_rng([seed, epoch, batch.windows[at]]).random(length)
                 hidden = (drawn < share) & ~np.isin(ids[at, :length], list(tokenizer.special_ids))
                 ids[at, :length][hidden] = tokenizer.mask_id or tokenizer.unk_id
+
+
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Integer labels whose first axes may differ in length, padded into one array."""
+    stack = np.full(
+        (len(arrays), *np.max([array.shape for array in arrays], 0).astype(int)), IGNORE
+    )
+    for at, array in enumerate(arrays):
+        stack[at, ...][tuple(map(slice, array.shape))] = array
+    return stack
 
 
 def _add_vectors(batch: Batch, vectors: np.ndarray, teacher: Teacher) -> None:

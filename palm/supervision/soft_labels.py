@@ -1,20 +1,26 @@
 """A teacher's outputs for some rows, as label arrays in the student's terms."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 
 from palm.attrs import Arrays
 from palm.data.example import Example
 from palm.data.row import Row, Source
+from palm.datasets.arrays import Shelf
 from palm.datasets.codec import Codec
+from palm.datasets.labels import shelve_labels
 from palm.datasets.rows import Rows
 from palm.errors import PalmError, suggest
 from palm.inference.passes import run_examples
 from palm.readers.splitting import split_units
 from palm.supervision.sources import Loaded, Teacher
+from palm.targets import Extractions
 from palm.targets.protocols import LearnsSoftLabels, offers
+from palm.targets.teaching import Teaching
 
 _BATCH = 32
 
@@ -28,73 +34,98 @@ def choose_head(heads: Sequence[str], student: str, named: str | None) -> str:
     return name
 
 
-class Labeller:
-    """A teacher's head, checked against the student's. It reads rows with its own tokenizer."""
+class TeacherHead:
+    """One head of a teacher, which reads a student's rows with its own tokenizer."""
 
-    def __init__(
-        self, teacher: Teacher, codecs: Mapping[str, Codec], student: Codec, head: str
-    ) -> None:
-        self._output, self._student_reader = teacher.output, student.reader
-        codec = next(codec for codec in codecs.values() if teacher.output in codec.targets)
-        self._reader, theirs = codec.reader, codec.targets[teacher.output]
-        self._codec = Codec(codec.reader, {teacher.output: theirs})
-        self._source = Source(f"The teacher of head {head!r}")
-        ours, whose = student.targets[head], f"The teacher's head {teacher.output!r}"
-        if not offers(ours, LearnsSoftLabels):
-            raise PalmError(
-                "Only these heads can have a teacher: classify, multilabel, regress, tag, and a "
-                "plug-in whose target has a `teaching`."
-            )
-        if getattr(theirs, "teaching", None) is not ours.teaching:
-            kind = ours.teaching.kind
-            raise PalmError(f"{whose} is no {kind} head. Name one that is as its `head`.")
+    def __init__(self, output: str, codecs: Mapping[str, Codec], student: Codec, head: str) -> None:
+        codec = next(codec for codec in codecs.values() if output in codec.targets)
+        self.output, self.reader, self.target = output, codec.reader, codec.targets[output]
+        self.student, self.head = student, head
+        self.source = Source(f"The teacher of head {head!r}")
+        """Where it notes what it has cut or could not read."""
         if bool(codec.reader.text_pair) != bool(student.reader.text_pair):
             reads = "a pair of texts" if codec.reader.text_pair else "one text"
-            raise PalmError(f"{whose} reads {reads}, and this task does not. Choose another.")
-        self._teaching = ours.teaching(ours, theirs, teacher.temperature / teacher.sharpness)
+            raise PalmError(
+                f"The teacher's head {output!r} reads {reads}, and this task does not. Choose "
+                "another."
+            )
 
-    def warnings(self) -> Iterator[str]:
-        """Of labels that only one side has."""
-        return (f"{self._source.name} {warning}" for warning in self._teaching.warnings())
-
-    def notes(self) -> list[str]:
-        """Of what it has cut or could not read in the rows so far."""
-        return self._source.warnings()
-
-    def label(self, rows: Rows, model: Loaded) -> Arrays:
-        """What the student should give for each window or token, and NaN where there is nothing.
-
-        That is probabilities, or a standardised value.
-        """
-        parts = []
-        for examples in rows.examples():
-            read = examples
-            if self._reader is not self._student_reader:
-                read = self._reader.encode([self._row(example) for example in examples])
-            outputs = run_examples(model.runtime, [(self._codec, one) for one in read], _BATCH)
-            for ours, theirs, output in zip(examples, read, outputs, strict=True):
-                given = self._teaching.lesson(ours, theirs, output[self._output])
-                size = sum(len(w.ids) if self._teaching.by_word else 1 for w in ours.windows)
-                parts.append(np.full((size, *given.shape[1:]), np.nan, np.float32))
-                parts[-1][: len(given)] = given
-        return {"soft": np.concatenate(parts)}
+    def run(
+        self, examples: Sequence[Example], model: Loaded, *, by_word: bool
+    ) -> Iterator[tuple[Example, list[Arrays]]]:
+        """Each example as the teacher reads it, with its outputs."""
+        if self.reader is not self.student.reader:
+            examples = self.reader.encode([self._row(example, by_word) for example in examples])
+        codec = Codec(self.reader, {self.output: self.target})
+        outputs = run_examples(model.runtime, [(codec, one) for one in examples], _BATCH)
+        return zip(examples, (output[self.output] for output in outputs), strict=True)
 
     def _words(self, example: Example) -> str | list[str]:
         """The text itself if the teacher splits it alike, as a list loses which parts touch."""
-        unit = getattr(self._reader.encoder, "unit", "words")
+        unit = getattr(self.reader.encoder, "unit", "words")
         alike = unit != "words" and split_units(example.text, unit) == example.word_offsets
         return example.text if alike else example.words
 
-    def _row(self, example: Example) -> Row:
+    def _row(self, example: Example, by_word: bool) -> Row:
         """The student's texts under the teacher's column names. Words stay as they were split."""
-        row, ours, by_word = example.row, self._student_reader, self._teaching.by_word
-        labels = {row.column(t.label) for t in self._reader.targets.values() if t.label}
+        row, ours = example.row, self.student.reader
+        labels = {row.column(t.label) for t in self.reader.targets.values() if t.label}
         values = {column: value for column, value in row.items() if column not in labels}
         for key in ("text", "text_pair") if ours.text_pair else ("text",):
             own = row.column(getattr(ours, key) or key) or row.column(key)
             text = self._words(example) if by_word else row[own] if own else example.text
-            values[getattr(self._reader, key) or key] = text
-        return Row(values, self._source, row.line)
+            values[getattr(self.reader, key) or key] = text
+        return Row(values, self.source, row.line)
+
+
+def teaching_of(theirs: TeacherHead, teacher: Teacher) -> Teaching:
+    """What turns the teacher's outputs into the student's soft labels, if the two heads fit."""
+    ours = theirs.student.targets[theirs.head]
+    if not offers(ours, LearnsSoftLabels):
+        raise PalmError(
+            "Only these heads can have a teacher: classify, multilabel, regress, tag, and a "
+            "plug-in whose target has a `teaching`."
+        )
+    if getattr(theirs.target, "teaching", None) is not ours.teaching:
+        raise PalmError(
+            f"The teacher's head {theirs.output!r} is no {ours.teaching.kind} head. Name one that "
+            "is as its `head`."
+        )
+    return ours.teaching(ours, theirs.target, teacher.temperature / teacher.sharpness)
+
+
+def soft_labels(rows: Rows, model: Loaded, theirs: TeacherHead, teacher: Teacher) -> Arrays:
+    """Probabilities or a standardised value for each window or token; NaN where there is none."""
+    teaching, parts = teaching_of(theirs, teacher), []
+    for examples in rows.examples():
+        said = theirs.run(examples, model, by_word=teaching.by_word)
+        for ours, (read, outputs) in zip(examples, said, strict=True):
+            given = teaching.lesson(ours, read, outputs)
+            size = sum(len(window.ids) if teaching.by_word else 1 for window in ours.windows)
+            parts.append(np.full((size, *given.shape[1:]), np.nan, np.float32))
+            parts[-1][: len(given)] = given
+    return {"soft": np.concatenate(parts)}
+
+
+def hard_labels(rows: Rows, model: Loaded, theirs: TeacherHead) -> Arrays:
+    """An extract head's own label arrays, from the spans and relations that the teacher finds.
+
+    It has too many candidates for each to get a soft label.
+    """
+    ours = rows.codec.targets[theirs.head]
+    assert isinstance(ours, Extractions)
+    columns: dict[str, Any] = {"label": "spans", "relations": ours.relations and "relations"}
+    of_answers = type(ours)(**ours.options() | columns | dict.fromkeys(("offsets", "rename")))
+    of_answers.settle()
+    shelf = Shelf()
+    for examples in rows.examples():
+        said = theirs.run(examples, model, by_word=False)
+        answered = [
+            replace(ours_read, row=Row(theirs.target.decode(outputs, read), Source(""), 0))
+            for ours_read, (read, outputs) in zip(examples, said, strict=True)
+        ]
+        shelve_labels(shelf, theirs.head, of_answers, answered)
+    return shelf.take()
 
 
 def token_vectors(rows: Rows, model: Loaded, task: str) -> Arrays:

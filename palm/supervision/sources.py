@@ -30,6 +30,7 @@ class Loaded:
     """For a batch and a task, the encoder's vectors [windows, tokens, width]."""
 
 
+@dataclass(frozen=True)
 class Snapshot:
     """The model that is being trained, as it is when the stage begins."""
 
@@ -83,6 +84,22 @@ class Supervision:
     teachers: Mapping[str, Teacher] = field(default_factory=dict)
     repeats: int = 1
     masking: float = 0.0
+
+
+@dataclass(frozen=True)
+class Material:
+    """All that one task has to learn from by itself.
+
+    Args:
+        gold: The training rows that have any label.
+        texts: Rows that lack the label of some head in `teachers`.
+        teachers: By head, who labels those.
+    """
+
+    gold: Rows | None
+    weak: Rows | None
+    texts: list[Rows]
+    teachers: Mapping[str, Teacher]
 
 
 class Distillation(Component):

@@ -1,7 +1,8 @@
-"""Fitting each head's scores and thresholds to its dev rows, once the weights are final."""
+"""Fitting each head's scores and thresholds to its dev rows."""
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from palm.errors import PalmError
@@ -30,6 +31,18 @@ def prepare_calibration(trainer: Training) -> None:
                     "labelled dev rows, `trainer.calibrate: true` and, for a kept head, training "
                     "rows. Give it those, or set a fixed threshold."
                 )
+
+
+def fit_thresholds(trainer: Training) -> None:
+    """For an evaluation in mid-run: calibrate the heads whose very answers then change."""
+    for task, targets in _to_calibrate(trainer):
+        deciding = {h: target for h, target in targets.items() if hasattr(target, "threshold")}
+        if deciding and "dev" in task.corpus.held_out and task.corpus.rules.calibrates_dev:
+            dev = dev_outputs(trainer.learner, trainer.recipe, task)
+            for head, target in deciding.items():
+                # The final calibration says what is wrong with a plug-in.
+                with suppress(LookupError, TypeError, ValueError):
+                    target.calibrate(dev[head])
 
 
 def calibrate(trainer: Training) -> bool:

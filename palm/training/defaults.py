@@ -20,6 +20,8 @@ from palm.heads.head import Start
 from palm.heads.shared import Shared
 from palm.migrations.runs import Identity
 from palm.model.private import can_branch
+from palm.supervision.probe import says_nothing
+from palm.supervision.sources import Material
 from palm.training.optim.groups import is_frozen
 from palm.training.task import Task
 
@@ -43,6 +45,7 @@ class Facts:
         rows: How many rows each task trains on.
         kept: The heads that come from an earlier model, with the private layers that they had.
         gaining: The tasks in which a head gains labels from a few rows.
+        taught: The heads that a saved model teaches.
     """
 
     backbone: Backbone
@@ -51,6 +54,8 @@ class Facts:
     kept: Mapping[str, int]
     pretrained: bool
     gaining: Collection[str]
+    taught: Collection[str]
+    materials: Mapping[str, Material]
 
     @property
     def trained(self) -> dict[str, Task]:
@@ -137,13 +142,33 @@ def _start(
         return Start.GIVEN
     if isinstance(head, CosineHead) and _has_cosine(task, name, head, written, facts, began):
         return Start.COSINE
-    if not rows or method == "random":
+    if method == "random":
         return Start.RANDOM
-    if _classifies_a_text(task, head) and (method == "fitted" or _has_few_rows(task, name)):
-        return Start.PROBE
-    if isinstance(head, Tag) and head.is_linear:
+    if isinstance(head, Classify) and _classifies_a_text(task, head):
+        if method == "fitted" or _has_few_rows(task, name):
+            return _probe(task, name, head, settings, facts)
+        return Start.RANDOM
+    if rows and isinstance(head, Tag) and head.is_linear:
         return Start.PROBE if method == "fitted" else Start.PROBE_IF_LOW_VARIANCE
     return Start.RANDOM
+
+
+def _probe(task: Task, name: str, head: Classify, settings: Settings, facts: Facts) -> Start:
+    """A classifier with anything beyond labelled rows for every class gets the larger probe."""
+    material, counts = facts.materials[task.name], head.target.counts
+    if not counts and name not in facts.taught:
+        for label, words in zip(head.target.labels, head.names, strict=True):
+            if says_nothing(words) and settings.steps != 0:
+                raise PalmError(
+                    f"Head {name!r} has no labelled rows, so it learns from its labels' names, and "
+                    f"{label!r} says nothing. Describe each, as in `labels: {{{label}: a question "
+                    "about a bill}`, or give the task a `train` file."
+                )
+        return Start.RANDOM if any(map(says_nothing, head.names)) else Start.SEMI_SUPERVISED_PROBE
+    lacks_rows = settings.self_training and len(counts) < len(head.target.labels)
+    if counts and (material.weak or name in material.teachers or lacks_rows):
+        return Start.SEMI_SUPERVISED_PROBE
+    return Start.PROBE if counts else Start.RANDOM
 
 
 def _has_cosine(
@@ -189,7 +214,7 @@ def _has_few_rows(task: Task, head: str) -> bool:
     """So few that a head at random would scramble what the encoder knew."""
     train, counts = task.corpus.train, getattr(task.heads[head].target, "counts", {})
     rows = train.labelled[head] if train else 0
-    return 0 < rows < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
+    return rows < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
 def _choose_length(
@@ -253,7 +278,7 @@ def _choose_by_task(
 
 def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
     """A head that is fitted starts near its goal, and the full rate would only carry it away."""
-    if start is Start.PROBE and isinstance(head, Classify):
+    if start in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE) and isinstance(head, Classify):
         return 0.5
     if not facts.pretrained:
         return 1

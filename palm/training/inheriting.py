@@ -97,8 +97,7 @@ def inherit(
         if earlier and head in kept:
             saved = earlier.described(kept[head])["target"]
             saved = saved | {"options": _as_begun(saved["options"], _head_of(began, head))}
-        elif head in teachers and "train" not in corpus.files:
-            spec = teachers[head]
+        elif (spec := teachers.get(head)) and spec.model and "train" not in corpus.files:
             heads = Manifest.open(spec.model, allow_plugins=spec.allow_plugins).heads()
             saved = heads[choose_head(list(heads), head, spec.head)]["target"]
         else:

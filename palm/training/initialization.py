@@ -1,37 +1,50 @@
 """What a head may see in order to choose its first weights: the untrained encoder's vectors."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Tensors
+from palm.data.example import Example
 from palm.data.row import Row, Source
-from palm.datasets.dataset import Dataset
+from palm.datasets.rows import Rows, sample
 from palm.model.model import Model, to_tensors
-from palm.readers.reader import Reader
+from palm.model.origins import encoder_identity
 from palm.runtime import Tensor, paddle
+from palm.supervision.probe import MOST_ROWS, Labelled, Probe, fit_probe
+from palm.supervision.vectors import sentence_vectors
+from palm.training.recipe import Recipe
+from palm.training.task import Task
 
 _BATCH = 32
 
 
 @dataclass
 class FrozenSample:
-    """The `Sample` of one head. Every worker draws the same rows."""
+    """The `Sample` of one head. Every worker draws the same rows.
+
+    Args:
+        arithmetic: Names the kernels and precision, on which cached vectors depend.
+        notes: Gets what a probe has found.
+    """
 
     model: Model
+    recipe: Recipe
+    task: Task
     head: str
-    reader: Reader
-    rows: Dataset
-    seed: int
+    arithmetic: str = ""
+    notes: list[str] = field(default_factory=list)
 
     def labelled(
         self, most: int, read: Callable[[Tensors], Tensor] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.random.default_rng(self.seed).permutation(len(self.rows))[:most]
+        dataset = self.recipe.main.feeds[self.task.name].dataset
+        rows = np.random.default_rng(self.recipe.settings.seed).permutation(len(dataset))[:most]
         vectors, labels = [], []
-        for batch in self.rows.batches(rows, limit=_BATCH, seed=0, epoch=0):
+        for batch in dataset.batches(rows, limit=_BATCH, seed=0, epoch=0):
             found = vectors_of(self.model, batch.inputs, self.head, read)
             given = batch.labels[self.head]["labels"]
             known = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
@@ -41,11 +54,73 @@ class FrozenSample:
         return np.concatenate(vectors), np.concatenate(labels)
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
-        reader, source = self.reader, Source("labels")
+        reader, source = self.task.corpus.reader, Source("labels")
         rows = [Row({reader.text or "text": text}, source, 0) for text in texts]
         windows = [example.windows[0] for example in reader.encode(rows)]
         batches = (reader.pad(windows[at : at + _BATCH]) for at in range(0, len(windows), _BATCH))
         return np.concatenate([vectors_of(self.model, batch, self.head) for batch in batches])
+
+    def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        material, seed = self.recipe.materials[self.task.name], self.recipe.settings.seed
+        dev = self.task.corpus.held_out.get("dev")
+        name_vectors = self.of_texts(names)
+        none = Labelled(name_vectors[:0], np.zeros(0, np.int64))
+
+        def drawn(parts: list[Rows | None]) -> list[Example]:
+            some = sample([rows for rows in parts if rows], MOST_ROWS, seed)
+            return [example for rows in some for chunk in rows.examples() for example in chunk]
+
+        target: Any = self.task.heads[self.head].target
+        texts = [one for one in drawn([*material.texts]) if target.gold(one) is None]
+        probe = fit_probe(
+            self._classified(drawn([material.gold])) or none,
+            classes=len(names),
+            names=name_vectors,
+            unlabelled=self._vectors(texts) if texts else None,
+            weak=self._classified(drawn([material.weak])),
+            dev=self._classified(dev.examples[:MOST_ROWS] if dev else []),
+            seed=seed,
+        )
+        self.notes += _describe(probe, self.head, len(texts))
+        return probe.weight, probe.bias
+
+    def _classified(self, examples: Iterable[Example]) -> Labelled | None:
+        """Those that have one of the head's labels."""
+        target: Any = self.task.heads[self.head].target
+        known = [(one, target.ids[g]) for one in examples if (g := target.gold(one)) in target.ids]
+        if not known:
+            return None
+        return Labelled(self._vectors([one for one, _ in known]), np.array([at for _, at in known]))
+
+    def _vectors(self, examples: Sequence[Example]) -> np.ndarray:
+        return sentence_vectors(
+            lambda inputs: vectors_of(self.model, inputs, self.head),
+            encoder_identity(self.model, self.head, self.arithmetic),
+            self.task.corpus.reader,
+            [example.windows[0] for example in examples],
+        )
+
+
+def _describe(probe: Probe, head: str, texts: int) -> list[str]:
+    if (trial := probe.trial) is None:
+        return []
+    used = [f"{texts:,} unlabelled texts"] * probe.uses_unlabelled
+    used += ["the weak labels"] * probe.uses_weak
+    judges = trial.dev_rows + trial.cross_validated_rows
+    if not used:
+        why = (
+            f"on {judges:,} held-out labels"
+            if judges
+            else "where classes are no clusters of topics"
+        )
+        return [
+            f"Head {head!r} starts from its labels and their names alone: more gives nothing {why}."
+        ]
+    done = f"Head {head!r} starts from a probe that learned from {' and '.join(used)}"
+    if not judges:
+        return [f"{done}. With labelled rows, palm would check what that gave."]
+    change = f"from {trial.accuracy_without:.3f} to {trial.accuracy_with:.3f}"
+    return [f"{done}: its accuracy on {judges:,} held-out labels went {change}."]
 
 
 def vectors_of(

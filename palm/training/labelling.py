@@ -7,12 +7,21 @@ from functools import cache
 import numpy as np
 
 from palm.attrs import Arrays
+from palm.datasets.rows import Rows
 from palm.inference.manifest import Manifest
 from palm.model.model import Model, to_tensors
 from palm.model.opening import open_predictor
 from palm.runtime import paddle
-from palm.supervision.soft_labels import Labeller, token_vectors
-from palm.supervision.sources import TOKEN_VECTORS, Loaded, Supervision, Teacher
+from palm.supervision.soft_labels import TeacherHead, hard_labels, soft_labels, token_vectors
+from palm.supervision.sources import (
+    TOKEN_VECTORS,
+    LargerEncoder,
+    Loaded,
+    Snapshot,
+    Supervision,
+    Teacher,
+)
+from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.training.recipe import Stage
 from palm.training.task import Task
 
@@ -31,12 +40,14 @@ def as_teacher(model: Model, tasks: Mapping[str, Task]) -> Loaded:
 
 
 def label_stage(
-    stage: Stage, known: StageAnswers, load: Callable[[Teacher, str], Loaded]
+    stage: Stage, known: StageAnswers, load: Callable[[Snapshot | LargerEncoder, str, str], Loaded]
 ) -> StageAnswers:
     """What each teacher says, unless that is `known` from a checkpoint.
 
-    `load` gives the model of a teacher that exists only within the run, for a task.
+    `load` gives the model of a teacher that exists only within the run, for a task and head.
     """
+
+    load = cache(load)
 
     @cache
     def saved(folder: str) -> Loaded:
@@ -51,15 +62,8 @@ def label_stage(
             if isinstance(model, Manifest):
                 model = saved(str(model.folder))
             elif not isinstance(model, Loaded):
-                model = load(teacher, task)
-            if head == TOKEN_VECTORS:
-                remembered[key] = token_vectors(rows, model, task)
-            else:
-                log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
-                labeller = Labeller(teacher, model.codecs, rows.codec, head)
-                remembered[key] = labeller.label(rows, model)
-                for warning in labeller.notes():
-                    log.warning(warning)
+                model = load(model, task, head)
+            remembered[key] = _label(rows, model, teacher, task, head)
         return remembered[key]
 
     answers: StageAnswers = {}
@@ -70,6 +74,20 @@ def label_stage(
             for one, own in zip(feed.supervisions, had, strict=True)
         ]
     return answers
+
+
+def _label(rows: Rows, model: Loaded, teacher: Teacher, task: str, head: str) -> Arrays:
+    if head == TOKEN_VECTORS:
+        return token_vectors(rows, model, task)
+    log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
+    theirs = TeacherHead(teacher.output, model.codecs, rows.codec, head)
+    is_soft = offers(rows.codec.targets[head], LearnsSoftLabels)
+    labels = (
+        soft_labels(rows, model, theirs, teacher) if is_soft else hard_labels(rows, model, theirs)
+    )
+    for warning in theirs.source.warnings():
+        log.warning(warning)
+    return labels
 
 
 def unrepeatable(stage: Stage, answers: StageAnswers) -> StageAnswers:

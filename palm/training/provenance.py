@@ -55,6 +55,6 @@ def record(
 
 
 def _sizes(corpus: Corpus) -> dict[str, int]:
-    taught = {"train": corpus.train, "unlabelled": corpus.unlabelled}
+    taught = {"train": corpus.train, "weak": corpus.weak, "unlabelled": corpus.unlabelled}
     sizes = {split: len(rows) for split, rows in taught.items() if rows}
     return sizes | {split: len(held.examples) for split, held in corpus.held_out.items()}

@@ -12,7 +12,7 @@ from palm.datasets.mixing import Plan
 from palm.heads.head import Start
 from palm.migrations.runs import Identity
 from palm.supervision.feed import Feed
-from palm.supervision.sources import Teacher
+from palm.supervision.sources import Material, Teacher
 from palm.training.inheriting import Earlier
 from palm.training.task import Task
 
@@ -66,6 +66,7 @@ class Recipe:
     earlier: Earlier | None
     teachers: Mapping[str, Mapping[str, Any]]
     """By head, what identifies the teacher that the user has named, or the earlier model."""
+    materials: Mapping[str, Material]
     unjudged: frozenset[str]
     warnings: Sequence[str]
 

@@ -37,26 +37,40 @@ def resolve(request: Request) -> Recipe:
         kept=kept,
         pretrained=bool(earlier or getattr(backbone, "pretrained", None)),
         gaining=curriculum.gaining,
+        taught=curriculum.taught,
+        materials=curriculum.materials,
     )
     settings, options, starts = defaults.choose(given, facts, began)
     for name, own in options.items():
         with about(f"Task {name!r}"):
             check_private(backbone, own.private_layers or 0)
-    stages, main = curriculum.stages(settings, options)
+    stages, main = curriculum.stages(settings, options, starts)
     warnings = [
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *main.plan.warnings(),
         *curriculum.warnings,
         *_dropped_heads(earlier),
     ]
-    if given.head_start == "fitted" and Start.PROBE not in starts.values():
+    if given.head_start == "fitted" and not {Start.PROBE, Start.SEMI_SUPERVISED_PROBE} & {
+        *starts.values()
+    }:
         warnings.append(
             "trainer.head_start has no effect: only a new tag head, or a new classify head on one "
             "text, is fitted."
         )
     teachers, unjudged = curriculum.identities, frozenset(curriculum.unjudged)
     return Recipe(
-        settings, tasks, options, starts, stages, main, earlier, teachers, unjudged, warnings
+        settings,
+        tasks,
+        options,
+        starts,
+        stages,
+        main,
+        earlier,
+        teachers,
+        curriculum.materials,
+        unjudged,
+        warnings,
     )
 
 

@@ -6,13 +6,13 @@ from typing import Any
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.datasets.codec import Codec
-from palm.datasets.corpus import Corpus, read_corpora
+from palm.datasets.corpus import Corpus
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.readers.reader import Reader
-from palm.supervision.unlabelled import read_unlabelled
+from palm.supervision.unlabelled import read_all
 from palm.targets.options import check_number
 
 
@@ -21,7 +21,7 @@ class Task:
 
     Args:
         train: A file, a glob or a list of those; or rows, as a list of mappings, a pandas frame or
-            a `datasets.Dataset`. So are `test` and `unlabelled`.
+            a `datasets.Dataset`. So are `test`, `unlabelled` and `weak`.
         dev: The same, or the share of the training rows to hold out.
         options: The other keys of a task in a job, such as `mix_ratio` and `private_layers`.
     """
@@ -36,6 +36,7 @@ class Task:
         dev: Any = None,
         test: Any = None,
         unlabelled: Any = None,
+        weak: Any = None,
         **options: Any,
     ) -> None:
         if not heads:
@@ -53,11 +54,15 @@ class Task:
         if share is not None:
             check_number("dev", share, "a file, or a share between 0 and 1", lambda s: 0 < s < 1)
         files = {"train": train, "dev": None if share else dev, "test": test}
-        files |= {"unlabelled": unlabelled}
+        files |= {"unlabelled": unlabelled, "weak": weak}
         self.corpus = Corpus(
             reader,
             {name: head.target for name, head in heads.items()},
-            {key: Split(data, f"{name}.{key}") for key, data in files.items() if data is not None},
+            {
+                key: Split.of(data, f"{name}.{key}")
+                for key, data in files.items()
+                if data is not None
+            },
             self.options.group_by,
             dev_share=share,
             stratify=self.options.stratify,
@@ -96,8 +101,7 @@ def read_tasks(tasks: Sequence[Task]) -> None:
         for owner, candidate in heads.items()
         if isinstance(head, Shared) and head.owner is candidate
     }
-    read_corpora([task.corpus for task in tasks], shares)
+    read_all([task.corpus for task in tasks], shares)
     for task in tasks:
-        read_unlabelled(task.corpus)
         for name, head in task.heads.items():
             head.target = task.corpus.targets[name]

@@ -17,13 +17,13 @@ from palm.config.section import make_component, validate
 from palm.config.settings import Settings
 from palm.datasets.dataset import Batch
 from palm.datasets.scoring import Scored, Scores
-from palm.errors import PalmError, suggest
+from palm.errors import PalmError, filtered, suggest
 from palm.heads.head import Start
 from palm.model.storage import save_model
 from palm.model.transfer import Transfer
 from palm.model.trees import Tree
 from palm.plugins import find_class
-from palm.supervision.sources import Distillation, Loaded, Teacher
+from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
 from palm.training.assembly import assemble, follow_backbone
 from palm.training.calibration import prepare_calibration
 from palm.training.callbacks import BY_SETTING
@@ -32,6 +32,7 @@ from palm.training.evaluation import score_task
 from palm.training.inheriting import Earlier
 from palm.training.initialization import FrozenSample
 from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrepeatable
+from palm.training.larger_teacher import request_for
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
@@ -100,6 +101,10 @@ class MultiHeadTrainer:
         self.warnings = [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
         for warning in [warning for warning in self.warnings if warning not in said]:
             log.warning(warning)
+        self.notes: list[str] = []
+        """What the run has done with unlabelled text and weak labels, for its results."""
+        self.skipped: dict[str, int] = {}
+        """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
         self._answers: StageAnswers | None = None
         self._origin = origin_of(request.backbone, recipe.earlier)
@@ -162,23 +167,23 @@ class MultiHeadTrainer:
         if self._is_initialized or self.step:
             return
         self._is_initialized, started = True, time.perf_counter()
-        for name, feed in self.recipe.main.feeds.items():
-            task = self.tasks[name]
+        arithmetic = f"{self.learner.kernels.name} {self.learner.precision.name}"
+        for task in self.tasks.values():
             for head, start in self.starts(task).items():
-                reader, seed = task.corpus.reader, self.settings.seed
+                sample = FrozenSample(self.model, self.recipe, task, head, arithmetic, self.notes)
                 with self.learner.precision.frozen():
-                    sample = FrozenSample(self.model, head, reader, feed.dataset, seed)
                     task.heads[head].initialize(start, sample)
                 self.workers.align(task.heads[head])
         self.seconds += time.perf_counter() - started
 
     def starts(self, task: Task) -> dict[str, Start]:
-        """How a task's heads are initialised. One that is frozen or never trains is left alone."""
+        """How a task's heads are initialised. One that is frozen or has no rows is left alone."""
+        starts, trains = self.recipe.starts, self.recipe.main.plan.quotas[task.name]
         return {
-            name: self.recipe.starts[name]
+            name: starts[name]
             for name, head in task.heads.items()
-            if self.recipe.quotas[task.name]
-            and self.recipe.starts[name] is not Start.GIVEN
+            if (trains or starts[name] is Start.SEMI_SUPERVISED_PROBE)
+            and starts[name] is not Start.GIVEN
             and not any(parameter.stop_gradient for parameter in head.parameters())
         }
 
@@ -200,6 +205,15 @@ class MultiHeadTrainer:
             self.tokens += update.tokens
             self.call("after_update", update)
             yield update
+
+    def end_stage(self) -> None:
+        """Leave out the rest of the stage. If it is the last, the run ends."""
+        if self.stage is self.recipe.stages[-1]:
+            self.stopping = True
+        else:
+            for task, quota in self.stage.plan.quotas.items():
+                self.skipped[task] = self.skipped.get(task, 0) + quota - self._done[task]
+            self.step = self.recipe.first_step(self.stage) + self.stage.plan.steps
 
     def _update(self, task: Task, rows: np.ndarray, epoch: int) -> Update:
         clock, share = self.clock(task.name)
@@ -240,17 +254,30 @@ class MultiHeadTrainer:
             with self.averaged(), self.learner.precision.frozen():
                 self._answers = label_stage(stage, self._restored, self._load_teacher)
         done = self.step - self.recipe.first_step(stage)
+        size = stage.plan.update_rows[task.name] // self.settings.accumulate
         return stage.feeds[task.name].batches(
             rows[self.workers.rank :: self.workers.count],
-            limit=-(-self.recipe.batch_size(task.name) // self.workers.count),
+            limit=-(-size // self.workers.count),
             seed=self.settings.seed,
             epoch=epoch,
             answers=self._answers[task.name],
             progress=min(done / max(stage.plan.steps - 1, 1), 1),
         )
 
-    def _load_teacher(self, teacher: Teacher, task: str) -> Loaded:
-        return as_teacher(self.model, self.tasks)
+    def _load_teacher(self, model: Snapshot | LargerEncoder, task: str, head: str) -> Loaded:
+        if isinstance(model, Snapshot):
+            return as_teacher(self.model, self.tasks)
+        log.info(f"Training {model.name} as the teacher of head {head!r}.")
+        with filtered(__name__, lambda record: record.levelno < logging.WARNING):
+            larger = self.of(request_for(model.name, self.recipe, self.tasks[task], head))
+        for _ in larger.updates():
+            pass
+        for scores in larger.evaluate().values():
+            metric = self.tasks[task].heads[head].target.metric
+            self.notes.append(
+                f"The teacher of head {head!r} has {metric} {scores[metric]:.3f} on dev."
+            )
+        return as_teacher(larger.model, larger.tasks)
 
     def dry_run(self) -> None:
         """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
@@ -274,14 +301,25 @@ class MultiHeadTrainer:
         return {head: scored.metrics() for head, scored in self.scored[split].items()}
 
     def save(
-        self, folder: str | Path, step: int | None = None, *, scores: Mapping[str, Scores] = {}
+        self,
+        folder: str | Path,
+        step: int | None = None,
+        *,
+        scores: Mapping[str, Scores] | None = None,
+        unfinished: bool = False,
     ) -> None:
         """Write the model as it is, with any averaged weights. `scores` go into its card."""
         codecs = {name: task.codec for name, task in self.tasks.items()}
-        provenance = record(self._origin, self.tasks, scores).model_dump()
-        step = self.step if step is None else step
+        provenance = record(self._origin, self.tasks, scores or {}).model_dump()
+        notes = {"step": self.step if step is None else step, "provenance": provenance}
         with self.averaged():
-            save_model(Path(folder), self.model, codecs, step=step, provenance=provenance)
+            save_model(
+                Path(folder),
+                self.model,
+                codecs,
+                **notes,
+                **{"unfinished": True} if unfinished else {},
+            )
 
     def program(self, task: str, mode: Mode) -> Program:
         if task not in self.tasks:
@@ -300,7 +338,8 @@ class MultiHeadTrainer:
             getattr(callback, moment)(self, *args)
 
     def get_extra_state(self) -> Tree:
-        state = {key: getattr(self, key) for key in ("step", "stopping", "seconds", "tokens")}
+        keys = ("step", "stopping", "seconds", "tokens", "notes", "skipped")
+        state = {key: getattr(self, key) for key in keys}
         goes_on = self.recipe.stage_at(self.step) is self.stage
         answers = unrepeatable(self.stage, self._answers or self._restored) if goes_on else {}
         return state | {"soft_labels": answers}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from palm.training.task import Task
     from palm.training.trainer import MultiHeadTrainer
 
+_FITTED = ("PROBE", "SEMI_SUPERVISED_PROBE", "COSINE")
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
 _FULL_STOP = re.compile(r"[.。](?!\d)")
@@ -36,8 +37,9 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     for name, task in trainer.tasks.items():
         corpus = task.corpus
         rows = {split: len(annotated.examples) for split, annotated in corpus.held_out.items()}
+        taught = {"train": corpus.train, "weak": corpus.weak, "unlabelled": corpus.unlabelled}
         tasks[name] = facts = {
-            "rows": rows if corpus.train is None else {"train": len(corpus.train), **rows},
+            "rows": {split: len(own) for split, own in taught.items() if own} | rows,
             "updates": plan.quotas[name],
             "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
             "training": _training(trainer, task),
@@ -53,8 +55,12 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
                 "overlap": {split: len(leaks) for split, leaks in repeats.leaks.items()},
                 "leaks": repeats.leaks,
             }
-            warnings += [*_doubts(name, facts), *repeats.warnings()]
-    found = {"tasks": tasks, "warnings": list(dict.fromkeys(warnings))}
+            warnings += [*_warnings(name, facts), *repeats.warnings()]
+    stages = [
+        {"name": stage.name, "rows": sum(stage.plan.rows.values()), "updates": stage.plan.steps}
+        for stage in trainer.recipe.stages
+    ]
+    found = {"tasks": tasks, "stages": stages, "warnings": list(dict.fromkeys(warnings))}
     if suspects:
         # Only now, as it loads Paddle, which a mistake in the data must not wait for.
         from palm.tools.check.label_issues import find_suspects
@@ -69,7 +75,7 @@ def _training(trainer: "MultiHeadTrainer", task: "Task") -> dict[str, Any]:
     rates = (settings.learning_rate, settings.head_learning_rate)
     encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
     # A tagger's probe under `auto` is not listed, as the encoder's weights decide it.
-    fitted = [h for h, start in trainer.starts(task).items() if start.name in ("PROBE", "COSINE")]
+    fitted = [h for h, start in trainer.starts(task).items() if start.name in _FITTED]
     return {
         "batch_size": trainer.recipe.batch_size(task.name),
         "learning_rate": encoder,
@@ -111,8 +117,7 @@ def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
 
 
 def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[str, Any]:
-    target = corpus.targets[head]
-    counts = getattr(target, "all_counts", None) or getattr(target, "counts", None) or {}
+    counts = train.label_counts(head)
     return {
         "labelled": train.labelled[head],
         "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),
@@ -121,7 +126,7 @@ def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[s
     }
 
 
-def _doubts(task: str, facts: dict[str, Any]) -> Iterator[str]:
+def _warnings(task: str, facts: dict[str, Any]) -> Iterator[str]:
     if (rate := facts["unknown_token_rate"]) > _MOST_UNKNOWN:
         yield (
             f"Task {task!r}: {rate:.0%} of its tokens are unknown to the tokenizer. "

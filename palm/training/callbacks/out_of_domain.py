@@ -79,7 +79,7 @@ def _is_too_high(share: float, alone: float | None) -> bool | None:
 
 def _watched(trainer: Training) -> Iterator[tuple[Task, str]]:
     for task in trainer.tasks.values():
-        if task.corpus.train and not task.options.auxiliary:
+        if task.name in trainer.recipe.main.feeds and not task.options.auxiliary:
             yield from (
                 (task, name)
                 for name, head in task.heads.items()
@@ -117,8 +117,7 @@ def _linear(trainer: Training, task: Task, name: str) -> Runtime | None:
         return None
     if not attrs.keys() <= {"logits", "values", "transitions"}:
         return None
-    rows = trainer.recipe.main.feeds[task.name].dataset
-    sample = FrozenSample(trainer.model, name, task.corpus.reader, rows, trainer.settings.seed)
+    sample = FrozenSample(trainer.model, trainer.recipe, task, name)
     vectors, wanted = sample.labelled(_OWN_ROWS)
     if not len(vectors):
         return None

@@ -1,8 +1,9 @@
 """A whole run around the loop: logging, evaluating, keeping the best model, and resuming."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +11,7 @@ from palm.config.settings import Settings
 from palm.errors import PalmError
 from palm.files.folders import write_json
 from palm.migrations.runs import Identity
-from palm.training.calibration import calibrate, prepare_calibration
+from palm.training.calibration import calibrate, fit_thresholds, prepare_calibration
 from palm.training.callbacks.callback import Training
 from palm.training.evaluation import score_task
 from palm.training.learner import Update
@@ -19,6 +20,7 @@ from palm.training.run.checkpoints import CALLBACK, Checkpoints, Stateful
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import check_same, conditions_of, identify, list_changes
 from palm.training.run.keeping import KeptModel
+from palm.training.run.notes import stage_notes
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
 from palm.training.run.tensorboard import TensorBoard
@@ -27,6 +29,15 @@ log = logging.getLogger(__name__)
 
 Results = dict[str, Any]
 TrainerT = TypeVar("TrainerT", bound=Training)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, earlier: Sequence[str]) -> None:
+        super().__init__(logging.WARNING)
+        self.said = dict.fromkeys(earlier)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said[record.getMessage()] = None
 
 
 class Fit(Generic[TrainerT]):
@@ -44,7 +55,7 @@ class Fit(Generic[TrainerT]):
             trainer.callbacks = [*others, TensorBoard(output)]
         self.selection = _selection(trainer)
         self.kept = KeptModel(trainer, self.folder.model)
-        self._scored_kept_model = False
+        self._scored_kept_model = self._has_started = False
 
     @property
     def settings(self) -> Settings:
@@ -62,10 +73,30 @@ class Fit(Generic[TrainerT]):
             self._check_workers_agree()
             claim = self.folder.claim(resume=resume, overwrite=overwrite)
             self.workers.lead(held.enter_context, claim)
-            results = self._fit(resume)
+            with self._noting_problems():
+                results = self._fit(resume)
             for step in then if self.workers.leads else ():
                 step()
             return results
+
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        """Keep the run's warnings, and the error that ends it, for its report."""
+        warnings = _Warnings(self.trainer.warnings)
+        logging.getLogger("palm").addHandler(warnings)
+        error = None
+        try:
+            yield
+        except PalmError as failure:
+            error = str(failure)
+            raise
+        finally:
+            logging.getLogger("palm").removeHandler(warnings)
+            if self._has_started and self.workers.leads and (warnings.said or error):
+                # A full disk may be the very error.
+                with suppress(PalmError):
+                    problems = {"warnings": list(warnings.said), "error": error}
+                    write_json(self.folder.problems, problems)
 
     def _fit(self, resume: bool) -> Results:
         began = self.workers.lead(self.folder.began_with) if resume else None
@@ -77,9 +108,13 @@ class Fit(Generic[TrainerT]):
             self.kept.load()
             return results
         self._start(resume, told_of_model=bool(results))
+        self._has_started = True
         self.trainer.initialize()
         with deferring_signals() as signals:
             self.trainer.call("on_start")
+            if self.trainer.step == 0 and not self.trainer.recipe.stages[0].plan.steps:
+                # Heads may have their weights with no update, and later stages must do better.
+                self._evaluate()
             self._train(signals)
             results = self._finish()
             if stop := self._agree_to_stop(signals):
@@ -128,19 +163,27 @@ class Fit(Generic[TrainerT]):
             step, stop = update.step, self._agree_to_stop(signals)
             last = step == trainer.recipe.steps or trainer.stopping
             if last or step % settings.log_every == 0:
-                self.workers.lead(self.folder.log, _record(update))
+                self._log(_record(update))
             if last or self._evaluation_is_due(step):
                 self._evaluate()
                 if self.selection.exhausted and not last:
                     why = f"{settings.patience} evaluations brought no gain"
-                    log.info(f"Stopping at step {step}: {why}.")
-                    trainer.stopping = True
+                    is_final = trainer.stage is trainer.recipe.stages[-1]
+                    log.info(f"{'Stopping' if is_final else 'Moving on'} at step {step}: {why}.")
+                    self.selection.waited = 0
+                    trainer.end_stage()
+                    step = trainer.step
                 stop = self._agree_to_stop(signals)
             if stop or (settings.save_every and step % settings.save_every == 0):
                 self.workers.lead(self.folder.sync_log)
                 self.checkpoints.save(step)
             if stop:
                 raise Interrupted(f"saved step {step}. Continue with --resume.", stop)
+
+    def _log(self, record: dict[str, Any]) -> None:
+        stage = self.trainer.stage
+        where = {} if stage is self.trainer.recipe.main else {"stage": stage.name}
+        self.workers.lead(self.folder.log, record | where)
 
     def _agree_to_stop(self, signals: Sequence[int]) -> int:
         """A signal that any worker has had, or 0. One worker's `stopping` becomes everyone's."""
@@ -158,19 +201,19 @@ class Fit(Generic[TrainerT]):
     def _evaluate(self) -> None:
         trainer = self.trainer
         with trainer.averaged():
+            fit_thresholds(trainer)
             scores = trainer.evaluate()
             best = self.selection.judge(scores, trainer.step)
             if best and self.keeps_best:
                 self.kept.save()
+        prepare_calibration(trainer)
         self._scored_kept_model = best or not self.keeps_best
         if scores:
-            self.workers.lead(self.folder.log, {"step": trainer.step, "dev": scores})
+            self._log({"step": trainer.step, "dev": scores})
             trainer.call("after_evaluation", scores)
 
     def _finish(self) -> Results:
         trainer = self.trainer
-        if trainer.recipe.steps == 0:
-            self._evaluate()
         if not self.keeps_best or self.selection.best_step is None:
             self.kept.save()
         # The final scores are those of the model as it was saved.
@@ -179,6 +222,12 @@ class Fit(Generic[TrainerT]):
             trainer.evaluate("dev")
         trainer.evaluate("test")
         results = _results(trainer, model_step)
+        records = self.workers.lead(self.folder.records) if len(trainer.recipe.stages) > 1 else []
+        if notes := [
+            *trainer.notes,
+            *stage_notes(trainer.recipe, records, trainer.step, model_step),
+        ]:
+            results["notes"] = notes
         self.kept.save(model_step, {split: results[split] for split in ("dev", "test")})
         trainer.call("on_end", results)
         self.workers.lead(write_json, self.folder.results, results)
@@ -230,7 +279,8 @@ def _record(update: Update) -> dict[str, Any]:
 
 
 def _results(trainer: Training, model_step: int) -> Results:
-    done = trainer.recipe.updates_until(trainer.step)
+    done = Counter(trainer.recipe.updates_until(trainer.step))
+    done.subtract(trainer.skipped)
     results: Results = {
         "steps": trainer.step,
         "model_step": model_step,

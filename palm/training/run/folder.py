@@ -30,6 +30,7 @@ class RunFolder:
         self.job = self.path / "job.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / "results.json"
+        self.problems = self.path / "problems.json"
         self.model = self.path / "model"
         self.bundle = self.path / "bundle"
         self.checkpoints = self.path / "checkpoints"
@@ -100,7 +101,7 @@ class RunFolder:
 
     def clear(self) -> None:
         """Leave an unfinished run. Its model and bundle stay until whole ones replace them."""
-        for name in ("results.json", "report.html", "details.json"):
+        for name in ("results.json", "report.html", "details.json", "problems.json"):
             (self.path / name).unlink(missing_ok=True)
         self.remove_checkpoints()
         self.remove_events()
@@ -135,10 +136,11 @@ class RunFolder:
         with suppress(OSError):
             (self.path / "tensorboard").rmdir()
 
-    def began_with(self) -> Identity | None:
-        """The identity of the run that is here, if it has come far enough to be resumed."""
+    def began_with(self, *, resumable: bool = True) -> Identity | None:
+        """The identity of the run that is here; by default, only if it can be resumed."""
         files = [self.identity, *self.checkpoints.glob("step-*/checkpoint.json")]
-        for file in files if self.results.exists() or self.has_model() or len(files) > 1 else ():
+        has_begun = self.results.exists() or self.has_model() or len(files) > 1
+        for file in files if has_begun or not resumable else ():
             with suppress(DamagedError):
                 saved = read_sealed(file, version=RUN_VERSION)
                 return upgrade_identity(saved.get("identity", saved), saved["format_version"])
@@ -175,6 +177,7 @@ class RunFolder:
     def rewind(self, step: int, identity: Mapping[str, Any]) -> None:
         """Forget what was written after `step`, as it is about to be written again."""
         remove(self.results)
+        remove(self.problems)
         kept = [strict_json(record) + "\n" for record in self.records() if record["step"] <= step]
         write_text(self.metrics, "".join(kept))
         self._write_identity(identity)

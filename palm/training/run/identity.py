@@ -43,10 +43,13 @@ def identify(trainer: Training, began: Identity | None = None) -> Identity:
         "rules": asdict(next(iter(corpora.values())).rules),
         "starting weights": {part: {"content": [crc]} for part, crc in trainer.origins.items()},
         "teachers": recipe.teachers,
-        "unlabelled": {
-            name: {"content": corpus.file("unlabelled").content()}
-            for name, corpus in corpora.items()
-            if corpus.unlabelled
+        **{
+            split: {
+                name: {"content": corpus.file(split).content()}
+                for name, corpus in corpora.items()
+                if split in corpus.files
+            }
+            for split in ("unlabelled", "weak")
         },
         "encoded": {name: _encoded(feed, tasks[name]) for name, feed in recipe.main.feeds.items()},
     }

@@ -62,7 +62,7 @@ class KeptModel:
             first = np.arange(min(len(feed), _TRIED_ROWS))
             batch = feed.batches(first, limit=_TRIED_ROWS, seed=0, epoch=0)[0]
             check_outputs(trainer.model, batch.inputs, list(trainer.tasks[name].heads))
-        trainer.save(self.folder, step, scores=scores or {})
+        trainer.save(self.folder, step, scores=scores, unfinished=scores is None)
 
     def _check(self) -> bool:
         if not (self.folder / MANIFEST).is_file():

@@ -1,0 +1,40 @@
+"""What a run's further stages gave, in sentences for its user."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from palm.training.recipe import Recipe, Stage
+
+
+def stage_notes(
+    recipe: Recipe, records: Sequence[Mapping[str, Any]], step: int, kept: int
+) -> Iterator[str]:
+    """From the lines of `metrics.jsonl`. The run ended at `step`, and `kept` is its model's."""
+    dev = {record["step"]: record["dev"] for record in records if "dev" in record}
+    after_main = recipe.first_step(recipe.main) + recipe.main.plan.steps
+    for name, task in recipe.tasks.items():
+        material = recipe.materials.get(name)
+        if material and material.weak and recipe.steps:
+            yield f"Task {name!r} first learned from {len(material.weak):,} rows with weak labels."
+        for head in material.teachers if material and step > after_main else ():
+            stages = [stage for stage in recipe.stages if _texts(stage, name, head)]
+            if not stages:
+                continue
+            rounds = f"{len(stages)} rounds on" if len(stages) > 1 else "a round on"
+            done = f"Head {head!r} had {rounds} {_texts(stages[0], name, head):,} unlabelled texts"
+            target = task.heads[head].target
+            scores = {at: of[head][target.metric] for at, of in dev.items() if head in of}
+            best = min if target.lower_is_better(target.metric) else max
+            before = [score for at, score in scores.items() if at <= after_main]
+            after = [score for at, score in scores.items() if at > after_main]
+            if not (before and after):
+                yield f"{done}. With `dev` rows, palm would check what that gave."
+                continue
+            change = f"{target.metric} on dev went from {best(before):.3f} to {best(after):.3f}"
+            yield f"{done}: {change}." + " The model from before is kept." * (kept <= after_main)
+
+
+def _texts(stage: Stage, task: str, head: str) -> int:
+    """How many rows a teacher of the run's own labels for a head."""
+    parts = stage.feeds[task].supervisions if task in stage.feeds else ()
+    return sum(len(one.rows) for one in parts if head in one.teachers)
