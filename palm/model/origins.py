@@ -1,6 +1,5 @@
 """Checksums of the weights that a model starts from, wherever their files lie."""
 
-import json
 import zlib
 from collections.abc import Mapping
 
@@ -18,13 +17,6 @@ def pretrained_origins(model: Model) -> dict[str, str]:
     if getattr(model.backbone, "pretrained", None):
         parts["backbone"] = model.backbone
     return {name: checksum(named_tensors(part)) for name, part in parts.items()}
-
-
-def encoder_identity(model: Model, head: str, arithmetic: str) -> str:
-    """Names all that a head's pooled vectors depend on, so that they can be cached."""
-    tensors = named_tensors(model)
-    read = {original: tensors[name] for original, name in model.path_of(head).items()}
-    return json.dumps([checksum(read), model.backbone.options(), arithmetic], sort_keys=True)
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:

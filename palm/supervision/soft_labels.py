@@ -115,7 +115,8 @@ def hard_labels(rows: Rows, model: Loaded, theirs: TeacherHead) -> Arrays:
     ours = rows.codec.targets[theirs.head]
     assert isinstance(ours, Extractions)
     columns: dict[str, Any] = {"label": "spans", "relations": ours.relations and "relations"}
-    of_answers = type(ours)(**ours.options() | columns | dict.fromkeys(("offsets", "rename")))
+    columns |= {"offsets": None, "rename": None}
+    of_answers = type(ours)(**ours.options() | columns)
     of_answers.settle()
     shelf = Shelf()
     for examples in rows.examples():

@@ -8,14 +8,14 @@ import numpy as np
 
 from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Tensors
-from palm.data.example import Example
+from palm.data.example import Example, Window
 from palm.data.row import Row, Source
 from palm.datasets.rows import Rows, sample
+from palm.datasets.scoring import chunks
+from palm.model.frozen import frozen_vectors
 from palm.model.model import Model, to_tensors
-from palm.model.origins import encoder_identity
 from palm.runtime import Tensor, paddle
 from palm.supervision.probe import MOST_ROWS, Labelled, Probe, fit_probe
-from palm.supervision.vectors import sentence_vectors
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 
@@ -24,18 +24,12 @@ _BATCH = 32
 
 @dataclass
 class FrozenSample:
-    """The `Sample` of one head. Every worker draws the same rows.
-
-    Args:
-        arithmetic: Names the kernels and precision, on which cached vectors depend.
-        notes: Gets what a probe has found.
-    """
+    """The `Sample` of one head. Every worker draws the same rows; `notes` gets what it finds."""
 
     model: Model
     recipe: Recipe
     task: Task
     head: str
-    arithmetic: str = ""
     notes: list[str] = field(default_factory=list)
 
     def labelled(
@@ -56,9 +50,7 @@ class FrozenSample:
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         reader, source = self.task.corpus.reader, Source("labels")
         rows = [Row({reader.text or "text": text}, source, 0) for text in texts]
-        windows = [example.windows[0] for example in reader.encode(rows)]
-        batches = (reader.pad(windows[at : at + _BATCH]) for at in range(0, len(windows), _BATCH))
-        return np.concatenate([vectors_of(self.model, batch, self.head) for batch in batches])
+        return self._of_windows([example.windows[0] for example in reader.encode(rows)])
 
     def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         material, seed = self.recipe.materials[self.task.name], self.recipe.settings.seed
@@ -93,12 +85,15 @@ class FrozenSample:
         return Labelled(self._vectors([one for one, _ in known]), np.array([at for _, at in known]))
 
     def _vectors(self, examples: Sequence[Example]) -> np.ndarray:
-        return sentence_vectors(
-            lambda inputs: vectors_of(self.model, inputs, self.head),
-            encoder_identity(self.model, self.head, self.arithmetic),
-            self.task.corpus.reader,
-            [example.windows[0] for example in examples],
-        )
+        windows = [example.windows[0] for example in examples]
+        if self.recipe.earlier and self.head in self.model.task_of:
+            # Its private layers may not be copies of the encoder's, whose vectors are cached.
+            return self._of_windows(windows)
+        return frozen_vectors(self.model.backbone, self.task.corpus.reader, windows)
+
+    def _of_windows(self, windows: Sequence[Window]) -> np.ndarray:
+        batches = map(self.task.corpus.reader.pad, chunks(windows, _BATCH))
+        return np.concatenate([vectors_of(self.model, batch, self.head) for batch in batches])
 
 
 def _describe(probe: Probe, head: str, texts: int) -> list[str]:

@@ -167,10 +167,9 @@ class MultiHeadTrainer:
         if self._is_initialized or self.step:
             return
         self._is_initialized, started = True, time.perf_counter()
-        arithmetic = f"{self.learner.kernels.name} {self.learner.precision.name}"
         for task in self.tasks.values():
             for head, start in self.starts(task).items():
-                sample = FrozenSample(self.model, self.recipe, task, head, arithmetic, self.notes)
+                sample = FrozenSample(self.model, self.recipe, task, head, self.notes)
                 with self.learner.precision.frozen():
                     task.heads[head].initialize(start, sample)
                 self.workers.align(task.heads[head])

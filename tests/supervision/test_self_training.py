@@ -164,7 +164,7 @@ def test_dev_rows_are_kept_out_of_text_and_weak_labels(trained, tmp_path, caplog
         trained,
         ["intent"],
         unlabelled=copies + texts(64),
-        weak=copies + [texts(1)[0] | {"intent": "food"}],
+        weak=[*copies, texts(1)[0] | {"intent": "food"}],
     )
     corpus = prepare(read_job(made)).trainer.tasks["t"].corpus
     assert (len(corpus.unlabelled), len(corpus.weak)) == (64, 1)
