@@ -52,7 +52,7 @@ def diff(
     """Show which answers differ between two models, and whether for the better."""
     from palm.inference.manifest import Manifest
     from palm.tools.diff import diffing
-    from palm.tools.diff.output import head_tables, remarks, summary_tables
+    from palm.tools.diff.output import example_table, label_tables, remarks, summary_tables
 
     if overwrite and not output:
         raise PalmError("--overwrite is for the file of --output. Name one, or remove it.")
@@ -77,8 +77,17 @@ def diff(
         print_json(report)
     else:
         for head, found in report["heads"].items():
-            for title, columns, rows, _ in head_tables(found, _SHOWN_ROWS):
+            for title, columns, rows, _ in label_tables(found, _SHOWN_ROWS):
                 print_table(columns, rows, f"{head}: {title}", decimals=3)
+            # A line for each field, as texts side by side would break within words.
+            title, columns, rows, _ = example_table(found, _SHOWN_ROWS)
+            fields = columns[1:]
+            lines = [
+                [line if field == fields[0] else "", field, value]
+                for line, *values in rows
+                for field, value in zip(fields, values, strict=True)
+            ]
+            print_table(["line", "", ""], lines, f"{head}: {title}")
         # Last, where it stays on the screen.
         for title, columns, rows, _ in summary_tables(report):
             print_table(columns, rows, title, decimals=3)

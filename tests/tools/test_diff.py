@@ -77,6 +77,8 @@ def test_without_labels_the_same_rows_have_changed(trained, weak, file, tmp_path
         head: (of["changed"], None) for head, of in labelled.items()
     }
     assert "no labels for it" in diff(trained, weak, texts, max_drop=100)["failed"]["mood"]
+    others = [row | {"mood": "7"} for row in ROWS]
+    assert list(diff(trained, weak, others, heads=["mood"], max_drop=100)["failed"]) == ["mood"]
     assert diff(trained, trained, texts, max_drop=0)["failed"] == {}
 
 

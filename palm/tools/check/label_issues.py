@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -28,19 +28,34 @@ _INVERSE_L2: dict[Form, float] = {"softmax": 10.0, "sigmoid": 10.0, "value": 1.0
 _BATCH = 32
 
 
-def find_suspects(trainer: "MultiHeadTrainer") -> dict[str, Any]:
-    """`heads` has each head's suspects, the most doubtful first; `left_out`, why one has none."""
-    found: dict[str, Any] = {"heads": {}, "left_out": {}}
+class LabelIssue(TypedDict):
+    file: str
+    line: int
+    text: str
+    given: list[str]
+    likely: list[str]
+    doubt: float
+    """Its score: how far the fit's answer is from the label."""
+
+
+class LabelIssues(TypedDict):
+    heads: dict[str, list[LabelIssue]]
+    left_out: dict[str, str]
+
+
+def find_suspects(trainer: "MultiHeadTrainer") -> LabelIssues:
+    """`heads` has each head's label issues, the likeliest first; `left_out`, why one has none."""
+    found: LabelIssues = {"heads": {}, "left_out": {}}
     for task in trainer.tasks.values():
         obstacles = {head: _obstacle(task, head) for head in task.heads}
         found["left_out"] |= {head: why for head, why in obstacles.items() if why}
         if heads := [head for head, why in obstacles.items() if not why]:
-            log.info(f"Encoding the training rows of task {task.name!r}, to find suspects.")
+            log.info(f"Encoding the training rows of task {task.name!r}, to find label issues.")
             reader, rows = task.corpus.reader, task.corpus.rows("train")
             examples = [example for chunk in chunks(rows) for example in reader.encode(chunk)]
             vectors = _vectors(trainer, task, heads[0], examples)
             for head in heads:
-                found["heads"][head] = _suspects(
+                found["heads"][head] = _label_issues(
                     task, head, examples, vectors, trainer.settings.seed
                 )
     return found
@@ -112,9 +127,9 @@ def _vectors(
     return np.concatenate(vectors)
 
 
-def _suspects(
+def _label_issues(
     task: "Task", head: str, examples: Sequence[Example], vectors: np.ndarray, seed: int
-) -> list[dict[str, Any]]:
+) -> list[LabelIssue]:
     target, form = task.corpus.targets[head], _form(task, head)
     assert form is not None
     ((name, output),), (label,) = target.output_attrs.items(), target.label_attrs
@@ -124,22 +139,22 @@ def _suspects(
     wanted = wanted.reshape(len(rows), -1)
     if form == "softmax":
         wanted = wanted == np.arange(_width(task, head))
-    outputs, doubts = cross_validate(vectors[rows], wanted.astype(np.float32), form, seed)
-    suspects = []
-    for at in np.argsort(-doubts, kind="stable"):
+    outputs, scores = cross_validate(vectors[rows], wanted.astype(np.float32), form, seed)
+    issues: list[LabelIssue] = []
+    for at in np.argsort(-scores, kind="stable"):
         example, gold = examples[rows[at]], golds[rows[at]]
         answer = target.decode([{name: outputs[at].reshape(output.shape[1:])}], example)
-        suspects += [
+        issues += [
             {
                 "file": example.row.source.name,
                 "line": example.row.line,
                 "text": " ".join(mistake.texts),
                 "given": mistake.gold,
                 "likely": mistake.predicted,
-                "doubt": float(doubts[at]),
+                "doubt": float(scores[at]),
             }
             for mistake in cast(FindsMistakes, target).find_mistakes(
                 gold, answer, example, task.corpus.reader
             )
         ]
-    return suspects
+    return issues

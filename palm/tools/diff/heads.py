@@ -73,6 +73,8 @@ class _Error(NamedTuple):
     size: float
     gold: Sequence[str] = ()
     is_distance: bool = False
+    count: float | None = None
+    """Of the wrong spans, tags or arcs, where a row can have several."""
 
 
 class HeadDiff:
@@ -148,11 +150,14 @@ class HeadDiff:
         for side, (gold, answer) in enumerate(zip(golds, answers, strict=True)):
             target = self._scored[side].target
             if offers(target, PairsValues) and (values := list(target.pair_values(gold, answer))):
-                distance = sum(abs(wanted - given) for wanted, given in values)
-                errors.append(_Error(distance, [f"{wanted:g}" for wanted, _ in values], True))
+                distance = sum(abs(label - given) for label, given in values)
+                errors.append(_Error(distance, [f"{label:g}" for label, _ in values], True))
             elif offers(target, FindsMistakes):
                 found = [*target.find_mistakes(gold, answer, examples[side], self._readers[side])]
-                errors.append(_Error(bool(found), [text for one in found for text in one.gold]))
+                wanted = [text for one in found for text in one.gold]
+                has_parts = "tokens" in answer or "spans" in answer
+                count = sum(one.size for one in found) if has_parts else None
+                errors.append(_Error(bool(found), wanted, count=count))
             else:
                 score = target.score([gold], [answer])[target.metric]
                 errors.append(_Error(score if target.lower_is_better(target.metric) else -score))
@@ -166,22 +171,21 @@ class HeadDiff:
         if old.size != new.size:
             kind = "broken" if new.size > old.size else "fixed"
         self._kinds[kind] += 1
+        size = change.size if new.count is None or old.count is None else new.count - old.count
         shown = {"gold": " | ".join(new.gold or old.gold), "old": change.old, "new": change.new}
         texts = dict(zip(("text", "text_pair"), texts_of(example, self._readers[1]), strict=False))
-        self._changed_rows.add(self.name, example.row, kind, change.size, shown | texts)
+        self._changed_rows.add(self.name, example.row, kind, size, shown | texts)
 
     def _score(self) -> Score | None:
         old, new = self._scored
         if not (new.golds and self._is_scored):
             return None
         target = self.target
-        if (
-            self.shares_column
-            and offers(target, KnowsItsLabels)
-            and not target.knows_any(new.golds)
-        ):
+        if offers(target, KnowsItsLabels) and not target.knows_any(new.golds):
             log.warning(f"Head {self.name!r} knows none of these labels, so it is not scored.")
             return None
+        if unlabelled := self.rows - len(new.golds):
+            log.warning(f"Head {self.name!r}: rows with no label, so not scored: {unlabelled:,}")
         before, after = old.metrics(), new.metrics()
         # A head that has gained relations, say, has another main metric than it had.
         names = (target.metric, old.target.metric, *after)

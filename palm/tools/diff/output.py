@@ -79,7 +79,7 @@ def summary_tables(report: Report) -> Iterator[Table]:
     yield Table("Scores", columns, scores, "llrrrr")
 
 
-def head_tables(found: HeadReport, most: int | None = None) -> Iterator[Table]:
+def label_tables(found: HeadReport, most: int | None = None) -> Iterator[Table]:
     """With no more than `most` rows each."""
     if found["score"]:
         labels = [list(label.values()) for label in found["score"]["labels"][:most]]
@@ -88,12 +88,15 @@ def head_tables(found: HeadReport, most: int | None = None) -> Iterator[Table]:
         )
     moves = [[one["old"] or "none", one["new"] or "none", one["count"]] for one in found["moves"]]
     yield Table("Commonest changes", ["old", "new", "times"], moves[:most], "llr")
+
+
+def example_table(found: HeadReport, most: int | None = None) -> Table:
     examples = found["examples"][:most]
     keys = [key for key in {k: 0 for one in examples for k in one} if key != "head"]
     keys = [key for key in keys if found["score"] or key not in ("change", "gold")]
     rows = [[_short(one.get(key)) for key in keys] for one in examples]
     layout = "".join("t" if key.startswith("text") else "l" for key in keys)
-    yield Table(f"The worst {len(rows):,} of {found['changed']:,} changes", keys, rows, layout)
+    return Table(f"The worst {len(rows):,} of {found['changed']:,} changes", keys, rows, layout)
 
 
 def remarks(report: Report) -> Iterator[str]:
@@ -115,7 +118,7 @@ def _page(report: Report, old: str, new: str, file: str) -> str:
             card(
                 title,
                 table(columns, [[*map(_cell, r)] for r in rows], layout),
-                wide=len(layout) > 4,
+                wide=len(layout) > 4 or "t" in layout,
             )
             for title, columns, rows, layout in tables
             if rows
@@ -123,7 +126,10 @@ def _page(report: Report, old: str, new: str, file: str) -> str:
 
     said = [tag("p", remark) for remark in remarks(report)]
     summary = cards(summary_tables(report)) + [card("Notes", said, wide=True)] * bool(said)
-    heads = [Section(head, cards(head_tables(found))) for head, found in report["heads"].items()]
+    heads = [
+        Section(head, cards([*label_tables(found), example_table(found)]))
+        for head, found in report["heads"].items()
+    ]
     facts = [(old, "old"), (new, "new")]
     return page(Path(file).name, _KIND, facts, [Section("Summary", summary), *heads])
 

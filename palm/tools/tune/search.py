@@ -178,10 +178,8 @@ class _Pruning(Callback):
 
     def after_evaluation(self, trainer: Training, scores: Scores) -> None:
         main, best = trainer.recipe.main, self.selection.best
-        done, count = (
-            trainer.step - trainer.recipe.first_step(main),
-            self.study.variants.evaluations,
-        )
+        done = trainer.step - trainer.recipe.first_step(main)
+        count = self.study.variants.evaluations
         if trainer.stage is not main or not done or best is None:
             return
         # The end of an epoch falls short of its share by under one update of each task.
