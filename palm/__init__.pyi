@@ -48,6 +48,8 @@ from .targets import Trees as Trees
 from .targets import Values as Values
 from .targets import Vectors as Vectors
 from .tools.compare.comparison import compare as compare
+from .tools.diff.diffing import diff as diff
+from .tools.pick.picker import pick as pick
 from .tools.report import Reporter as Reporter
 from .training.callbacks.callback import Callback as Callback
 from .training.optim.optimizers import Optimizer as Optimizer

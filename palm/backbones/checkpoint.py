@@ -135,14 +135,13 @@ def _modern(name: str) -> str:
 
 
 def _saved_options(manifest: Manifest) -> dict[str, Any]:
-    if (kind := manifest.backbone.get("type")) != "transformer":
+    if (kind := manifest.backbone.type) != "transformer":
         raise PalmError(
             f"The backbone in {manifest.folder} is {kind!r}, not palm's transformer. "
             "Use `start_from` to continue from that model."
         )
     manifest.verify()
-    with manifest.reading():
-        return dict(manifest.backbone["options"])
+    return dict(manifest.backbone.options)
 
 
 def _old_options(options: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> dict[str, Any]:

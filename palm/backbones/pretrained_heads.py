@@ -113,11 +113,11 @@ def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
 def _saved_mlm_heads(saved: Manifest) -> tuple[_Layout, ...]:
     """In a model of palm's own, so that pretraining can go on from an earlier run."""
     with saved.reading():
-        layers = {f"heads.{name}.": head.get("layer", {}) for name, head in saved.heads().items()}
+        layers = {f"heads.{name}.": head.layer for name, head in saved.heads().items()}
         return tuple(
-            _Layout(f"{at}bias", f"{at}dense", layer["options"]["activation"], f"{at}norm")
+            _Layout(f"{at}bias", f"{at}dense", layer.options["activation"], f"{at}norm")
             for at, layer in layers.items()
-            if layer.get("type") == "mlm"
+            if layer and layer.type == "mlm"
         )
 
 

@@ -8,6 +8,7 @@ import typer
 from palm.cli import (
     check,
     compare,
+    diff,
     evaluate,
     export,
     init,
@@ -38,6 +39,7 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    diff.diff,
     shrink.shrink,
     export.export,
     serve.serve,

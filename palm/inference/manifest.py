@@ -29,19 +29,6 @@ T = TypeVar("T")
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    # Access by key, for the callers that do not use the fields yet.
-    def __getitem__(self, key: str) -> Any:
-        return self.model_dump(exclude_unset=True)[key]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.model_fields_set
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.model_dump(exclude_unset=True).get(key, default)
-
-    def keys(self) -> set[str]:
-        return self.model_fields_set
-
 
 class Part(_Record):
     """A backbone, reader, target or head: its registered name or plug-in, and its keywords."""
@@ -196,6 +183,15 @@ class Manifest:
     def heads(self) -> dict[str, SavedHead]:
         return {name: head for task in self.tasks.values() for name, head in task.heads.items()}
 
+    def owner(self, head: str) -> str:
+        """The head that has this one's layers: itself, or the one that it shares."""
+        return self.heads()[head].share or head
+
+    def layer(self, head: str) -> Part:
+        if (layer := self.heads()[self.owner(head)].layer) is None:
+            raise damaged(self.folder / MANIFEST, f"it is malformed (head {head!r} has no layer)")
+        return layer
+
     def calibration(self, head: str) -> dict[str, Any]:
         """What was fitted for a head's scores; nothing, if it was not calibrated."""
         return dict(self.heads()[head].calibration)
@@ -222,9 +218,8 @@ class Manifest:
             raise damaged(self.folder / MANIFEST, f"it does not list {name!r}")
         return path
 
-    def make(self, part: Any, kinds: Mapping[str, str], base: type, *args: Any) -> Any:
+    def make(self, part: Part, kinds: Mapping[str, str], base: type, *args: Any) -> Any:
         """The component that `describe` described."""
-        part = Part.model_validate(part)
         file = part.type.rpartition(":")[0]
         if file.endswith(".py"):
             self.file(file)

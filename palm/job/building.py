@@ -11,7 +11,7 @@ from palm.datasets.corpus import Corpus
 from palm.errors import PalmError, about
 from palm.heads import Head
 from palm.heads.shared import Shared
-from palm.inference.manifest import Manifest
+from palm.inference.manifest import Manifest, Part
 from palm.job.data import earlier_of
 from palm.job.head_keys import head_class
 from palm.job.revisions import head_options
@@ -59,17 +59,17 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
     if job.earlier:
         earlier = Manifest.open(job.earlier.model, allow_plugins=True)
         saved = earlier.backbone
-        if spec.type == "transformer" or same_type(saved["type"], spec.type):
+        if spec.type == "transformer" or same_type(saved.type, spec.type):
             # The rate for attention is a backbone's own only until `dropout` sets both.
-            reset = "dropout" in options and saved["type"] == "transformer"
-            options = saved["options"] | ({"attention_dropout": None} if reset else {}) | options
+            reset = "dropout" in options and saved.type == "transformer"
+            options = saved.options | ({"attention_dropout": None} if reset else {}) | options
         if spec.type == "transformer":
-            if is_plugin(saved["type"]) and not job.earlier.allow_plugins:
+            if is_plugin(saved.type) and not job.earlier.allow_plugins:
                 raise PalmError(
-                    f"{earlier.folder} names plug-in code: {saved['type']}. If you trust it, set "
+                    f"{earlier.folder} names plug-in code: {saved.type}. If you trust it, set "
                     "`start_from.allow_plugins: true`."
                 )
-            return earlier.make({**saved, "options": options}, BACKBONES, Backbone)
+            return earlier.make(Part(type=saved.type, options=options), BACKBONES, Backbone)
     cls = find_class(spec.type, BACKBONES, Backbone)
     return construct(cls, **{"vocab_size": vocab_size, **options})
 

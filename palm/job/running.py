@@ -10,7 +10,13 @@ from palm.config.schema import Job
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus
 from palm.errors import about, require_extra
-from palm.export.bundle import check_exportable, check_replaceable, export_model, rehearse_export
+from palm.export.bundle import (
+    check_exportable,
+    check_replaceable,
+    export_model,
+    refresh_bundle,
+    rehearse_export,
+)
 from palm.job.data import read_data
 from palm.migrations.runs import Identity
 from palm.plugins import is_plugin
@@ -66,10 +72,8 @@ def _export(job: Job, run: RunFolder, fit: "Fit[MultiHeadTrainer]") -> None:
         dev = _dev_in_memory(job, fit) if job.export.int8 else None
         export_model(run.path, run.bundle, dev=dev, allow_plugins=True, **job.export.model_dump())
         log.info(f"Exported {run.bundle}")
-    elif run.bundle_is_older():
-        log.warning(
-            f"{run.bundle} is older than this run's model. Run `palm export`, or delete it."
-        )
+    else:
+        refresh_bundle(run)
 
 
 def _dev_in_memory(job: Job, fit: "Fit[MultiHeadTrainer]") -> dict[str, list[Row]] | None:

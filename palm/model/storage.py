@@ -82,8 +82,8 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Codec]]:
     model = Model(backbone, make_heads(manifest, codecs))
     with manifest.reading():
         for name, task in manifest.tasks.items():
-            check_private(backbone, count := task.get("private_layers", 0))
-            model.branch(name, task["heads"], count)
+            check_private(backbone, count := task.private_layers)
+            model.branch(name, list(task.heads), count)
     load_state(model, state, manifest.folder)
     backbone.use_kernels(choose_kernels("auto"))
     model.eval()
@@ -96,11 +96,11 @@ def make_heads(manifest: Manifest, codecs: Mapping[str, Codec]) -> dict[str, Hea
     with manifest.reading():
         described = manifest.heads()
         owners = {
-            name: manifest.make(head["layer"], HEADS, Head, targets[name])
+            name: manifest.make(manifest.layer(name), HEADS, Head, targets[name])
             for name, head in described.items()
-            if "share" not in head
+            if not head.share
         }
         return {
-            name: Shared(owners[head["share"]], targets[name]) if "share" in head else owners[name]
+            name: Shared(owners[head.share], targets[name]) if head.share else owners[name]
             for name, head in described.items()
         }

@@ -40,7 +40,7 @@ def start_from(
         rename: Old prefixes of parameter names with their new ones, for anything else that moved.
     """
     state = read_state(earlier)
-    model.backbone.continue_from(earlier.backbone["options"])
+    model.backbone.continue_from(earlier.backbone.options)
     renamed: dict[str, str] = {}
     for old, new in (rename or {}).items():
         moved = _move(state, old, new)
@@ -56,7 +56,7 @@ def start_from(
     sources |= _encoder_sources(model, earlier, kept, sources | renamed, state)
     relabelled: Tree = {}
     for new, old in kept.items():
-        owner = earlier.heads()[old].get("share", old)
+        owner = earlier.owner(old)
         sources |= _move(state, f"heads.{owner}", f"heads.{model.owner_of(new)}")
         relabelled |= _by_label(model, new, earlier, old, state)
     tensors = named_tensors(model)
@@ -87,7 +87,7 @@ def start_from(
 def private_counts(earlier: Manifest) -> dict[str, int]:
     """How many private layers each of a saved model's heads reads through."""
     tasks = earlier.tasks.values()
-    return {head: task.get("private_layers", 0) for task in tasks for head in task["heads"]}
+    return {head: task.private_layers for task in tasks for head in task.heads}
 
 
 def renamed_heads(rename: Mapping[str, str]) -> dict[str, str]:
@@ -100,7 +100,7 @@ def _encoder_sources(
     model: Model, earlier: Manifest, kept: Mapping[str, str], usual: Mapping[str, str], state: Tree
 ) -> dict[str, str]:
     """A kept head goes on through the layers that it went through, wherever they now stand."""
-    task_of = {head: name for name, task in earlier.tasks.items() for head in task["heads"]}
+    task_of = {head: name for name, task in earlier.tasks.items() for head in task.heads}
     sources: dict[str, str] = {}
     for head in [*kept, *(head for head in model.heads if head not in kept)]:
         lost = False
@@ -129,13 +129,13 @@ def gained_labels(target: Target, earlier: Manifest, old: str) -> list[str]:
 
 def _labels(target: Target, earlier: Manifest, old: str) -> dict[str, tuple[list[str], list[str]]]:
     """Each of a kept head's label sets, as it is now and as it was."""
-    ours, theirs = target.options(), earlier.heads()[old]["target"]["options"]
+    ours, theirs = target.options(), earlier.heads()[old].target.options
     return {key: (ours.get(key) or [], theirs.get(key) or []) for key in target.label_sets}
 
 
 def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) -> Tree:
     """If a kept head's labels differ: its weights, with each old label's in that label's place."""
-    owner, source = model.owner_of(new), earlier.heads()[old].get("share", old)
+    owner, source = model.owner_of(new), earlier.owner(old)
     head = model.heads[owner]
     places: dict[str, dict[int, list[int]]] = {}
     for key, (ours, theirs) in _labels(model.heads[new].target, earlier, old).items():

@@ -21,13 +21,13 @@ from palm.heads.shared import Shared
 from palm.migrations.runs import Identity
 from palm.model.private import can_branch
 from palm.supervision.probe import says_nothing
-from palm.supervision.sources import Material
+from palm.supervision.sources import Material, Snapshot
 from palm.training.optim.groups import is_frozen
 from palm.training.task import Task
 
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "eval_every"),
-    *("calibrate", "watch_heads", "decay_words", "precision", "self_training"),
+    *("calibrate", "watch_heads", "decay_words", "precision", "self_training", "steps"),
 )
 """The settings that a run keeps as it began with them, whatever a later palm would choose."""
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
@@ -35,6 +35,16 @@ CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
 _LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+_ROWS_A_LABEL_TO_FINE_TUNE = 5
+_APART_FROM_UPDATES = {
+    "seed",
+    "device",
+    "threads",
+    "precision",
+    "kernels",
+    "callbacks",
+    "calibrate",
+}
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,8 @@ def choose(
             options[name] = TaskOptions(**saved | own.given())
             options[name].private_layers = options[name].private_layers or 0
     else:
+        if _probes_suffice(written, starts, facts):
+            settings.steps, settings.epochs = 0, None
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
         _choose_by_task(settings, options, written, starts, facts)
@@ -169,6 +181,28 @@ def _probe(task: Task, name: str, head: Classify, settings: Settings, facts: Fac
     if counts and (material.weak or name in material.teachers or lacks_rows):
         return Start.SEMI_SUPERVISED_PROBE
     return Start.PROBE if counts else Start.RANDOM
+
+
+def _probes_suffice(written: Mapping[str, Any], starts: Mapping[str, Start], facts: Facts) -> bool:
+    """With a few rows a class, fine-tuning only loses what a probe has learned from the text.
+
+    Any key about updates shows that the user wants some.
+    """
+    if written.keys() - _APART_FROM_UPDATES:
+        return False
+    for name, material in facts.materials.items():
+        task = facts.tasks[name]
+        if task.options.given().keys() & {*CHOSEN_BY_TASK, "mix_ratio"} - {"private_layers"}:
+            return False
+        for head, layer in task.heads.items():
+            teacher, gold = material.teachers.get(head), len(material.gold or ())
+            has_text = teacher is not None and isinstance(teacher.model, Snapshot)
+            few = gold < _ROWS_A_LABEL_TO_FINE_TUNE * len(getattr(layer.target, "labels", ()))
+            if starts[head] is not Start.SEMI_SUPERVISED_PROBE or not few:
+                return False
+            if not (has_text or (teacher is None and (material.weak or not gold))):
+                return False
+    return True
 
 
 def _has_cosine(

@@ -9,7 +9,7 @@ from palm.config.schema import TeacherSpec
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus, Rules
 from palm.errors import PalmError
-from palm.inference.manifest import Manifest
+from palm.inference.manifest import Manifest, Part
 from palm.migrations.runs import Identity
 from palm.plugins import name_class
 from palm.supervision.soft_labels import choose_head
@@ -65,13 +65,8 @@ class Earlier:
         manifest = Manifest.open(model, allow_plugins=allow_plugins)
         return cls(manifest, extends=True, layers_from=layers_from)
 
-    def described(self, old: str) -> dict[str, Any]:
-        """What the manifest says of a head, or of the one whose layers it shares."""
-        heads = self.manifest.heads()
-        return heads[heads[old].get("share", old)]
-
     def layer_options(self, head: str, old: str, began: Identity | None) -> Options:
-        saved = self.described(old)["layer"]["options"]
+        saved = self.manifest.layer(old).options
         return _as_begun({k: v for k, v in saved.items() if k != "weight"}, _head_of(began, head))
 
 
@@ -95,20 +90,20 @@ def inherit(
     corpus.rules, corpus.inherited = rules, inherited
     for head, target in corpus.targets.items():
         if earlier and head in kept:
-            saved = earlier.described(kept[head])["target"]
-            saved = saved | {"options": _as_begun(saved["options"], _head_of(began, head))}
+            saved = earlier.manifest.heads()[earlier.manifest.owner(kept[head])].target
+            saved = Part(type=saved.type, options=_as_begun(saved.options, _head_of(began, head)))
         elif (spec := teachers.get(head)) and spec.model and "train" not in corpus.files:
             heads = Manifest.open(spec.model, allow_plugins=spec.allow_plugins).heads()
-            saved = heads[choose_head(list(heads), head, spec.head)]["target"]
+            saved = heads[choose_head(list(heads), head, spec.head)].target
         else:
             continue
-        if same_type(saved["type"], name_class(type(target), TARGETS)[0]):
-            corpus.targets[head] = _heir(target, saved["options"], corpus.written[head])
+        if same_type(saved.type, name_class(type(target), TARGETS)[0]):
+            corpus.targets[head] = _heir(target, saved.options, corpus.written[head])
     if earlier and kept:
-        task = next(t for t in earlier.manifest.tasks.values() if t["heads"].keys() & kept.values())
+        task = next(t for t in earlier.manifest.tasks.values() if t.heads.keys() & kept.values())
         tasks = (began or {}).get("tasks", {}).values()
         own = next((t["reader"] for t in tasks if t["heads"].keys() & kept.keys()), None)
-        _inherit_reader(corpus, _as_begun(task["reader"]["options"], own))
+        _inherit_reader(corpus, _as_begun(task.reader.options, own))
 
 
 def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:

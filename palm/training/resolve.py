@@ -99,7 +99,7 @@ def _inherit_options(task: Task, request: Request) -> None:
         head = task.heads.get(name)
         if head is None or isinstance(head, Shared) or old not in earlier.manifest.heads():
             continue
-        was, now = earlier.described(old)["layer"]["type"], name_class(type(head), HEADS)[0]
+        was, now = earlier.manifest.layer(old).type, name_class(type(head), HEADS)[0]
         saved, written = earlier.layer_options(name, old, request.began), task.written[name]
         if name not in earlier.kept:
             saved = {key: saved[key] for key in saved.keys() & {"likeness"}}

@@ -95,7 +95,7 @@ class Curriculum:
         main = Stage("labelled rows", feeds, Plan(self.main_rows, options, length))
         if settings.steps == 0:
             return [main], main
-        materials = {n: _after_probes(one, starts) for n, one in self.materials.items()}
+        materials = self.materials
         before = weak_stages(materials, settings, options)
         return [*before, main, *self_training_stages(materials, settings, options)], main
 
@@ -221,10 +221,6 @@ class Curriculum:
         self._teachers[task.name][head] = teacher
         keys = {key: getattr(teacher, key) for key in ("weight", "final_weight", "temperature")}
         self.identities[head] = {"head": named, **keys, "model": model.checksum}
-
-
-def _after_probes(material: Material, starts: Mapping[str, Start]) -> Material:
-    return material
 
 
 def _labels_in_dev(corpus: Corpus, head: str) -> set[str]:

@@ -4,21 +4,15 @@ import csv
 import json
 
 import pytest
-import typer
 from scipy import stats
 
 import palm
-from palm.cli import app
-from palm.cli.diff import diff as command
+from palm import diff
 from palm.targets.renaming import Renaming
 from palm.tools.diff.answers import change_between
-from palm.tools.diff.diffing import diff
 from palm.tools.diff.renaming import rename_answer
 from tests import structures, tiny
 from tests.export import bundles
-
-if "diff" not in typer.main.get_command(app).commands:
-    app.command()(command)
 
 ROWS = [row | {"id": at} for at, row in enumerate(tiny.rows(80, seed=5))]
 MARKUP = "<script>alert(1)</script>"

@@ -73,10 +73,6 @@ class RunFolder:
     def has_model(self) -> bool:
         return (self.model / MANIFEST).is_file()
 
-    def bundle_is_older(self) -> bool:
-        bundle, model = self.bundle / MANIFEST, self.model / MANIFEST
-        return bundle.is_file() and bundle.stat().st_mtime < model.stat().st_mtime
-
     @contextmanager
     def claim(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Be the folder's only writer."""
