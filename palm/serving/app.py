@@ -200,7 +200,8 @@ async def _read_body(request: Request, limits: Limits) -> bytes:
 
 def _parse(body: bytes, form: type[BodyT]) -> BodyT:
     def malformed(where: str, problem: str) -> HTTPException:
-        detail = f'{where}: {problem}. Send JSON such as {{"inputs": ["some text"]}}.'
+        example = json.dumps({next(iter(form.model_fields)): ["some text"]})
+        detail = f"{where}: {problem}. Send JSON such as {example}."
         return HTTPException(422, detail)
 
     try:

@@ -69,13 +69,16 @@ def score_curves(run: Run) -> Iterator[Curve]:
         )
         logged = by_step.get(run.results.model_step) if run.results else None
         final = number(run.scores("dev").get(head, {}).get(metric))
+        is_uncalibrated = logged is not None and number(logged) != final
+        if is_uncalibrated and metric == "calibration_error":
+            continue  # It is the error of probabilities that no user gets.
         yield Curve(
             f"{head} on dev" + f": {metric}" * (not is_share),
             metric,
             list(by_step.items()),
             is_main=head not in seen,
             reaches=1 if is_share else 0,
-            final=final if logged is not None and number(logged) != final else "",
+            final=final if is_uncalibrated else "",
         )
         seen.add(head)
 

@@ -141,7 +141,7 @@ def _read_run(folder: RunFolder, name: str) -> Run:
         with reading(file):
             stored = read_sealed(file, version=DETAILS_VERSION)
             details = Details.model_validate(upgrade_details(stored, folder.began_with() or {}))
-    problems = _read(folder.path / "problems.json", Problems) or Problems()
+    problems = _read(folder.problems, Problems) or Problems()
     return Run(name, folder.path, setup, log, results, problems, details)
 
 

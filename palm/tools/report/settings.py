@@ -88,7 +88,7 @@ class Setup:
 
 def read_setup(run: RunFolder) -> Setup:
     """From the run's identity. Its job, if it has one, names the files."""
-    if not (began := run.began_with()):
+    if not (began := run.began_with(resumable=False)):
         return Setup({})
     written: dict[Key, Any] = {}
     with suppress(PalmError, TypeError, ValueError):

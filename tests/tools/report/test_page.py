@@ -298,9 +298,34 @@ def test_an_older_run_opens_whole_and_gives_no_mistake_to_a_wrong_file(tmp_path,
 
 def test_a_curve_that_was_logged_before_calibration_says_so(tmp_path):
     run = shutil.copytree(STORED / "v2/runs/finished", tmp_path / "run")
+    results = json.loads((run / "results.json").read_text())
+    results["dev"]["moods"]["f1"] = 0.382
+    (run / "results.json").write_text(json.dumps(results))
     found = cards(run)
-    assert "has calibration_error 0.206" in text(found["slots on dev: calibration_error"])
+    assert "Calibrated, the kept model has f1 0.382." in text(found["moods on dev"])
     assert "alibrated" not in text(found["slots on dev"])
+    assert "slots on dev: calibration_error" not in found
+
+
+def test_the_curves_agree_with_the_table_and_the_best_step_is_kept(tmp_path):
+    job = tiny.job(tmp_path, epochs=2, eval_every=4, best_metric=["moods"])
+    heads = job["tasks"]["travel"]["heads"]
+    heads["moods"] = {"type": "multilabel", "label": "intent"}
+    results = palm.train(job)
+    found, step = cards(tmp_path / "run"), results["model_step"]
+    for head, metrics in results["dev"].items():
+        tips = [text(dot) for dot in found[f"{head} on dev"].iter("circle")]
+        for metric in metrics.keys() - {"calibration_error"}:
+            assert f"{metric}: {metrics[metric]:.4g} at step {step}" in tips
+    log = read_folder(tmp_path / "run", "").run.log
+    assert results["dev"]["moods"]["f1"] == max(one.dev["moods"]["f1"] for one in log if one.dev)
+
+
+def test_a_run_that_diverged_says_why_and_shows_its_settings(tmp_path):
+    with pytest.raises(palm.PalmError, match="The loss is nan") as failure:
+        palm.train(tiny.job(tmp_path, learning_rate=1e20, clip_norm=None))
+    assert text(next(iter(cards(tmp_path / "run").values()))) == f"Failed{failure.value}"
+    assert "Encoder: 2 layers of width 32" in text(body(tmp_path / "run"))
 
 
 def test_verdicts_are_shown_only_beside_a_run_of_their_job(tmp_path):
