@@ -34,9 +34,16 @@ def prepare_calibration(trainer: Training) -> None:
 
 
 def fit_thresholds(trainer: Training) -> None:
-    """For an evaluation in mid-run: calibrate the heads whose very answers then change."""
+    """For an evaluation in mid-run: calibrate the heads whose answers or chosen metric it changes."""
+    by_scores = trainer.settings.best_metric or ()
     for task, targets in _to_calibrate(trainer):
-        deciding = {h: target for h, target in targets.items() if hasattr(target, "threshold")}
+        deciding = {
+            head: target
+            for head, target in targets.items()
+            if hasattr(target, "threshold")
+            or offers(target, NeedsDevRows)
+            or f"{head}.calibration_error" in by_scores
+        }
         if deciding and "dev" in task.corpus.held_out and task.corpus.rules.calibrates_dev:
             dev = dev_outputs(trainer.learner, trainer.recipe, task)
             for head, target in deciding.items():

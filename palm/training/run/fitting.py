@@ -87,8 +87,8 @@ class Fit(Generic[TrainerT]):
         error = None
         try:
             yield
-        except PalmError as failure:
-            error = str(failure)
+        except BaseException as failure:
+            error = str(failure) if isinstance(failure, PalmError | Interrupted) else repr(failure)
             raise
         finally:
             logging.getLogger("palm").removeHandler(warnings)
