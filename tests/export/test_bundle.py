@@ -51,14 +51,12 @@ def test_a_runs_bundle_follows_its_model_or_is_set_aside(tmp_path):
     assert (run.bundle / "palm.json").stat().st_mtime_ns == written
 
     palm.train(job, "trainer.seed=1", overwrite=True)
-    refresh_bundle(run)
     assert manifest_of(run.bundle)["graph"]["int8"]
     ours, theirs = (palm.load(one).predict(["good"], "reviews") for one in (run.bundle, run.model))
     assert (list(manifest_of(run.bundle)["tasks"]), ours) == (["reviews"], close_to(theirs, 0.02))
 
     del job["tasks"]["reviews"]
     palm.train(job, overwrite=True)
-    refresh_bundle(run)
     assert not run.bundle.exists()
     assert palm.load(run.path / "bundle.outdated-1").predict(["good"]) == ours
 

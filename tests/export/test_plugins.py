@@ -137,6 +137,6 @@ def test_the_rehearsal_changes_no_weight_and_int8_needs_no_paddle2onnx(tmp_path,
     monkeypatch.setitem(sys.modules, "paddle2onnx", None)
     palm.train(job_with("Squared", tmp_path / "a"))
     palm.train(job_with("Squared", tmp_path / "b", export={"format": "onnx", "int8": True}))
-    plain, rehearsed = (tmp_path / name / "run/model/model.safetensors" for name in "ab")
-    assert plain.read_bytes() == rehearsed.read_bytes()
+    plain, after_dry_run = (tmp_path / name / "run/model/model.safetensors" for name in "ab")
+    assert plain.read_bytes() == after_dry_run.read_bytes()
     assert "mood" in palm.load(tmp_path / "b/run/bundle").predict(["eat"])[0]

@@ -59,7 +59,10 @@ class Design:
         self.corpora = {name: task.corpus for name, task in self.trainer.tasks.items()}
         self.plan = self.trainer.recipe.main.plan
         if idle := [name for name, quota in self.plan.quotas.items() if not quota]:
-            raise PalmError(f"Task {idle[0]!r} gets no updates to compare. Train for longer.")
+            raise PalmError(
+                f"Task {idle[0]!r} gets no updates to compare. It needs a `train` file, and enough "
+                "`trainer.epochs` or `trainer.steps`."
+            )
         self._seeds = range(job.trainer.seed, job.trainer.seed + seeds)
         self.splits = dict(self._judges(job))
         if not self.splits:

@@ -73,8 +73,8 @@ class _Error(NamedTuple):
     size: float
     gold: Sequence[str] = ()
     is_distance: bool = False
-    count: float | None = None
-    """Of the wrong spans, tags or arcs, where a row can have several."""
+    parts: float | None = None
+    """The number of wrong spans, tags or arcs, where a row can have several."""
 
 
 class HeadDiff:
@@ -156,8 +156,8 @@ class HeadDiff:
                 found = [*target.find_mistakes(gold, answer, examples[side], self._readers[side])]
                 wanted = [text for one in found for text in one.gold]
                 has_parts = "tokens" in answer or "spans" in answer
-                count = sum(one.size for one in found) if has_parts else None
-                errors.append(_Error(bool(found), wanted, count=count))
+                parts = sum(one.size for one in found) if has_parts else None
+                errors.append(_Error(bool(found), wanted, parts=parts))
             else:
                 score = target.score([gold], [answer])[target.metric]
                 errors.append(_Error(score if target.lower_is_better(target.metric) else -score))
@@ -171,7 +171,7 @@ class HeadDiff:
         if old.size != new.size:
             kind = "broken" if new.size > old.size else "fixed"
         self._kinds[kind] += 1
-        size = change.size if new.count is None or old.count is None else new.count - old.count
+        size = change.size if new.parts is None or old.parts is None else new.parts - old.parts
         shown = {"gold": " | ".join(new.gold or old.gold), "old": change.old, "new": change.new}
         texts = dict(zip(("text", "text_pair"), texts_of(example, self._readers[1]), strict=False))
         self._changed_rows.add(self.name, example.row, kind, size, shown | texts)

@@ -12,7 +12,7 @@ from palm.inference.manifest import Manifest
 from palm.model.model import Model
 from palm.model.state import load_state
 from palm.model.storage import make_heads
-from palm.supervision.sources import TOKEN_VECTORS, Teacher
+from palm.supervision.sources import TOKEN_VECTORS, Snapshot, Teacher
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.tools.shrink.cutting import Weights
 from palm.tools.shrink.units import best_units
@@ -84,7 +84,9 @@ class Recovery:
         backbone.dropout = backbone.attention_dropout = 0.0
         # Built here, so that the trainer takes the heads as given and initialises none.
         Model(backbone, heads)
-        request = Request(backbone, tasks, self._settings | settings, teachers=teachers or {})
+        # Unlabelled rows need a teacher, also where it is never asked as nothing is trained.
+        unasked = {name: {TOKEN_VECTORS: Teacher(Snapshot(), TOKEN_VECTORS)} for name in codecs}
+        request = Request(backbone, tasks, self._settings | settings, teachers=teachers or unasked)
         trainer = MultiHeadTrainer.of(request)
         load_state(trainer.model, weights.state, self.manifest.folder)
         return trainer
@@ -137,8 +139,10 @@ class Recovery:
 
 def _sample(trainer: MultiHeadTrainer, task: Task, tokens: int) -> Iterator[Batch]:
     """Shuffled training rows, until they have so many tokens or there are no more."""
-    for update in range(trainer.recipe.main.plan.epoch_updates[task.name]):
-        for batch in trainer.batches(task, *trainer.recipe.main.plan.rows_at(task.name, update)):
+    main, seed = trainer.recipe.main, trainer.settings.seed
+    for update in range(main.plan.epoch_updates[task.name]):
+        rows, epoch = main.plan.rows_at(task.name, update)
+        for batch in main.feeds[task.name].batches(rows, limit=len(rows), seed=seed, epoch=epoch):
             yield batch
             if (tokens := tokens - batch.tokens) <= 0:
                 return

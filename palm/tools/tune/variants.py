@@ -45,16 +45,17 @@ class Variants:
     def __init__(
         self, job: Job, ranges: Mapping[str, Range], began: Identity | None = None
     ) -> None:
-        if job.trainer.steps == 0:
-            raise PalmError(
-                "With `trainer.steps: 0` nothing is trained, or tuned. Remove that key."
-            )
         self.job, self._began, self._parameters = job, began, 0
         fit = self._prepare(job)
         self._old_defaults = _old_defaults(job, fit.trainer, began) if began else {}
         if self._old_defaults:
             fit = self._prepare(job := read_job(job, as_overrides(self._old_defaults)))
         trainer = fit.trainer
+        if not trainer.recipe.steps:
+            raise PalmError(
+                "This job makes no updates, so nothing is trained, or tuned. Write "
+                "`trainer.epochs` into it, and remove any `trainer.steps: 0`."
+            )
         trainer.dry_run()
         self.rule, self.evaluations = Rule.of(fit), _evaluations(trainer)
         self.identity = self._identify(trainer, ranges)
@@ -93,7 +94,7 @@ class Variants:
         trainer = fit.trainer
         # More looks at dev would give a long trial more chances of a lucky score.
         is_free = not (job.trainer.eval_every or job.trainer.patience)
-        if is_free and _evaluations(trainer) != self.evaluations:
+        if is_free and 0 < self.evaluations != _evaluations(trainer):
             every = math.ceil(trainer.recipe.main.plan.steps / self.evaluations)
             trainer.settings.eval_every = every
             overrides.append(f"trainer.eval_every={every}")

@@ -14,6 +14,7 @@ def test_spoilt_labels_are_ranked_first_and_other_heads_are_named(tmp_path):
     tiny.write_rows(tmp_path / "a.jsonl", rows)
     types = {"intent": "classify", "topics": "multilabel", "size": "regress", "slots": "tag"}
     heads = {name: {"type": kind, "label": name} for name, kind in types.items()}
+    heads["slots"]["empty"] = "negative"
     tasks = {
         name: {"train": "a.jsonl", "reader": {"text": "text"}, "heads": heads}
         for name, heads in {"t": heads, "pair": {"same": heads["intent"]}}.items()
