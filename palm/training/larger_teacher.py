@@ -2,12 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from palm import hub
+from palm.attrs import Arrays
 from palm.backbones.pretrained import load_backbone
+from palm.datasets.rows import sample
 from palm.heads.head import Start
 from palm.heads.shared import Shared
+from palm.model.frozen import frozen_vectors
+from palm.model.model import Model
 from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.supervision.probe import MOST_ROWS
+from palm.supervision.sources import Loaded
+from palm.training.labelling import as_teacher
 from palm.training.recipe import Recipe, Request
+from palm.training.self_training import FEWEST_TEXTS, lacking_labels
 from palm.training.task import Task
 
 _SAME_SETTINGS = ("seed", "device", "threads", "precision", "kernels")
@@ -29,11 +39,38 @@ def request_for(encoder: str, recipe: Recipe, task: Task, name: str) -> Request:
     larger = Task(task.name, reader, {name: type(layer)(target, **own)}, **files, **split)
     settings = {key: getattr(recipe.settings, key) for key in _SAME_SETTINGS}
     # A probe on a larger encoder's frozen vectors does about as well as fine-tuning on few rows.
-    is_probed = recipe.starts[name] in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE)
+    is_probed = recipe.starts[name] is Start.SEMI_SUPERVISED_PROBE
+    # The teacher is probed only if it has text enough to learn from by itself.
+    is_probed &= lacking_labels(task, name) >= max(
+        FEWEST_TEXTS, corpus.train.labelled[name] if corpus.train else 0
+    )
     settings |= {"steps": 0} if is_probed else {"self_training": False}
     if not is_probed:
         larger.corpus.files = {k: v for k, v in larger.corpus.files.items() if k != "unlabelled"}
     return Request(backbone, [larger], settings)
+
+
+def as_larger_teacher(model: Model, recipe: Recipe) -> Loaded:
+    """A probe answers from the vectors that it was fitted on, which saves a pass over the text."""
+    teacher = as_teacher(model, recipe.tasks)
+    if recipe.steps:
+        return teacher
+    ((task, material),), (head,) = recipe.materials.items(), model.heads
+    texts = sample(material.texts, MOST_ROWS, recipe.settings.seed)
+    windows = [one.windows[0] for rows in texts for chunk in rows.examples() for one in chunk]
+    reader = recipe.tasks[task].corpus.reader
+    vectors = frozen_vectors(model.backbone, reader, windows) if windows else []
+    known = {tuple(window.ids): vector for window, vector in zip(windows, vectors, strict=True)}
+    weight, bias = (parameter.numpy() for parameter in model.heads[head].output.parameters())
+
+    def runtime(inputs: Arrays, heads: tuple[str, ...]) -> dict[str, Arrays]:
+        padded = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
+        keys = [tuple(ids[real == 1].tolist()) for ids, real in padded]
+        if not all(key in known for key in keys):
+            return teacher.runtime(inputs, heads)
+        return {head: {"logits": np.array([known[key] for key in keys]) @ weight + bias}}
+
+    return Loaded(teacher.codecs, runtime)
 
 
 def check_encoder(encoder: str) -> None:

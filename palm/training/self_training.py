@@ -15,20 +15,20 @@ from palm.supervision.feed import Feed
 from palm.supervision.sources import LargerEncoder, Material, Snapshot, Supervision, Teacher
 from palm.targets import Classes, Extractions, Tags, Target
 from palm.targets.protocols import LearnsSoftLabels, offers
+from palm.targets.words.target import WordLabels
 from palm.training.recipe import Stage
 from palm.training.task import Task
 
 FEWEST_TEXTS = 50
 _ROUNDS = 2
-_TEXTS_A_ROUND = 5000
+_TEXTS_A_ROUND = 3000
 _TEXTS_FOR_A_LARGER_TEACHER = 20_000
 _SMALL_STAGE, _MOST_PASSES = 2000, 3
-"""A stage of fewer rows passes over them more than once."""
+"""Fewer rows are passed over more than once, unless their labels are the model's own."""
 _GOLD_SHARE = 1 / 3
 """The labelled rows are repeated until they are so many for each other row."""
 _MASKING = 0.15
 _SHARPNESS = 2.0
-_RATE_SCALE = 1.0
 _BATCH_ROWS, _BATCH_TOKENS = 32, 4096
 
 
@@ -69,8 +69,9 @@ def self_training_stages(
         for name, one in materials.items():
             models = [teacher.model for teacher in one.teachers.values()]
             has_larger = any(isinstance(model, LargerEncoder) for model in models)
-            # A larger teacher says the same each time, so one round takes all that it has to say.
-            if not one.teachers or (has_larger and number < _ROUNDS):
+            # Only heads that label words go on gaining, and a larger teacher would say the same.
+            of_words = any(isinstance(t, WordLabels) for t in _targets(one))
+            if not one.teachers or (number < _ROUNDS and (has_larger or not of_words)):
                 continue
             most = _TEXTS_FOR_A_LARGER_TEACHER if has_larger else _TEXTS_A_ROUND
             texts = sample(one.texts, max(most, 2 * len(one.gold or ())), seed)
@@ -78,6 +79,11 @@ def self_training_stages(
             parts[name] = [Supervision(rows, one.teachers, masking=masking) for rows in texts]
         if parts:
             yield _stage("unlabelled text", parts, materials, settings, options, seed=seed)
+
+
+def _targets(material: Material) -> list[Target]:
+    """Those of the heads that learn from its texts."""
+    return [material.texts[0].codec.targets[head] for head in material.teachers]
 
 
 def _stage(
@@ -91,6 +97,7 @@ def _stage(
 ) -> Stage:
     """Every task's labelled rows take part, or the shared layers would drift away from them."""
     sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
+    is_own = any(one.masking for own in parts.values() for one in own)
     feeds, own_options = {}, dict.fromkeys(options, TaskOptions())
     for task, material in materials.items():
         size, own = sizes.get(task, max(sizes.values())), list(parts.get(task, ()))
@@ -98,7 +105,7 @@ def _stage(
             own.append(Supervision(gold, repeats=max(round(_GOLD_SHARE * size / len(gold)), 1)))
         if own:
             feeds[task] = feed = Feed(own)
-            passes = min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
+            passes = 1 if is_own else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
             # With so many rows, larger batches are quicker and learn as much.
             fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
             usual = settings.batch_size_of(options[task].batch_size)
@@ -108,4 +115,4 @@ def _stage(
     plan = Plan(
         rows, own_options, validate(Settings, {"accumulate": settings.accumulate, "seed": seed})
     )
-    return Stage(name, feeds, plan, _RATE_SCALE)
+    return Stage(name, feeds, plan)

@@ -22,11 +22,6 @@ HEADS = {
 VERBS = {intent: verb for verb, intent in tiny.VERBS.items()}
 
 
-@pytest.fixture(autouse=True)
-def _one_pass_a_round(monkeypatch):
-    monkeypatch.setattr("palm.training.self_training._MOST_PASSES", 1)
-
-
 def texts(count, seed=11):
     """None repeats a row of `tiny`, as each ends in two more words."""
     return [{"text": row["text"] + " please now"} for row in tiny.rows(count, seed)]
@@ -125,7 +120,7 @@ def test_rows_of_train_with_no_label_are_such_text(trained, tmp_path):
     assert len(stages(job(tmp_path / "c", trained, ["slots"], train=texts(5) + gold))) == 1
 
 
-@pytest.mark.parametrize("after_main", [-2, 0, 2, 4])
+@pytest.mark.parametrize("after_main", [-2, 0, 3])
 def test_it_resumes_exactly_within_any_stage(trained, tmp_path, after_main):
     def made(name):
         files = {"unlabelled": texts(64), "weak": tiny.rows(40, 12)}
@@ -267,7 +262,7 @@ def test_an_extract_head_is_taught_the_spans_and_relations_that_it_finds(tmp_pat
     made = structures.job(tmp_path, steps=60, eval_every=60)
     (name, task), *_ = ((n, t) for n, t in made["tasks"].items() if "facts" in t["heads"])
     task["heads"] = {"facts": task["heads"]["facts"]}
-    rows = [row | {"text": row["text"] + " now"} for row in structures.rows(300, 9)]
+    rows = [row | {"text": row["text"] + " now"} for row in structures.rows(130, 9)]
     task["unlabelled"] = [{"text": row["text"]} for row in rows]
     made["tasks"] = {name: task}
 

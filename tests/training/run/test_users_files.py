@@ -19,7 +19,7 @@ from palm.export.bundle import export_model
 from palm.inference.manifest import Manifest
 from palm.model.trees import read_tree, write_tree
 from tests import tiny
-from tests.export.bundles import altered
+from tests.export.bundles import altered, close_to
 from tests.training.durable import After
 
 
@@ -58,7 +58,7 @@ def cut(path):
     os.truncate(path, path.stat().st_size // 2)
 
 
-def test_added_files_outlast_an_overwrite_and_an_export(run, caplog):
+def test_added_files_outlast_an_overwrite_and_an_export(run):
     are_intact = add(
         run,
         *("model/LICENSE", "bundle/LICENSE", "tensorboard/notes", ".notes.2024.draft"),
@@ -68,7 +68,8 @@ def test_added_files_outlast_an_overwrite_and_an_export(run, caplog):
     (run / "job.yaml").write_text(edited)
     job = small_job(run.parent, seed=1, save_every=1, keep_checkpoints=1)
     palm.train(job, overwrite=True)
-    assert "bundle is older than this run's model" in caplog.text
+    answers = [palm.load(run / name).predict(["eat in rome"]) for name in ("bundle", "model")]
+    assert answers[0] == close_to(answers[1])
     palm.train(job | {"export": True}, overwrite=True)
     assert are_intact()
     assert [path.name for path in run.glob("checkpoints/step-1/*")] == ["notes"]
