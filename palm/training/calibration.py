@@ -34,7 +34,7 @@ def prepare_calibration(trainer: Training) -> None:
 
 
 def fit_thresholds(trainer: Training) -> None:
-    """For an evaluation in mid-run: calibrate the heads whose answers or chosen metric it changes."""
+    """For an evaluation in mid-run: calibrate wherever that changes answers or the metric."""
     by_scores = trainer.settings.best_metric or ()
     for task, targets in _to_calibrate(trainer):
         deciding = {

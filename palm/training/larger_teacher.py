@@ -41,9 +41,8 @@ def request_for(encoder: str, recipe: Recipe, task: Task, name: str) -> Request:
     # A probe on a larger encoder's frozen vectors does about as well as fine-tuning on few rows.
     is_probed = recipe.starts[name] is Start.SEMI_SUPERVISED_PROBE
     # The teacher is probed only if it has text enough to learn from by itself.
-    is_probed &= lacking_labels(task, name) >= max(
-        FEWEST_TEXTS, corpus.train.labelled[name] if corpus.train else 0
-    )
+    labels = corpus.train.labelled[name] if corpus.train else 0
+    is_probed &= lacking_labels(task, name) >= max(FEWEST_TEXTS, labels)
     settings |= {"steps": 0} if is_probed else {"self_training": False}
     if not is_probed:
         larger.corpus.files = {k: v for k, v in larger.corpus.files.items() if k != "unlabelled"}
