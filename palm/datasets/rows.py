@@ -12,10 +12,13 @@ from palm.datasets.dataset import Dataset
 from palm.datasets.packing import pack
 from palm.datasets.scoring import chunks
 
+_MOST_HELD = 20_000
+"""A smaller subset keeps its rows in memory, so that a long file is not read again for it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A teacher with another tokenizer needs the text, and a message needs the file and line."""
+    """A data set with the way back to its rows, which teachers and error messages need."""
 
     dataset: Dataset
     codec: Codec
@@ -45,7 +48,10 @@ class Rows:
         def read() -> Iterator[Row]:
             return (row for at, row in enumerate(self._trained_on()) if at in wanted)
 
-        return Rows.of(self.dataset.name, self.codec, read)
+        if len(wanted) > _MOST_HELD:
+            return Rows.of(self.dataset.name, self.codec, read)
+        held = list(read())
+        return Rows.of(self.dataset.name, self.codec, lambda: held)
 
     def places(self, indices: Collection[int]) -> Iterator[tuple[str, int]]:
         """The file and the line of each of these rows."""

@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from palm.data.row import Row, Source
 from palm.datasets.corpus import Corpus, read_corpora
-from palm.datasets.dataset import Dataset, learn_labels
+from palm.datasets.dataset import Dataset, learn_labels, open_rows
 from palm.datasets.duplicates import row_key
 from palm.datasets.packing import pack
 from palm.datasets.rows import Rows
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.inference.inputs import file_rows
+from palm.targets import Target
+from palm.targets.spelling import shown
 
 Read = Callable[[Corpus, list[Source]], Iterator[Row]]
 """Gives a file's rows, and adds their sources to the list."""
@@ -23,11 +25,35 @@ def read_all(corpora: Collection[Corpus], shares: Mapping[str, str]) -> None:
         # Weak rows may have labels that the few gold ones lack.
         owners = {head: target for head, target in corpus.targets.items() if head not in shares}
         corpus.reader.bind(corpus.targets)
-        learn_labels(corpus.file("weak"), corpus.reader, owners)
+        _observe_weak(corpus, owners)
     read_corpora(corpora, shares)
     for corpus in unread:
         corpus.weak = _encode(corpus, "weak", _weak_rows)
         read_unlabelled(corpus)
+        corpus.found += _only_weak_labels(corpus)
+
+
+def _observe_weak(corpus: Corpus, targets: Mapping[str, Target]) -> None:
+    """The file need label only some of the heads."""
+    named = {head: target.label for head, target in targets.items() if target.label}
+    labelled: set[str] = set()
+    for row in open_rows(corpus.file("weak"), corpus.reader, targets)[1]:
+        labelled |= {head for head, label in named.items() if row.value(label) not in (None, "")}
+    # With no label at all, this names the column that is missing.
+    learn_labels(corpus.file("weak"), corpus.reader, {h: targets[h] for h in labelled or targets})
+
+
+def _only_weak_labels(corpus: Corpus) -> Iterator[str]:
+    """A language model's "I cannot tell" would otherwise become a class unnoticed."""
+    if not (corpus.weak and corpus.train):
+        return
+    for head in [head for head, keys in corpus.written.items() if "labels" not in keys]:
+        gold, weak = (rows.label_counts(head) for rows in (corpus.train, corpus.weak.dataset))
+        if only := [label for label in weak if not gold.get(label)]:
+            yield (
+                f"Head {head!r} takes the labels {shown(only)} from `weak` alone. If any is no "
+                "real label, drop it with `rename: {NAME: null}`."
+            )
 
 
 def read_unlabelled(corpus: Corpus) -> None:
@@ -85,6 +111,8 @@ def _unlabelled_rows(corpus: Corpus, sources: list[Source]) -> Iterator[Row]:
 def _without_labels(row: Row, corpus: Corpus) -> Row:
     if corpus.reader.text is None:
         corpus.reader.resolve(row)
+    if (text := corpus.reader.text) and not row.column(text) and (plain := row.column("text")):
+        row[text] = row[plain]
     for label in dict.fromkeys(target.label for target in corpus.targets.values()):
         if (column := label and row.column(label)) and row.pop(column) not in (None, ""):
             row.note(f"rows whose {label!r} is not used, as the file is `unlabelled`")

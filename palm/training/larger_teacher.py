@@ -34,9 +34,9 @@ def request_for(encoder: str, recipe: Recipe, task: Task, name: str) -> Request:
     layer = head.owner if isinstance(head, Shared) else head
     own = {k: v for k, v in task.written[name].items() if k not in ("init_from", "weight")}
     files: dict[str, Any] = {k: split for k, split in corpus.files.items() if k != "test"}
-    files |= {"dev": corpus.dev_share} if corpus.dev_share else {}
-    split = {"stratify": corpus.stratify, "split_by": corpus.split_by} if corpus.dev_share else {}
-    larger = Task(task.name, reader, {name: type(layer)(target, **own)}, **files, **split)
+    if corpus.dev_share:
+        files |= {split: [dict(row) for row in corpus.rows(split)] for split in ("train", "dev")}
+    larger = Task(task.name, reader, {name: type(layer)(target, **own)}, **files)
     settings = {key: getattr(recipe.settings, key) for key in _SAME_SETTINGS}
     # A probe on a larger encoder's frozen vectors does about as well as fine-tuning on few rows.
     is_probed = recipe.starts[name] is Start.SEMI_SUPERVISED_PROBE

@@ -13,7 +13,7 @@ from palm.datasets.mixing import Plan
 from palm.datasets.rows import sample
 from palm.supervision.feed import Feed
 from palm.supervision.sources import LargerEncoder, Material, Snapshot, Supervision, Teacher
-from palm.targets import Classes, Extractions, Tags, Target
+from palm.targets import Classes, Extractions, Tags, Target, Values
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.targets.words.target import WordLabels
 from palm.training.recipe import Stage
@@ -69,13 +69,15 @@ def self_training_stages(
         for name, one in materials.items():
             models = [teacher.model for teacher in one.teachers.values()]
             has_larger = any(isinstance(model, LargerEncoder) for model in models)
-            # Only heads that label words go on gaining, and a larger teacher would say the same.
+            # A second round helps only heads that label words. A larger teacher would not change.
             of_words = any(isinstance(t, WordLabels) for t in _targets(one))
             if not one.teachers or (number < _ROUNDS and (has_larger or not of_words)):
                 continue
             most = _TEXTS_FOR_A_LARGER_TEACHER if has_larger else _TEXTS_A_ROUND
             texts = sample(one.texts, max(most, 2 * len(one.gold or ())), seed)
-            masking = 0.0 if has_larger else _MASKING
+            # A masked text seldom changes its class, but its similarity or its score does change.
+            has_value = any(isinstance(target, Values) for target in _targets(one))
+            masking = 0.0 if has_larger or has_value else _MASKING
             parts[name] = [Supervision(rows, one.teachers, masking=masking) for rows in texts]
         if parts:
             yield _stage("unlabelled text", parts, materials, settings, options, seed=seed)
@@ -97,7 +99,8 @@ def _stage(
 ) -> Stage:
     """Every task's labelled rows take part, or the shared layers would drift away from them."""
     sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
-    is_own = any(one.masking for own in parts.values() for one in own)
+    teachers = (t for own in parts.values() for one in own for t in one.teachers.values())
+    is_own = any(isinstance(teacher.model, Snapshot) for teacher in teachers)
     feeds, own_options = {}, dict.fromkeys(options, TaskOptions())
     for task, material in materials.items():
         size, own = sizes.get(task, max(sizes.values())), list(parts.get(task, ()))

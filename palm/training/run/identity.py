@@ -45,7 +45,8 @@ def identify(trainer: Training, began: Identity | None = None) -> Identity:
         "teachers": recipe.teachers,
         **{
             split: {
-                name: {"content": corpus.file(split).content()}
+                # Their number changes with the test file, whose rows are kept out of them.
+                name: {"content": [*corpus.file(split).content(), len(getattr(corpus, split))]}
                 for name, corpus in corpora.items()
                 if split in corpus.files
             }

@@ -17,21 +17,23 @@ def stage_notes(
         if material and material.weak and recipe.steps:
             yield f"Task {name!r} first learned from {len(material.weak):,} rows with weak labels."
         for head in material.teachers if material and step > after_main else ():
-            stages = [stage for stage in recipe.stages if _texts(stage, name, head)]
+            later = recipe.stages[recipe.stages.index(recipe.main) + 1 :]
+            stages = [stage for stage in later if _texts(stage, name, head)]
             if not stages:
                 continue
             rounds = f"{len(stages)} rounds on" if len(stages) > 1 else "a round on"
             done = f"Head {head!r} had {rounds} {_texts(stages[0], name, head):,} unlabelled texts"
             target = task.heads[head].target
             scores = {at: of[head][target.metric] for at, of in dev.items() if head in of}
-            best = min if target.lower_is_better(target.metric) else max
             before = [score for at, score in scores.items() if at <= after_main]
-            after = [score for at, score in scores.items() if at > after_main]
-            if not (before and after):
+            if not before or step not in scores:
                 yield f"{done}. With `dev` rows, palm would check what that gave."
                 continue
-            change = f"{target.metric} on dev went from {best(before):.3f} to {best(after):.3f}"
-            yield f"{done}: {change}." + " The model from before is kept." * (kept <= after_main)
+            is_undone = kept <= after_main
+            best = min if target.lower_is_better(target.metric) else max
+            was, now = (scores[kept], scores[step]) if is_undone else (best(before), scores[kept])
+            change = f"{target.metric} on dev went from {was:.3f} to {now:.3f}"
+            yield f"{done}: {change}." + " The model from before is kept." * is_undone
 
 
 def _texts(stage: Stage, task: str, head: str) -> int:
