@@ -244,7 +244,7 @@ def _own_encoder(manifest: Manifest | None) -> str | Path:
     """A bundle's encoder cannot be taken out, nor a plug-in's, so its origin stands in."""
     if manifest is None:
         return ENGLISH
-    if manifest.kind == "model" and manifest.backbone["type"] == "transformer":
+    if manifest.kind == "model" and manifest.backbone.type == "transformer":
         return manifest.folder
     return manifest.provenance.base or ENGLISH
 
