@@ -13,6 +13,8 @@ from palm.readers.formats.quoting import split_quoted, swallows_rows
 
 _DELIMITERS = "\t,;|"
 _HEADER_WITHIN = 30
+# Words with a tag each, a number, or the end of a sentence, which that of "Ref. No." is not.
+_NO_NAME = re.compile(r"\x02|^[-\d.,]+$|[!。！]$|(\w{4}|\W|\s\w+\s\w+)\.$")
 _DECIMALS = {
     ",": re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{1,3}([. \xa0\u202f]\d{3})+,\d+)"),
     ".": re.compile(r"[-+]?(0\.\d+|\d+\.(\d{1,2}|\d{4,})|\d{1,3}(,\d{3})+\.\d+)"),
@@ -111,7 +113,10 @@ class Layout:
             return False
         width = len(self.options.columns or self.header.cells)
         rows = [entry for entry in self.entries if entry.line >= self.header.line]
-        return width > 1 and sum(len(entry.cells) == width for entry in rows) >= 0.9 * len(rows)
+        # A spreadsheet saves empty columns at the right, which `columns` need not name.
+        padded = len(self.header.cells) if self.header.width <= width else width
+        fitting = sum(len(entry.cells) in (width, max(width, padded)) for entry in rows)
+        return width > 1 and fitting >= 0.9 * len(rows)
 
     @property
     def header_is_data(self) -> bool:
@@ -125,9 +130,7 @@ class Layout:
         for column, cell in enumerate(self.header.cells):
             if cell.strip() and any(cells[column : column + 1] == [cell] for cells in below):
                 return True
-            if not names and (
-                len(cell.split()) > 4 or re.search(r"\x02|^[-\d.,]+$|[.!。！]$", cell)
-            ):
+            if not names and (len(cell.split()) > 4 or _NO_NAME.search(cell)):
                 return True
         return False
 

@@ -9,7 +9,9 @@ from palm.readers.formats.options import Options
 
 COLUMN = "labels"
 """Where the labels of several columns go."""
-_WORDS = {"true": "1", "false": "0"}
+TICKS = ("x", "✓", "✔", "√", "yes", "y")
+"""What people put in a spreadsheet's cell where a label applies."""
+_WORDS = dict.fromkeys(("true", *TICKS), "1") | dict.fromkeys(("false", "no", "n"), "0")
 
 
 def as_mark(value: Any) -> bool | None:
@@ -42,6 +44,7 @@ def _lists(row: Row, length: int) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _marked(values: Sequence[Any], names: Sequence[str], row: Row) -> list[str] | str | None:
+    values = [value.strip() if isinstance(value, str) else value for value in values]
     if all(value in (None, "") for value in values):
         return ""  # Like a blank cell, it may or may not say that no label applies.
     row.coverage = "whole"

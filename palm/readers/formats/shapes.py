@@ -8,6 +8,7 @@ from palm.errors import PalmError, suggest
 from palm.readers.formats import (
     doccano,
     huggingface,
+    jira,
     label_studio,
     plain,
     prodigy,
@@ -25,6 +26,7 @@ SHAPES = {
     "prodigy": prodigy.SHAPE,
     "spacy": spacy.SHAPE,
     "doccano-jsonl": doccano.JSON,
+    "jira": jira.SHAPE,
     "doccano": doccano.CSV,
     "word-per-row": word_rows.SHAPE,
     "label-first": plain.LABEL_FIRST,

@@ -1,6 +1,7 @@
 """TSV and CSV."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
@@ -14,6 +15,8 @@ from palm.readers.formats.quoting import split_quoted, swallows_rows, uses_quoti
 from palm.readers.formats.stream import Lines, Text
 
 WORD_SEPARATOR = "\x02"
+REPEATED_NAME = re.compile(r"(.*) \(\d+ of \d+\)", re.DOTALL)
+"""What each of several columns with one name is called."""
 _QUOTING_SAMPLE = 5000
 _TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计", "总计"))
 
@@ -21,6 +24,7 @@ _TOTALS = frozenset(("Total", "TOTAL", "Total:", "Grand Total", "Sum", "合计",
 class NoHeader(PalmError):
     """A table whose first row is data."""
 
+    line: int
     width: int
     delimiter: str
 
@@ -115,21 +119,27 @@ def _names(layout: Layout, source: Source, options: Options) -> tuple[list[str],
         )
         refusal = NoHeader(str(error))
         refusal.width = max(entry.width for entry in layout.entries)
-        refusal.delimiter = layout.delimiter
+        refusal.line, refusal.delimiter = header.line, layout.delimiter
         raise refusal
     # The unnamed first column is a data frame's index.
     names = [
         cell.strip() or (f"column_{index}" if index > 1 else "")
         for index, cell in enumerate(header.cells[: header.width], 1)
     ]
-    seen: dict[str, int] = {}
-    for index, name in enumerate(names, 1):
-        if (first := seen.setdefault(fold(name), index)) != index:
+    places = defaultdict(list)
+    for index, name in enumerate(names):
+        places[fold(name)].append(index)
+    for name, same in places.items():
+        if len(same) > 1 and name in ("text", *map(fold, options.expect[:1])):
             raise source.error(
-                f"columns {first} and {index} are both named {name!r}. Rename one, or give all the "
-                f"names in `reader.columns` with `reader.header_line: {header.line}`.",
+                f"columns {same[0] + 1} and {same[1] + 1} are both named {names[same[1]]!r}. "
+                "Rename one, or give all the names in `reader.columns` with "
+                f"`reader.header_line: {header.line}`.",
                 header.line,
             )
+        # None keeps the bare name, so that a job cannot take one of them for the whole.
+        for number, index in enumerate(same if len(same) > 1 else (), 1):
+            names[index] += f" ({number} of {len(same)})"
     return names, header.line
 
 

@@ -124,6 +124,29 @@ def test_columns_name_a_file_without_a_header_or_replace_one(read):
     assert read("a.tsv", "a\ta\n" + body, columns=["label", "text"], header_line=1) == ROWS
 
 
+def test_columns_of_one_name_are_numbered_and_jiras_are_gathered(read):
+    content = "{},Labels,Labels,Body\nA-1,a,b,so\nA-2,,b,and so\nA-3,,,thus\n"
+    assert list(read("a.csv", content.format("id"))[0])[1:3] == [
+        "Labels (1 of 2)",
+        "Labels (2 of 2)",
+    ]
+    rows = read("a.csv", content.format("Issue key"), expect=["Body", "Labels"])
+    assert [row["Labels"] for row in rows] == [["a", "b"], ["b"], ""]
+    with pytest.raises(PalmError, match="both named 'Labels'"):
+        read("a.csv", content.format("id"), expect=["Labels"])
+
+
+@pytest.mark.parametrize("name", ["Nr.", "Ref. No.", "Lfd. Nr."])
+def test_an_abbreviation_is_a_name_and_no_sentence(read, name):
+    rows = read("a.csv", f"Q1;;;\n;;;\n{name};Satz;;\n1;so, ja;;\n2;nein, nie;;\n")
+    assert rows == [{name: "1", "Satz": "so, ja"}, {name: "2", "Satz": "nein, nie"}]
+
+
+def test_columns_need_not_name_a_spreadsheets_empty_ones(read):
+    rows = read("a.csv", "so, ja;gut;;\nnie;schlecht;;\n", columns=["text", "label"])
+    assert [row["text"] for row in rows] == ["so, ja", "nie"]
+
+
 def test_expected_names_find_the_header(read):
     content = "Exported\ttoday\nUrteil\tSatz\ngut\tsehr schön\n"
     assert read("a.tsv", content, expect=["satz"]) == [{"Urteil": "gut", "Satz": "sehr schön"}]
