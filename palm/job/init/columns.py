@@ -1,15 +1,17 @@
 """The decision for each column of a table: a text, the labels of a head, or left out."""
 
 import re
-from collections.abc import Collection, Mapping
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from palm.data.row import fold
 from palm.errors import PalmError, suggest
 from palm.job.init import metadata
 from palm.job.init.heads import FURTHER_TEXT, Head, are_relations, are_spans, suit
-from palm.job.init.profile import Profile, words
+from palm.job.init.profile import Profile, is_one_to_one, words
 from palm.readers.cells import SECOND_COLUMNS, WORD_COLUMNS
+from palm.readers.formats.tables import REPEATED_NAME
 from palm.targets.spelling import shown
 
 Columns = Mapping[str, Profile]
@@ -83,7 +85,7 @@ def add_unsupervised_head(file: str, plan: Plan, columns: Columns) -> None:
     """For a plan with no head. Only text without labels is drafted for a language model."""
     for name, why in plan.left_out.items():
         column = columns[name]
-        seems = metadata.is_label(column) or column.is_nested or column.items
+        seems = metadata.is_label(column) or column.is_nested or column.items or column.is_ticked
         if seems and column.cells and not metadata.metadata(column):
             raise PalmError(
                 f"{file}: {name!r} seems to hold labels, such as {shown(column.cells[0])}, but no "
@@ -99,7 +101,7 @@ def text_candidates(columns: Columns) -> list[Profile]:
     able = [c for c in columns.values() if c.cells and not c.is_nested]
     able = [c for c in able if not (c.numbers or metadata.metadata_by_values(c))]
     fullest = max((c.filled_share for c in able if c.mean_words > 1.5), default=0)
-    vocabulary = {c: sum(map(len, {w for cell in c.cells for w in words(cell)})) for c in able}
+    vocabulary = {column: _letters_of_its_words(column) for column in able}
     # Offsets count the characters of the text, unless there are only words.
     usual = ["text"] * any(map(are_spans, columns.values())) + list(WORD_COLUMNS)
 
@@ -121,25 +123,17 @@ def text_candidates(columns: Columns) -> list[Profile]:
     return sorted(able, key=rank, reverse=True)
 
 
+def _letters_of_its_words(column: Profile) -> int:
+    """Each word counts once. Digits do not, or amounts such as `12.50 kg` would pass for prose."""
+    return sum(map(str.isalpha, "".join({word for cell in column.cells for word in words(cell)})))
+
+
 def _choose_texts(
     file: str, columns: Columns, given: Mapping[str, str]
 ) -> tuple[Profile, Profile | None]:
     """The text, and a second one if the user or the columns' names say that they are a pair."""
     able = [c for c in text_candidates(columns) if c.name != given.get("text_pair")]
-    if "text" in given:
-        text = columns[given["text"]]
-    elif empty := [c.name for c in columns.values() if c.key == "text" and not c.cells]:
-        raise PalmError(
-            f"{file} has no column of text, as {empty[0]!r} is empty. If another holds the texts, "
-            "add --reader text=COLUMN."
-        )
-    elif not able:
-        raise PalmError(f"{file} has no column of text. If one is, add --reader text=COLUMN.")
-    elif re.fullmatch(r"(\w+_)?(labels?|tags?)", (text := able[0]).key):
-        raise PalmError(
-            f"{file} has no column of text, as {text.name!r} seems to hold labels. Add the texts "
-            f"or, if it does hold them, add --reader text={text.name}."
-        )
+    text = columns[given["text"]] if "text" in given else _likeliest_text(file, columns, able)
     if "text_pair" in given:
         return text, columns[given["text_pair"]]
     # Every row needs both texts of a pair.
@@ -150,6 +144,28 @@ def _choose_texts(
         if "text" not in given and _names_a_pair(other, text):
             return other, text
     return text, None
+
+
+def _likeliest_text(file: str, columns: Columns, able: Sequence[Profile]) -> Profile:
+    """The first of the `able` columns, unless it only stands in for a text that is missing."""
+    text = able[0] if able else None
+    is_named = text is not None and (fold(text.name) in WORD_COLUMNS or text.is_named(_TEXT_NAMES))
+    names = "^text" if is_named else f"^({_TEXT_NAMES})"
+    if empty := [c.name for c in columns.values() if c.is_named(names) and not c.cells]:
+        why = f", as {empty[0]!r} is empty"
+    elif text is None:
+        why = ""
+    elif re.fullmatch(r"(\w+_)?(labels?|tags?)", text.key):
+        why = f", as {text.name!r} seems to hold labels"
+    elif text.is_named(metadata.NOTE_NAMES) and len(columns) > 1:
+        why = f", as {text.name!r} seems to hold notes, which new rows will lack"
+    else:
+        return text
+    option = shlex.quote(f"text={text.name if text else 'COLUMN'}")
+    raise PalmError(
+        f"{file} has no column of text{why}. Add the texts or, if a column does hold them, name "
+        f"it: --reader {option}."
+    )
 
 
 def _names_a_pair(first: Profile, second: Profile) -> bool:
@@ -209,12 +225,14 @@ def _add_heads(
             plan.leave_out(column.name, head)
         if annotations is not None and column.name not in annotations:
             plan.leave_out(column.name, "it is none of the labelling tool's annotations")
-        elif column.cells and column not in spans:
+        elif REPEATED_NAME.fullmatch(column.name):
+            plan.leave_out(column.name, "it is one of several columns with the same name")
+        if column.cells and column not in spans:
             # A column of prose is that, even under a name such as `email`.
             tell = metadata.metadata_by_values if head == FURTHER_TEXT else metadata.metadata
             if what := tell(column):
                 plan.leave_out(column.name, f"it holds {what}")
-                if what == metadata.IDS:
+                if what in (metadata.IDS, metadata.BOOKKEEPING):
                     plan.offers.pop(column.name, None)
     if relations and (spans := [column for column in spans if column.name in plan.heads]):
         own = {item.get("spans") for item in relations.items if isinstance(item, dict)}
@@ -239,14 +257,15 @@ def _holds_probabilities(column: Profile) -> bool:
 
 
 def _leave_out_doubtful(plan: Plan, columns: Columns) -> None:
-    """A doubtful column gets a head only if the table has no better labels."""
+    """A doubtful column gets a head only if the table has no better labels, or room for them."""
+    awaits_labels = any(c.is_named("^label") and not c.cells for c in columns.values())
     kinds = ("classify", "multilabel", "regress")
     of_rows = [name for name, head in plan.heads.items() if head.type in kinds]
     text = columns[plan.text]
     doubts = [metadata.doubts(columns[name], text, plan.heads[name].type) for name in of_rows]
     for test in zip(*doubts, strict=True):
         failed = {n: why for n, why in zip(of_rows, test, strict=True) if why and n in plan.heads}
-        if len(failed) < len(plan.heads):
+        if len(failed) < len(plan.heads) or awaits_labels:
             for name, why in failed.items():
                 plan.leave_out(name, why)
     for numbered in [name for name in of_rows if columns[name].numbers]:
@@ -260,7 +279,7 @@ def _numbers_the_classes(numbered: Profile, named: Profile) -> bool:
     if named.numbers or numbered.key.split("_")[0] != named.key.split("_")[0]:
         return False
     pairs = {(str(row[numbered.name]), str(row.get(named.name))) for row in numbered.rows}
-    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
+    return is_one_to_one(pairs)
 
 
 def _add_treebank_heads(plan: Plan, columns: Columns) -> None:

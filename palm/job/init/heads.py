@@ -22,6 +22,10 @@ _MOST_CLASSES_AMONG_NUMBERS = 20
 _SLIPS = 0.01
 """The share of rows that may have overlapping spans, or a second label, by mistake."""
 _WORDS_THAT_MAY_BE_CLASSES = ("none", "nil", "unknown", "missing")
+_AMOUNT = re.compile(
+    r"-?([$€£¥]\s?|[A-Z]{3}\s)-?\d[\d.,]*|-?\d[\d.,\s]*([%$€£¥]|(?<=\s)[^\W\d]{1,3}\.?)"
+)
+"""A number with a currency or another unit."""
 _TAG = re.compile(r"[BIESLU]-.+|[^a-z]+")
 
 
@@ -128,10 +132,18 @@ def _for_lists(column: Profile) -> Head | str:
     if labels.total() >= 50 and unique_share(labels) > (0.9 if is_label(column) else 0.25):
         return "much of it is met only once"
     sizes = Counter(map(len, lists))
-    if max(sizes) == 1 and sizes[1] >= 0.9 * len(lists) and len(labels) > 1:
+    is_single = max(sizes) == 1 and len(labels) > 1
+    if is_single and sizes[1] >= 0.9 * len(lists):
         return Head("classify", f"lists of one of {len(labels):,} classes")
     head = Head("multilabel", f"lists of {len(labels):,} labels")
-    if max(sizes) == 1 and sizes[0]:
+    if is_single and any(row.coverage == "unsure" for row in column.rows):
+        head.type = "classify"
+        head.caution = (
+            "No row has two labels, and its tool writes a row that nobody annotated as one with "
+            "none, so those are skipped. If no label applies to them, give the head "
+            "`type: multilabel` and `empty: negative`."
+        )
+    elif max(sizes) == 1 and sizes[0]:
         head.caution = (
             "No row has two labels. If those with none are not yet annotated, change the head's "
             "type to classify, which skips them."
@@ -141,6 +153,8 @@ def _for_lists(column: Profile) -> Head | str:
 
 def _separator(column: Profile) -> str | None:
     """What divides the cells into labels, if the same few parts recur in many mixtures."""
+    if column.mostly(_AMOUNT.fullmatch):
+        return None
     is_plural = bool(re.search(r"(label|tag|topic|categorie|classe)s$", column.key))
     for mark in ",;|" + " " * is_plural:
         split = {cell: [part.strip() for part in cell.split(mark)] for cell in column.values}
@@ -201,9 +215,8 @@ def _for_names(column: Profile) -> Head | str:
     head = _without_marks(Head("classify", f"{distinct:,} classes"), column)
     if len(column.counts) < 2:
         return "it has one value only"
-    if distinct > _MOST_CLASSES_AMONG_NUMBERS and column.mostly(
-        re.compile(r"[$€£¥]\s?[\d.,]+|[\d.,]+\s?[%$€£¥]").fullmatch
-    ):
+    are_amounts = column.mostly(_AMOUNT.fullmatch) and not column.is_named(CLASS_NAMES)
+    if distinct > _MOST_CLASSES_AMONG_NUMBERS and are_amounts:
         return "its numbers carry a unit, which must go before a regress head can read them"
     if column.mean_words >= 3 and column.unique_share > (0.8 if is_label(column) else 0.15):
         return FURTHER_TEXT
@@ -229,5 +242,5 @@ def _without_marks(head: Head, column: Profile) -> Head:
     if marks and len(column.counts) - len(marks) >= 2:
         head.keys["rename"] = dict.fromkeys(marks)
         count = sum(column.counts[mark] for mark in marks)
-        head.why += f"; {count:,} cells such as {marks[0]!r} are no label, by `rename`"
+        head.why += f"; `rename` drops marks such as {marks[0]!r}: {count:,}"
     return head

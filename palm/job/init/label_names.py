@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections import Counter
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from palm.data.row import Source
 from palm.errors import PalmError, suggest
 from palm.job.init.heads import Head
-from palm.job.init.profile import Profile
+from palm.job.init.profile import Profile, is_one_to_one
 from palm.readers.formats import read_rows
 from palm.readers.formats.huggingface import class_names
 from palm.targets.spelling import as_words, is_missing_mark, loosely, shown, spell_label
@@ -45,7 +47,7 @@ class LabelList:
 
     def apply(self, head: Head, column: Profile) -> None:
         """List the labels on a column's head, and rename those that its rows spell otherwise."""
-        labels, names = labels_in(column, head), list(self.descriptions)
+        labels, names = set(labels_in(column, head)), list(self.descriptions)
         rename = head.keys.pop("rename", {})
         rename = {mark: None for mark in rename if mark not in self.descriptions}
         # Numbers are places on the list only if they reach both of its ends.
@@ -66,18 +68,48 @@ class LabelList:
         return label if label in self.descriptions else self._by_loose_name.get(_loose(label))
 
 
-def labels_in(column: Profile, head: Head | None) -> set[str]:
+def labels_in(column: Profile, head: Head | None) -> Counter[str]:
     """As the head would read them from the column."""
-    cells = column.items or [c for c in column.cells if isinstance(c, bool)] or list(column.counts)
-    if head and head.type == "multilabel" and not column.items:
-        cells = [
-            part for cell in cells for part in str(cell).split(head.keys.get("separator", ","))
-        ]
-    return {name for cell in cells if (name := spell_label(cell))}
+    cells = column.items or [c for c in column.cells if isinstance(c, bool)]
+    counts = Counter(map(spell_label, cells)) if cells else column.counts
+    is_joined = head and head.type == "multilabel" and not column.items
+    labels = Counter[str]()
+    for cell, count in counts.items():
+        parts = str(cell).split(head.keys.get("separator", ",")) if head and is_joined else [cell]
+        labels.update(dict.fromkeys(filter(None, map(spell_label, parts)), count))
+    return labels
+
+
+def merge_spellings(column: Profile, head: Head) -> None:
+    """Rename `billing` to the commoner `Billing`. Short codes, such as `a` and `A`, stay apart."""
+    rename, usual, merged = head.keys.get("rename", {}), dict[str, str](), {}
+    for label, _ in labels_in(column, head).most_common():
+        name = usual.setdefault(loosely(label), label)
+        if name != label and len(label) > 2 and label not in rename:
+            merged[label] = name
+    if merged:
+        head.keys["rename"] = rename | merged
+        head.why += f"; `rename` joins other spellings to them: {len(merged):,}"
+        label, name = next(iter(merged.items()))
+        head.caution = head.caution or (
+            f"Labels that differ only in case or spacing are taken as one, such as {shown(label)} "
+            f"and {shown(name)}. To keep them apart, take them out of the head's `rename`."
+        )
 
 
 def _loose(label: str) -> str:
     return loosely(as_words(label))
+
+
+def names_of_options(column: Profile) -> dict[str, str]:
+    """By id, as Prodigy lists them in a row; empty unless ids and names go one to one."""
+    options = [row["options"] for row in column.rows if isinstance(row.get("options"), list)]
+    pairs = {
+        (str(option.get("id")), option["text"])
+        for option in chain.from_iterable(options)
+        if isinstance(option, dict) and isinstance(option.get("text"), str)
+    }
+    return dict(sorted(pairs)) if is_one_to_one(pairs) and column.name == "accept" else {}
 
 
 def names_beside(file: Path, column: str | None) -> list[str]:

@@ -22,10 +22,11 @@ from palm.readers.formats.marks import as_mark
 from palm.readers.formats.options import Options
 from palm.readers.formats.quoting import Record, split_quoted
 from palm.readers.formats.shapes import AS_WRITTEN, SHAPES, guess_shape
-from palm.readers.formats.tables import NoHeader
+from palm.readers.formats.tables import REPEATED_NAME, NoHeader
 from palm.targets.spelling import is_missing_mark
 
 _FIRST_ROWS = 1000
+_YES_OR_NO = re.compile(r"y(es)?|no?", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -69,6 +70,8 @@ def _guess_marks(rows: list[Row]) -> list[str]:
         is_one_for_each = len(lengths) == 1 and lengths != word_counts and min(lengths) > 1
         if is_one_for_each and _are_marks(column.items):
             return list(map(str, range(min(lengths))))
+    # A column of yes and no is a question of its own.
+    able = [c for c in able if c.is_ticked or not c.mostly(_YES_OR_NO.fullmatch)]
     marks = [column.name for column in able if _are_marks(column.cells)]
     has_labels = any(fold(name) in ("label", "labels") for name in columns)
     return marks if len(marks) > 1 and not has_labels else []
@@ -103,13 +106,13 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     """Names for the columns of a table that has no header."""
     plain = {**keys, "shape": AS_WRITTEN, "marks": None}
     found: dict[str, Any] = {}
-    is_table = True
+    is_table, first_line = True, 0
     try:
         rows = _read(file, plain)
     except Unnamed as error:
         width, is_table = error.width, False
     except NoHeader as error:
-        width = error.width
+        width, first_line = error.width, error.line
         if not {".tsv", ".csv"} & set(file.suffixes) and error.delimiter != "\n":
             found = {"delimiter": error.delimiter}
     else:
@@ -122,8 +125,9 @@ def _headless_keys(file: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
             return {}
     numbered = [f"column_{number}" for number in range(1, width + 1)]
     rows = _read(file, plain | found | {"columns": numbered})
-    if is_table and _heads_numbers(rows):
-        return found | {"header_line": rows[0].line}
+    below_titles = [row for row in rows if row.line >= first_line]
+    if is_table and _heads_numbers(below_titles):
+        return found | {"header_line": below_titles[0].line}
     return found | {"columns": _name_columns(rows)}
 
 
@@ -173,4 +177,5 @@ def _header_is_a_row(rows: list[Row]) -> bool:
         re.search(r"\S+ \S+ \S+|[\u3040-\u9fff]{6}", name)
         and 2 * len(name) > median(len(row[name]) for row in rows) > 6
         for name in rows[0]
+        if not REPEATED_NAME.fullmatch(name)
     )

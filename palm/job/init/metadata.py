@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import chain, pairwise, product
 
 from palm.job.init.profile import Profile, nearly_all
 from palm.readers.formats.marks import as_mark
@@ -11,7 +11,7 @@ from palm.readers.formats.marks import as_mark
 # These patterns are for `Profile.is_named`, and so match a name's last words.
 CLASS_NAMES = (
     r"(sub_?)?(class(es|ification)?|categor(y|ies)|intent|topic|theme|type|kind|genre|code|team"
-    r"|dep(t|artment)|queue|group|reason|tag)"
+    r"|dep(t|artment)|queue|group|reason|tag|component(_s)?)"
 )
 SCORE_NAMES = r"score|rating|star|grade|similarity|relatedness|relevance|value"
 LABEL_NAMES = (
@@ -19,16 +19,21 @@ LABEL_NAMES = (
     r"|mood|emotion|polarity|stance|priority|urgency|severity|lang(uage)?)s?"
     r"(_(id|name|text|no|num|number|idx|index))?"
 )
-REMARK_NAMES = (
-    r"note|comment|remark|reply|response|answer|resolution|solution|explanation|rationale|html"
+NOTE_NAMES = (
+    r"note|remark|reply|resolution|explanation|rationale|notiz(en)?|bemerkung(en)?|nota|remarque"
+    r"|备注|(agent|internal|staff|admin|our|annotator|reviewer)_(comment|response|answer|message)"
 )
+"""Of what is written about a row once it is dealt with, and may give its label away."""
+REMARK_NAMES = rf"{NOTE_NAMES}|comment|response|answer|solution|html"
 _CIRCUMSTANCE_NAMES = (
     r"city|town|country|region|state|location|place|office|branch|company|organi[sz]ation|source"
     r"|channel|status|closed|resolved|browser|device|platform|os|version|currency|year|month|day"
     r"|weekday|hour|age|gender|sex|subject|title|summary|file|dataset|batch|count"
+    r"|(author|sender|user|requester|account|mime|file|record|device|channel)_(type|kind|group)"
 )
 
 IDS = "ids or running numbers"
+BOOKKEEPING = "bookkeeping"
 MODEL_OUTPUT = "a model's output"
 _ID_NAMES = r"id|idx|index|qid|uid|uuid|guid|no|nr|num|number|ref|reference|key|row|line|unnamed"
 _NAMES = {
@@ -45,7 +50,7 @@ _NAMES = {
         r"|caller|operator|technician|employee|staff|manager|rep|person|patient|contact)(_?name)?"
         r"|(^|first_?|last_?|full_?|sur|nick|screen_?|display_?)name|login|handle"
     ),
-    "bookkeeping": r"hash|md_5|sha|agreement|split|fold|meta|^column_\d+",
+    BOOKKEEPING: r"hash|md_5|sha|agreement|split|fold|meta|^column_\d+",
 }
 _CONTACT_NAMES = (
     r"e_?mail|(tele)?phone|tel|mobile|fax|zip(_?code)?|post(al)?_?code|postal|plz|address(es)?"
@@ -83,7 +88,7 @@ _CAPITALISED = re.compile(r"[A-ZÀ-Þ][^\W\d_A-Z]+")
 
 def is_label(column: Profile) -> bool:
     """Whether its name says that it holds labels."""
-    return column.is_named(LABEL_NAMES)
+    return column.is_named(LABEL_NAMES) and not column.is_named(_CIRCUMSTANCE_NAMES)
 
 
 def metadata_by_values(column: Profile) -> str | None:
@@ -97,11 +102,13 @@ def metadata_by_values(column: Profile) -> str | None:
 
 def metadata(column: Profile) -> str | None:
     """What it holds, if it says who made a row, when or where, and so must get no head."""
-    is_flag = column.mostly(lambda cell: as_mark(cell) is not None or cell.lower() in ("yes", "no"))
+    if column.is_ticked:
+        return None
+    is_flag = column.mostly(lambda cell: as_mark(cell) is not None)
     if column.is_named(_CONTACT_NAMES) and not is_flag:
         return "contact details or addresses"
     if not column.key or column.name.startswith("_"):
-        return "bookkeeping"
+        return BOOKKEEPING
     if named := next((what for what, names in _NAMES.items() if column.is_named(names)), None):
         return named
     if re.search(r"\w\.(score|top|abstain)s?(\.|$)", column.name):  # As `predict` writes them.
@@ -120,10 +127,10 @@ def doubts(column: Profile, text: Profile, head_type: str) -> list[str | None]:
     """
     if is_label(column):
         return [None] * 5
-    is_testable = head_type == "classify" and len(column.rows) >= _FEWEST_TO_TEST
-    is_related = is_testable and _has_telling_word(column, text)
+    is_testable = head_type != "regress" and len(column.rows) >= _FEWEST_TO_TEST
+    is_related = is_testable and _has_telling_word(column, text, head_type == "multilabel")
     tests = {
-        "no word of the text goes with any of its values": is_testable and not is_related,
+        "its values were not found to go with any word of the text": is_testable and not is_related,
         "it seems to name people or places": _are_proper_names(column, text, single=not is_related),
         "its name is that of a circumstance, not of a label": column.is_named(_CIRCUMSTANCE_NAMES),
         f"{1 - column.filled_share:.0%} of it is blank": column.filled_share < 0.5,
@@ -133,14 +140,15 @@ def doubts(column: Profile, text: Profile, head_type: str) -> list[str | None]:
     return [why if holds else None for why, holds in tests.items()]
 
 
-def _has_telling_word(column: Profile, text: Profile) -> bool:
+def _has_telling_word(column: Profile, text: Profile, are_sets: bool) -> bool:
     """Whether some word is commoner in some class than chance would make any in one of 20 files."""
-    classes = Counter(map(str, column.cells))
+    sets = [set(_WORD.findall(str(cell))) if are_sets else {str(cell)} for cell in column.cells]
+    classes = Counter(chain.from_iterable(sets))
     rows_with, together = Counter[str](), Counter[tuple[str, str]]()
-    for row, cell in zip(column.rows, column.cells, strict=True):
+    for row, labels in zip(column.rows, sets, strict=True):
         found = set(_WORD.findall(str(row.get(text.name)).casefold()))
         rows_with.update(found)
-        together.update((word, str(cell)) for word in found)
+        together.update(product(found, labels))
     tests = max(1, sum(count >= 3 for count in rows_with.values())) * len(classes)
     for (word, name), count in together.items():
         seen, usual = count / rows_with[word], classes[name] / len(column.cells)
@@ -167,7 +175,7 @@ def _are_ids(column: Profile) -> bool:
     """Whole numbers that count the rows, or codes with digits that no two rows share."""
     if len(column.cells) < 5:
         return False
-    if not (numbers := column.numbers):
+    if not (numbers := column.numbers) or _are_padded(column):
         return column.unique_share > 0.9 and column.mostly(re.compile(r"[\w#/-]*\d\w*").fullmatch)
     if not all(number.is_integer() for number in numbers):
         return False

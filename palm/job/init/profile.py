@@ -12,6 +12,7 @@ from typing import Any
 
 from palm.data.row import Row, Source
 from palm.errors import PalmError
+from palm.readers.formats.marks import TICKS
 from palm.readers.splitting import is_unspaced
 from palm.targets.spelling import is_missing, is_missing_mark, read_number, unpacked
 from palm.targets.vocabulary import MAX_LEARNED_LABELS
@@ -107,6 +108,12 @@ class Profile:
             isinstance(item, list | dict) for item in self.items
         )
 
+    @property
+    def is_ticked(self) -> bool:
+        """Whether its cells are an `x`, or the like, in some rows and blank in the others."""
+        is_partly_blank = self.filled < self.table_rows
+        return is_partly_blank and self.mostly(lambda cell: cell.lower() in TICKS)
+
     def mostly(self, test: Callable[[str], object]) -> bool:
         """Whether nearly all cells, as text, pass the test."""
         return nearly_all(test(str(cell).strip()) for cell in self.cells)
@@ -135,6 +142,10 @@ def nearly_all(passed: Iterable[object]) -> bool:
     results = list(map(bool, passed))
     allowed = max(_ODD_SHARE * len(results), len(results) >= 5)
     return bool(results) and results.count(False) <= allowed
+
+
+def is_one_to_one(pairs: set[tuple[str, str]]) -> bool:
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
 def unique_share(counts: Counter[str]) -> float:

@@ -11,12 +11,19 @@ from palm.errors import PalmError
 from palm.job.init import metadata
 from palm.job.init.columns import add_unsupervised_head, plan_task
 from palm.job.init.heads import FURTHER_TEXT, Head, suit
-from palm.job.init.label_names import LabelList, labels_in, names_beside
+from palm.job.init.label_names import (
+    LabelList,
+    labels_in,
+    merge_spellings,
+    names_beside,
+    names_of_options,
+)
 from palm.job.init.layout import find_layout
 from palm.job.init.profile import Profile, profile_columns, words
 from palm.job.init.splits import TaskFiles
 from palm.readers.cells import SECOND_COLUMNS
 from palm.readers.formats import read_rows
+from palm.readers.formats.marks import COLUMN as MARKED
 from palm.readers.reader import single_label_columns
 from palm.targets import make_target
 
@@ -56,7 +63,11 @@ class TaskDraft:
         marks = [mark for mark in self._keys.get("marks", ()) if mark in self.columns]
         rest = {name: column for name, column in self.columns.items() if name not in marks}
         self.plan = plan_task(str(file), rest, layout.annotations, texts)
-        self.plan.also_read |= dict.fromkeys(marks, "a 0 or 1 for one label of 'labels'")
+        self.plan.also_read |= dict.fromkeys(marks, f"the mark for one label of {MARKED!r}")
+        if marks and (head := self.plan.heads.get(MARKED)):
+            column = self.columns[MARKED]
+            if not all(column.cells) or column.filled < column.table_rows:
+                head.type = "multilabel"  # A classify head would skip the rows with no mark.
         if labels:
             self._use_labels(labels)
         elif not self.plan.heads:
@@ -64,7 +75,7 @@ class TaskDraft:
         if unlabelled:
             self._add_unlabelled(unlabelled)
         if "train" in self.data:
-            self._name_numbers()
+            self._name_labels()
             self._try_heads()
             if "dev" not in self.data:
                 self._hold_out()
@@ -152,23 +163,26 @@ class TaskDraft:
         own = [] if "train" in self.data else self._splits["train"]
         self.data["unlabelled"] = list(dict.fromkeys([*own, file.absolute()]))
 
-    def _name_numbers(self) -> None:
-        """Give numbered labels the names that lie beside the file."""
+    def _name_labels(self) -> None:
+        """One spelling for each; for numbers, the names in the rows or beside the file."""
         for name, head in self.plan.heads.items():
             if head.type not in ("classify", "multilabel", "tag") or "labels" in head.keys:
                 continue
             column = self.columns[name]
-            labels = labels_in(column, head) - head.keys.get("rename", {}).keys()
+            if head.type != "tag":
+                merge_spellings(column, head)
+            labels = labels_in(column, head).keys() - head.keys.get("rename", {}).keys()
             if head.type == "tag" and not column.is_nested:
                 labels = {tag for cell in column.cells for tag in words(cell)}
             if labels == {"-1", "0", "1"}:
                 head.caution = "-1 is a class. If it means no label, add --reader shape=huggingface"
             if not labels or not all(re.fullmatch(r"[0-9]{1,6}", label) for label in labels):
                 continue
-            names = names_beside(self._file, name)
+            by_number = names_of_options(column)
             # A list of the wrong length is another column's, or counts from 1.
-            if len(names) == max(map(int, labels)) + 1 and not set(names) & labels:
-                by_number = {str(number): label for number, label in enumerate(names)}
+            if len(names := names_beside(self._file, name)) == max(map(int, labels)) + 1:
+                by_number = by_number or {str(at): label for at, label in enumerate(names)}
+            if labels <= by_number.keys() and labels.isdisjoint(by_number.values()):
                 head.keys["rename"], head.caution = by_number | head.keys.get("rename", {}), None
             elif head.type == "tag":
                 head.caution = (
@@ -243,7 +257,8 @@ class TaskDraft:
         if unused := [name for name in self.columns if name and name in plan.left_out]:
             shown = ", ".join(map(repr, unused))
             yield f"{task} leaves out the columns {shown}. The draft says why."
-        for name in [name for name in unused if plan.left_out[name] == FURTHER_TEXT][:1]:
+        further = [self.columns[name] for name in unused if plan.left_out[name] == FURTHER_TEXT]
+        for name in [c.name for c in further if not c.is_named(metadata.REMARK_NAMES)][:1]:
             yield (
                 f"{task} reads {plan.text!r} alone. If new rows will have {name!r} too, and the "
                 "labels are about both, name it as the reader's `text_pair`."

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,7 @@ NO_LABELS = {
     "text_b": only(prose, 9),
     "Product": one_of("the one"),
     "Extra": one_of(""),
+    "author_type": one_of("user", "admin"),
     "guess": one_of(*TEAMS),
     "guess.score": filled("0.{}"),
     'Odd: "name"\n# here': filled("{at}"),
@@ -193,6 +195,15 @@ def test_an_unknown_column_needs_a_tie_to_the_text_if_another_has_one(tmp_path):
     [
         ({"v1": one_of("spam", "ham"), "v2": prose}, "v2", "v1"),
         ({"Class Index": one_of(1, 2, 3), "Description": prose}, "Description", "Class Index"),
+        (
+            {
+                "Betrag": filled("{},50 EUR"),
+                "Satz": one_of("so ist es", "nie"),
+                "team": one_of(1, 2),
+            },
+            "Satz",
+            "team",
+        ),
         ({"email": prose, "spam": one_of(0, 1)}, "email", "spam"),
         ({"text": prose, "Ziel": one_of("pass it on to sales", "no need to act")}, "text", "Ziel"),
         (
@@ -207,16 +218,114 @@ def test_a_misleading_name_loses_neither_text_nor_labels(tmp_path, columns, text
     assert (task["reader"]["text"], heads(task)) == (text, {label: "classify"})
 
 
+@pytest.mark.parametrize("cell", ["{}", "{},late"])
+def test_labels_typed_in_another_case_are_one(tmp_path, cell):
+    team = but(one_of("Billing", "Log in", cell.format("Billing")), cell.format("login"), 9)
+    file = write(tmp_path / "a.csv", {"text": prose, "labels": but(team, "BILLING ", 20)})
+    labels = read(tmp_path, draft_job([file], None).text).targets["a"].labels
+    assert set(labels) - {"late"} == {"Billing", "Log in"}
+
+
+def test_nothing_stands_in_for_labels_that_are_not_yet_filled_in(tmp_path):
+    columns = {"Case": filled("0{}", 100, 99999), "Minutes": filled("{}", 1, 900), "text": prose}
+    draft = draft_job([write(tmp_path / "a.csv", columns | {"label": one_of("")})], None)
+    assert heads(task_of(draft)) == {None: "mlm"}
+    assert "'Case' is left out: it holds ids" in draft.text
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        filled("{},50 €", 0, 90),
+        filled("1,{} kg", 100, 190),
+        filled("EUR {},00", 0, 90),
+        lambda draw, at: f"{draw.choice(LAST)},{draw.choice(FIRST)}",
+    ],
+)
+def test_a_comma_in_an_amount_or_a_name_makes_no_labels(tmp_path, make):
+    file = write(tmp_path / "a.csv", {"text": prose, "Feld": make, "team": one_of(*TEAMS)})
+    assert heads(task_of(draft_job([file], None))) == {"team": "classify"}
+
+
+def test_label_sets_under_any_name_stay_if_they_go_with_the_text(tmp_path):
+    columns = {"text": prose, "Feld": lambda draw, at: f"{TEAMS[at % 3]},tag{draw.randrange(5)}"}
+    file = write(tmp_path / "a.csv", columns | {"team": one_of(*TEAMS)})
+    assert heads(task_of(draft_job([file], None))) == {"Feld": "multilabel", "team": "classify"}
+
+
 def test_a_guess_and_its_score_get_no_head(tmp_path):
     columns = {"text": prose, "predicted": one_of(*TEAMS), "score": filled("0.{}")}
     file = write(tmp_path / "a.csv", columns | {"team": only(one_of(*TEAMS), 4)})
     assert heads(task_of(draft_job([file], None))) == {"team": "classify"}
 
 
-def test_notes_do_not_stand_in_for_an_empty_text(tmp_path):
-    file = write(tmp_path / "a.csv", {"text": one_of(""), "notes": prose, "team": one_of(*TEAMS)})
-    with pytest.raises(PalmError, match="'text' is empty"):
+@pytest.mark.parametrize(
+    ("columns", "why"),
+    [
+        ({"text": one_of(""), "notes": prose}, "'text' is empty"),
+        ({"Description": one_of(""), "Follow-up": prose}, "'Description' is empty"),
+        ({"Internal notes": prose}, "seems to hold notes"),
+        ({"agent_comment": prose}, "seems to hold notes"),
+        ({"Bemerkung": prose}, "seems to hold notes"),
+    ],
+)
+def test_notes_stand_in_for_a_missing_text_only_on_request(tmp_path, columns, why):
+    file = write(tmp_path / "a.csv", columns | {"team": one_of(*TEAMS)})
+    with pytest.raises(PalmError, match=why) as refusal:
         draft_job([file], None)
+    advice = shlex.split(str(refusal.value).rpartition("name it: ")[2].removesuffix("."))
+    assert f"text: {list(columns)[-1]}" in tiny.cli("init", file, *advice).stdout
+
+
+def test_notes_are_not_offered_as_a_second_text(tmp_path):
+    file = write(tmp_path / "a.csv", {"text": prose, "close_notes": prose, "team": one_of(*TEAMS)})
+    assert "text_pair" not in "".join(draft_job([file], None).notes)
+
+
+@pytest.mark.parametrize("tick", ["x", "X ", "✓", "Yes"])
+def test_a_column_of_ticks_for_each_label(tmp_path, tick):
+    ticks = {"Price": but(one_of(tick), "", 2), "Staff": but(one_of(" "), tick, 2)}
+    draft = draft_job([write(tmp_path / "a.csv", {"text": prose} | ticks)], None)
+    rows = list(read(tmp_path, draft.text.replace("dev: 0.2", "")).rows("train"))
+    assert [row["labels"] for row in rows[:2]] == ["Price", "Staff"]
+    lone = write(tmp_path / "b.csv", {"text": prose, "Price": ticks["Price"]})
+    with pytest.raises(PalmError, match="'Price' seems to hold labels"):
+        draft_job([lone], None)
+
+
+def test_a_few_rows_with_no_mark_are_learned_as_having_no_label(tmp_path):
+    columns = {name: but(lambda _, at, n=name: int(TEAMS[at % 3] == n), 0, 20) for name in TEAMS}
+    draft = draft_job([write(tmp_path / "a.csv", {"text": prose} | columns)], None)
+    assert heads(task_of(draft)) == {"labels": "multilabel"}
+
+
+def test_columns_of_yes_and_no_are_questions_of_their_own(tmp_path):
+    columns = {"text": prose, "late": one_of("yes", "no"), "rude": one_of("Y", "N")}
+    task = task_of(draft_job([write(tmp_path / "a.csv", columns, 60)], None))
+    assert heads(task) == {"late": "classify", "rude": "classify"}
+
+
+def test_a_forms_questions_are_its_header_below_a_title(tmp_path):
+    question = "What could we do better for you?"
+    file = write(tmp_path / "a.csv", {question: prose, "How was it?": one_of(1, 2, 3)})
+    file.write_text("Survey,\n,\n" + file.read_text())
+    assert task_of(draft_job([file], None))["reader"] == {"text": question, "header_line": 3}
+
+
+def test_doccanos_empty_rows_among_single_classes_are_not_taught_as_none(tmp_path):
+    label = but(lambda draw, at: [TEAMS[at % 3]], [], 5)
+    file = write(tmp_path / "a.jsonl", {"id": lambda _, at: at, "text": prose, "label": label})
+    draft = draft_job([file], None)
+    assert heads(task_of(draft)) == {"label": "classify"}
+    advised = draft.text.replace("type: classify", "type: multilabel\n        empty: negative", 1)
+    assert read(tmp_path, advised).targets["a"].labels == TEAMS
+
+
+def test_prodigys_numbered_options_get_their_names(tmp_path):
+    options = [{"id": at, "text": name} for at, name in enumerate(TEAMS, 1)]
+    columns = {"text": prose, "options": one_of(options), "accept": one_of([1], [2], [3])}
+    file = write(tmp_path / "a.jsonl", columns | {"answer": one_of("accept")})
+    assert sorted(read(tmp_path, draft_job([file], None).text).targets["a"].labels) == TEAMS
 
 
 def test_the_whole_file_is_seen(tmp_path):
