@@ -80,7 +80,7 @@ def _print_tables(tasks: dict[str, Any]) -> None:
         ["head", "rows", "labels", "commonest", "rarest"],
         (
             [name, head["labelled"], len(head["labels"]) or None, *_extremes(head["labels"])]
-            for task in trained.values()
+            for task in tasks.values()
             for name, head in task["heads"].items()
         ),
         "Labels",

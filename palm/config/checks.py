@@ -28,7 +28,7 @@ def cross_check(job: dict[str, Any]) -> Iterator[Problem]:
     yield from _files(job)
     yield from _backbone(job)
     yield from _output(job)
-    yield from _tasks(tasks, _keys(job.get("trainer")))
+    yield from _tasks(tasks, job)
     yield from _heads(heads)
     yield from _named_heads(job, tasks)
 
@@ -95,11 +95,14 @@ def _output(job: dict[str, Any]) -> Iterator[Problem]:
         yield at, "lies in `output`, where this run would replace it. Choose another `output`."
 
 
-def _tasks(tasks: dict[str, dict[str, Any]], trainer: dict[str, Any]) -> Iterator[Problem]:
+def _tasks(tasks: dict[str, dict[str, Any]], job: dict[str, Any]) -> Iterator[Problem]:
+    trainer, has_earlier = _keys(job.get("trainer")), job.get("extend") or job.get("start_from")
+    if job.get("tasks") == {} and not _keys(job.get("extend")).get("remove"):
+        yield ("tasks",), "is empty. Name a task, with its `train` file and its `heads`."
     for name, task in tasks.items():
         has_names = any("labels" in _keys(head) for head in _keys(task.get("heads")).values())
         has_rows = {"train", "unlabelled", "weak"} & task.keys()
-        if task and not (has_rows or has_names) and trainer.get("steps") != 0:
+        if task and not (has_rows or has_names or has_earlier) and trainer.get("steps") != 0:
             fix = "Name the training file, or set `trainer.steps: 0` to only evaluate."
             yield ("tasks", name, "train"), f"is missing. {fix}"
         if "group_by" in task and not {"dev", "test"} & task.keys():
@@ -142,7 +145,7 @@ def _named_heads(job: dict[str, Any], tasks: dict[str, dict[str, Any]]) -> Itera
     known = [str(name) for task in tasks.values() for name in _keys(task.get("heads"))]
     for section, key in (("export", "heads"), ("start_from", "heads"), ("trainer", "best_metric")):
         names = _keys(job.get(section)).get(key, [])
-        if section == "export" and job.get("extend"):
+        if section == "export" and (job.get("extend") or job.get("start_from")):
             continue  # The earlier model has heads too.
         for name in names if isinstance(names, list | dict) else [names]:
             head = str(name).partition(".")[0]

@@ -207,12 +207,15 @@ class StartSpec(Section):
     model: Name = Field(description="the run folder or model folder to start from.")
     heads: dict[Name, Name] | list[Name] | None = None
     rename: dict[Name, Name] = {}
+    replay: bool = True
     allow_plugins: bool = False
 
 
 class ExtendSpec(Section):
-    model: Name = Field(description="the run folder or model folder to add tasks to.")
+    model: Name = Field(description="the run folder or model folder to update.")
     layers_from: Name | None = None
+    remove: Names | None = None
+    replay: bool = True
     allow_plugins: bool = False
 
 
@@ -233,7 +236,7 @@ class Job(Section):
     backbone: AnyBackbone = Field(description="`backbone: {pretrained: <hub id or folder>}`.")
     output: Name = Field(description="the folder to write the run to.")
     tasks: dict[Name, TaskSpec] = Field(
-        min_length=1, description="each task by name, with its `train` file and its `heads`."
+        description="each task by name, with its `train` file and its `heads`."
     )
     trainer: Settings = Field({}, validate_default=True)  # type: ignore[assignment]
     start_from: StartSpec | None = None
@@ -250,6 +253,8 @@ class Job(Section):
         data |= {key: {"model": data[key]} for key in earlier if isinstance(data[key], str)}
         if isinstance(data.get("export"), bool):
             data["export"] = {} if data["export"] else None
+        if isinstance(data.get("extend"), dict) and data["extend"].get("remove"):
+            data.setdefault("tasks", {})
         return {"backbone": {}, **data} if earlier else data
 
     @property

@@ -27,11 +27,14 @@ class Rules:
         fits_spans: Whether a tagger's unit and offsets follow from its training spans.
         separates_duplicates: Whether dev and test are kept clear of what is trained on.
         calibrates_dev: Whether thresholds are fitted for each evaluation, and not only at the end.
+        updates_earlier: Whether `rename` edits a kept head, `start_from` keeps the heads that a job
+            leaves out, and the earlier model teaches on real text and wherever it was right.
     """
 
     fits_spans: bool = True
     separates_duplicates: bool = True
     calibrates_dev: bool = True
+    updates_earlier: bool = True
 
 
 @dataclass
@@ -173,7 +176,10 @@ def _learn(corpus: Corpus, heads: list[str]) -> None:
 def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None:
     ours, own = corpus.targets[head].options(), theirs.file_keys
     options = {key: value for key, value in theirs.options().items() if key not in own}
-    corpus.targets[head] = type(theirs)(**options | {key: ours[key] for key in own & ours.keys()})
+    target = type(theirs)(**options | {key: ours[key] for key in own & ours.keys()})
+    corpus.targets[head], target.merges = target, theirs.merges
+    if isinstance(target, Vocabulary) and isinstance(theirs, Vocabulary):
+        target.edit(theirs.edits)
     corpus.reader.bind(corpus.targets)
     try:
         _learn(corpus, [head])

@@ -21,6 +21,7 @@ from palm.heads.layers import (
     check_activation,
     check_target,
     dense,
+    merged,
 )
 from palm.heads.losses import cross_entropy
 from palm.heads.stack import Dense, Stack
@@ -89,7 +90,7 @@ class Classify(CosineHead):
         width, start = backbone.hidden_size, self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
-        self.output = dense(width, len(self.target.labels), start.output if start else None)
+        self.output = dense(width, len(self.target.outputs()), start.output if start else None)
         self._add_cosine()
         if self.class_weights is not None:
             weights = paddle.to_tensor(self._weights(), "float32")
@@ -121,7 +122,7 @@ class Classify(CosineHead):
         if not self.activation:
             return {"logits": self._logits(inputs)}
         vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
-        return {"logits": self.output(self.dropout(vectors))}
+        return {"logits": merged(self.output(self.dropout(vectors)), self.target)}
 
     def as_stack(self) -> Stack:
         if not self.activation:

@@ -13,7 +13,7 @@ from palm.attrs import BATCH, TOKENS, Attr
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads.head import Head, Sample, Start
-from palm.heads.layers import TOKEN_VECTORS, assign
+from palm.heads.layers import TOKEN_VECTORS, assign, merged
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.supervision.linear import fit_linear, one_hot
@@ -46,9 +46,7 @@ class CosineHead(Head):
 
     @property
     def can_add_cosine(self) -> bool:
-        """Not a plug-in that computes its outputs in its own way."""
-        own = type(self).build, type(self).forward
-        return all(method.__module__.startswith("palm.heads.") for method in own)
+        return self.has_built_in_layers
 
     def initialize(self, start: Start, sample: Sample) -> None:
         if start is not Start.COSINE:
@@ -97,4 +95,6 @@ class CosineHead(Head):
 
     def _logits(self, inputs: Tensors) -> Tensor:
         logits = self.output(self.dropout(inputs["pooled"]))
-        return logits + self.pair_cosine(inputs) * self.likeness_weight if self.likeness else logits
+        if self.likeness:
+            logits = logits + self.pair_cosine(inputs) * self.likeness_weight
+        return merged(logits, self.target)

@@ -9,7 +9,7 @@ from palm.attrs import IGNORE
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads.head import Loss
-from palm.heads.layers import check_target
+from palm.heads.layers import check_target, merged
 from palm.heads.stack import Stack
 from palm.heads.word_factors import PADDLE, WordFactors, total
 from palm.runtime import Tensor, nn, paddle
@@ -44,6 +44,7 @@ class Extract(WordFactors):
         "types": (0,),
         "signatures": (0, 1),
     }
+    permissions = ("signatures",)
     paces = {"shapes": 32.0}
     other_label_axes = {"relation_labels": {"verdict": (1,), "signatures": (2,)}}
 
@@ -74,12 +75,14 @@ class Extract(WordFactors):
             scorer = SpanScorer(given, PADDLE, shapes)
             spans, ends = _listed(arrays["spans"][window]), np.full(len(shapes), len(shapes))
             firsts, lasts = candidate_spans(ends, self.target.max_span_length)
-            of_spans.append(_summed(scorer.spans(firsts, lasts), firsts, lasts, spans))
+            logits = merged(scorer.spans(firsts, lasts), self.target)
+            of_spans.append(_summed(logits, firsts, lasts, spans))
             if "related" in arrays and arrays["related"][window] == 1:
                 related_words += len(shapes)
                 heads, tails = candidate_pairs(spans, ends)
                 if len(heads):
                     logits = scorer.relations_of(spans)(heads, tails)
+                    logits = merged(logits, self.target, "relation_labels")
                     wanted = _listed(arrays["relations"][window])
                     of_relations.append(_summed(logits, heads, tails, wanted))
         losses = {"spans": total(of_spans, int(is_word.sum()))}

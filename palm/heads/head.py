@@ -89,6 +89,8 @@ class Head(Component, nn.Layer):
     """Each parameter's axes that run over the labels. With these, a kept head can gain labels."""
     other_label_axes: Mapping[str, Mapping[str, tuple[int, ...]]] = {}
     """The same for each further one of the target's `label_sets`."""
+    permissions: tuple[str, ...] = ()
+    """Parameters that say which labels go together. A merged label gets its parts' highest."""
     eager_loss = False
     """Keep `loss` out of static programs, as one with a loop of variable length must be."""
     usual_rate = 1.0
@@ -118,6 +120,12 @@ class Head(Component, nn.Layer):
     def target_type_for(cls, options: Mapping[str, Any]) -> str:
         """`target_type`, unless the head's own keys call for another."""
         return cls.target_type
+
+    @property
+    def has_built_in_layers(self) -> bool:
+        """False for a plug-in that computes its outputs in its own way."""
+        own = type(self).build, type(self).forward
+        return all(method.__module__.startswith("palm.heads.") for method in own)
 
     @property
     def compares_rows(self) -> bool:

@@ -40,6 +40,20 @@ def dense(
     return layer
 
 
+def merged(logits: Tensor, target: Target, key: str = "labels") -> Tensor:
+    """From [..., outputs] to [..., labels], as `Merge.apply` does for arrays."""
+    if key not in target.merges:
+        return logits
+    merge = target.merges[key]
+    places, offsets = merge.groups(getattr(target, key))
+    axis = logits.ndim - 1
+    taken = paddle.gather(logits.astype("float32"), paddle.to_tensor(places.ravel()), axis=axis)
+    grouped = taken.reshape([0] * axis + list(places.shape)) / merge.temperature
+    grouped = grouped + paddle.to_tensor(offsets)
+    top = grouped.max(axis=-1)
+    return (top + (grouped - top.unsqueeze(-1)).exp().sum(axis=-1).log()) * merge.temperature
+
+
 def assign(parameter: Tensor, array: np.ndarray | None) -> None:
     shape = [] if array is None else list(array.shape)
     if shape != list(parameter.shape):

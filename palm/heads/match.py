@@ -59,7 +59,7 @@ class Match(CosineHead):
         return super().can_add_cosine and not self.pairwise
 
     def build(self, backbone: Backbone) -> None:
-        outputs = len(self.target.labels) if isinstance(self.target, Classes) else 1
+        outputs = len(self.target.outputs()) if isinstance(self.target, Classes) else 1
         self.output = dense(backbone.hidden_size, outputs)
         self._add_cosine()
 

@@ -16,6 +16,7 @@ from palm.heads.layers import (
     check_activation,
     check_target,
     dense,
+    merged,
 )
 from palm.heads.losses import binary_cross_entropy
 from palm.heads.stack import Dense, Stack
@@ -59,10 +60,10 @@ class MultiLabel(Head):
         width, start = backbone.hidden_size, self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
-        self.output = dense(width, len(self.target.labels), start.output if start else None)
+        self.output = dense(width, len(self.target.outputs()), start.output if start else None)
         if not start:
             # Each label starts at its odds, or the first updates only teach that most are absent.
-            seen = np.array([self.target.counts[name] for name in self.target.labels])
+            seen = np.array([self.target.counts[name] for name in self.target.outputs()])
             assign(self.output.bias, np.log((seen + 1) / (self.target.rows - seen + 1)))
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
@@ -70,7 +71,7 @@ class MultiLabel(Head):
             vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))
         else:
             vectors = inputs["pooled"]
-        return {"logits": self.output(self.dropout(vectors))}
+        return {"logits": merged(self.output(self.dropout(vectors)), self.target)}
 
     def as_stack(self) -> Stack:
         if not self.activation:

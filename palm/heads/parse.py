@@ -8,7 +8,7 @@ import numpy as np
 from palm.attrs import IGNORE
 from palm.backbones.backbone import Tensors
 from palm.heads.head import Loss
-from palm.heads.layers import check_target
+from palm.heads.layers import check_target, merged
 from palm.heads.word_factors import PADDLE, WordFactors, total
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Target, Trees
@@ -36,7 +36,7 @@ class Parse(WordFactors):
             if len(known := np.flatnonzero(its_heads != IGNORE)):
                 arcs.append(_summed(score_arcs(given, PADDLE), its_heads))
                 logits = score_labels(given, PADDLE, known, its_heads[known])
-                relations.append(_summed(logits, its_kinds[known]))
+                relations.append(_summed(merged(logits, self.target), its_kinds[known]))
         count = int((heads != IGNORE).sum())
         return {"heads": total(arcs, count), "relations": total(relations, count)}
 

@@ -9,7 +9,7 @@ from palm.errors import PalmError
 from palm.heads.crf import crf_loss
 from palm.heads.head import Head, Loss, Sample, Start
 from palm.heads.init_from import fetch_labelled_head
-from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, assign, check_target, dense
+from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, assign, check_target, dense, merged
 from palm.heads.losses import cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn
@@ -35,6 +35,7 @@ class Tag(Head):
     target_type = "tag"
     target: Tags
     label_axes = LABEL_AXES | {"transitions": (0, 1)}
+    permissions = ("transitions",)
     inputs = TOKEN_VECTORS
     _unsaved = ("init_from",)
 
@@ -61,10 +62,8 @@ class Tag(Head):
         return type(self).forward is Tag.forward and not self._start
 
     def build(self, backbone: Backbone) -> None:
-        count = len(self.target.labels)
-        self.output = dense(
-            backbone.hidden_size, count, self._start.output if self._start else None
-        )
+        count, start = len(self.target.labels), self._start.output if self._start else None
+        self.output = dense(backbone.hidden_size, len(self.target.outputs()), start)
         if self.crf:
             zero = nn.initializer.Constant(0.0)
             self.transitions = self.create_parameter([count, count], default_initializer=zero)
@@ -90,7 +89,7 @@ class Tag(Head):
             assign(self.output.bias, bias)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        outputs = {"logits": self.output(self.dropout(inputs["tokens"]))}
+        outputs = {"logits": merged(self.output(self.dropout(inputs["tokens"])), self.target)}
         if self.crf:
             # A graph's output must be the result of an operation, not the parameter itself.
             outputs["transitions"] = self.transitions * 1.0

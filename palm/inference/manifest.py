@@ -16,12 +16,13 @@ from palm.errors import PalmError, suggest
 from palm.files.checksums import damaged, inside, read_sealed, seal, verify
 from palm.hub import MANIFEST as MANIFEST
 from palm.inference.provenance import Provenance
-from palm.migrations.models import MODEL_VERSION, upgrade_provenance
+from palm.migrations.models import MERGED_LABELS_VERSION, MODEL_VERSION, upgrade_provenance
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets import TARGETS, Target
+from palm.targets.merging import Merge
 
 T = TypeVar("T")
 
@@ -44,6 +45,12 @@ class SavedHead(_Record):
     layer: Part | None = None
     """None in a bundle, and for a head that shares another's."""
     share: str | None = None
+    merges: dict[str, Merge] = {}
+    """By label set."""
+
+    def outputs(self, key: str) -> list[str]:
+        """The label of each of its outputs for one label set."""
+        return [*(self.target.options.get(key) or ()), *self.merges.get(key, Merge()).further]
 
 
 class SavedTask(_Record):
@@ -52,7 +59,7 @@ class SavedTask(_Record):
     heads: dict[str, SavedHead]
     private_layers: int = 0
     omitted: dict[str, Part] = {}
-    """The targets of heads that a bundle left out, but that decide how its rows are encoded."""
+    """The targets of heads that were left out, but that decide how its rows are encoded."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class Manifest:
         """What a run, a model or a bundle says of itself, unverified; None for any other path."""
         for folder in (Path(path), Path(path, "model")):
             if (folder / MANIFEST).is_file():
-                return cls(folder, read_sealed(folder / MANIFEST, version=MODEL_VERSION))
+                return cls(folder, read_sealed(folder / MANIFEST, version=MERGED_LABELS_VERSION))
         return None
 
     @classmethod
@@ -237,6 +244,7 @@ class Manifest:
                 omitted = {h: self.make(part, TARGETS, Target) for h, part in task.omitted.items()}
                 for head, target in targets.items():
                     target.calibration = self.calibration(head)
+                    target.merges = task.heads[head].merges
                 for target in (omitted | targets).values():
                     target.settle()
                 reader.bind(omitted | targets)
@@ -293,6 +301,7 @@ def describe_codecs(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]
             "heads": {
                 head: {"target": describe(target, TARGETS, folder)}
                 | ({"calibration": dict(target.calibration)} if target.calibration else {})
+                | ({"merges": dict(target.merges)} if target.merges else {})
                 for head, target in codec.targets.items()
             },
         }
@@ -302,4 +311,6 @@ def describe_codecs(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]
 
 def write_manifest(folder: Path, kind: str, **content: Any) -> None:
     """The last file of a folder that is otherwise complete, with the checksums of the others."""
-    seal(folder, MANIFEST, {"format_version": MODEL_VERSION, "kind": kind, **content})
+    heads = (head for task in content.get("tasks", {}).values() for head in task["heads"].values())
+    version = MERGED_LABELS_VERSION if any("merges" in head for head in heads) else MODEL_VERSION
+    seal(folder, MANIFEST, {"format_version": version, "kind": kind, **content})

@@ -36,7 +36,7 @@ def build_trainer(
         runtime.set_device(job.trainer.device)
     runtime.seed(job.trainer.seed)
     with about("backbone"):
-        backbone = _make_backbone(job, next(iter(corpora.values())).reader.tokenizer.vocab_size)
+        backbone = _make_backbone(job, corpora)
     heads, tasks = _make_heads(job, corpora), []
     for name, spec in job.tasks.items():
         options = {key: getattr(spec, key) for key in TaskOptions.model_fields}
@@ -49,7 +49,7 @@ def build_trainer(
     return MultiHeadTrainer.of(Request(backbone, tasks, settings, earlier_of(job), began=began))
 
 
-def _make_backbone(job: Job, vocab_size: int) -> Backbone:
+def _make_backbone(job: Job, corpora: Mapping[str, Corpus]) -> Backbone:
     spec = job.backbone
     options = spec.given(leaving=("type", "pretrained", "tokenizer", "lowercase"))
     if spec.pretrained:
@@ -71,6 +71,7 @@ def _make_backbone(job: Job, vocab_size: int) -> Backbone:
                 )
             return earlier.make(Part(type=saved.type, options=options), BACKBONES, Backbone)
     cls = find_class(spec.type, BACKBONES, Backbone)
+    vocab_size = next((one.reader.tokenizer.vocab_size for one in corpora.values()), None)
     return construct(cls, **{"vocab_size": vocab_size, **options})
 
 

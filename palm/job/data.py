@@ -57,15 +57,17 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
 
 
 def earlier_of(job: Job) -> Earlier | None:
+    specs = job.heads()
+    pretrained = [name for name, spec in specs.items() if getattr(spec, "init_from", None)]
     if job.extend:
+        tasks = {name: task.heads for name, task in job.tasks.items()}
         with about("extend"):
-            return Earlier.to_extend(**job.extend.model_dump())
+            return Earlier.to_extend(tasks=tasks, pretrained=pretrained, **job.extend.model_dump())
     if start := job.start_from:
-        specs = job.heads()
-        pretrained = [name for name, spec in specs.items() if getattr(spec, "init_from", None)]
+        keys = start.model_dump(include={"replay", "allow_plugins"})
         with about("start_from"):
             return Earlier.to_start_from(
-                start.model, list(specs), start.heads, start.rename, pretrained=pretrained
+                start.model, list(specs), start.heads, start.rename, pretrained=pretrained, **keys
             )
     return None
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 MODEL_VERSION = 2
+MERGED_LABELS_VERSION = 3
+"""Written only if a head has merged labels, so that older releases still open all other models."""
 
 
 def upgrade_provenance(manifest: Mapping[str, Any], folder: Path) -> Any:

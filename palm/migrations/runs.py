@@ -25,7 +25,8 @@ def upgrade_identity(identity: Mapping[str, Any], version: int) -> Identity:
     if version < 3:
         trainer = {"self_training": False} | trainer
         identity = {**identity, "weak": {}}
-        rules = {"fits_spans": True, "separates_duplicates": False, "calibrates_dev": False} | rules
+        added = ("separates_duplicates", "calibrates_dev", "updates_earlier")
+        rules = {"fits_spans": True, **dict.fromkeys(added, False)} | rules
     return {**identity, "format_version": RUN_VERSION, "trainer": trainer, "rules": rules}
 
 

@@ -1,6 +1,6 @@
 """A model's folder: weights, tokenizer and manifest, complete by itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from palm.model.private import check_private
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
 from palm.runtime import paddle
+from palm.targets import TARGETS
 
 WEIGHTS = "model.safetensors"
 
@@ -46,6 +47,10 @@ def describe_model(model: Model, codecs: Mapping[str, Codec], folder: Path) -> d
     for task_name, task in tasks.items():
         if count := model.private_count(task_name):
             task["private_layers"] = count
+        # A head that has left a task may have decided how its rows are encoded.
+        bound = codecs[task_name].reader.targets
+        if gone := [head for head in bound if head not in task["heads"]]:
+            task["omitted"] = {head: describe(bound[head], TARGETS, folder) for head in gone}
         for name, head in task["heads"].items():
             if (owner := model.owner_of(name)) != name:
                 head["share"] = owner
@@ -90,17 +95,22 @@ def load_model(manifest: Manifest) -> tuple[Model, dict[str, Codec]]:
     return model, codecs
 
 
-def make_heads(manifest: Manifest, codecs: Mapping[str, Codec]) -> dict[str, Head]:
-    """The saved model's heads on these codecs' targets, not yet built."""
+def make_heads(
+    manifest: Manifest, codecs: Mapping[str, Codec], names: Collection[str] | None = None
+) -> dict[str, Head]:
+    """The saved model's heads, or those named, on these codecs' targets and not yet built.
+
+    If a head that others share is not among them, the first of those takes its place.
+    """
     targets = {name: target for codec in codecs.values() for name, target in codec.targets.items()}
     with manifest.reading():
-        described = manifest.heads()
-        owners = {
-            name: manifest.make(manifest.layer(name), HEADS, Head, targets[name])
-            for name, head in described.items()
-            if not head.share
-        }
-        return {
-            name: Shared(owners[head.share], targets[name]) if head.share else owners[name]
-            for name, head in described.items()
-        }
+        chosen = [name for name in manifest.heads() if names is None or name in names]
+        owners: dict[str, Head] = {}
+        heads: dict[str, Head] = {}
+        for name in sorted(chosen, key=lambda name: manifest.owner(name) != name):
+            if (owner := manifest.owner(name)) in owners:
+                heads[name] = Shared(owners[owner], targets[name])
+            else:
+                made = manifest.make(manifest.layer(name), HEADS, Head, targets[name])
+                heads[name] = owners[owner] = made
+        return {name: heads[name] for name in chosen}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from palm.model.state import load_state, named_tensors
 from palm.model.storage import read_state
 from palm.model.trees import Tree
 from palm.targets import Target
+from palm.targets.merging import Merge
+from palm.targets.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -123,47 +126,89 @@ def _move(names: Iterable[str], old: str, new: str) -> dict[str, str]:
 
 
 def gained_labels(target: Target, earlier: Manifest, old: str) -> list[str]:
-    sets = _labels(target, earlier, old).values()
-    return [label for ours, theirs in sets for label in ours if label not in theirs]
+    had = earlier.heads()[old].outputs
+    return [
+        label
+        for key in target.label_sets
+        for known in [set(_names_now(target, had(key)))]
+        for label in target.options().get(key) or ()
+        if label not in known
+    ]
 
 
-def _labels(target: Target, earlier: Manifest, old: str) -> dict[str, tuple[list[str], list[str]]]:
-    """Each of a kept head's label sets, as it is now and as it was."""
-    ours, theirs = target.options(), earlier.heads()[old].target.options
-    return {key: (ours.get(key) or [], theirs.get(key) or []) for key in target.label_sets}
+def _names_now(target: Target, labels: Sequence[str]) -> list[str | None]:
+    return [target.name_now(one) if isinstance(target, Vocabulary) else one for one in labels]
 
 
 def _by_label(model: Model, new: str, earlier: Manifest, old: str, state: Tree) -> Tree:
     """If a kept head's labels differ: its weights, with each old label's in that label's place."""
     owner, source = model.owner_of(new), earlier.owner(old)
-    head = model.heads[owner]
-    places: dict[str, dict[int, list[int]]] = {}
-    for key, (ours, theirs) in _labels(model.heads[new].target, earlier, old).items():
-        if ours == theirs:
+    head, target, saved = model.heads[owner], model.heads[new].target, earlier.heads()[old]
+    tensors = named_tensors(head)
+    places: dict[str, dict[int, list[int | None]]] = {}
+    for key in target.label_sets:
+        labels, merge = target.options().get(key) or [], target.merges.get(key, Merge())
+        theirs, outputs = _names_now(target, saved.outputs(key)), [*labels, *merge.further]
+        if outputs == theirs and merge == saved.merges.get(key, Merge()):
             continue
-        label_axes = {"labels": head.label_axes, **head.other_label_axes}.get(key)
-        if not set(theirs) <= set(ours) or not label_axes:
+        label_axes = {"labels": head.label_axes, **head.other_label_axes}.get(key, {})
+        if not {*theirs} <= {*labels, None} or not label_axes:
             rule = (
-                "can gain labels but not lose any"
+                "loses a label only by `rename: {LABEL: null}`"
                 if label_axes
                 else "with no `label_axes` keeps its labels"
             )
             raise PalmError(
-                f"Head {new!r} has the labels {ours}, but {old!r} of {earlier.folder} has "
-                f"{theirs}. A kept head {rule}. Give it those as `{key}`, or leave it out of "
-                "`start_from.heads`."
+                f"Head {new!r} has the labels {labels}, but {old!r} of {earlier.folder} has "
+                f"{[*dict.fromkeys(filter(None, theirs))]}. A kept head {rule}. Give it those as "
+                f"`{key}`, or leave it out of `start_from.heads`."
             )
-        for name, axes in label_axes.items():
-            for axis in axes:
-                places.setdefault(name, {})[axis] = [ours.index(label) for label in theirs]
-    weights = {}
-    for name, tensor in named_tensors(head).items():
-        if name in places and f"heads.{source}.{name}" in state:
-            values = tensor.numpy().copy()
-            kept = [places[name].get(axis, range(size)) for axis, size in enumerate(values.shape)]
-            values[np.ix_(*kept)] = state[f"heads.{source}.{name}"]
-            weights[f"heads.{owner}.{name}"] = values
-    return weights
+        if merge.further and not head.has_built_in_layers:
+            raise PalmError(
+                f"Head {new!r} is a plug-in with layers of its own, so palm cannot add up the "
+                "outputs of labels that `rename` merges. Train a new head on the merged labels."
+            )
+        for name in [name for name in label_axes if name in tensors]:
+            for axis in label_axes[name]:
+                by_output = tensors[name].shape[axis] == len(outputs)
+                places.setdefault(name, {})[axis] = _places(
+                    theirs, outputs if by_output else labels
+                )
+    return {
+        f"heads.{owner}.{name}": _moved(
+            np.asarray(state[stored]), tensors[name].numpy(), axes, highest=name in head.permissions
+        )
+        for name, axes in places.items()
+        if (stored := f"heads.{source}.{name}") in state
+    }
+
+
+def _places(old: Sequence[str | None], new: Sequence[str]) -> list[int | None]:
+    """Where each old entry goes: to the next place of its name, or to the only one."""
+    free: dict[str | None, list[int]] = {}
+    for at, name in enumerate(new):
+        free.setdefault(name, []).append(at)
+    turns = {name: cycle(places) for name, places in free.items()}
+    return [None if name is None else next(turns[name]) for name in old]
+
+
+def _moved(
+    old: np.ndarray, fresh: np.ndarray, places: Mapping[int, list[int | None]], *, highest: bool
+) -> np.ndarray:
+    """`fresh` with the old values. Those that come to one place give their mean or highest."""
+    filled = [list(range(size)) for size in fresh.shape]
+    for axis, goals in places.items():
+        sources: dict[int, list[int]] = {}
+        # An axis over the labels alone ends before the further outputs.
+        for at, goal in enumerate(goals[: old.shape[axis]]):
+            if goal is not None:
+                sources.setdefault(goal, []).append(at)
+        join = np.max if highest else np.mean
+        old = np.stack([join(old.take(some, axis), axis) for some in sources.values()], axis)
+        filled[axis] = list(sources)
+    values = fresh.copy()
+    values[np.ix_(*filled)] = old
+    return values
 
 
 def _brief(names: list[str]) -> str:

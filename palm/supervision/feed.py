@@ -11,11 +11,18 @@ from palm.data.padding import padded
 from palm.datasets.arrays import Runs
 from palm.datasets.dataset import Batch, Dataset
 from palm.datasets.labels import Labels
+from palm.supervision.soft_labels import lacks_old_labels
 from palm.supervision.sources import TOKEN_VECTORS, Supervision, Teacher
+from palm.targets import Extractions
+from palm.targets.confidence import spread
 from palm.targets.protocols import LearnsSoftLabels, offers
 
 Answers = Sequence[Mapping[str, Arrays]]
 """For each supervision and head, what its teacher has said of the rows."""
+
+_ROWS_FOR_CONFUSIONS, _BATCH = 2048, 32
+_BENEFIT_OF_DOUBT = 0.9
+"""Under 1, so that an old label still fits a text better than a new one that is taken for it."""
 
 
 class Feed:
@@ -31,6 +38,7 @@ class Feed:
         self._tokens = [Runs(part.window_lengths) for part in parts]
         repeats = np.repeat([one.repeats for one in supervisions], list(map(len, parts)))
         self._order = np.arange(len(self.dataset)).repeat(repeats)
+        self._confusions: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self._order)
@@ -55,7 +63,7 @@ class Feed:
                 elif offers(self.codec.targets[head], LearnsSoftLabels):
                     self._add_soft_labels(batch, head, teacher, answers, progress)
                 else:
-                    self._add_hard_labels(batch, head, answers)
+                    self._add_hard_labels(batch, head, teacher, answers)
             self._mask(batch, seed, epoch)
         return batches
 
@@ -102,18 +110,53 @@ class Feed:
         labels["label_share"] = np.array([1 - weight], np.float32)
         labels["temperature"] = np.array([teacher.temperature], np.float32)
         if teacher.new_labels:
-            _keep_to_old_labels(labels, target, teacher.new_labels)
+            _keep_to_old_labels(labels, target, teacher)
+            if target.teaching.form == "softmax":
+                self._allow_for_new_labels(batch, head, teacher, answers)
+        if teacher.is_earlier:
+            _keep_to_right_answers(labels, target.teaching.form)
         if taught.any():
             batch.labelled |= {head}
 
-    def _add_hard_labels(self, batch: Batch, head: str, answers: Answers) -> None:
-        """The teacher's stand in for those windows that have none of their own."""
+    def _allow_for_new_labels(
+        self, batch: Batch, head: str, teacher: Teacher, answers: Answers
+    ) -> None:
+        """Forward loss correction, for texts that may have a label that the teacher lacks.
+
+        The student's probability of a new label counts as what the teacher takes that label for.
+        """
+        unsure = [head in s.teachers and s.teachers[head].may_miss_new for s in self.supervisions]
+        if not any(unsure):
+            return
+        target: Any = self.codec.targets[head]
+        labels, is_new = batch.labels[head], np.isin(target.labels, teacher.new_labels)
+        if head not in self._confusions:
+            self._confusions[head] = self._taken_for(head, np.flatnonzero(is_new), answers)
+        doubt = np.array(unsure, np.float32)[self._sources(batch)] * _BENEFIT_OF_DOUBT
+        labels["is_new"] = is_new.astype(np.float32)
+        labels["taken_for"] = np.outer(doubt, self._confusions[head]).astype(np.float32)
+
+    def _taken_for(self, head: str, new: np.ndarray, answers: Answers) -> np.ndarray:
+        """The teacher's mean answer where the labelled rows, which come first, have a new label."""
+        target: Any = self.codec.targets[head]
+        rows = np.array(spread(range(self._first_rows[1]), _ROWS_FOR_CONFUSIONS))
+        total = np.zeros(len(target.labels))
+        for batch in self.dataset.batches(rows, limit=_BATCH, seed=0, epoch=0):
+            soft = self._soft(batch, head, answers, by_token=target.teaching.by_word)
+            total += np.nansum(soft[np.isin(batch.labels[head]["labels"], new)], axis=0)
+        return total / max(total.sum(), 1)
+
+    def _add_hard_labels(self, batch: Batch, head: str, teacher: Teacher, answers: Answers) -> None:
+        """The teacher's stand in where a window has none, or where they complete its own."""
+        target = self.codec.targets[head]
+        completes = isinstance(target, Extractions) and lacks_old_labels(target, teacher)
         own, real = batch.labels[head], batch.inputs["attention_mask"] == 1
         sources, windows = self._sources(batch), []
         for at, source in enumerate(sources):
             window = {name: array[at] for name, array in own.items()}
-            if head in answers[source] and (window["shapes"] == IGNORE).all():
-                said = Labels(head, self.codec.targets[head], dict(answers[source][head]))
+            has_none = all((array == IGNORE).all() for array in window.values())
+            if head in answers[source] and (has_none or completes):
+                said = Labels(head, target, dict(answers[source][head]))
                 index = batch.windows[at : at + 1] - self._first_windows[source]
                 window = {k: array[0] for k, array in said.batch(index, real[at : at + 1]).items()}
                 batch.labelled |= {head}
@@ -149,12 +192,11 @@ def _add_vectors(batch: Batch, vectors: np.ndarray, teacher: Teacher) -> None:
     batch.labelled |= {TOKEN_VECTORS}
 
 
-def _keep_to_old_labels(labels: Arrays, target: Any, new_labels: Sequence[str]) -> None:
+def _keep_to_old_labels(labels: Arrays, target: Any, teacher: Teacher) -> None:
     """Learning without forgetting: the earlier model teaches wherever no new label stands."""
     given, taught = labels["labels"], labels["teacher_share"]
-    new = [target.ids[label] for label in new_labels]
-    # Rows that never have an old label were annotated for the new ones alone.
-    only_new = target.counts.keys() <= {*new_labels, "O"}
+    new = [target.ids[label] for label in teacher.new_labels]
+    only_new = lacks_old_labels(target, teacher)
     if target.teaching.form == "sigmoid":
         # Its soft label for a new one is 0, which is taken to hold for rows without labels.
         taught[:, new] = np.isnan(given[:, new])
@@ -165,3 +207,13 @@ def _keep_to_old_labels(labels: Arrays, target: Any, new_labels: Sequence[str]) 
     if only_new:
         open_to_teacher = (given != IGNORE) & (taught > 0)
         given[open_to_teacher] = labels["teacher"].argmax(axis=-1)[open_to_teacher]
+
+
+def _keep_to_right_answers(labels: Arrays, form: str) -> None:
+    """The earlier model holds on to what it had right, and does not defend its mistakes."""
+    given, said = labels["labels"], labels["teacher"]
+    if form == "sigmoid":
+        is_wrong = ~np.isnan(given) & ((said > 0.5) != (given > 0.5))
+    else:
+        is_wrong = (given != IGNORE) & (said.argmax(axis=-1) != given)
+    labels["teacher_share"][is_wrong] = 0

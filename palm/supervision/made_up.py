@@ -15,6 +15,10 @@ _MADE_UP_ROWS, _ROWS_A_LABEL, _MOST_ROWS = 200, 3, 2000
 _COMMON_TOKENS, _COMMONEST_WORDS = 10_000, 150
 
 
+def made_up_count(old_labels: Sequence[str]) -> int:
+    return min(max(_MADE_UP_ROWS, _ROWS_A_LABEL * len(old_labels)), _MOST_ROWS)
+
+
 def make_up_rows(corpus: Corpus, old_labels: Sequence[str]) -> Rows:
     """For pseudo-rehearsal: strings of words that mean little, but show where old answers lie.
 
@@ -34,7 +38,7 @@ def make_up_rows(corpus: Corpus, old_labels: Sequence[str]) -> Rows:
     used = [word.lower() for texts in real for words in texts for word in words]
     seen, common = [word for word in used if word in commonest], sorted(set(known) - set(used))
     rows = []
-    for at in range(min(max(_MADE_UP_ROWS, _ROWS_A_LABEL * len(old_labels)), _MOST_ROWS)):
+    for at in range(made_up_count(old_labels)):
         name = as_words(old_labels[at % len(old_labels)]).split()
         pools = [pool for pool in (seen, common, name) if pool]
         texts = [

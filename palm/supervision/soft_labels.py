@@ -18,7 +18,8 @@ from palm.errors import PalmError, suggest
 from palm.inference.passes import run_examples
 from palm.readers.splitting import split_units
 from palm.supervision.sources import Loaded, Teacher
-from palm.targets import Extractions
+from palm.targets import Extractions, Trees
+from palm.targets.extractions.findings import Extraction, with_findings
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.targets.teaching import Teaching
 
@@ -96,7 +97,11 @@ def teaching_of(theirs: TeacherHead, teacher: Teacher) -> Teaching:
 
 def soft_labels(rows: Rows, model: Loaded, theirs: TeacherHead, teacher: Teacher) -> Arrays:
     """Probabilities or a standardised value for each window or token; NaN where there is none."""
-    teaching, parts = teaching_of(theirs, teacher), []
+    student, parts = rows.codec.targets[theirs.head], []
+    if teacher.is_earlier:
+        teaching = theirs.target.teaching(theirs.target, theirs.target, teacher.temperature)  # type: ignore[attr-defined]
+    else:
+        teaching = teaching_of(theirs, teacher)
     for examples in rows.examples():
         said = theirs.run(examples, model, by_word=teaching.by_word)
         for ours, (read, outputs) in zip(examples, said, strict=True):
@@ -104,29 +109,55 @@ def soft_labels(rows: Rows, model: Loaded, theirs: TeacherHead, teacher: Teacher
             size = sum(len(window.ids) if teaching.by_word else 1 for window in ours.windows)
             parts.append(np.full((size, *given.shape[1:]), np.nan, np.float32))
             parts[-1][: len(given)] = given
-    return {"soft": np.concatenate(parts)}
+    soft = np.concatenate(parts)
+    return {"soft": _under_new_names(soft, teaching, student) if teacher.is_earlier else soft}
 
 
-def hard_labels(rows: Rows, model: Loaded, theirs: TeacherHead) -> Arrays:
-    """An extract head's own label arrays, from the spans and relations that the teacher finds.
+def _under_new_names(soft: np.ndarray, teaching: Teaching, student: Any) -> np.ndarray:
+    """Merged labels' probabilities add. There is none where a dropped class is the likeliest."""
+    renamed = np.zeros((len(soft), len(student.labels)), np.float32)
+    names = [student.name_now(label) for label in teaching.teacher.labels]
+    for column, name in enumerate(names):
+        if name is not None:
+            renamed[:, student.ids[name]] += soft[:, column]
+    if teaching.form == "sigmoid":
+        renamed[:, [label not in names for label in student.labels]] = np.nan
+        return renamed.clip(max=1)
+    is_dropped = np.array([name is None for name in names])
+    renamed[is_dropped[soft.argmax(axis=1)] | np.isnan(soft[:, 0])] = np.nan
+    return renamed / renamed.sum(axis=1, keepdims=True)
+
+
+def hard_labels(rows: Rows, model: Loaded, theirs: TeacherHead, teacher: Teacher) -> Arrays:
+    """An extract or parse head's own label arrays, from the teacher's answers.
 
     It has too many candidates for each to get a soft label.
     """
     ours = rows.codec.targets[theirs.head]
-    assert isinstance(ours, Extractions)
-    columns: dict[str, Any] = {"label": "spans", "relations": ours.relations and "relations"}
-    columns |= {"offsets": None, "rename": None}
+    assert isinstance(ours, Extractions | Trees)
+    columns: dict[str, Any] = {"label": "relations", "head": "heads"}
+    if isinstance(ours, Extractions):
+        has_relations = ours.relation_labels and (ours.relations or teacher.is_earlier)
+        columns = {"label": "spans", "relations": "relations" if has_relations else None}
+        columns |= {"offsets": None}
     of_answers = type(ours)(**ours.options() | columns)
     of_answers.settle()
-    shelf = Shelf()
+    of_answers.read_as(ours.edits if teacher.is_earlier else {})
+    shelf, completes = Shelf(), isinstance(ours, Extractions) and lacks_old_labels(ours, teacher)
     for examples in rows.examples():
-        said = theirs.run(examples, model, by_word=False)
-        answered = [
-            replace(ours_read, row=Row(theirs.target.decode(outputs, read), Source(""), 0))
-            for ours_read, (read, outputs) in zip(examples, said, strict=True)
-        ]
+        said, answered = theirs.run(examples, model, by_word=isinstance(ours, Trees)), []
+        for example, (read, outputs) in zip(examples, said, strict=True):
+            answer = theirs.target.decode(outputs, read)
+            if completes and isinstance(gold := ours.gold(example), Extraction):
+                answer = with_findings(answer, gold)
+            answered.append(replace(example, row=Row(answer, Source(""), 0)))
         shelve_labels(shelf, theirs.head, of_answers, answered)
     return shelf.take()
+
+
+def lacks_old_labels(target: Any, teacher: Teacher) -> bool:
+    """Rows that never have an old label were annotated for the new ones alone."""
+    return bool(teacher.new_labels) and target.counts.keys() <= {*teacher.new_labels, "O"}
 
 
 def token_vectors(rows: Rows, model: Loaded, task: str) -> Arrays:

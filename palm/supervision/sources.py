@@ -53,6 +53,9 @@ class Teacher:
         temperature: Divides both models' logits, so that the unlikely labels count for more.
         sharpness: The power to which its probabilities are raised before they are rescaled.
         new_labels: Labels that it does not know. It is silent where a row has one of them.
+        is_earlier: Whether it is the head's own earlier version. Its labels then follow the head's
+            `rename`, and it is silent where a row's own label shows it to be wrong.
+        may_miss_new: Whether the rows may have new labels, for which it gives old ones.
         answers: What it has said so far, so that several students can share it.
     """
 
@@ -63,6 +66,8 @@ class Teacher:
     temperature: float = 1.0
     sharpness: float = 1.0
     new_labels: tuple[str, ...] = ()
+    is_earlier: bool = False
+    may_miss_new: bool = False
     answers: dict[str, Arrays] | None = field(default=None, compare=False)
 
     @property

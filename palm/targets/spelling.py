@@ -25,7 +25,7 @@ _NUMBER = {
 _TO_PLAIN = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
 
 _MISSING_MARK = re.compile(
-    r"n/?a|n\.a\.?|<na>|nan|null|none|nil|missing|unknown|\\n|[-–—?.]+|#n/a|#[a-z/0]+[!?]",
+    r"n/?a|n\.a\.?|<na>|nan|null|none|nil|missing|unknown|\\n|[-–—?.]+|#(?:n/[abd]|nv|н/д)|#[a-z/0]+[!?]",
     re.IGNORECASE,
 )
 

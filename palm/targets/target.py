@@ -11,6 +11,7 @@ from palm.plugins import Component
 from palm.readers.encodings.encoding import Encoding
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.tokenizers.tokenizer import Tokenizer
+from palm.targets.merging import Merge
 
 Prediction = dict[str, Any]
 
@@ -32,6 +33,8 @@ class Target(Component, ABC):
     """Set when a reader takes this target on."""
     calibration: Mapping[str, Any] = {}
     """What was fitted on dev rows, as JSON values. It is saved apart from the options."""
+    merges: Mapping[str, Merge] = {}
+    """By label set, those of a kept head's labels that have become one. It is saved likewise."""
 
     file_keys = frozenset({"label", "offsets", "rename"})
     """The options that say how its own data is written, so that no other head takes them over."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from palm.data.row import Row
 from palm.errors import PalmError, suggest
+from palm.targets.merging import Merge
 from palm.targets.renaming import Renaming
 from palm.targets.spelling import loosely, natural_order, shown, spell_label
 from palm.targets.target import Prediction, Target
@@ -40,6 +41,8 @@ class Vocabulary(Target):
         """How many annotated rows `observe` saw."""
         self.earlier: dict[str, list[str]] = {}
         """A kept head's `label_sets`. Labels that are learned from the rows follow them."""
+        self.edits: dict[str, str | None] = {}
+        """The part of `rename` that applies to a kept head's earlier labels."""
         self.ids: dict[str, int] = {}
         self._lookalikes: dict[str, str] = {}
         self._by_loose_name: dict[str, str] = {}
@@ -54,6 +57,27 @@ class Vocabulary(Target):
     def all_counts(self) -> Mapping[str, int]:
         """`counts`, with those of any further label set, as `palm check` lists them."""
         return self.counts
+
+    def edit(self, names: Mapping[str, str | None]) -> None:
+        """Set `edits`. They have a use, so no row need have those labels."""
+        self.edits = dict(names)
+        for name in names:
+            self._renaming.label(name)
+
+    def read_as(self, names: Mapping[str, str | None]) -> None:
+        """Replace `rename`."""
+        self._renaming = Renaming(names)
+
+    def name_now(self, label: str) -> str | None:
+        """What one of the earlier head's labels is called; None if it is dropped."""
+        return self.edits.get(label, label)
+
+    def merge(self, key: str = "labels") -> Merge:
+        return self.merges.get(key, Merge())
+
+    def outputs(self, key: str = "labels") -> list[str]:
+        """The label of each of a head's outputs. One that was merged from several has as many."""
+        return [*getattr(self, key), *self.merge(key).further]
 
     def unused_renames(self) -> Iterator[str]:
         """Once all rows are read. Each finishes a sentence that begins with the head."""

@@ -54,7 +54,7 @@ class Facts:
     Args:
         rows: How many rows each task trains on.
         kept: The heads that come from an earlier model, with the private layers that they had.
-        gaining: The tasks in which a head gains labels from a few rows.
+        gaining: The tasks in which a kept head rehearses its old labels on made-up rows.
         taught: The heads that a saved model teaches.
     """
 
@@ -62,6 +62,7 @@ class Facts:
     tasks: Mapping[str, Task]
     rows: Mapping[str, int]
     kept: Mapping[str, int]
+    extends: bool
     pretrained: bool
     gaining: Collection[str]
     taught: Collection[str]
@@ -70,6 +71,16 @@ class Facts:
     @property
     def trained(self) -> dict[str, Task]:
         return {name: task for name, task in self.tasks.items() if self.rows[name]}
+
+    @property
+    def fixed(self) -> list[Task]:
+        """The tasks that come from an earlier model and learn nothing, so must not change."""
+        idle = (task for task in self.tasks.values() if not task.has_training_rows)
+        return [task for task in idle if task.heads.keys() <= self.kept.keys()]
+
+    def had_layers(self, task: Task) -> int:
+        """How many private layers its kept heads had."""
+        return max(self.kept.get(head, 0) for head in task.heads)
 
     @property
     def depth(self) -> int:
@@ -307,7 +318,7 @@ def _choose_by_task(
             own.rate_scale = scale
         if own.private_layers is None:
             count = _private_layers(task, facts) if branches else 0
-            own.private_layers = max(count, *(facts.kept.get(head, 0) for head in task.heads))
+            own.private_layers = max(count, facts.had_layers(task))
 
 
 def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
@@ -325,7 +336,7 @@ def _can_train_copies(facts: Facts, settings: Settings) -> bool:
         return False
     last = f"layers.{facts.depth - 1}."
     top = [(name, p) for name, p in facts.backbone.named_parameters() if name.startswith(last)]
-    return any(task.is_carried for task in facts.tasks.values()) or not all(
+    return bool(facts.fixed) or not all(
         is_frozen(f"backbone.{name}", parameter, settings.groups) for name, parameter in top
     )
 
@@ -333,7 +344,12 @@ def _can_train_copies(facts: Facts, settings: Settings) -> bool:
 def _private_layers(task: Task, facts: Facts) -> int:
     tasks, depth = facts.tasks.values(), facts.depth
     others = [other for other in tasks if other is not task]
-    extending = any(other.is_carried for other in others)
+    extending = bool(facts.fixed)
+    if task.heads.keys() & facts.kept.keys() and (extending or facts.extends):
+        # It trains the layers that are its own already, and gets some only if it has none.
+        shares_all = any(not facts.had_layers(other) for other in facts.fixed)
+        needs_own = shares_all and task not in facts.fixed and not facts.had_layers(task)
+        return max(depth // 3, 1) if needs_own else 0
     # An auxiliary task is there to be shared with, so it alone is no reason for any.
     if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
         return 0

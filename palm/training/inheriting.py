@@ -8,14 +8,15 @@ from typing import Any
 from palm.config.schema import TeacherSpec
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus, Rules
-from palm.errors import PalmError
+from palm.errors import PalmError, about, suggest
 from palm.inference.manifest import Manifest, Part
 from palm.migrations.runs import Identity
-from palm.plugins import name_class
+from palm.plugins import keywords_of, name_class
 from palm.supervision.soft_labels import choose_head
 from palm.targets import TARGETS, Target, Vectors
 from palm.targets.spelling import read_number
 from palm.targets.vocabulary import Vocabulary
+from palm.training.label_edits import edit_labels
 
 Options = dict[str, Any]
 
@@ -29,6 +30,9 @@ class Earlier:
         rename: Old prefixes of parameter names, with their new ones.
         extends: Whether all its tasks are carried over, frozen.
         layers_from: The encoder that the private layers of added tasks start from.
+        removed: The heads that the user has said the new model is not to have.
+        replay: Whether a kept head may rehearse on the texts that it was trained on.
+        carried: The heads that the user has not named, which stay as they are. `resolve` sets it.
     """
 
     manifest: Manifest
@@ -36,6 +40,15 @@ class Earlier:
     rename: Mapping[str, str] = field(default_factory=dict)
     extends: bool = False
     layers_from: str | Path | None = None
+    removed: frozenset[str] = frozenset()
+    replay: bool = True
+    allow_plugins: bool = False
+    carried: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The old name of every head that has its weights from this model, by its new name."""
+        return {head: head for head in self.carried} | dict(self.kept)
 
     @classmethod
     def to_start_from(
@@ -46,6 +59,8 @@ class Earlier:
         rename: Mapping[str, str] | None,
         *,
         pretrained: Collection[str],
+        replay: bool,
+        allow_plugins: bool,
     ) -> "Earlier":
         """`pretrained` are those of the `heads` that have an `init_from`."""
         # Only its weights and settings are read, so none of the code that it names is run.
@@ -56,18 +71,56 @@ class Earlier:
         if chosen is not None and (both := pairs.keys() & pretrained):
             raise PalmError(f"head {min(both)!r} has `init_from`, so it cannot also be kept.")
         kept = {new: old for new, old in pairs.items() if new not in pretrained}
-        return cls(manifest, kept, rename or {})
+        removed = frozenset(() if chosen is None else manifest.heads().keys() - kept.values())
+        return cls(
+            manifest,
+            kept,
+            rename or {},
+            removed=removed,
+            replay=replay,
+            allow_plugins=allow_plugins,
+        )
 
     @classmethod
     def to_extend(
-        cls, model: str | Path, *, allow_plugins: bool, layers_from: str | Path | None
+        cls,
+        model: str | Path,
+        tasks: Mapping[str, Collection[str]],
+        *,
+        pretrained: Collection[str],
+        allow_plugins: bool,
+        layers_from: str | Path | None,
+        remove: Sequence[str] | None,
+        replay: bool,
     ) -> "Earlier":
+        """`tasks` has the names of the heads that the user has given each."""
         manifest = Manifest.open(model, allow_plugins=allow_plugins)
-        return cls(manifest, extends=True, layers_from=layers_from)
+        task_of = {head: name for name, task in manifest.tasks.items() for head in task.heads}
+        removed = _heads_named([remove] if isinstance(remove, str) else remove or (), task_of)
+        kept = {h: h for heads in tasks.values() for h in heads if h in task_of.keys() - removed}
+        for head in [h for h in kept if h in pretrained or h not in tasks.get(task_of[h], ())]:
+            raise PalmError(
+                f"{manifest.folder} already has a head {head!r}, in task {task_of[head]!r}. To "
+                "train it further, give it that task and no `init_from`. For a new head, choose "
+                "another name, or list the old one in `extend.remove`."
+            )
+        if not tasks and removed == task_of.keys():
+            raise PalmError("`remove` leaves no head. Keep one, or add a task.")
+        return cls(manifest, kept, {}, True, layers_from, removed, replay, allow_plugins)
 
     def layer_options(self, head: str, old: str, began: Identity | None) -> Options:
         saved = self.manifest.layer(old).options
         return _as_begun({k: v for k, v in saved.items() if k != "weight"}, _head_of(began, head))
+
+
+def _heads_named(names: Sequence[str], task_of: Mapping[str, str]) -> frozenset[str]:
+    """A name is a head's if there is such a head, and otherwise stands for all of a task's."""
+    known = sorted({*task_of, *task_of.values()})
+    for name in [name for name in names if name not in known]:
+        hint = suggest(name, known, noun="heads and tasks")
+        raise PalmError(f"the model has no head or task {name!r} to remove. {hint}")
+    tasks = {*names} - task_of.keys()
+    return frozenset(head for head, task in task_of.items() if head in names or task in tasks)
 
 
 def inherit(
@@ -83,6 +136,7 @@ def inherit(
     """
     kept = {h: earlier.kept[h] for h in corpus.targets if h in earlier.kept} if earlier else {}
     rules = Rules(**began["rules"]) if began else corpus.rules
+    is_edit = rules.updates_earlier and not corpus.files
     inherited = (earlier.manifest.checksum, kept) if earlier and kept else None
     if corpus.is_read and (rules, inherited) == (corpus.rules, corpus.inherited):
         return
@@ -90,15 +144,25 @@ def inherit(
     corpus.rules, corpus.inherited = rules, inherited
     for head, target in corpus.targets.items():
         if earlier and head in kept:
-            saved = earlier.manifest.heads()[earlier.manifest.owner(kept[head])].target
+            source = kept[head] if is_edit else earlier.manifest.owner(kept[head])
+            saved = earlier.manifest.heads()[source].target
             saved = Part(type=saved.type, options=_as_begun(saved.options, _head_of(began, head)))
         elif (spec := teachers.get(head)) and spec.model and "train" not in corpus.files:
             heads = Manifest.open(spec.model, allow_plugins=spec.allow_plugins).heads()
             saved = heads[choose_head(list(heads), head, spec.head)].target
         else:
             continue
-        if same_type(saved.type, name_class(type(target), TARGETS)[0]):
-            corpus.targets[head] = _heir(target, saved.options, corpus.written[head])
+        if not same_type(saved.type, name_class(type(target), TARGETS)[0]):
+            continue
+        # With no file of its own, a head goes on reading files as it did.
+        written = {
+            *corpus.written[head],
+            *({"rename"} if is_edit and head in kept else target.file_keys),
+        }
+        corpus.targets[head] = heir = _heir(target, saved.options, written)
+        if earlier and head in kept and rules.updates_earlier and isinstance(heir, Vocabulary):
+            with about(f"Head {head!r}"):
+                edit_labels(heir, earlier.manifest.heads()[source], has_rows=not is_edit)
     if earlier and kept:
         task = next(t for t in earlier.manifest.tasks.values() if t.heads.keys() & kept.values())
         tasks = (began or {}).get("tasks", {}).values()
@@ -109,7 +173,7 @@ def inherit(
 def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:
     """A target with what another had learned, such as a mean. Its label sets can still grow."""
     own = target.options()
-    taken = {k: v for k, v in saved.items() if k not in target.file_keys and k not in written}
+    taken = {k: v for k, v in saved.items() if k not in written}
     growing = [key for key in target.label_sets if key in taken and isinstance(target, Vocabulary)]
     heir = type(target)(**own | taken | dict.fromkeys(growing))
     if isinstance(heir, Vocabulary):
@@ -137,6 +201,8 @@ def _inherit_reader(corpus: Corpus, saved: Options) -> None:
     reader = corpus.reader
     reader.bind(corpus.targets)
     keys = {"max_length", *reader.encoder.takes}
+    if corpus.rules.updates_earlier and not corpus.files:
+        keys |= keywords_of(type(reader)).keys()
     labelled = [split for split in corpus.files if split != "unlabelled"]
     first = next((row for split in labelled for row in corpus.rows(split)), None)
     if first and saved.get("text") and first.column(saved["text"]):

@@ -82,9 +82,7 @@ def _label(rows: Rows, model: Loaded, teacher: Teacher, task: str, head: str) ->
     log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
     theirs = TeacherHead(teacher.output, model.codecs, rows.codec, head)
     is_soft = offers(rows.codec.targets[head], LearnsSoftLabels)
-    labels = (
-        soft_labels(rows, model, theirs, teacher) if is_soft else hard_labels(rows, model, theirs)
-    )
+    labels = (soft_labels if is_soft else hard_labels)(rows, model, theirs, teacher)
     for warning in theirs.source.warnings():
         log.warning(warning)
     return labels

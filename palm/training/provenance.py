@@ -12,14 +12,15 @@ from palm.datasets.scoring import Scores
 from palm.inference.manifest import Manifest
 from palm.inference.provenance import Provenance
 from palm.training.inheriting import Earlier
+from palm.training.label_edits import chained
 from palm.training.task import Task
 
 _IN_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/([0-9a-f]{40})$")
 
 
-def origin_of(backbone: Backbone, earlier: Earlier | None) -> Provenance:
+def origin_of(backbone: Backbone, earlier: Earlier | None, tasks: Mapping[str, Task]) -> Provenance:
     if earlier:
-        return _following(earlier.manifest)
+        return _with_kept_heads(earlier, tasks)
     folder = getattr(backbone, "pretrained", None)
     if not isinstance(folder, Path):
         # A plug-in may have loaded weights by itself.
@@ -34,23 +35,42 @@ def origin_of(backbone: Backbone, earlier: Earlier | None) -> Provenance:
 def _following(earlier: Manifest) -> Provenance:
     origin = earlier.provenance
     shrunk = origin.shrunk and origin.shrunk.model_copy(update={"trained_since": True})
-    return origin.model_copy(update={"continued": True, "shrunk": shrunk})
+    lineage = {"continued": True, "ancestors": [*origin.ancestors, earlier.checksum]}
+    of_heads: dict[str, object] = {"renamed": {}, "rows": {}, "scores": {}}
+    return origin.model_copy(update={"shrunk": shrunk, **lineage, **of_heads})
+
+
+def _with_kept_heads(earlier: Earlier, tasks: Mapping[str, Task]) -> Provenance:
+    """A head that learns nothing keeps its rows and, unless its labels are edited, its scores."""
+    origin, saved = earlier.manifest.provenance, earlier.manifest.tasks
+    task_of = {head: name for name, task in saved.items() for head in task.heads}
+    renamed, rows, scores = {}, {}, {}
+    for name, task in tasks.items():
+        for head in [head for head in task.heads if head in earlier.sources]:
+            old, edits = earlier.sources[head], getattr(task.heads[head].target, "edits", {})
+            if names := chained(origin.renamed.get(old, {}), edits):
+                renamed[head] = names
+            if not task.has_training_rows:
+                rows[name] = origin.rows.get(task_of[old], {})
+                scores[head] = {} if edits else origin.scores.get(old, {})
+    changes = {"renamed": renamed, "rows": rows, "scores": scores}
+    return _following(earlier.manifest).model_copy(update=changes)
 
 
 def record(
     origin: Provenance, tasks: Mapping[str, Task], by_split: Mapping[str, Scores]
 ) -> Provenance:
-    """A task that was carried over answers as it did, so it keeps its rows and scores."""
+    """With this run's rows and scores, over those that `origin_of` has kept."""
     rows, scores = {}, {}
     for name, task in tasks.items():
-        rows[name] = origin.rows.get(name, {}) if task.is_carried else _sizes(task.corpus)
+        rows[name] = origin.rows.get(name, {}) | _sizes(task.corpus)
         for head in task.heads:
             own = {
                 split: {k: float(v) if math.isfinite(v) else None for k, v in of[head].items()}
                 for split, of in by_split.items()
                 if head in of
             }
-            scores[head] = origin.scores.get(head, {}) if task.is_carried else own
+            scores[head] = origin.scores.get(head, {}) | own
     return origin.model_copy(update={"rows": rows, "scores": scores})
 
 

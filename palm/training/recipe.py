@@ -43,7 +43,6 @@ class Stage:
     feeds: Mapping[str, Feed]
     """By task. A task that sits the stage out has none."""
     plan: Plan
-    rate_scale: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class Recipe:
         options: By task, with every default filled in.
         starts: How each head gets its first weights.
         main: The stage that trains on the labelled rows, whose length the settings give.
-        unjudged: Heads that gain labels, while dev shows too few of their old ones to judge them.
+        unjudged: Kept heads whose rows, dev included, show too few of their old labels.
     """
 
     settings: Settings
@@ -69,6 +68,8 @@ class Recipe:
     materials: Mapping[str, Material]
     unjudged: frozenset[str]
     warnings: Sequence[str]
+    notes: Sequence[str] = ()
+    """What the run will do that the user has not asked for in so many words."""
 
     @cached_property
     def steps(self) -> int:

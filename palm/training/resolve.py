@@ -1,6 +1,7 @@
 """From what a user asks for to a recipe: the one place where a run's choices are made."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from palm.config.section import validate
 from palm.config.settings import Settings
@@ -13,9 +14,11 @@ from palm.model.private import check_private
 from palm.model.transfer import private_counts, renamed_heads
 from palm.plugins import name_class
 from palm.supervision.sources import Distillation
+from palm.targets.vocabulary import Vocabulary
 from palm.training import defaults
-from palm.training.extending import carry_tasks
+from palm.training.extending import carry_tasks, heads_to_carry
 from palm.training.inheriting import Earlier, inherit, same_type
+from palm.training.label_edits import by_new_names
 from palm.training.recipe import Recipe, Request
 from palm.training.stages import Curriculum
 from palm.training.task import Task, read_tasks
@@ -23,11 +26,11 @@ from palm.training.task import Task, read_tasks
 
 def resolve(request: Request) -> Recipe:
     """Read the data, if that is still to do, and choose all that the user has left open."""
-    backbone, earlier, began = request.backbone, request.earlier, request.began
+    backbone, began = request.backbone, request.began
     given = validate(Settings, request.settings)
     if began:
         backbone.continue_from(began.get("backbone", {}))
-    tasks = _read(request, given)
+    tasks, earlier = _read(request, given)
     kept = _kept(tasks, earlier)
     curriculum = Curriculum(request, tasks, given)
     facts = defaults.Facts(
@@ -35,6 +38,7 @@ def resolve(request: Request) -> Recipe:
         tasks,
         rows=curriculum.main_rows,
         kept=kept,
+        extends=bool(earlier and earlier.extends),
         pretrained=bool(earlier or getattr(backbone, "pretrained", None)),
         gaining=curriculum.gaining,
         taught=curriculum.taught,
@@ -49,7 +53,7 @@ def resolve(request: Request) -> Recipe:
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *main.plan.warnings(),
         *curriculum.warnings,
-        *_dropped_heads(earlier),
+        *_left_out(earlier, tasks),
     ]
     if given.head_start == "fitted" and not {Start.PROBE, Start.SEMI_SUPERVISED_PROBE} & {
         *starts.values()
@@ -71,24 +75,31 @@ def resolve(request: Request) -> Recipe:
         curriculum.materials,
         unjudged,
         warnings,
+        curriculum.notes,
     )
 
 
-def _read(request: Request, given: Settings) -> dict[str, Task]:
-    """The tasks with their data read, after any that `extend` carries over."""
-    earlier, began = request.earlier, request.began
+def _read(request: Request, given: Settings) -> tuple[dict[str, Task], Earlier | None]:
+    """The tasks with their data read, among any that are carried over from the earlier model."""
+    earlier, began, tasks = request.earlier, request.began, list(request.tasks)
     teachers = {one.student: one.spec for one in given.made(Distillation)}
-    for task in request.tasks:
+    for task in tasks:
         inherit(task.corpus, earlier, teachers, began)
-    tasks = list(request.tasks)
-    if earlier and earlier.extends:
-        with about("extend"):
-            tasks[:0] = carry_tasks(earlier.manifest, request.backbone, tasks)
     read_tasks(tasks)
-    for task in request.tasks if earlier else ():
-        with about("start_from"):
+    if earlier is None:
+        return {task.name: task for task in tasks}, None
+    with about("extend" if earlier.extends else "start_from"):
+        for task in tasks:
             _inherit_options(task, request)
-    return {task.name: task for task in tasks}
+        if earlier.extends or all(task.corpus.rules.updates_earlier for task in tasks):
+            earlier = replace(earlier, carried=heads_to_carry(earlier, tasks))
+        if earlier.extends or earlier.carried:
+            tasks = carry_tasks(earlier, request.backbone, tasks)
+    if not request.tasks:
+        # The job only removes heads, and a run has at least one task of its own.
+        tasks[-1].is_carried = False
+    read_tasks(tasks)
+    return {task.name: task for task in tasks}, earlier
 
 
 def _inherit_options(task: Task, request: Request) -> None:
@@ -106,7 +117,8 @@ def _inherit_options(task: Task, request: Request) -> None:
         elif not same_type(was, now):
             raise PalmError(
                 f"head {old!r} was of type {was}, but {name!r} is {now}. To start a head anew, "
-                "leave it out of `start_from.heads`; `heads: []` keeps none."
+                "leave it out of `start_from.heads` (`heads: []` keeps none), or list it in "
+                "`extend.remove`."
             )
         had = bool(saved.get("likeness"))
         if isinstance(head, CosineHead) and written.get("likeness") not in (None, had):
@@ -114,6 +126,8 @@ def _inherit_options(task: Task, request: Request) -> None:
                 f"Head {name!r} is kept, so its `likeness` stays {had}. Remove the key."
             )
         taken = {key: value for key, value in saved.items() if key not in task.corpus.written[name]}
+        if isinstance(taken.get("class_weights"), Mapping) and isinstance(head.target, Vocabulary):
+            taken["class_weights"] = by_new_names(taken["class_weights"], head.target)
         head.remake(**taken | written)
 
 
@@ -122,19 +136,30 @@ def _kept(tasks: Mapping[str, Task], earlier: Earlier | None) -> dict[str, int]:
     if earlier is None:
         return {}
     counts = private_counts(earlier.manifest)
-    if earlier.extends:
-        return counts
     heads = {head for task in tasks.values() for head in task.heads}
     moved = dict.fromkeys(renamed_heads(earlier.rename).keys() & heads, 0)
-    return moved | {new: counts[old] for new, old in earlier.kept.items()}
+    return moved | {new: counts[old] for new, old in earlier.sources.items()}
 
 
-def _dropped_heads(earlier: Earlier | None) -> Iterator[str]:
-    if earlier and not earlier.extends:
-        taken = {*earlier.kept.values(), *renamed_heads(earlier.rename).values()}
-        if dropped := [head for head in earlier.manifest.heads() if head not in taken]:
+def _left_out(earlier: Earlier | None, tasks: Mapping[str, Task]) -> Iterator[str]:
+    """What becomes of the earlier model's heads that the user has not named."""
+    if earlier is None:
+        return
+    folder = earlier.manifest.folder
+    for task in tasks.values():
+        if task.is_carried and task.name not in earlier.manifest.tasks:
             yield (
-                f"The new model will not have {earlier.manifest.folder}'s heads "
-                f"{', '.join(dropped)}. To add tasks to a model and keep all that it has, use "
-                "`extend`."
+                f"So that their answers do not change, the heads {', '.join(task.heads)} move to a "
+                f"task of their own, {task.name!r}. To train them too, name them in the job."
             )
+    if earlier.extends:
+        return
+    if earlier.carried and any(task.has_training_rows for task in tasks.values()):
+        yield (
+            f"The heads {', '.join(earlier.carried)} of {folder} stay as they are, so the layers "
+            "that they read are frozen. To drop them and train the whole encoder, list the heads "
+            f"to keep: `start_from.heads: [{', '.join(earlier.kept)}]`."
+        )
+    taken = {*earlier.sources.values(), *renamed_heads(earlier.rename).values()}
+    if dropped := [head for head in earlier.manifest.heads() if head not in taken]:
+        yield f"The new model will not have {folder}'s heads {', '.join(dropped)}."

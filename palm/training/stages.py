@@ -11,19 +11,14 @@ import numpy as np
 
 from palm.config.schema import TaskOptions, TeacherSpec
 from palm.config.settings import Settings
-from palm.datasets.corpus import Corpus
 from palm.datasets.mixing import Plan
-from palm.datasets.rows import Rows
 from palm.errors import PalmError, about, suggest
 from palm.heads.head import Start
 from palm.inference.manifest import Manifest
-from palm.model.transfer import gained_labels
 from palm.supervision.feed import Feed
-from palm.supervision.made_up import make_up_rows
 from palm.supervision.soft_labels import TeacherHead, choose_head, teaching_of
 from palm.supervision.sources import Distillation, Material, Supervision, Teacher
-from palm.targets.protocols import LearnsSoftLabels, offers
-from palm.targets.spelling import shown
+from palm.training.forgetting import Rehearsal
 from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
 from palm.training.recipe import Request, Stage
@@ -37,9 +32,6 @@ from palm.training.self_training import (
 )
 from palm.training.task import Task
 
-_ROWS_TO_REMEMBER = 100
-"""With so many rows of each old label, a head that gains labels needs no teacher."""
-_EARLIER_MODELS_SHARE = 0.5
 _SELF_TRAINED = "classify, multilabel, regress, tag and extract"
 
 
@@ -49,17 +41,17 @@ class Curriculum:
     def __init__(self, request: Request, tasks: Mapping[str, Task], given: Settings) -> None:
         self.tasks = tasks
         self.warnings: list[str] = []
+        self.notes: list[str] = []
         self.identities: dict[str, dict[str, Any]] = {}
         self.unjudged: set[str] = set()
         self._teachers = {name: dict(request.teachers.get(name, {})) for name in tasks}
-        self._made_up: dict[str, list[Rows]] = {}
+        self._rehearsals: dict[str, Rehearsal] = {}
         self._larger: dict[str, str] = {}
         for named in given.made(Distillation):
             self._add_named_teacher(named.student, named.spec)
         if earlier := request.earlier:
             for task in tasks.values():
-                for head in [head for head in task.heads if head in earlier.kept]:
-                    self._keep_old_labels(task, head, earlier)
+                self._add_earlier_model(task, earlier)
         began = request.began["trainer"] if request.began else {}
         self_trains = request.settings.get("self_training", began.get("self_training", True))
         self.materials = {
@@ -72,12 +64,15 @@ class Curriculum:
     @property
     def main_rows(self) -> dict[str, int]:
         """The size of each task in the main stage."""
-        return {name: sum(len(one.rows) for one in parts) for name, parts in self._main.items()}
+        return {
+            name: sum(len(one.rows) * one.repeats for one in parts)
+            for name, parts in self._main.items()
+        }
 
     @property
     def gaining(self) -> set[str]:
-        """The tasks in which the earlier model teaches a head its old labels."""
-        return set(self._made_up)
+        """The tasks in which the earlier model teaches a head its old labels on made-up rows."""
+        return {name for name, rehearsal in self._rehearsals.items() if rehearsal.made_up}
 
     @property
     def taught(self) -> set[str]:
@@ -97,10 +92,15 @@ class Curriculum:
             return [main], main
         materials = self.materials
         before = weak_stages(materials, settings, options)
-        return [*before, main, *self_training_stages(materials, settings, options)], main
+        # Those stages go over every task's labelled rows, which alone would make these forget.
+        safe = {
+            name: one for name, one in materials.items() if one.teachers or not self._at_risk(name)
+        }
+        return [*before, main, *self_training_stages(safe, settings, options)], main
 
     def _check_sources(self, task: Task, starts: Mapping[str, Start]) -> None:
-        if task.corpus.train or task.corpus.weak:
+        is_kept = all(starts[head] is Start.KEPT for head in task.heads)
+        if task.corpus.train or task.corpus.weak or is_kept:
             return
         taught = {*self._teachers[task.name], *self._larger}
         from_names = Start.SEMI_SUPERVISED_PROBE in map(starts.get, task.heads)
@@ -115,6 +115,7 @@ class Curriculum:
     def _material(self, task: Task, self_trains: bool) -> Material:
         """A head learns from unlabelled text by itself, unless a saved model teaches it."""
         corpus, taught, teachers = task.corpus, self._teachers[task.name], {}
+        at_risk = self._at_risk(task.name)
         for name, head in task.heads.items():
             texts, labels = (
                 lacking_labels(task, name),
@@ -122,7 +123,7 @@ class Curriculum:
             )
             if name in self._larger:
                 teachers[name] = teacher_for(name, head.target, self._larger[name])
-            elif name in taught or not self_trains or not can_self_train(head.target):
+            elif name in taught or at_risk or not self_trains or not can_self_train(head.target):
                 continue
             elif texts >= max(FEWEST_TEXTS, labels):
                 teachers[name] = teacher_for(name, head.target, None)
@@ -132,7 +133,7 @@ class Curriculum:
                     f"{labels:,} labels, it would take {max(FEWEST_TEXTS, labels):,} to help."
                 )
         able = self_trains and any(can_self_train(head.target) for head in task.heads.values())
-        if corpus.unlabelled and not (able or taught or teachers):
+        if corpus.unlabelled and not (able or taught or teachers or at_risk):
             raise PalmError(
                 f"Task {task.name!r} has no use for `unlabelled`: with `trainer.self_training` on, "
                 f"it serves these heads: {_SELF_TRAINED}. Remove it, or give a head a `teacher`."
@@ -149,10 +150,12 @@ class Curriculum:
     def _main_supervision(self, task: Task) -> list[Supervision]:
         """Rows with no label are here only if a saved model labels them."""
         corpus, teachers = task.corpus, self._teachers[task.name]
-        if not teachers:
-            gold = None if task.is_carried else self.materials[task.name].gold
-            return [Supervision(gold)] if gold else []
-        rows = [corpus.labelled, corpus.unlabelled, *self._made_up.get(task.name, ())]
+        gold = None if task.is_carried else self.materials[task.name].gold
+        if teachers or self._at_risk(task.name):
+            gold = corpus.labelled
+        if gold and task.name in self._rehearsals:
+            return self._rehearsals[task.name].supervisions(gold, teachers)
+        rows = (gold, corpus.unlabelled if teachers else None)
         return [Supervision(some, teachers) for some in rows if some]
 
     def _add_named_teacher(self, head: str, spec: TeacherSpec) -> None:
@@ -170,7 +173,8 @@ class Curriculum:
             theirs = TeacherHead(output, manifest.codecs(), task.codec, head)
             for warning in teaching_of(theirs, teacher).warnings():
                 self.warnings.append(f"{theirs.source.name} {warning}")
-        self._add(task, head, teacher, spec.head, manifest)
+        self._teachers[task.name][head] = teacher
+        self._identify(head, teacher, spec.head, manifest)
 
     def _add_larger_teacher(self, task: Task, head: str, encoder: str) -> None:
         if not can_self_train(task.heads[head].target):
@@ -183,49 +187,19 @@ class Curriculum:
         self._larger[head] = encoder
         self.identities[head] = {"backbone": Path(encoder).name}
 
-    def _keep_old_labels(self, task: Task, head: str, earlier: Earlier) -> None:
-        """A head that gains labels from a few rows learns its old ones from the earlier model."""
-        target: Any = task.heads[head].target
-        manifest, old, corpus = earlier.manifest, earlier.kept[head], task.corpus
-        if not (gained := gained_labels(target, manifest, old)):
-            return
-        self.warnings.append(f"Head {head!r} gains the labels {shown(gained)}.")
-        known = [label for label in target.labels if label not in gained]
-        shown_enough = all(target.counts[label] >= _ROWS_TO_REMEMBER for label in known)
-        if head in self._teachers[task.name] or not corpus.train or shown_enough:
-            return
-        risk = f"Head {head!r} may forget its old labels"
-        if not offers(target, LearnsSoftLabels):
-            self.warnings.append(f"{risk}. Add some rows that have them.")
-        elif manifest.plugins:
-            self.warnings.append(
-                f"{risk}, as a model with plug-ins is not run unasked. Name that model as the "
-                "head's `teacher`, or add rows of the old labels."
-            )
-        else:
-            share = _EARLIER_MODELS_SHARE
-            teacher = Teacher(manifest, old, share, share, new_labels=tuple(gained))
-            self._add(task, head, teacher, old, manifest)
-            self._made_up.setdefault(task.name, []).append(make_up_rows(corpus, known))
-            old_labels = {*known} - {"O"}
-            if 2 * len(_labels_in_dev(corpus, head) & old_labels) < len(old_labels):
-                self.unjudged.add(head)
-                self.warnings.append(
-                    f"Head {head!r} has dev rows for under half of its old labels, so it keeps its "
-                    "earlier calibration, and no score shows what it forgets. Add some to `dev`."
-                )
-
-    def _add(
-        self, task: Task, head: str, teacher: Teacher, named: str | None, model: Manifest
-    ) -> None:
-        self._teachers[task.name][head] = teacher
+    def _identify(self, head: str, teacher: Teacher, named: str | None, model: Manifest) -> None:
         keys = {key: getattr(teacher, key) for key in ("weight", "final_weight", "temperature")}
         self.identities[head] = {"head": named, **keys, "model": model.checksum}
 
+    def _add_earlier_model(self, task: Task, earlier: Earlier) -> None:
+        rehearsal = Rehearsal(task, earlier, {*self._teachers[task.name], *self._larger})
+        self.warnings += rehearsal.warnings
+        self.notes += rehearsal.notes
+        self.unjudged |= rehearsal.unjudged
+        if rehearsal.teachers:
+            self._rehearsals[task.name] = rehearsal
+        for head, teacher in rehearsal.teachers.items():
+            self._identify(head, teacher, teacher.output, earlier.manifest)
 
-def _labels_in_dev(corpus: Corpus, head: str) -> set[str]:
-    target = corpus.targets[head]
-    counter: Any = type(target)(**target.options() | {"labels": None})
-    for example in corpus.held_out["dev"].examples if corpus.has_dev(head) else ():
-        counter.observe(example.row)
-    return set(counter.counts)
+    def _at_risk(self, task: str) -> set[str]:
+        return self._rehearsals[task].at_risk if task in self._rehearsals else set()

@@ -72,7 +72,11 @@ class Task:
             # A key such as `crf` is both the head's and its target's.
             self.corpus.written[head] |= keys.keys() & heads[head].target.options().keys()
         self.is_carried = False
-        """Whether it comes from a model that is being extended, and must not change."""
+        """Whether it comes from the earlier model without the user naming it."""
+
+    @property
+    def has_training_rows(self) -> bool:
+        return bool(self.corpus.files.keys() & {"train", "weak", "unlabelled"})
 
     @property
     def codec(self) -> Codec:

@@ -24,7 +24,7 @@ from palm.model.transfer import Transfer
 from palm.model.trees import Tree
 from palm.plugins import find_class
 from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
-from palm.training.assembly import assemble, follow_backbone
+from palm.training.assembly import assemble, follow_backbone, sizes
 from palm.training.calibration import prepare_calibration
 from palm.training.callbacks import BY_SETTING
 from palm.training.callbacks.callback import Callback, changes_gradients
@@ -32,7 +32,7 @@ from palm.training.evaluation import score_task
 from palm.training.inheriting import Earlier
 from palm.training.initialization import FrozenSample
 from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrepeatable
-from palm.training.larger_teacher import request_for
+from palm.training.larger_teacher import as_larger_teacher, request_for
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
@@ -83,7 +83,8 @@ class MultiHeadTrainer:
         recipe = self.recipe
         self.settings = recipe.settings.model_copy()
         self.tasks: Mapping[str, Task] = recipe.tasks
-        self.model, self.origins, self._transfer = assemble(request.backbone, recipe, device)
+        assembled = assemble(request.backbone, recipe, device)
+        self.model, self.origins, self._transfer, self._frozen = assembled
         """`origins` has a checksum of each part of the starting weights that is not random."""
         self.workers.align(self.model)
         self.learner = Learner(self.model, self.settings, self.workers)
@@ -101,13 +102,15 @@ class MultiHeadTrainer:
         self.warnings = [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
         for warning in [warning for warning in self.warnings if warning not in said]:
             log.warning(warning)
+        for note in (*recipe.notes, *sizes(self.model, recipe)):
+            log.info(note)
         self.notes: list[str] = []
         """What the run has done with unlabelled text and weak labels, for its results."""
         self.skipped: dict[str, int] = {}
         """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
         self._answers: StageAnswers | None = None
-        self._origin = origin_of(request.backbone, recipe.earlier)
+        self._origin = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
 
     def start_from(
@@ -115,11 +118,21 @@ class MultiHeadTrainer:
         model: str | Path,
         heads: Mapping[str, str] | Sequence[str] | None = None,
         rename: Mapping[str, str] | None = None,
+        *,
+        replay: bool = True,
+        allow_plugins: bool = False,
     ) -> Transfer:
         """Load an earlier model's backbone and chosen heads, and say what was left out."""
-        keys = {name: own for task in self.request.tasks for name, own in task.written.items()}
-        pretrained = [name for name in keys if keys[name].get("init_from")]
-        earlier = Earlier.to_start_from(model, list(keys), heads, rename, pretrained=pretrained)
+        own = [head for task in self.request.tasks for head in task.heads]
+        earlier = Earlier.to_start_from(
+            model,
+            own,
+            heads,
+            rename,
+            pretrained=self._pretrained_heads(),
+            replay=replay,
+            allow_plugins=allow_plugins,
+        )
         self._begin_again(earlier=earlier)
         assert self._transfer
         return self._transfer
@@ -130,13 +143,28 @@ class MultiHeadTrainer:
         *,
         allow_plugins: bool = False,
         layers_from: str | Path | None = None,
+        remove: Sequence[str] = (),
+        replay: bool = True,
     ) -> None:
-        """Take on all of an earlier model, unchanged. The trainer's own tasks are added to it.
+        """Take on an earlier model. The trainer's own tasks are added to it, or trained further.
 
-        Their private layers start as `layers_from`'s: by default, the hub model's that it began as.
+        New tasks' private layers start as `layers_from`'s: by default, the hub model's that it
+        began as. All other heads stay unchanged, but for the heads or tasks in `remove`.
         """
-        earlier = Earlier.to_extend(model, allow_plugins=allow_plugins, layers_from=layers_from)
+        earlier = Earlier.to_extend(
+            model,
+            {task.name: task.heads for task in self.request.tasks},
+            pretrained=self._pretrained_heads(),
+            allow_plugins=allow_plugins,
+            layers_from=layers_from,
+            remove=remove,
+            replay=replay,
+        )
         self._begin_again(earlier=earlier)
+
+    def _pretrained_heads(self) -> list[str]:
+        written = (item for task in self.request.tasks for item in task.written.items())
+        return [head for head, keys in written if keys.get("init_from")]
 
     def fit(
         self, output: str | Path, *, resume: bool = False, overwrite: bool = False
@@ -151,6 +179,8 @@ class MultiHeadTrainer:
         """Make a new recipe. What the program has written into `settings` counts as set."""
         written = {k: v for k, v in self.settings if v != getattr(self.recipe.settings, k)}
         request = replace(self.request, settings={**self.request.settings, **written}, **changes)
+        for parameter in self._frozen:
+            parameter.stop_gradient = False
         heads = self.model.heads.named_parameters()
         frozen = {name for name, parameter in heads if is_frozen(name, parameter, [])}
         for task in request.tasks:
@@ -216,7 +246,7 @@ class MultiHeadTrainer:
 
     def _update(self, task: Task, rows: np.ndarray, epoch: int) -> Update:
         clock, share = self.clock(task.name)
-        share *= (self.recipe.options[task.name].rate_scale or 1) * self.stage.rate_scale
+        share *= self.recipe.options[task.name].rate_scale or 1
         batches = self.current_batches = self.batches(task, rows, epoch)
         runtime.seed(self.settings.seed, clock, self.workers.rank)
         for batch in batches:
@@ -276,7 +306,7 @@ class MultiHeadTrainer:
             self.notes.append(
                 f"The teacher of head {head!r} has {metric} {scores[metric]:.3f} on dev."
             )
-        return as_teacher(larger.model, larger.tasks)
+        return as_larger_teacher(larger.model, larger.recipe)
 
     def dry_run(self) -> None:
         """Meet, on a row of each task, the mistakes that only a pass of the model shows."""

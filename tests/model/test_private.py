@@ -77,6 +77,8 @@ def test_resuming_is_exact(run, tmp_path):
 def test_kept_heads_bring_their_layers(run, tmp_path, tasks):
     job = tiny.job(tmp_path, steps=0) | {"backbone": {}, "start_from": run}
     job["tasks"] = {f"new {name}": job["tasks"][name] for name in tasks}
+    heads = [head for task in job["tasks"].values() for head in task["heads"]]
+    job["start_from"] = {"model": run, "heads": heads}
     palm.train(job, "trainer.calibrate=false")
     new, old = (palm.load(one).predict(TEXTS) for one in (tmp_path / "run", run))
     assert [a["mood"]["label"] for a in new] == [a["mood"]["label"] for a in old]

@@ -30,8 +30,10 @@ def test_a_job_keeps_the_backbone_and_chosen_heads_and_adds_new_ones(trained, tm
 def test_heads_are_kept_by_name_and_parameters_can_be_renamed(trained, tmp_path):
     trainer = palm.Trainer(tiny.backbone(layers=1), tiny.task(tmp_path))
     with pytest.raises(palm.PalmError, match=r"unexpected: backbone\.layers\.1\."):
-        trainer.start_from(trained)
-    transfer = trainer.start_from(trained, rename={"backbone.layers.1": "backbone.layers.0"})
+        trainer.start_from(trained, ["intent", "slots"])
+    transfer = trainer.start_from(
+        trained, ["intent", "slots"], {"backbone.layers.1": "backbone.layers.0"}
+    )
     old, new = weights_of(trained), tiny.weights(trainer.model)
     assert not moved(new, {name: old[name.replace("layers.0", "layers.1")] for name in new})
     assert transfer.random == []
@@ -42,7 +44,7 @@ def test_heads_are_kept_by_name_and_parameters_can_be_renamed(trained, tmp_path)
     ("options", "message"),
     [
         ({"heads": {"intent": "intnt"}}, "Did you mean 'intent'"),
-        ({"rename": {"encoder": "backbone"}}, "nothing named 'encoder'"),
+        ({"heads": [], "rename": {"encoder": "backbone"}}, "nothing named 'encoder'"),
     ],
 )
 def test_what_does_not_fit_is_refused(trained, tmp_path, options, message):

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 import palm
 from palm.inference.manifest import Manifest
+from palm.job.reading import read_job
+from palm.job.running import prepare
 from tests import tiny
 
 HEADS = {
@@ -42,7 +45,7 @@ def gaining(folder, trained, heads, **trainer):
         "heads": {head: HEADS[head] for head in heads},
     }
     return {
-        "start_from": trained,
+        "start_from": {"model": trained, "heads": heads, "replay": False},
         "output": folder / "run",
         "tasks": {"travel": task},
         "trainer": trainer,
@@ -81,7 +84,7 @@ def test_the_new_label_is_learned_and_the_old_ones_are_not_forgotten(
 def test_a_python_head_gains_labels_too(trained, tmp_path):
     gaining(tmp_path, trained, [])
     task = tiny.task(tmp_path, heads={"slots": palm.Tag("slots")}, train="new.jsonl")
-    palm.Trainer(palm.load_backbone(trained), task, steps=0).start_from(trained)
+    palm.Trainer(palm.load_backbone(trained), task, steps=0).start_from(trained, ["slots"])
     assert task.heads["slots"].target.labels == ["B-city", "I-city", "O", "B-noun"]
     kept = task.heads["slots"].output.weight.numpy()[:, 0]
     np.testing.assert_array_equal(kept, output_of(trained, "slots")["B-city"])
@@ -135,3 +138,48 @@ def test_a_multilabel_head_gains_a_label_and_may_still_answer_nothing(tmp_path):
     assert model.evaluate(marked(100, 2))["marks"]["exact_match"] > 0.95
     (answer,) = model.predict(["fly in rome good zebra zebra"])
     assert set(answer["marks"]["labels"]) == {"flight", "zoo"}
+
+
+def main_stage(job):
+    recipe = prepare(read_job(job)).trainer.recipe
+    return {one.rows.dataset.name: one.rows for one in recipe.main.feeds["travel"].supervisions}
+
+
+def test_the_earlier_texts_are_rehearsed_while_their_file_is_unchanged(trained, tmp_path):
+    folder = shutil.copytree(trained.parent, tmp_path / "copy")
+    written = (folder / "run/job.yaml").read_text().replace(str(trained.parent), str(folder))
+    (folder / "run/job.yaml").write_text(written)
+    job = gaining(tmp_path, folder / "run", ["intent"])
+    job["start_from"]["replay"] = True
+    job["tasks"]["travel"]["dev"] = tiny.write_rows(tmp_path / "dev.jsonl", tiny.rows(9, seed=0))
+    rows = main_stage(job)
+    texts = [" ".join(row["tokens"]) for row in rows["the earlier rows"].read()]
+    earlier, dev = ({row["text"] for row in tiny.rows(count, seed=0)} for count in (640, 9))
+    assert sorted(texts) == sorted(earlier - dev)
+    assert "made-up rows" not in rows
+    tiny.write_rows(folder / "train.jsonl", tiny.rows(639, seed=0))
+    assert list(main_stage(job))[1:] == ["made-up rows"]
+
+
+def test_unlabelled_text_of_the_new_class_does_not_teach_it_away(trained, tmp_path):
+    job = gaining(tmp_path, trained, ["intent"], learning_rate=1e-3, head_learning_rate=1e-2)
+    new = [{"tokens": [*row["tokens"][-3:], "zebra", "zebra"]} for row in tiny.rows(300, seed=6)]
+    old = [{"tokens": row["tokens"]} for row in tiny.rows(300, seed=4)]
+    job["tasks"]["travel"]["unlabelled"] = tiny.write_rows(tmp_path / "texts.jsonl", old + new)
+    palm.train(job)
+    model = palm.load(tmp_path / "run")
+    assert model.evaluate(tiny.rows(100, seed=8))["intent"]["accuracy"] > 0.97
+    assert model.evaluate([row | {"intent": "journey"} for row in new])["intent"]["accuracy"] > 0.97
+
+
+def test_the_earlier_model_teaches_only_where_it_was_right(trained, tmp_path):
+    rows = tiny.rows(12, seed=8)
+    for row in rows[:4]:
+        row["intent"] = "food" if row["intent"] == "hotel" else "hotel"
+    job = gaining(tmp_path, trained, ["intent"])
+    tiny.write_rows(tmp_path / "new.jsonl", rows)
+    trainer = prepare(read_job(job)).trainer
+    repeats = trainer.recipe.main.feeds["travel"].supervisions[0].repeats
+    batches = trainer.batches(trainer.tasks["travel"], np.arange(12) * repeats, 0)
+    shares = np.concatenate([batch.labels["intent"]["teacher_share"] for batch in batches])
+    assert shares.tolist() == [0] * 4 + [0.5] * 8

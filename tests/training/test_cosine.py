@@ -51,7 +51,7 @@ def job(folder, encoder, name="run", **trainer):
 
 def with_cosine(run):
     heads = Manifest.open(run).heads()
-    return [name for name, head in heads.items() if head["layer"]["options"].get("likeness")]
+    return [name for name, head in heads.items() if head.layer.options.get("likeness")]
 
 
 def test_pair_heads_beat_chance_before_they_have_learned(encoder, tmp_path):
@@ -108,7 +108,7 @@ def test_a_kept_head_reads_what_it_read(encoder, tmp_path, had):
     reader = tiny.reader(tmp_path, text="a", text_pair="b")
     task = palm.Task("pairs", reader, {"alike": palm.Regress("alike")}, train=pairs(40, 0))
     trainer = palm.Trainer(palm.load_backbone(encoder), task, steps=1)
-    trainer.start_from(tmp_path / "run")
+    trainer.start_from(tmp_path / "run", ["alike"])
     trainer.save(tmp_path / "kept")
     before, after = (palm.load(tmp_path / one).predict(pairs(4, 3)) for one in ("run", "kept"))
     assert [answer["alike"] for answer in before] == [answer["alike"] for answer in after]

@@ -190,7 +190,7 @@ def test_only_an_untouched_head_is_fitted(trained, tmp_path, how, caplog):
     if how == "by hand":
         head.output.weight.set_value(head.output.weight.numpy() * 2)
     if how == "renamed":
-        trainer.start_from(trained, rename={"heads.intent": "heads.purpose"})
+        trainer.start_from(trained, [], rename={"heads.intent": "heads.purpose"})
         assert "heads slots, mood." in caplog.text
     at_random = palm.Classify(head.target)
     palm.Model(trainer.model.backbone, {"purpose": at_random})

@@ -1,4 +1,5 @@
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -69,12 +70,70 @@ def test_what_would_change_the_earlier_tasks_is_refused(trained, tmp_path, head,
         palm.train(adding(tmp_path, trained, head, type="classify", label="mood"), override)
 
 
-def test_check_says_when_start_from_drops_heads(trained, tmp_path):
-    job = tiny.job(tmp_path) | {"backbone": {}, "start_from": str(trained)}
-    assert "will not have" not in tiny.cli("check", tiny.write_job(tmp_path, job)).stderr
-    del job["tasks"]["travel"]
-    said = tiny.cli("check", tiny.write_job(tmp_path, job)).stderr
-    assert said.count("intent, slots. To add tasks") == 1
+def further(folder, earlier, task, *heads, key="extend"):
+    job = tiny.job(folder, steps=4, learning_rate=1e-4)
+    own = job["tasks"][task]
+    own["heads"] = {head: own["heads"][head] for head in heads}
+    del job["backbone"]
+    return job | {key: str(earlier), "tasks": {task: own}}
+
+
+def size_of(run):
+    return (run / "model/model.safetensors").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("task", "head", "key"),
+    [("travel", "intent", "extend"), ("reviews", "mood", "start_from")],
+)
+def test_one_head_is_trained_further_and_the_model_grows_once_at_most(
+    trained, tmp_path, task, head, key, caplog
+):
+    caplog.set_level("INFO")
+    runs = [trained, tmp_path / "v2/run", tmp_path / "v3/run"]
+    for earlier, run in pairwise(runs):
+        palm.train(further(run.parent, earlier, task, head, key=key))
+    before, after = (palm.load(run).predict(TEXTS) for run in (trained, runs[2]))
+    for old, new in zip(before, after, strict=True):
+        was, now = old.pop(head), new.pop(head)
+        assert new == old
+        assert now["score"] != was["score"]
+    weights = [tiny.weights(palm.load(run).runtime.__self__.heads[head]) for run in runs]
+    for name in weights[0]:
+        np.testing.assert_allclose(weights[2][name], weights[0][name], atol=0.01)
+    assert size_of(runs[2]) == size_of(runs[1])
+    assert caplog.text.count(f"Task {task!r} adds 1 private layer and 0.1 MB") == 1
+    assert head in Manifest.open(runs[2]).tasks[task].heads
+    checksums = [Manifest.open(run).checksum for run in runs]
+    assert Manifest.open(runs[2]).provenance.ancestors == checksums[:2]
+
+
+def test_a_program_trains_a_task_further_as_a_job_does(trained, tmp_path):
+    job = further(tmp_path, trained, "reviews", "mood")
+    del job["tasks"]["reviews"]["dev"]
+    palm.train(job)
+    reader, heads = tiny.reader(tmp_path, text="text"), {"mood": palm.Classify("mood")}
+    task = palm.Task("reviews", reader, heads, train=tmp_path / "moods.jsonl")
+    trainer = palm.Trainer(palm.load_backbone(trained), task, **job["trainer"])
+    trainer.extend(trained)
+    trainer.fit(tmp_path / "program")
+    assert palm.load(tmp_path / "program").predict(TEXTS) == palm.load(job["output"]).predict(TEXTS)
+
+
+def test_start_from_drops_heads_only_if_the_job_says_so(trained, tmp_path):
+    job = further(tmp_path, trained, "reviews", "mood", key="start_from")
+    with pytest.raises(palm.PalmError, match=r"pooling is first.*`start_from.heads: \[mood\]`"):
+        palm.train(job, "backbone.pooling=first")
+    palm.train(job, "backbone.pooling=first", "start_from.heads=[mood]")
+    assert list(Manifest.open(job["output"]).heads()) == ["mood"]
+
+
+@pytest.mark.parametrize(("name", "left"), [("slots", ["intent", "mood"]), ("travel", ["mood"])])
+def test_a_head_or_a_task_is_removed(trained, tmp_path, name, left):
+    palm.train({"extend": {"model": trained, "remove": [name]}, "output": tmp_path})
+    texts = [*TEXTS, "fly,in rome's"]
+    before = palm.load(trained).predict(texts)
+    assert palm.load(tmp_path).predict(texts) == [{h: one[h] for h in left} for one in before]
 
 
 class Start(palm.Callback):

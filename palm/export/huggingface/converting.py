@@ -37,6 +37,11 @@ def convert(model: Model, name: str, codec: Codec) -> Converted:
     _check_built_in(target, "observe", "gold", "score", "lower_is_better", *watching)
     _check_built_in(reader, "rows")
     _check_built_in(reader.encoder)
+    if target.merges:
+        raise PalmError(
+            "it adds up the outputs of labels that were merged, which neither library does. Export "
+            "it with `--format onnx`, or train a new head on the merged labels"
+        )
     stack = head.as_stack()
     readout = target.readout() if offers(target, ReadsOut) else Readout()
     if (readout.scale, readout.shift) != (1, 0):

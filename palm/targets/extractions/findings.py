@@ -76,6 +76,22 @@ def find_mistakes(gold: Extraction, answer: Prediction, text: str) -> Iterator[M
         yield Mistake(size, [around(text, min(starts))], missed, invented)
 
 
+def with_findings(answer: Prediction, gold: Extraction) -> Prediction:
+    """The gold's spans and relations, and the answer's wherever the gold has no span."""
+    taken = {span[1:] for span in gold.spans}
+    spans = sorted({*gold.spans, *(span for span in _spans(answer) if span[1:] not in taken)})
+    places = {span: at for at, span in enumerate(spans)}
+    links = sorted({*(gold.links or ()), *_links(answer)})
+    return {
+        "spans": [{"label": label, "start": start, "end": end} for label, start, end in spans],
+        "relations": [
+            [places[head], places[tail], label]
+            for head, tail, label in links
+            if head in places and tail in places
+        ],
+    }
+
+
 def _sides(gold: Extraction, answer: Prediction) -> list[tuple[set[Entity], set[Link]]]:
     links = () if gold.links is None else _links(answer)
     return [(gold.spans, gold.links or set()), (set(_spans(answer)), set(links))]

@@ -20,6 +20,8 @@ WINDOWS_AT_ONCE = 64
 
 Found = tuple[np.ndarray, np.ndarray]
 """Rows of two indices and a label, in order, and the logit of each."""
+ByLabel = Callable[[np.ndarray], np.ndarray]
+"""From the logits of a head's outputs to those of its labels, some of which may be merged."""
 
 
 def candidate_spans(horizons: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +30,7 @@ def candidate_spans(horizons: np.ndarray, longest: int) -> tuple[np.ndarray, np.
 
 
 def searches(
-    outputs: Sequence[Arrays], example: Example, attrs: Attrs
+    outputs: Sequence[Arrays], example: Example, attrs: Attrs, by_label: tuple[ByLabel, ByLabel]
 ) -> Iterator[tuple[range, "SpanSearch"]]:
     """A long row is searched in overlapping parts. Each comes with the words it answers for."""
     windows, shapes, ends = example.windows, shapes_of(example.words), horizons(example)
@@ -41,13 +43,22 @@ def searches(
         last = min(max(bisect_left(starts, own.stop + margin), at + 1), len(windows))
         start, stop = starts[first], starts[last]
         given = by_word(outputs[first:last], windows[first:last], attrs)
-        yield own, SpanSearch(given, shapes[start:stop], ends[start:stop].clip(max=stop), start)
+        reach = ends[start:stop].clip(max=stop)
+        yield own, SpanSearch(given, shapes[start:stop], reach, start, by_label)
 
 
 class SpanSearch:
     """For a run of a row's words from `start` on, given their outputs, shapes and horizons."""
 
-    def __init__(self, outputs: Arrays, shapes: np.ndarray, ends: np.ndarray, start: int) -> None:
+    def __init__(
+        self,
+        outputs: Arrays,
+        shapes: np.ndarray,
+        ends: np.ndarray,
+        start: int,
+        by_label: tuple[ByLabel, ByLabel],
+    ) -> None:
+        self._by_span_label, self._by_relation_label = by_label
         # The scorer subtracts running sums, which grow with the run.
         wide = {
             name: outputs[name].astype(np.float64) for name in outputs.keys() & {"roles", "cues"}
@@ -58,7 +69,8 @@ class SpanSearch:
 
     def spans(self, longest: int, overlaps: Collection[str]) -> Found:
         """First word, last word and label."""
-        spans, logits = self._likely(self._scorer.spans, *candidate_spans(self._horizons, longest))
+        candidates = candidate_spans(self._horizons, longest)
+        spans, logits = self._likely(self._scorer.spans, self._by_span_label, *candidates)
         kept = best_compatible(spans, logits, overlaps)
         return spans[kept] + self._shift, logits[kept]
 
@@ -66,7 +78,8 @@ class SpanSearch:
         """Head, tail and label, by index into these sorted spans, which have these scores."""
         spans = spans - self._shift
         candidates = candidate_pairs(spans, self._horizons)
-        pairs, logits = self._likely(self._scorer.relations_of(spans), *candidates)
+        score = self._scorer.relations_of(spans)
+        pairs, logits = self._likely(score, self._by_relation_label, *candidates)
         # A relation is right only if both its spans are.
         joint = (sigmoid(logits) * scores[pairs[:, 0]] * scores[pairs[:, 1]]).clip(max=1 - 1e-9)
         return pairs, np.log(joint) - np.log1p(-joint)
@@ -74,6 +87,7 @@ class SpanSearch:
     def _likely(
         self,
         score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        by_label: ByLabel,
         ones: np.ndarray,
         others: np.ndarray,
     ) -> Found:
@@ -81,7 +95,7 @@ class SpanSearch:
         most = _MOST_A_WORD * len(self._horizons)
         for start in range(0, len(ones), _AT_ONCE):
             one, other = ones[start : start + _AT_ONCE], others[start : start + _AT_ONCE]
-            scores = score(one, other)
+            scores = by_label(score(one, other))
             rows, labels = np.nonzero(scores > _LEAST_LOGIT)
             found = np.concatenate([found, np.column_stack([one[rows], other[rows], labels])])
             logits = np.concatenate([logits, scores[rows, labels]])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,7 +20,7 @@ from palm.targets.extractions.labels import Trainable, Triple, teachable_relatio
 from palm.targets.extractions.overlaps import OVERLAPS, overlaps_among
 from palm.targets.extractions.relations import Link, Relation, read_relations
 from palm.targets.extractions.scorer import relation_attrs, span_attrs
-from palm.targets.extractions.search import Found, searches
+from palm.targets.extractions.search import Found, SpanSearch, searches
 from palm.targets.metrics import share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.options import check_count, check_number
@@ -106,8 +107,9 @@ class Extractions(WordLabels):
 
     @property
     def output_attrs(self) -> Attrs:
-        labels, relations = len(self.labels), len(self.relation_labels)
-        return {**span_attrs(labels), **(relation_attrs(labels, relations) if relations else {})}
+        spans, relations = (len(self.outputs(key)) for key in ("labels", "relation_labels"))
+        of_relations = relation_attrs(len(self.labels), relations) if relations else {}
+        return {**span_attrs(spans), **of_relations}
 
     def key_to_read(self, column: str) -> str | None:
         return (
@@ -153,7 +155,8 @@ class Extractions(WordLabels):
 
     def seen_signatures(self) -> np.ndarray:
         """[head's type, tail's type, relation]: whether any training relation is of that kind."""
-        seen = np.zeros((len(self.labels), len(self.labels), len(self.relation_labels)), bool)
+        relations = len(self.outputs("relation_labels"))
+        seen = np.zeros((len(self.labels), len(self.labels), relations), bool)
         for head, tail, label in self._signatures:
             seen[self.ids[head], self.ids[tail], self.relation_labels.index(label)] = True
         return seen
@@ -279,7 +282,7 @@ class Extractions(WordLabels):
         """The spans that pass the threshold, their scores, and the relations among them."""
         found: dict[Triple, float] = {}
         links: list[tuple[Triple, Triple, int, float]] = []
-        for own, search in searches(outputs, example, self.output_attrs):
+        for own, search in self._searches(outputs, example):
             spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
             ends = [(first, last, label) for first, last, label in spans.tolist()]
             found |= {
@@ -293,6 +296,13 @@ class Extractions(WordLabels):
         places = {span: at for at, span in enumerate(found)}
         related = [(places[h], places[t], label, p) for h, t, label, p in links if t in places]
         return np.array(list(found), np.int64).reshape(-1, 3), list(found.values()), related
+
+    def _searches(
+        self, outputs: Sequence[Arrays], example: Example
+    ) -> Iterator[tuple[range, SpanSearch]]:
+        of_spans = partial(self.merge().apply, labels=self.labels)
+        of_relations = partial(self.merge("relation_labels").apply, labels=self.relation_labels)
+        return searches(outputs, example, self.output_attrs, (of_spans, of_relations))
 
     def _passing(self, found: Found, keys: tuple[str, str]) -> Found:
         """Those whose calibrated scores reach the threshold, with those scores."""
@@ -309,7 +319,7 @@ class Extractions(WordLabels):
         return bool(right.any())
 
     def _judge_spans(self, row: DevRow) -> Iterator[Judged]:
-        for own, search in searches(row.outputs, row.example, self.output_attrs):
+        for own, search in self._searches(row.outputs, row.example):
             spans, logits = search.spans(self.max_span_length, self.overlaps)
             ends = self._in_characters(spans, row.example)
             for first, span, logit in zip(spans[:, 0].tolist(), ends, logits, strict=True):
@@ -317,7 +327,7 @@ class Extractions(WordLabels):
                     yield logit, span in row.gold.spans
 
     def _judge_relations(self, row: DevRow) -> Iterator[Judged]:
-        for own, search in searches(row.outputs, row.example, self.output_attrs):
+        for own, search in self._searches(row.outputs, row.example):
             spans, scores = self._passing(search.spans(self.max_span_length, self.overlaps), _SPANS)
             ends = self._in_characters(spans, row.example)
             for (head, tail, label), logit in zip(*search.relations(spans, scores), strict=True):

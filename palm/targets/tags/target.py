@@ -26,6 +26,7 @@ from palm.targets.metrics import share
 from palm.targets.mistakes import LabelPair, Mistake, around
 from palm.targets.options import check_flag
 from palm.targets.readout import Readout
+from palm.targets.renaming import Renaming
 from palm.targets.schemes import (
     OUTSIDE,
     SCHEMES,
@@ -126,6 +127,9 @@ class Tags(WordLabels):
         items = self._items(row) or ()
         spans = read_spans(items, row, self.column) if _are_spans(items) else []
         return [s._replace(kind=kind) for s in spans if (kind := self._renamed(s.kind, row))]
+
+    def name_now(self, label: str) -> str:
+        return Renaming(self.edits).tags([label])[0][0]
 
     def unused_renames(self) -> Iterator[str]:
         return self._renaming.warnings(sorted({parse_tag(tag)[1] or tag for tag in self.labels}))

@@ -68,7 +68,7 @@ class Trees(WordLabels):
 
     @property
     def output_attrs(self) -> Attrs:
-        return arc_attrs(len(self.labels))
+        return arc_attrs(len(self.outputs()))
 
     def observe(self, row: Row) -> None:
         if tree := self._read(row):
@@ -118,7 +118,8 @@ class Trees(WordLabels):
             return {"tokens": [], "heads": [], "relations": []}
         given = by_word(outputs, example.windows, self.output_attrs)
         heads = self._attach(given, example)
-        logits, is_root = score_labels(given, NUMPY, words, heads), heads == words
+        logits = self.merge().apply(score_labels(given, NUMPY, words, heads), self.labels)
+        is_root = heads == words
         for_roots = np.array([name.casefold() == "root" for name in self.labels])
         if for_roots.any():
             logits[is_root[:, None] != for_roots] = -np.inf

@@ -1,7 +1,7 @@
 """What a job's data holds and what training would do with it, before any compute is spent."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from palm.datasets.dataset import Dataset
 from palm.datasets.scoring import chunks
 from palm.errors import filtered
 from palm.job.running import prepare
+from palm.targets import Target
+from palm.targets.extractions.findings import as_relation
 from palm.targets.spelling import loosely, shown
 from palm.tools.check.repeats import Repeats
 
@@ -43,6 +45,10 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
             "updates": plan.quotas[name],
             "passes": plan.quotas[name] / (plan.epoch_updates[name] or 1),
             "training": _training(trainer, task),
+            "heads": {
+                head: {"labelled": 0, "labels": _all_labels(target, {})}
+                for head, target in corpus.targets.items()
+            },
         }
         if corpus.train is not None and "train" in corpus.files:
             repeats = Repeats(corpus)
@@ -120,10 +126,17 @@ def _head(corpus: Corpus, train: Dataset, head: str, repeats: Repeats) -> dict[s
     counts = train.label_counts(head)
     return {
         "labelled": train.labelled[head],
-        "labels": dict(sorted(counts.items(), key=lambda item: -item[1])),
+        "labels": _all_labels(corpus.targets[head], counts),
         "conflicting_duplicates": len(repeats.conflicts[head]),
         "conflicts": repeats.conflicts[head],
     }
+
+
+def _all_labels(target: Target, counts: Mapping[str, int]) -> dict[str, int]:
+    """Those that the model will have, with or without rows, the commonest first."""
+    relations = map(as_relation, getattr(target, "relation_labels", ()))
+    labels = dict.fromkeys([*getattr(target, "labels", ()), *relations], 0) | dict(counts)
+    return dict(sorted(labels.items(), key=lambda item: -item[1]))
 
 
 def _warnings(task: str, facts: dict[str, Any]) -> Iterator[str]:
