@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from palm.data.similar_warnings import merge_similar
 from palm.errors import PalmError, suggest
 
 
@@ -24,10 +25,10 @@ class Source:
         self.notes.setdefault(what, [0, line])[0] += 1
 
     def warnings(self) -> list[str]:
-        return [
+        return merge_similar(
             f"{self.name}: {what}: {count:,} (first at {self.unit} {line})"
             for what, (count, line) in self.notes.items()
-        ]
+        )
 
     def error(self, message: str, line: int) -> PalmError:
         return PalmError(f"{self.name}, {self.unit} {line}: {message}")

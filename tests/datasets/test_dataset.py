@@ -61,9 +61,10 @@ def test_a_row_without_a_label_is_skipped_by_that_head_and_counted(wordpiece):
     assert dataset.labelled == {"x": 1, "tags": 1}
     assert [whole(dataset, [index]).labelled for index in range(3)] == [{"x"}, {"tags"}, set()]
     assert whole(dataset, [0]).labels["tags"]["tags"].tolist() == [[IGNORE] * 3]
-    assert (
-        "rows: rows with no 'x', which the head 'x' skips: 2 (first at row 2)" in dataset.warnings
-    )
+    assert dataset.warnings == [
+        "rows: rows with no 'x', which the head 'x' skips: 2 (first at row 2). "
+        "And 1 more like it: 'tags': 2 (first at row 1)"
+    ]
 
 
 def test_joined_data_sets_equal_one_of_all_their_rows(wordpiece):
