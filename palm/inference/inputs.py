@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -42,7 +42,8 @@ def as_rows(inputs: Iterable[Input], source: Source) -> Iterator[Row]:
     # A frame's own items are its columns' names, and a data set's labels are numbers.
     if hasattr(inputs, "columns") or hasattr(inputs, "features"):
         try:
-            inputs = MemoryRows(inputs).rows
+            is_empty = isinstance(inputs, Sized) and not len(inputs)
+            inputs = [] if is_empty else MemoryRows(inputs).rows
         except ValueError as error:
             raise PalmError(f"The {source.name} {error}") from None
     for number, item in enumerate(inputs, start=1):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,13 +17,17 @@ from palm.data.row import Row, Source
 from palm.datasets.codec import Codec
 from palm.datasets.scoring import Scored, Scores, chunks
 from palm.errors import PalmError, suggest
-from palm.inference.choosing import TEXT_KEYS, with_texts
+from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.manifest import Manifest
 from palm.inference.passes import Runtime, Streamed, is_too_long_to_hold, run_examples
+from palm.inference.records import flat
 from palm.inference.tally import Tally
 from palm.targets.protocols import KnowsItsLabels, Ranks, offers
 from palm.targets.target import Prediction
+
+if TYPE_CHECKING:
+    import pandas
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +41,8 @@ Encoded = list[tuple[Codec, Example]]
 Data = str | os.PathLike[str] | Iterable[Input]
 Tasks = str | Sequence[str] | None
 """The tasks that must answer; None for every one that can and is not auxiliary."""
+Heads = str | Sequence[str] | None
+"""The only heads that answer. Their tasks count as named."""
 
 
 class NotFiniteError(PalmError):
@@ -58,19 +64,39 @@ class Predictor:
         """That of the folder which it was loaded from."""
 
     def predict(
-        self, rows: Iterable[Input], task: Tasks = None, *, top_k: int | None = None
+        self,
+        rows: Iterable[Input],
+        task: Tasks = None,
+        *,
+        top_k: int | None = None,
+        heads: Heads = None,
+        text: str | None = None,
+        text_pair: str | None = None,
     ) -> list[Answer]:
         """One answer for each row, in order, keyed by head.
 
         Without `task`, every non-auxiliary head whose inputs the row has answers. With `top_k`,
-        a head that ranks labels adds that many of its best as `top`.
+        a head that ranks labels adds that many of its best as `top`. `text` and `text_pair` name
+        the columns to read in place of those of training.
         """
         if isinstance(rows, str | Mapping | os.PathLike):
             raise PalmError(
                 "predict takes a list of rows, even of one. For a file, use predict_file."
             )
+        texts = _named_texts({"text": text, "text_pair": text_pair})
+        reading, task = self._narrowed(task, heads, texts)
         source = Source("input", unit="row")
-        return [answer for _, answer in self._stream(source, as_rows(rows, source), task, top_k)]
+        checked = (_having(texts, row, "{}=COLUMN") for row in as_rows(rows, source))
+        return [answer for _, answer in reading._stream(source, checked, task, top_k)]
+
+    def predict_frame(
+        self, rows: Iterable[Input], task: Tasks = None, **options: Any
+    ) -> "pandas.DataFrame":
+        """As `predict`, in the flat columns of CSV output, on the index of a frame or a series."""
+        import pandas
+
+        index = rows.index if isinstance(rows, pandas.DataFrame | pandas.Series) else None
+        return pandas.DataFrame([*map(flat, self.predict(rows, task, **options))], index=index)
 
     def predict_file(
         self,
@@ -92,7 +118,7 @@ class Predictor:
         **file_options: Any,
     ) -> Iterator[tuple[Row, Answer]]:
         """As `predict_file`, with each row before its answer."""
-        reading, source, rows = self._open(path, task, file_options, keep_blank=True)
+        reading, task, source, rows = self._open(path, task, file_options, keep_blank=True)
         return reading._stream(source, rows, task, top_k)
 
     def evaluate(self, data: Data, task: Tasks = None, **file_options: Any) -> Scores:
@@ -114,7 +140,7 @@ class Predictor:
         With `keep`, memory is spent only on those columns and on what the metrics need. With
         `mistakes`, each head also lists its wrong rows.
         """
-        reading, source, rows = self._open(data, task, file_options, labelled=True)
+        reading, task, source, rows = self._open(data, task, file_options, labelled=True)
         codecs = reading._codecs_for(task)
         if (first := next(rows, None)) is None:
             raise PalmError(f"{source.name} has no rows to evaluate.")
@@ -188,19 +214,33 @@ class Predictor:
 
     def _open(
         self, data: Data, task: Tasks, options: Mapping[str, Any], **how: bool
-    ) -> tuple["Predictor", Source, Iterator[Row]]:
-        """The rows, and a predictor that finds their texts where `options` say."""
-        texts = {key: options[key] for key in TEXT_KEYS if options.get(key) is not None}
-        reading = copy(self) if texts else self
-        if texts:
-            reading.codecs = with_texts(self._codecs_for(task), texts)
+    ) -> tuple["Predictor", Tasks, Source, Iterator[Row]]:
+        """The rows, and a predictor with the heads and the text columns that `options` name."""
+        texts = _named_texts(options)
+        reading, task = self._narrowed(task, options.get("heads"), texts)
         codecs = list(reading._codecs_for(task).values())
-        keys = {key: value for key, value in options.items() if key not in TEXT_KEYS}
+        keys = {key: value for key, value in options.items() if key not in (*TEXT_KEYS, "heads")}
         if isinstance(data, str | os.PathLike):
             source, rows = file_rows(data, codecs, options=keys, **how)
         else:
             rows = labelled_rows(data, source := Source("input", unit="row"), codecs, keys)
-        return reading, source, (_having(texts, row) for row in rows)
+        return reading, task, source, (_having(texts, row, "--reader {}=COLUMN") for row in rows)
+
+    def _narrowed(
+        self, task: Tasks, heads: Heads, texts: Mapping[str, str]
+    ) -> tuple["Predictor", Tasks]:
+        """A copy with only these heads and text columns, and the tasks that must answer."""
+        narrowed = copy(self)
+        if heads is not None:
+            if task is not None:
+                raise PalmError("Give either `task` or `heads`, not both: a head names its task.")
+            if not (names := [heads] if isinstance(heads, str) else list(heads)):
+                raise PalmError("The list of heads is empty. Name some, or give None for all.")
+            narrowed.codecs = with_heads(self.codecs, names)
+            task = list(narrowed.codecs)
+        if texts:
+            narrowed.codecs = with_texts(narrowed._codecs_for(task), texts)
+        return narrowed, task
 
     def _stream(
         self, source: Source, rows: Iterable[Row], task: Tasks, top_k: int | None
@@ -252,11 +292,15 @@ class Predictor:
         return able
 
 
-def _having(texts: Mapping[str, str], row: Row) -> Row:
+def _named_texts(options: Mapping[str, Any]) -> dict[str, str]:
+    return {key: options[key] for key in TEXT_KEYS if options.get(key) is not None}
+
+
+def _having(texts: Mapping[str, str], row: Row, option: str) -> Row:
     """No column stands in for one that was named, or a misspelling would answer another text."""
     for key, column in texts.items():
         if not row.column(column):
-            raise row.missing(column, f"--reader {key}=COLUMN")
+            raise row.missing(column, option.format(key))
     return row
 
 
@@ -268,7 +312,8 @@ def _unreadable(row: Row, codecs: Mapping[str, Codec], who: str) -> PalmError:
     ]
     return row.error(
         f"{who} can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
-        f"Task {'; task '.join(needs)}. Rename the column or, for a file, add --reader text=COLUMN."
+        f"Task {'; task '.join(needs)}. Rename the column, or name it: in Python with "
+        'text="COLUMN", and for a command with --reader text=COLUMN.'
     )
 
 
