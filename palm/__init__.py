@@ -7,3 +7,5 @@ quick and needs no Paddle.
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# `from palm import *` must not hide scikit-learn itself.
+__all__ = [name for name in __all__ if name != "sklearn"]

@@ -1,5 +1,7 @@
 # palm's public API. Type checkers read this list, and so does `__init__.py` at run time.
 
+from . import sklearn as sklearn
+from .api import check as check
 from .api import load as load
 from .api import train as train
 from .attrs import IGNORE as IGNORE
@@ -50,6 +52,7 @@ from .targets import Vectors as Vectors
 from .tools.compare.comparison import compare as compare
 from .tools.diff.diffing import diff as diff
 from .tools.pick.picker import pick as pick
+from .tools.progress import NotebookProgress as NotebookProgress
 from .tools.report import Reporter as Reporter
 from .training.callbacks.callback import Callback as Callback
 from .training.optim.optimizers import Optimizer as Optimizer

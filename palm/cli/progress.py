@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich import progress
 
 from palm.cli.terminal import harmless, say, stderr
-from palm.training.callbacks.callback import Callback
+from palm.tools.progress import ShowsProgress, describe_scores, describe_update
 
 if TYPE_CHECKING:
     from palm.datasets.scoring import Scores
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 15
 
 
-class Progress(Callback):
+class Progress(ShowsProgress):
     def __init__(self) -> None:
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -49,8 +49,7 @@ class Progress(Callback):
     def after_update(self, trainer: "Training", update: "Update") -> None:
         if not trainer.workers.leads:
             return
-        speed = trainer.tokens / trainer.seconds
-        status = f"{update.task} loss {update.loss:.3f}, {speed:,.0f} tokens/s"
+        status = describe_update(trainer, update)
         self._bar.update(self._task, completed=update.step, description=harmless(status))
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
@@ -58,9 +57,7 @@ class Progress(Callback):
 
     def after_evaluation(self, trainer: "Training", scores: "Scores") -> None:
         if trainer.workers.leads:
-            metrics = {head: trainer.model.heads[head].target.metric for head in scores}
-            main = [f"{head} {name} {scores[head][name]:.4f}" for head, name in metrics.items()]
-            say(f"step {trainer.step:,}, dev: {', '.join(main)}")
+            say(f"step {trainer.step:,}, dev: {describe_scores(trainer, scores)}")
 
     def on_end(self, trainer: "Training", results: dict[str, Any]) -> None:
         if self._bar.tasks:

@@ -1,13 +1,16 @@
 """`palm train`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from palm.cli.migrate import is_old_job, train_old_job
 from palm.cli.options import JobFile, Overrides
-from palm.cli.terminal import print_groups, print_scores, say
+from palm.cli.terminal import print_groups, print_scores, print_table, say
 from palm.errors import PalmError
+
+if TYPE_CHECKING:
+    from palm.tools.cross_validation import Figures
 
 
 def train(
@@ -20,6 +23,10 @@ def train(
         bool, typer.Option("--overwrite", help="Replace the run in the output folder.")
     ] = False,
     workers: Annotated[int, typer.Option(min=1, help="Processes to train with.")] = 1,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="K", help="Cross-validate, then train on all rows."),
+    ] = None,
 ) -> None:
     """Train a job, evaluate it and save the model."""
     from palm import api
@@ -28,7 +35,7 @@ def train(
     from palm.training.run.signals import Interrupted
 
     if is_old_job(job):
-        if resume or workers > 1:
+        if resume or folds or workers > 1:
             raise PalmError(
                 f"{job} is a PaddlePALM job. Run `palm migrate` on it to use that option."
             )
@@ -36,6 +43,8 @@ def train(
         return
     valid = read_job(job, overrides or [])
     if workers > 1:
+        if folds:
+            raise PalmError("Folds are trained in one process. Leave out --workers or --folds.")
         from palm.cli.launch import run_workers
 
         flags = ["--resume"] * resume + ["--overwrite"] * overwrite
@@ -44,14 +53,46 @@ def train(
 
     try:
         with Progress() as progress:
-            results = api.train(valid, resume=resume, overwrite=overwrite, callbacks=[progress])
+            results = api.train(
+                valid, resume=resume, overwrite=overwrite, folds=folds, callbacks=[progress]
+            )
     except Interrupted as interruption:
         say(str(interruption), "yellow")
         raise typer.Exit(128 + interruption.number) from None
     if is_leader():
+        if figures := results.get("cross_validation"):
+            _print_folds(figures)
         print_scores({split: results[split] for split in ("dev", "test")})
         for split in ("dev", "test"):
             print_groups(results.get(f"{split}_by_group", {}), split)
         for note in results.get("notes", ()):
             say(note)
         say(f"Saved the model of step {results['model_step']:,} in {valid.output}")
+
+
+def _print_folds(figures: "Figures") -> None:
+    print_table(
+        ["head", "rows", "metric", "mean", "std", "lowest", "highest"],
+        (
+            [
+                head,
+                figures["rows"][head],
+                metric,
+                of["mean"],
+                of["std"],
+                min(of["scores"]),
+                max(of["scores"]),
+            ]
+            for head, metrics in figures["heads"].items()
+            for metric, of in metrics.items()
+        ),
+        f"Cross-validation, {figures['folds']} folds",
+    )
+    means = {
+        head: {
+            group: {metric: of["mean"] for metric, of in own.items()}
+            for group, own in groups.items()
+        }
+        for head, groups in figures["by_group"].items()
+    }
+    print_groups(means, "mean of folds")

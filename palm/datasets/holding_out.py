@@ -1,4 +1,4 @@
-"""Choosing the rows of a training file that serve as dev rows, and finding leaks into them."""
+"""Choosing the rows of a training file that serve as dev rows or folds, and finding leaks."""
 
 import hashlib
 import re
@@ -60,6 +60,80 @@ def hold_out(
 
     With `exact`, only equal texts stay together, and no head is asked how its labels are written.
     """
+    groups, strata = _group_rows(file, reader, targets, columns, split_by, exact=exact)
+    left = Counter(chain.from_iterable(strata.values()))
+    total = sum(group.size for group in groups.values())
+    quota = min(max(round(share * total), 1), total - 1)
+    held: list[int] = []
+    for draw in _in_turn(strata, left):
+        if groups[draw].size <= quota and all(left[one] > 1 for one in strata[draw]):
+            held += groups[draw].rows
+            quota -= groups[draw].size
+            left.subtract(strata[draw])
+    if not held and split_by:
+        raise PalmError(
+            f"In {file}, each value of {split_by!r} has more rows than `dev` asks for, or has a "
+            "label that no other has. Raise `dev`, or remove `split_by`."
+        )
+    if not held:
+        raise PalmError(
+            f"{file} has too few different rows for each label to hold any out. "
+            "Add rows, or remove `dev`."
+        )
+    return frozenset(held)
+
+
+def deal_folds(
+    file: File | Split,
+    reader: Reader,
+    targets: Targets,
+    texts: Sequence[set[bytes]],
+    columns: Sequence[str],
+    split_by: str | None = None,
+) -> list[int | None]:
+    """Each row's fold, or None if neither it nor its group has a label. Groups are `hold_out`'s.
+
+    `texts` has the `row_key`s of each fold, and gains those of this file. A text that another
+    task's file has put into a fold goes there again.
+    """
+    groups, strata = _group_rows(file, reader, targets, columns, split_by)
+    if len(groups) < len(texts):
+        what = f"values of {split_by!r}" if split_by else "different labelled rows"
+        raise PalmError(
+            f"{file} has {len(groups):,} {what}, too few for {len(texts):,} folds. Ask for fewer."
+        )
+    keys = [row_key(row, reader) for row in open_rows(file, reader, targets)[1]]
+    earlier = {key: fold for fold, own in enumerate(texts) for key in own}
+    counts = Counter(chain.from_iterable(strata.values()))
+    rarest = {
+        draw: min(((counts[one], one) for one in own), default=(0, ("", "")))
+        for draw, own in strata.items()
+    }
+    folds: list[int | None] = [None] * len(keys)
+    sizes, labels = [0] * len(texts), [Counter[Stratum]() for _ in texts]
+    # The largest first, each to the fold with the least of its rarest label, and then of all rows.
+    for draw in sorted(groups, key=lambda draw: (-groups[draw].size, rarest[draw], draw)):
+        group, (_, label) = groups[draw], rarest[draw]
+        placed = {earlier[keys[row]] for row in group.rows if keys[row] in earlier}
+        fold = min(sorted(placed) or range(len(texts)), key=lambda f: (labels[f][label], sizes[f]))
+        sizes[fold] += group.size
+        labels[fold].update(dict.fromkeys(strata[draw], group.size))
+        for row in group.rows:
+            folds[row] = fold
+            texts[fold].add(keys[row])
+    return folds
+
+
+def _group_rows(
+    file: File | Split,
+    reader: Reader,
+    targets: Targets,
+    columns: Sequence[str],
+    split_by: str | None,
+    *,
+    exact: bool = False,
+) -> tuple[dict[float, _Group], dict[float, set[Stratum]]]:
+    """The groups that have labels, and the labels of each, both by the group's `draw`."""
     owners = {} if exact else {target.label: target for target in targets.values()}
     by_key: dict[Hashable, _Group] = {}
     cells: dict[str, list[frozenset[str]]] = {column: [] for column in columns}
@@ -90,26 +164,7 @@ def hold_out(
         draw: {(c, name) for c, of in labels.items() for row in group.rows for name in of[row]}
         for draw, group in groups.items()
     }
-    left = Counter(chain.from_iterable(strata.values()))
-    total = sum(group.size for group in groups.values())
-    quota = min(max(round(share * total), 1), total - 1)
-    held: list[int] = []
-    for draw in _in_turn(strata, left):
-        if groups[draw].size <= quota and all(left[one] > 1 for one in strata[draw]):
-            held += groups[draw].rows
-            quota -= groups[draw].size
-            left.subtract(strata[draw])
-    if not held and split_by:
-        raise PalmError(
-            f"In {file}, each value of {split_by!r} has more rows than `dev` asks for, or has a "
-            "label that no other has. Raise `dev`, or remove `split_by`."
-        )
-    if not held:
-        raise PalmError(
-            f"{file} has too few different rows for each label to hold any out. "
-            "Add rows, or remove `dev`."
-        )
-    return frozenset(held)
+    return groups, strata
 
 
 def has_labels(row: Row, targets: Targets) -> bool:

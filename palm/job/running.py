@@ -44,14 +44,20 @@ def run_job(
 
         # Before the data is read, so that the others notice if this one fails on its files.
         join_workers(job.trainer.device)
+    check_output(job, resume=resume, overwrite=overwrite)
     folder = RunFolder(job.output)
-    folder.check_free(resume=resume, overwrite=overwrite)
-    if job.export:
-        check_replaceable(folder.bundle.resolve(), folder.model.resolve())
     fit = prepare(job, callbacks, began=_began_with(folder) if resume else None)
     return fit.run(
         resume=resume, overwrite=overwrite, then=[partial(_export, job, folder, fit), *then]
     )
+
+
+def check_output(job: Job, *, resume: bool, overwrite: bool) -> None:
+    """Refuse a folder that the run, or its export, may not write."""
+    folder = RunFolder(job.output)
+    folder.check_free(resume=resume, overwrite=overwrite)
+    if job.export:
+        check_replaceable(folder.bundle.resolve(), folder.model.resolve())
 
 
 def _began_with(folder: RunFolder) -> Identity | None:
