@@ -36,7 +36,7 @@ class Rows:
     def examples(self) -> Iterator[list[Example]]:
         """An example for each row of the data set, a chunk at a time."""
         reader = self.codec.reader
-        for rows in chunks(self._trained_on()):
+        for rows in chunks(self.each()):
             yield reader.encode(rows)
 
     def subset(self, indices: Collection[int]) -> "Rows":
@@ -46,7 +46,7 @@ class Rows:
         wanted = frozenset(map(int, indices))
 
         def read() -> Iterator[Row]:
-            return (row for at, row in enumerate(self._trained_on()) if at in wanted)
+            return (row for at, row in enumerate(self.each()) if at in wanted)
 
         if len(wanted) > _MOST_HELD:
             return Rows.of(self.dataset.name, self.codec, read)
@@ -55,10 +55,11 @@ class Rows:
 
     def places(self, indices: Collection[int]) -> Iterator[tuple[str, int]]:
         """The file and the line of each of these rows."""
-        rows = enumerate(self._trained_on())
+        rows = enumerate(self.each())
         return ((row.source.name, row.line) for at, row in rows if at in indices)
 
-    def _trained_on(self) -> Iterator[Row]:
+    def each(self) -> Iterator[Row]:
+        """The rows of the data set, in its order."""
         lines = iter(self.dataset.lines(range(len(self))))
         wanted = next(lines, None)
         for row in self.read():

@@ -1,5 +1,6 @@
 """Reading all that tasks learn from: labelled rows, weakly labelled rows and unlabelled text."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from palm.data.row import Row, Source
@@ -13,6 +14,7 @@ from palm.errors import PalmError
 from palm.inference.inputs import file_rows
 from palm.targets import Target
 from palm.targets.spelling import shown
+from palm.targets.vocabulary import Vocabulary
 
 Read = Callable[[Corpus, list[Source]], Iterator[Row]]
 """Gives a file's rows, and adds their sources to the list."""
@@ -21,16 +23,17 @@ Read = Callable[[Corpus, list[Source]], Iterator[Row]]
 def read_all(corpora: Collection[Corpus], shares: Mapping[str, str]) -> None:
     """Those that are not read yet. `shares` maps a head to the one that it shares."""
     unread = [corpus for corpus in corpora if not corpus.is_read]
+    weak_counts: dict[str, Counter[str]] = {}
     for corpus in [corpus for corpus in unread if "weak" in corpus.files]:
         # Weak rows may have labels that the few gold ones lack.
         owners = {head: target for head, target in corpus.targets.items() if head not in shares}
-        corpus.reader.bind(corpus.targets)
         _observe_weak(corpus, owners)
+        weak_counts |= {h: t.counts.copy() for h, t in owners.items() if isinstance(t, Vocabulary)}
     read_corpora(corpora, shares)
     for corpus in unread:
         corpus.weak = _encode(corpus, "weak", _weak_rows)
         read_unlabelled(corpus)
-        corpus.found += _only_weak_labels(corpus)
+        corpus.found += _only_weak_labels(corpus, weak_counts)
 
 
 def _observe_weak(corpus: Corpus, targets: Mapping[str, Target]) -> None:
@@ -43,13 +46,13 @@ def _observe_weak(corpus: Corpus, targets: Mapping[str, Target]) -> None:
     learn_labels(corpus.file("weak"), corpus.reader, {h: targets[h] for h in labelled or targets})
 
 
-def _only_weak_labels(corpus: Corpus) -> Iterator[str]:
+def _only_weak_labels(corpus: Corpus, weak: Mapping[str, Counter[str]]) -> Iterator[str]:
     """A language model's "I cannot tell" would otherwise become a class unnoticed."""
-    if not (corpus.weak and corpus.train):
-        return
-    for head in [head for head, keys in corpus.written.items() if "labels" not in keys]:
-        gold, weak = (rows.label_counts(head) for rows in (corpus.train, corpus.weak.dataset))
-        if only := [label for label in weak if not gold.get(label)]:
+    for head, target in corpus.targets.items() if corpus.train else ():
+        if head not in weak or "labels" in corpus.written[head]:
+            continue
+        assert isinstance(target, Vocabulary)
+        if only := [label for label, count in weak[head].items() if target.counts[label] == count]:
             yield (
                 f"Head {head!r} takes the labels {shown(only)} from `weak` alone. If any is no "
                 "real label, drop it with `rename: {NAME: null}`."
@@ -61,19 +64,26 @@ def read_unlabelled(corpus: Corpus) -> None:
     corpus.unlabelled = _encode(corpus, "unlabelled", _unlabelled_rows)
 
 
+def repeating_scored_rows(corpus: Corpus, rows: Rows) -> list[int]:
+    """Those that have the text of a dev or test row."""
+    scored = _scored_keys(corpus)
+    keys = (row_key(row, corpus.reader) for row in rows.each()) if scored else ()
+    return [at for at, key in enumerate(keys) if key in scored]
+
+
+def _scored_keys(corpus: Corpus) -> set[bytes]:
+    held_out = corpus.held_out.values() if corpus.rules.separates_duplicates else ()
+    return {row_key(example.row, corpus.reader) for held in held_out for example in held.examples}
+
+
 def _encode(corpus: Corpus, split: str, read: Read) -> Rows | None:
     if split not in corpus.files:
         return None
-    examples = (example for held in corpus.held_out.values() for example in held.examples)
-    scored = {row_key(example.row, corpus.reader) for example in examples}
+    scored = _scored_keys(corpus)
 
     def rows(sources: list[Source]) -> Iterator[Row]:
         for row in read(corpus, sources):
-            if (
-                scored
-                and corpus.rules.separates_duplicates
-                and row_key(row, corpus.reader) in scored
-            ):
+            if scored and row_key(row, corpus.reader) in scored:
                 row.note("rows that are dev or test rows too, left out so that the scores hold")
             else:
                 yield row

@@ -36,15 +36,8 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
 _LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
 _ROWS_A_LABEL_TO_FINE_TUNE = 5
-_APART_FROM_UPDATES = {
-    "seed",
-    "device",
-    "threads",
-    "precision",
-    "kernels",
-    "callbacks",
-    "calibrate",
-}
+_NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_start", "watch_heads"}
+"""Of the settings that decide a run, those that still count when it makes no update."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +102,7 @@ def choose(
             options[name] = TaskOptions(**saved | own.given())
             options[name].private_layers = options[name].private_layers or 0
     else:
-        if _probes_suffice(written, starts, facts):
+        if _probes_suffice(settings, written, starts, facts):
             settings.steps, settings.epochs = 0, None
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
@@ -180,38 +173,46 @@ def _probe(task: Task, name: str, head: Classify, settings: Settings, facts: Fac
     """A classifier with anything beyond labelled rows for every class gets the larger probe."""
     material, counts = facts.materials[task.name], head.target.counts
     if not counts and name not in facts.taught:
-        for label, words in zip(head.target.labels, head.names, strict=True):
-            if says_nothing(words) and settings.steps != 0:
-                raise PalmError(
-                    f"Head {name!r} has no labelled rows, so it learns from its labels' names, and "
-                    f"{label!r} says nothing. Describe each, as in `labels: {{{label}: a question "
-                    "about a bill}`, or give the task a `train` file."
-                )
-        return Start.RANDOM if any(map(says_nothing, head.names)) else Start.SEMI_SUPERVISED_PROBE
+        # One name such as `w2` may be a word, but most of them are not.
+        codes = [
+            label
+            for label, words in zip(head.target.labels, head.names, strict=True)
+            if says_nothing(words)
+        ]
+        if 2 * len(codes) < len(head.target.labels):
+            return Start.SEMI_SUPERVISED_PROBE
+        if settings.steps != 0:
+            raise PalmError(
+                f"Head {name!r} has no labelled rows, so it learns from its labels' names, and "
+                f"{codes[0]!r} says nothing. Describe each, as in `labels: {{{codes[0]}: a "
+                "question about a bill}`, or give the task a `train` file."
+            )
     lacks_rows = settings.self_training and len(counts) < len(head.target.labels)
     if counts and (material.weak or name in material.teachers or lacks_rows):
         return Start.SEMI_SUPERVISED_PROBE
     return Start.PROBE if counts else Start.RANDOM
 
 
-def _probes_suffice(written: Mapping[str, Any], starts: Mapping[str, Start], facts: Facts) -> bool:
+def _probes_suffice(
+    settings: Settings, written: Mapping[str, Any], starts: Mapping[str, Start], facts: Facts
+) -> bool:
     """With a few rows a class, fine-tuning only loses what a probe has learned from the text.
 
     Any key about updates shows that the user wants some.
     """
-    if written.keys() - _APART_FROM_UPDATES:
+    if written.keys() & settings.deciding().keys() - _NOT_OF_UPDATES:
         return False
     for name, material in facts.materials.items():
         task = facts.tasks[name]
         if task.options.given().keys() & {*CHOSEN_BY_TASK, "mix_ratio"} - {"private_layers"}:
             return False
         for head, layer in task.heads.items():
-            teacher, gold = material.teachers.get(head), len(material.gold or ())
+            teacher, gold = material.teachers.get(head), len(material.gold or material.weak or ())
             has_text = teacher is not None and isinstance(teacher.model, Snapshot)
             few = gold < _ROWS_A_LABEL_TO_FINE_TUNE * len(getattr(layer.target, "labels", ()))
             if starts[head] is not Start.SEMI_SUPERVISED_PROBE or not few:
                 return False
-            if not (has_text or (teacher is None and (material.weak or not gold))):
+            if not (has_text or (teacher is None and (material.weak or not material.gold))):
                 return False
     return True
 

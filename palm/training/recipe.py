@@ -63,7 +63,7 @@ class Recipe:
     stages: Sequence[Stage]
     main: Stage
     earlier: Earlier | None
-    teachers: Mapping[str, Mapping[str, Any]]
+    teacher_identities: Mapping[str, Mapping[str, Any]]
     """By head, what identifies the teacher that the user has named, or the earlier model."""
     materials: Mapping[str, Material]
     unjudged: frozenset[str]

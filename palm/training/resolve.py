@@ -19,8 +19,8 @@ from palm.training import defaults
 from palm.training.extending import carry_tasks, heads_to_carry
 from palm.training.inheriting import Earlier, inherit, same_type
 from palm.training.label_edits import by_new_names
-from palm.training.recipe import Recipe, Request
-from palm.training.stages import Curriculum
+from palm.training.recipe import Recipe, Request, Stage
+from palm.training.stages import StagePlanner
 from palm.training.task import Task, read_tasks
 
 
@@ -32,27 +32,28 @@ def resolve(request: Request) -> Recipe:
         backbone.continue_from(began.get("backbone", {}))
     tasks, earlier = _read(request, given)
     kept = _kept(tasks, earlier)
-    curriculum = Curriculum(request, tasks, given)
+    planner = StagePlanner(request, tasks, given)
     facts = defaults.Facts(
         backbone,
         tasks,
-        rows=curriculum.main_rows,
+        rows=planner.main_rows,
         kept=kept,
         extends=bool(earlier and earlier.extends),
         pretrained=bool(earlier or getattr(backbone, "pretrained", None)),
-        gaining=curriculum.gaining,
-        taught=curriculum.taught,
-        materials=curriculum.materials,
+        gaining=planner.gaining,
+        taught=planner.taught,
+        materials=planner.materials,
     )
     settings, options, starts = defaults.choose(given, facts, began)
     for name, own in options.items():
         with about(f"Task {name!r}"):
             check_private(backbone, own.private_layers or 0)
-    stages, main = curriculum.stages(settings, options, starts)
+    stages, main = planner.stages(settings, options, starts)
     warnings = [
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *main.plan.warnings(),
-        *curriculum.warnings,
+        *_idle_length(given, main),
+        *planner.warnings,
         *_left_out(earlier, tasks),
     ]
     if given.head_start == "fitted" and not {Start.PROBE, Start.SEMI_SUPERVISED_PROBE} & {
@@ -62,7 +63,7 @@ def resolve(request: Request) -> Recipe:
             "trainer.head_start has no effect: only a new tag head, or a new classify head on one "
             "text, is fitted."
         )
-    teachers, unjudged = curriculum.identities, frozenset(curriculum.unjudged)
+    teachers, unjudged = planner.identities, frozenset(planner.unjudged)
     return Recipe(
         settings,
         tasks,
@@ -72,11 +73,17 @@ def resolve(request: Request) -> Recipe:
         main,
         earlier,
         teachers,
-        curriculum.materials,
+        planner.materials,
         unjudged,
         warnings,
-        curriculum.notes,
+        planner.notes,
     )
+
+
+def _idle_length(given: Settings, main: Stage) -> Iterator[str]:
+    for key in ("epochs", "steps") if not main.feeds else ():
+        if given.given().get(key):
+            yield f"trainer.{key} is for labelled rows, and there are none. Remove it."
 
 
 def _read(request: Request, given: Settings) -> tuple[dict[str, Task], Earlier | None]:

@@ -5,6 +5,7 @@ The numbers come from `benchmarks.unlabelled`; the manual has the reasons.
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
@@ -20,8 +21,8 @@ from palm.training.recipe import Stage
 from palm.training.task import Task
 
 FEWEST_TEXTS = 50
-_ROUNDS = 2
-_TEXTS_A_ROUND = 3000
+_TEXTS, _ROUNDS_FOR_WORDS = 3000, 2
+"""In all rounds together. With more, the model only comes to copy its teacher's mistakes."""
 _TEXTS_FOR_A_LARGER_TEACHER = 20_000
 _SMALL_STAGE, _MOST_PASSES = 2000, 3
 """Fewer rows are passed over more than once, unless their labels are the model's own."""
@@ -51,36 +52,88 @@ def lacking_labels(task: Task, head: str) -> int:
     return blank + len(corpus.unlabelled or ())
 
 
-def weak_stages(
-    materials: Mapping[str, Material], settings: Settings, options: Mapping[str, TaskOptions]
-) -> Iterator[Stage]:
-    """Weak labels come first, so that the gold ones have the last word."""
-    parts = {name: [Supervision(one.weak)] for name, one in materials.items() if one.weak}
-    if parts:
-        yield _stage("weak labels", parts, materials, settings, options, seed=settings.seed + 1)
+@dataclass(frozen=True)
+class FurtherStages:
+    """Makes the stages around the `main` one, whose rows take part in each.
 
+    Without them the shared layers would drift away from the labels, and from any saved teacher.
+    """
 
-def self_training_stages(
-    materials: Mapping[str, Material], settings: Settings, options: Mapping[str, TaskOptions]
-) -> Iterator[Stage]:
-    """In each round the model labels some texts, and then learns them with tokens masked."""
-    for number in range(1, _ROUNDS + 1):
-        parts, seed = {}, settings.seed + 1 + number
-        for name, one in materials.items():
-            models = [teacher.model for teacher in one.teachers.values()]
-            has_larger = any(isinstance(model, LargerEncoder) for model in models)
-            # A second round helps only heads that label words. A larger teacher would not change.
-            of_words = any(isinstance(t, WordLabels) for t in _targets(one))
-            if not one.teachers or (number < _ROUNDS and (has_larger or not of_words)):
-                continue
-            most = _TEXTS_FOR_A_LARGER_TEACHER if has_larger else _TEXTS_A_ROUND
-            texts = sample(one.texts, max(most, 2 * len(one.gold or ())), seed)
-            # A masked text seldom changes its class, but its similarity or its score does change.
-            has_value = any(isinstance(target, Values) for target in _targets(one))
-            masking = 0.0 if has_larger or has_value else _MASKING
-            parts[name] = [Supervision(rows, one.teachers, masking=masking) for rows in texts]
+    main: Stage
+    materials: Mapping[str, Material]
+    settings: Settings
+    options: Mapping[str, TaskOptions]
+
+    def of_weak_labels(self) -> Iterator[Stage]:
+        """They come first, so that the gold labels have the last word."""
+        parts = {
+            name: [Supervision(one.weak, self.main.feeds[name].supervisions[0].teachers)]
+            for name, one in self.materials.items()
+            if one.weak and one.gold
+        }
         if parts:
-            yield _stage("unlabelled text", parts, materials, settings, options, seed=seed)
+            yield self._stage("weak labels", parts, self.settings.seed + 1)
+
+    def of_unlabelled_text(self) -> Iterator[Stage]:
+        """In each round a teacher labels some texts, and the model learns them."""
+        taught = {name: one for name, one in self.materials.items() if one.teachers}
+        for left in range(_ROUNDS_FOR_WORDS, 0, -1):
+            seed = self.settings.seed + 2 + _ROUNDS_FOR_WORDS - left
+            parts = {n: _round(one, seed) for n, one in taught.items() if _rounds(one) >= left}
+            if parts:
+                yield self._stage("unlabelled text", parts, seed)
+
+    def _stage(self, name: str, parts: Mapping[str, list[Supervision]], seed: int) -> Stage:
+        sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
+        teachers = (t for own in parts.values() for one in own for t in one.teachers.values())
+        is_self_taught = any(isinstance(teacher.model, Snapshot) for teacher in teachers)
+        quotas, feeds = self.main.plan.quotas, {}
+        options = dict.fromkeys(self.options, TaskOptions())
+        for task in self.options:
+            size, share = sizes.get(task, max(sizes.values())), _GOLD_SHARE
+            if task not in parts:
+                # A task that has a small part in the main stage has no larger one here.
+                share = min(share, quotas[task] / max(1, *map(quotas.__getitem__, parts)))
+            feed = self.main.feeds.get(task) if share else None
+            most = size if task in parts else share * size
+            own = [
+                *(_resized(feed, share * size, most, seed) if feed else ()),
+                *parts.get(task, ()),
+            ]
+            if own:
+                feeds[task] = Feed(own)
+                passes = 1 if is_self_taught else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
+                batch_size = self._batch_size(task, feeds[task])
+                options[task] = TaskOptions(epochs=passes, batch_size=batch_size)
+        rows = {task: len(feeds.get(task, ())) for task in options}
+        settings = validate(Settings, {"accumulate": self.settings.accumulate, "seed": seed})
+        return Stage(name, feeds, Plan(rows, options, settings))
+
+    def _batch_size(self, task: str, feed: Feed) -> int:
+        """With so many rows, larger batches are quicker, as long as the rows are short."""
+        fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
+        usual = self.settings.batch_size_of(self.options[task].batch_size)
+        return max(usual, min(_BATCH_ROWS, fitting))
+
+
+def _rounds(material: Material) -> int:
+    """A second one helps only heads that label words, and a larger teacher would not change."""
+    of_words = any(isinstance(target, WordLabels) for target in _targets(material))
+    return _ROUNDS_FOR_WORDS if of_words and not _has_larger_teacher(material) else 1
+
+
+def _round(material: Material, seed: int) -> list[Supervision]:
+    has_larger = _has_larger_teacher(material)
+    most = _TEXTS_FOR_A_LARGER_TEACHER if has_larger else _TEXTS // _rounds(material)
+    texts = sample(material.texts, max(most, 2 * len(material.gold or ())), seed)
+    # A masked text seldom changes its class, but its similarity or its score does change.
+    has_value = any(isinstance(target, Values) for target in _targets(material))
+    masking = 0.0 if has_larger or has_value else _MASKING
+    return [Supervision(rows, material.teachers, masking=masking) for rows in texts]
+
+
+def _has_larger_teacher(material: Material) -> bool:
+    return any(isinstance(teacher.model, LargerEncoder) for teacher in material.teachers.values())
 
 
 def _targets(material: Material) -> list[Target]:
@@ -88,34 +141,13 @@ def _targets(material: Material) -> list[Target]:
     return [material.texts[0].codec.targets[head] for head in material.teachers]
 
 
-def _stage(
-    name: str,
-    parts: Mapping[str, list[Supervision]],
-    materials: Mapping[str, Material],
-    settings: Settings,
-    options: Mapping[str, TaskOptions],
-    *,
-    seed: int,
-) -> Stage:
-    """Every task's labelled rows take part, or the shared layers would drift away from them."""
-    sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
-    teachers = (t for own in parts.values() for one in own for t in one.teachers.values())
-    is_own = any(isinstance(teacher.model, Snapshot) for teacher in teachers)
-    feeds, own_options = {}, dict.fromkeys(options, TaskOptions())
-    for task, material in materials.items():
-        size, own = sizes.get(task, max(sizes.values())), list(parts.get(task, ()))
-        if gold := material.gold:
-            own.append(Supervision(gold, repeats=max(round(_GOLD_SHARE * size / len(gold)), 1)))
-        if own:
-            feeds[task] = feed = Feed(own)
-            passes = 1 if is_own else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
-            # With so many rows, larger batches are quicker and learn as much.
-            fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
-            usual = settings.batch_size_of(options[task].batch_size)
-            batch_size = max(usual, min(_BATCH_ROWS, fitting))
-            own_options[task] = TaskOptions(epochs=passes, batch_size=batch_size)
-    rows = {task: len(feeds.get(task, ())) for task in options}
-    plan = Plan(
-        rows, own_options, validate(Settings, {"accumulate": settings.accumulate, "seed": seed})
-    )
-    return Stage(name, feeds, plan)
+def _resized(feed: Feed, wanted: float, most: float, seed: int) -> list[Supervision]:
+    """A feed's rows, repeated until there are about as many as `wanted`, or sampled to `most`."""
+    if len(feed) <= most:
+        times = max(round(wanted / len(feed)), 1)
+        return [replace(one, repeats=one.repeats * times) for one in feed.supervisions]
+    kept = most / len(feed)
+    return [
+        replace(one, rows=sample([one.rows], math.ceil(kept * len(one.rows)), seed)[0])
+        for one in feed.supervisions
+    ]

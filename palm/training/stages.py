@@ -13,33 +13,35 @@ from palm.config.schema import TaskOptions, TeacherSpec
 from palm.config.settings import Settings
 from palm.datasets.mixing import Plan
 from palm.errors import PalmError, about, suggest
+from palm.heads import Classify, Head
 from palm.heads.head import Start
+from palm.heads.shared import Shared
 from palm.inference.manifest import Manifest
 from palm.supervision.feed import Feed
 from palm.supervision.soft_labels import TeacherHead, choose_head, teaching_of
 from palm.supervision.sources import Distillation, Material, Supervision, Teacher
+from palm.supervision.unlabelled import repeating_scored_rows
 from palm.training.forgetting import Rehearsal
 from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
 from palm.training.recipe import Request, Stage
 from palm.training.self_training import (
     FEWEST_TEXTS,
+    FurtherStages,
     can_self_train,
     lacking_labels,
-    self_training_stages,
     teacher_for,
-    weak_stages,
 )
 from palm.training.task import Task
 
 _SELF_TRAINED = "classify, multilabel, regress, tag and extract"
 
 
-class Curriculum:
+class StagePlanner:
     """The supervision of every task. Its rows are known first, as the defaults follow from them."""
 
     def __init__(self, request: Request, tasks: Mapping[str, Task], given: Settings) -> None:
-        self.tasks = tasks
+        self.tasks, self._earlier = tasks, request.earlier
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self.identities: dict[str, dict[str, Any]] = {}
@@ -86,17 +88,34 @@ class Curriculum:
         for name in self.materials if settings.steps != 0 else ():
             self._check_sources(self.tasks[name], starts)
         feeds = {name: Feed(parts) for name, parts in self._main.items() if parts}
-        length = settings if feeds else settings.model_copy(update={"steps": 0})
+        length = settings if feeds else settings.model_copy(update={"steps": 0, "epochs": None})
         main = Stage("labelled rows", feeds, Plan(self.main_rows, options, length))
         if settings.steps == 0:
             return [main], main
-        materials = self.materials
-        before = weak_stages(materials, settings, options)
-        # Those stages go over every task's labelled rows, which alone would make these forget.
-        safe = {
-            name: one for name, one in materials.items() if one.teachers or not self._at_risk(name)
-        }
-        return [*before, main, *self_training_stages(safe, settings, options)], main
+        further = FurtherStages(main, self.materials, settings, options)
+        stages = [*further.of_weak_labels(), main, *further.of_unlabelled_text()]
+        self._check_zero_shot(stages, starts)
+        if settings.steps and len(stages) > 1:
+            self.warnings.append(
+                "trainer.steps counts the updates on the labelled rows. Weak labels and unlabelled "
+                f"text add {sum(one.plan.steps for one in stages) - main.plan.steps:,} more."
+            )
+        return stages, main
+
+    def _check_zero_shot(self, stages: list[Stage], starts: Mapping[str, Start]) -> None:
+        """A head that has only its labels' names would not follow an encoder that others move."""
+        first = next((stage for stage in stages if stage.plan.steps), None)
+        feeds = first.feeds.values() if first else ()
+        taught = {head for feed in feeds for one in feed.supervisions for head in one.teachers}
+        for task in self.tasks.values() if first else ():
+            for name, head in task.heads.items():
+                is_probed = starts[name] is Start.SEMI_SUPERVISED_PROBE
+                if is_probed and not getattr(head.target, "counts", ()) and name not in taught:
+                    raise PalmError(
+                        f"Head {name!r} has no labelled rows, and training the others would spoil "
+                        "what it takes from its labels' names. Label some rows for it, or train "
+                        "the others first and add it with `extend`."
+                    )
 
     def _check_sources(self, task: Task, starts: Mapping[str, Start]) -> None:
         is_kept = all(starts[head] is Start.KEPT for head in task.heads)
@@ -106,6 +125,7 @@ class Curriculum:
         from_names = Start.SEMI_SUPERVISED_PROBE in map(starts.get, task.heads)
         if not (task.corpus.unlabelled or from_names):
             raise PalmError(f"Task {task.name!r} has no `train` file. Name one, or set steps=0.")
+        taught |= {name for name, head in task.heads.items() if isinstance(head, Shared)}
         for head in [h for h in task.heads if h not in taught and starts[h] is Start.RANDOM]:
             raise PalmError(
                 f"Head {head!r} has nothing to learn from. Give it a `teacher`, or its task a "
@@ -125,6 +145,8 @@ class Curriculum:
                 teachers[name] = teacher_for(name, head.target, self._larger[name])
             elif name in taught or at_risk or not self_trains or not can_self_train(head.target):
                 continue
+            elif not (corpus.unlabelled or has_built_in_loss(head)):
+                continue  # A plug-in's loss may not take a teacher, and none was asked for.
             elif texts >= max(FEWEST_TEXTS, labels):
                 teachers[name] = teacher_for(name, head.target, None)
             elif corpus.unlabelled:
@@ -142,9 +164,11 @@ class Curriculum:
         if gold and teachers:
             has = np.array([gold.dataset.has_label(head) for head in task.heads])
             lacks = ~has[[head in teachers for head in task.heads]].all(axis=0)
-            texts_of_train = gold.subset(np.flatnonzero(lacks)) if lacks.any() else None
+            blank = np.setdiff1d(np.flatnonzero(lacks), repeating_scored_rows(corpus, gold))
+            texts_of_train = gold.subset(blank) if len(blank) else None
             gold = gold.subset(np.flatnonzero(has.any(axis=0))) if has.any() else None
         texts_of_task = [rows for rows in (texts_of_train, corpus.unlabelled) if rows]
+        teachers = teachers if texts_of_task else {}
         return Material(gold, corpus.weak, texts_of_task if teachers else [], teachers)
 
     def _main_supervision(self, task: Task) -> list[Supervision]:
@@ -155,7 +179,7 @@ class Curriculum:
             gold = corpus.labelled
         if gold and task.name in self._rehearsals:
             return self._rehearsals[task.name].supervisions(gold, teachers)
-        rows = (gold, corpus.unlabelled if teachers else None)
+        rows = (gold or corpus.weak, corpus.unlabelled if teachers else None)
         return [Supervision(some, teachers) for some in rows if some]
 
     def _add_named_teacher(self, head: str, spec: TeacherSpec) -> None:
@@ -183,9 +207,17 @@ class Curriculum:
             raise PalmError(
                 "a larger encoder teaches by labelling text. Give the task `unlabelled`."
             )
+        layer, is_kept = task.heads[head], self._earlier and head in self._earlier.kept
+        if is_kept or not (getattr(layer.target, "counts", True) or isinstance(layer, Classify)):
+            raise PalmError(
+                "a larger encoder starts anew, so it needs labelled rows for all that the head is "
+                "to know. Give a new head a `train` file, or name a saved model as its teacher."
+            )
         check_encoder(encoder)
         self._larger[head] = encoder
-        self.identities[head] = {"backbone": Path(encoder).name}
+        self.identities[head] = {
+            "backbone": Path(encoder).name if Path(encoder).is_dir() else encoder
+        }
 
     def _identify(self, head: str, teacher: Teacher, named: str | None, model: Manifest) -> None:
         keys = {key: getattr(teacher, key) for key in ("weight", "final_weight", "temperature")}
@@ -203,3 +235,8 @@ class Curriculum:
 
     def _at_risk(self, task: str) -> set[str]:
         return self._rehearsals[task].at_risk if task in self._rehearsals else set()
+
+
+def has_built_in_loss(head: Head) -> bool:
+    layer = head.owner if isinstance(head, Shared) else head
+    return type(layer).loss.__module__.startswith("palm.heads.")

@@ -45,6 +45,7 @@ from palm.training.resolve import resolve
 from palm.training.run.fitting import Fit
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import continues
+from palm.training.stages import has_built_in_loss
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -112,6 +113,18 @@ class MultiHeadTrainer:
         self._answers: StageAnswers | None = None
         self._origin = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
+        self._check_teachers()
+
+    def _check_teachers(self) -> None:
+        """A plug-in that cannot take a teacher must fail now, and not after the first stage."""
+        for name, material in self.recipe.materials.items():
+            for head in material.teachers:
+                layer = self.tasks[name].heads[head]
+                if not has_built_in_loss(layer) and head not in self.program(name, "train").losses:
+                    raise PalmError(
+                        f"Head {head!r} has several losses, so it cannot learn from `unlabelled`. "
+                        "Remove that file, or give the head one loss."
+                    )
 
     def start_from(
         self,
@@ -225,6 +238,9 @@ class MultiHeadTrainer:
             started = time.perf_counter()
             if self.recipe.stage_at(self.step) is not self.stage:
                 self._seek({})
+            if self.step == self.recipe.first_step(self.stage) > 0:
+                # Moments from the end of a stage, when gradients are tiny, would make wild steps.
+                self.learner.updater.set_extra_state({"counts": {}, "slots": {}})
             plan = self.stage.plan
             task = self.tasks[plan.task_at(self.step - self.recipe.first_step(self.stage))]
             update = self._update(task, *plan.rows_at(task.name, self._done[task.name]))

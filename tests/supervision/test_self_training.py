@@ -99,11 +99,12 @@ def test_the_student_sees_masked_text_and_the_teachers_sharpened_labels(trained,
     trainer.save(tmp_path / "teacher")
     next(updates)
     (batch,), feed = trainer.current_batches, trainer.stage.feeds["t"]
+    gold_windows = len(feed.supervisions[0].rows)
     (whole,) = feed.dataset.batches(batch.windows, limit=99, seed=0, epoch=0)
     logits = palm.load(tmp_path / "teacher").runtime(whole.inputs, ("slots",))["slots"]["logits"]
     squared = np.exp(2 * logits) / np.exp(2 * logits).sum(axis=-1, keepdims=True)
     labels = batch.labels["slots"]
-    taught, is_gold = labels["teacher_share"] > 0, batch.windows >= 200
+    taught, is_gold = labels["teacher_share"] > 0, batch.windows < gold_windows
     np.testing.assert_allclose(labels["teacher"][taught], squared[taught], atol=1e-4)
     assert taught[~is_gold].any(axis=1).all() and not taught[is_gold].any()
     hidden = batch.inputs["input_ids"] != whole.inputs["input_ids"]
@@ -274,11 +275,11 @@ def test_an_extract_head_is_taught_the_spans_and_relations_that_it_finds(tmp_pat
                 self.batch, self.feed = trainer.current_batches[0], trainer.stage.feeds[name]
 
     palm.train(made, callbacks=[seen := Compare()])
-    pool = [one.row for chunk in seen.feed.supervisions[0].rows.examples() for one in chunk]
+    gold, pool = (list(one.rows.each()) for one in seen.feed.supervisions)
     teacher, labels, found = palm.load(tmp_path / "teacher"), seen.batch.labels["facts"], 0
     for at, window in enumerate(seen.batch.windows):
-        if window < len(pool):
-            answer = teacher.predict([pool[window]["text"]])[0]["facts"]
+        if window >= len(gold):
+            answer = teacher.predict([pool[window - len(gold)]["text"]])[0]["facts"]
             for kind in ("spans", "relations"):
                 assert (labels[kind][at, :, 0] != palm.IGNORE).sum() == len(answer[kind])
             found += len(answer["relations"])
@@ -291,3 +292,64 @@ def test_check_shows_the_stages(trained, tmp_path):
     names = [stage["name"] for stage in found["stages"]]
     assert names == ["weak labels", "labelled rows", "unlabelled text", "unlabelled text"]
     assert sum(stage["updates"] for stage in found["stages"]) == palm.train(made)["steps"]
+
+
+def test_another_tasks_text_leaves_a_saved_teacher_and_a_small_share_as_they_are(trained, tmp_path):
+    made = job(tmp_path, trained, ["slots"], unlabelled=texts(300))
+    side = tiny.write_rows(tmp_path / "side.jsonl", tiny.rows(2000, 5))
+    heads = {"intent": HEADS["intent"] | {"teacher": str(trained)}}
+    made["tasks"]["side"] = {"train": str(side), "mix_ratio": 0.25, "heads": heads}
+    _, first, _ = stages(made)
+    (anchor,) = first.feeds["side"].supervisions
+    assert (len(anchor.rows), list(anchor.teachers)) == (75, ["intent"])
+
+
+def test_a_zero_shot_head_is_not_left_behind_by_a_moving_encoder(trained, tmp_path):
+    made = zero_shot(tmp_path, trained, DESCRIBED)
+    made["tasks"]["more"] = {
+        "train": str(tmp_path / "train.jsonl"),
+        "heads": {"stars": HEADS["stars"]},
+    }
+    with pytest.raises(palm.PalmError, match="add it with `extend`"):
+        stages(made)
+
+
+@pytest.mark.parametrize(("key", "trains"), [("log_every", False), ("epochs", True)])
+def test_with_few_rows_a_class_the_probe_is_shipped_unless_updates_are_asked_for(
+    trained, tmp_path, key, trains
+):
+    made = job(tmp_path, trained, ["intent"], train=tiny.rows(9, 3), unlabelled=texts(64))
+    assert any(stage.plan.steps for stage in stages(made | {"trainer": {key: 2}})) == trains
+
+
+def test_plain_text_and_blank_rows_are_kept_clear_of_dev(trained, tmp_path):
+    dev = [json.loads(line) for line in (tiny.write_files(tmp_path) / "dev.jsonl").open()]
+    (tmp_path / "raw.txt").write_text("".join(row["text"] + "\n" for row in dev + texts(64)))
+    train = tiny.rows(28, 3) + [{"tokens": row["tokens"]} for row in dev]
+    made = job(tmp_path, trained, ["slots"], train=train, unlabelled=tmp_path / "raw.txt")
+    made["tasks"]["t"]["reader"] = {"text": "tokens"}
+    assert [len(one.rows) for one in stages(made)[1].feeds["t"].supervisions] == [28, 64]
+
+
+def test_weak_labels_may_cover_one_head_and_their_own_labels_are_named(trained, tmp_path, caplog):
+    weak = [row | {"intent": "food"} for row in texts(9)] + [{"text": "eat", "intent": "no idea"}]
+    assert len(stages(job(tmp_path, trained, weak=weak))) == 2
+    assert "takes the labels ['no idea'] from `weak` alone" in caplog.text
+    (only,) = stages(
+        job(tmp_path, trained, ["slots"], train=None, weak=tiny.rows(40, 12), trainer={"epochs": 3})
+    )
+    assert only.plan.steps == 3 * only.plan.epoch_updates["t"] > 0
+
+
+def test_a_plug_in_with_several_losses_is_not_taught_unasked(trained, tmp_path):
+    class Two(palm.Classify):
+        def loss(self, outputs, labels):
+            return {"fit": super().loss(outputs, labels)}
+
+    def trainer(**files):
+        task = palm.Task("t", tiny.reader(tmp_path, text="text"), {"h": Two("intent")}, **files)
+        return palm.Trainer(palm.load_backbone(trained), task, epochs=1)
+
+    assert len(trainer(train=tiny.rows(28, 3) + texts(64)).recipe.stages) == 1
+    with pytest.raises(palm.PalmError, match="has several losses"):
+        trainer(train=tiny.rows(28, 3), unlabelled=texts(64))

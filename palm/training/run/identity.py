@@ -42,7 +42,7 @@ def identify(trainer: Training, began: Identity | None = None) -> Identity:
         "trainer": _known(trainer.settings.deciding(), began.get("trainer"), trainer.settings),
         "rules": asdict(next(iter(corpora.values())).rules),
         "starting weights": {part: {"content": [crc]} for part, crc in trainer.origins.items()},
-        "teachers": recipe.teachers,
+        "teachers": recipe.teacher_identities,
         **{
             split: {
                 # Their number changes with the test file, whose rows are kept out of them.
