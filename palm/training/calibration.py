@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from palm.data.similar_warnings import merge_similar
 from palm.errors import PalmError
 from palm.heads.head import Start
 from palm.targets.protocols import Calibrates, NeedsDevRows, offers
@@ -54,7 +55,7 @@ def fit_thresholds(trainer: Training) -> None:
 
 def calibrate(trainer: Training) -> bool:
     """Every worker calls it, and all fit the same. False if there is nothing to calibrate."""
-    work = list(_to_calibrate(trainer))
+    work, said = list(_to_calibrate(trainer)), list[str]()
     for task, targets in work:
         dev = (
             dev_outputs(trainer.learner, trainer.recipe, task)
@@ -67,8 +68,9 @@ def calibrate(trainer: Training) -> bool:
             except (LookupError, TypeError, ValueError) as error:
                 # A plug-in may extend a built-in target and read other outputs.
                 warnings = [f"cannot be calibrated: {error!r}"]
-            for warning in () if task.options.auxiliary else warnings:
-                log.warning(f"Head {head!r} {warning}")
+            said += [] if task.options.auxiliary else [f"Head {head!r} {one}" for one in warnings]
+    for warning in merge_similar(said):
+        log.warning(warning)
     return bool(work)
 
 

@@ -58,7 +58,9 @@ def as_larger_teacher(model: Model, recipe: Recipe) -> Loaded:
     texts = sample(material.texts, MOST_ROWS, recipe.settings.seed)
     windows = [one.windows[0] for rows in texts for chunk in rows.examples() for one in chunk]
     reader = recipe.tasks[task].corpus.reader
-    vectors = frozen_vectors(model.backbone, reader, windows) if windows else []
+    if not windows:
+        return teacher
+    vectors = frozen_vectors(model.backbone, reader, windows)
     known = {tuple(window.ids): vector for window, vector in zip(windows, vectors, strict=True)}
     weight, bias = (parameter.numpy() for parameter in model.heads[head].output.parameters())
 

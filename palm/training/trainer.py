@@ -15,6 +15,7 @@ from palm import runtime
 from palm.backbones.backbone import Backbone
 from palm.config.section import make_component, validate
 from palm.config.settings import Settings
+from palm.data.similar_warnings import merge_similar
 from palm.datasets.dataset import Batch
 from palm.datasets.scoring import Scored, Scores
 from palm.errors import PalmError, filtered, suggest
@@ -100,7 +101,9 @@ class MultiHeadTrainer:
         self.current_batches: list[Batch] = []
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
-        self.warnings = [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
+        self.warnings = merge_similar(
+            [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
+        )
         for warning in [warning for warning in self.warnings if warning not in said]:
             log.warning(warning)
         for note in (*recipe.notes, *sizes(self.model, recipe)):
