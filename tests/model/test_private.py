@@ -88,6 +88,20 @@ def test_kept_heads_bring_their_layers(run, tmp_path, tasks):
     np.testing.assert_array_equal(after[f"{own}.layers.1.qkv.weight"], wanted)
 
 
+@pytest.mark.parametrize(("task", "other"), [("travel", "mood"), ("reviews", "intent")])
+def test_a_task_trains_its_own_layers_further_or_leaves_with_them(run, tmp_path, task, other):
+    job = tiny.job(tmp_path, steps=2) | {"backbone": {}, "extend": run}
+    job["tasks"] = {task: job["tasks"][task]}
+    palm.train(job)
+    palm.train({"extend": {"model": run, "remove": [task]}, "output": tmp_path / "less"})
+    before, after = weights_of(run), weights_of(tmp_path / "run")
+    assert after.keys() == before.keys()
+    assert any("layers.1" in name for name in moved(before, after))
+    old, *new = (palm.load(r).predict(TEXTS) for r in (run, tmp_path / "run", tmp_path / "less"))
+    for answers in new:
+        assert [answer[other] for answer in answers] == [answer[other] for answer in old]
+
+
 def test_a_group_reaches_the_copies_of_what_it_names(tmp_path):
     tasks = [tiny.task(tmp_path), mood_task(tmp_path, private_layers=1)]
     seen = record(tasks, steps=6, groups=[{"match": "backbone.layers.1", "frozen": True}])

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from scipy import special
 
 import palm
+from palm.data.row import Row, Source
 from palm.inference.manifest import Manifest
 from tests import structures, tiny
 from tests.export.bundles import close_to
@@ -114,6 +116,28 @@ def test_thresholds_and_odds_follow_a_multilabel_head(tmp_path):
         return scores / (1 - scores)
 
     np.testing.assert_allclose(odds("v2", "stay"), odds("run", "food") + odds("run", "hotel"), 1e-4)
+
+
+def test_a_dropped_entity_type_is_merged_into_o_for_a_sharing_head_too(tmp_path):
+    rows = [row | {"slots": [*row["slots"][:-1], "B-mood"]} for row in tiny.rows(60)]
+    job = tiny.job(tmp_path, steps=4)
+    heads = {"slots": {"type": "tag", "label": "slots", "crf": True}}
+    heads["too"] = {"type": "tag", "label": "slots", "share": "slots"}
+    job["tasks"] = {"travel": {"train": rows, "heads": heads}}
+    palm.train(job)
+    heads["slots"]["rename"] = {"mood": None}
+    palm.train(editing(tmp_path / "run", tmp_path / "v2", **heads) | {"export": {"format": "onnx"}})
+    old, new = (palm.load(tmp_path / run) for run in ("run", "v2/bundle"))
+    reader = old.codecs["travel"].reader
+    inputs = reader.pad([one.windows[0] for one in reader.encode([Row(rows[0], Source(""), 1)])])
+    for head in heads:
+        was, now = (
+            special.softmax(m.runtime(inputs, (head,))[head]["logits"][0], axis=1).T
+            for m in (old, new)
+        )
+        assert old.codecs["travel"].targets[head].labels == ["B-city", "B-mood", "I-city", "O"]
+        assert new.codecs["travel"].targets[head].labels == ["B-city", "O", "I-city"]
+        np.testing.assert_allclose(now, [was[0], was[1] + was[3], was[2]], atol=1e-5)
 
 
 def test_spans_relations_arcs_and_tags_are_edited(tmp_path):
