@@ -68,7 +68,12 @@ def test_signals_save_first_and_the_run_goes_on_exactly(tmp_path):
     palm.train(durable.job(tmp_path / "unbroken", **settings))
     job = durable.job(tmp_path, **settings)
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    for step, number in [(1, signal.SIGINT), (8, signal.SIGTERM), (12, signal.SIGINT)]:
+    for step, number in {
+        1: signal.SIGINT,
+        4: signal.SIGHUP,
+        8: signal.SIGTERM,
+        12: signal.SIGINT,
+    }.items():
         sender = After(step, lambda _, number=number: signal.raise_signal(number))
         with pytest.raises(Interrupted, match=f"{number.name}: saved step {step}. Continue with"):
             palm.train(job, resume=True, callbacks=[sender])
