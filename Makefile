@@ -18,9 +18,12 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	test -f runs/demo/job.yaml || $(BIN)/palm init --example runs/demo
-	$(BIN)/palm train runs/demo/job.yaml --overwrite
-	$(BIN)/palm predict runs/demo/run --text "book a table in lisbon for friday"
+	mkdir -p runs/tickets
+	cp examples/tickets/* runs/tickets
+	test -f runs/tickets/job.yaml || (cd runs/tickets && ../../$(BIN)/palm init tickets.csv --labels teams.txt -o job.yaml)
+	$(BIN)/palm train runs/tickets/job.yaml tasks.tickets.train=runs/tickets/labelled.csv output=runs/tickets/v1 --overwrite
+	$(BIN)/palm evaluate runs/tickets/v1 runs/tickets/test.csv
+	$(BIN)/palm predict runs/tickets/v1 --text "I was charged for a plan that I cancelled"
 	@echo "These scores come from a small model-written sample: they show the machinery, not quality."
 
 test: install

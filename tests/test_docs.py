@@ -1,7 +1,11 @@
-"""The README's examples run, and the docs say what is so."""
+"""The manual's examples run, its links lead somewhere, and its reference is the code's."""
 
+import csv
+import json
 import re
+import runpy
 import shlex
+import shutil
 from importlib import metadata
 from pathlib import Path
 
@@ -9,16 +13,13 @@ import pytest
 import yaml
 
 import palm
-from palm.cli import app
-from palm.config.schema import Job, TaskSpec
-from palm.config.settings import Settings
 from palm.job.init.example import write_example
 from palm.job.reading import read_job
 from tests import tiny
 
 ROOT = Path(__file__).parent.parent
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -27,23 +28,49 @@ def blocks(page, language):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, trained):
-    """A working folder in which the README's encoder is a tiny one."""
+    """A working folder in which the manual's encoder is a tiny one."""
     monkeypatch.chdir(tmp_path)
-    for place in (tmp_path / ENCODER, tmp_path / "demo" / ENCODER):
-        place.parent.mkdir(parents=True)
-        place.symlink_to(trained / "model")
+    for name in (".", "demo", "joint"):
+        (tmp_path / name / ENCODER).parent.mkdir(parents=True)
+        (tmp_path / name / ENCODER).symlink_to(trained / "model")
     return tmp_path
 
 
-def test_the_readmes_commands(folder):
-    # Those from a file to a server are run from a wheel, in test_wheel.py.
-    lines = "".join(block for block in blocks("README.md", "sh") if "demo" in block).splitlines()
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("palm ")]
-    assert len(commands) == 5
-    for command in commands:
-        outcome = tiny.cli(*command)
-        assert outcome.status == 0, outcome.stderr
-    assert palm.load("demo/run").predict(["hello"])[0].keys() == {"intent", "slots", "sentiment"}
+def run_commands(lines):
+    """Run those that are palm's, and give what each printed. test_wheel.py starts a server."""
+    printed = {}
+    for program, *arguments in (shlex.split(line, comments=True) for line in lines):
+        if program == "palm" and arguments[0] != "serve":
+            outcome = tiny.cli(*arguments)
+            assert outcome.status == 0, outcome.stderr
+            printed[arguments[0]] = outcome.stdout
+    return printed
+
+
+def texts_of(file):
+    with Path(file).open(encoding="utf-8-sig", newline="") as lines:
+        return [row["text"] for row in csv.DictReader(lines)]
+
+
+def test_the_tutorial(folder):
+    shutil.copytree(ROOT / "examples/tickets", folder, dirs_exist_ok=True)
+    session = "".join(blocks("docs/tutorial.md", "console"))
+    printed = run_commands(re.findall(r"^\$ (.*)", session, re.MULTILINE))
+    assert printed.keys() == {"init", "pick", "train", "evaluate", "export", "predict", "diff"}
+    shown = [yaml.safe_load(job) for job in blocks("docs/tutorial.md", "yaml")]
+    assert shown == [yaml.safe_load(Path(job).read_text()) for job in ("job.yaml", "v2.yaml")]
+    for picked, filled_in in (("picked.csv", "labelled.csv"), ("unsure.csv", "more.csv")):
+        assert len(texts_of(picked)) == len(texts_of(filled_in))
+    assert not {*texts_of("test.csv")} & {*texts_of("tickets.csv")}
+    (answer,) = palm.load("bundle").predict(["hello"], top_k=9)
+    labels = {one["label"] for one in answer["tickets"]["top"]}
+    assert labels == {"account", "billing", "delivery", "engineering", "returns"}
+
+
+def test_the_readmes_joint_example(folder):
+    (block,) = [block for block in blocks("README.md", "sh") if "--example" in block]
+    answer = json.loads(run_commands(block.splitlines())["predict"])
+    assert answer.keys() == {"intent", "slots", "sentiment"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -55,23 +82,23 @@ def test_palm_is_installed_from_a_clone_with_extras_that_it_has(page):
         assert set(named.split(",")) <= set(extras)
 
 
-def test_the_readmes_python(folder, capsys):
+def test_the_python_shown(folder, capsys):
     write_example(folder / "demo")
-    exec(blocks("README.md", "python")[0], {})
+    exec(blocks("docs/training.md", "python")[0], {})
     scores, answers = capsys.readouterr().out.splitlines()
     assert "accuracy" in scores
     assert "sentiment" in answers
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md"])
-def test_the_jobs_shown(folder, page):
+def test_the_job_shown(folder):
     job = write_example(folder / "demo")
-    job.write_text(blocks(page, "yaml")[0])
+    job.write_text(blocks("docs/training.md", "yaml")[0])
     assert palm.train(job, "trainer.steps=2")["dev"].keys() == {"intent", "slots"}
 
 
 def test_the_optimizer_and_callback_shown(tmp_path):
-    exec("".join(blocks("docs/training.md", "python")), made := {})
+    shown = [code for code in blocks("docs/plugins.md", "python") if not code.startswith("#")]
+    exec("".join(shown), made := {})
     settings = {"optimizer": made["Signum"](), "callbacks": [made["QuietEmbeddings"]()]}
     trainer = palm.Trainer(tiny.backbone(), tiny.task(tmp_path), steps=20, **settings)
     losses = [update.loss for update in trainer.updates()]
@@ -93,32 +120,42 @@ def test_every_config_is_valid(config, request):
     assert read_job(config, overrides).heads()
 
 
-def test_every_command_and_extra_is_documented():
-    commands, readme = (
-        (ROOT / name).read_text("utf-8") for name in ("docs/commands.md", "README.md")
-    )
-    names = [command.callback.__name__ for command in app.registered_commands]
-    assert [name for name in names if f"| `palm {name} " not in commands] == []
+def test_every_extra_is_documented():
+    readme = (ROOT / "README.md").read_text("utf-8")
     extras = set(metadata.metadata("palm-nlp").get_all("Provides-Extra")) - {"dev", "parity"}
     assert [extra for extra in extras if f"`{extra}`" not in readme] == []
 
 
-def test_every_public_name_and_job_key_is_documented():
-    names, jobs, training = (
-        (ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("python", "jobs", "training")
-    )
-    assert [n for n in palm.__all__ if not (getattr(palm, n) and f"`{n}" in names)] == []
-    assert [
-        key for key in [*Job.model_fields, *TaskSpec.model_fields] if f"`{key}`" not in jobs
-    ] == []
-    assert [key for key in Settings.model_fields if f"`{key}`" not in training] == []
+@pytest.fixture(scope="module")
+def reference():
+    return runpy.run_path(ROOT / "docs/reference.py")
+
+
+def test_the_reference_is_current(reference):
+    written = reference["PAGE"].read_text("utf-8")
+    assert written == reference["page"](), "Run `python docs/reference.py`."
+
+
+def test_a_job_key_with_no_meaning_stops_the_reference(reference):
+    with pytest.raises(ValueError, match="int8"):
+        list(reference["key_rows"](reference["SECTIONS"]["export"], {"format": "", "heads": ""}))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+    broken = []
+    for link in re.findall(r"\]\((?!http)(.*?)\)", prose(page)):
+        path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def prose(page):
+    return re.sub("```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

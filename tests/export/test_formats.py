@@ -62,7 +62,7 @@ def test_a_costly_head_is_computed_only_when_asked_for(bundle):
 
 
 def test_the_documented_example_runs_on_bare_onnx_runtime(onnx_bundle, capsys):
-    page = (Path(__file__).parents[2] / "docs/export.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/deploying.md").read_text()
     [example] = [c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "onnxruntime" in c]
     assert "import palm" not in example
     scope = {}

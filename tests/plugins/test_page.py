@@ -18,7 +18,8 @@ from tests.test_docs import blocks
 def project(tmp_path_factory):
     folder = tiny.write_files(tmp_path_factory.mktemp("page"))
     for code in blocks("docs/plugins.md", "python"):
-        (folder / code.splitlines()[0].removeprefix("# ")).write_text(code)
+        if code.startswith("# "):
+            (folder / code.splitlines()[0].removeprefix("# ")).write_text(code)
     lines = [f"__label__{row['stars']} {row['text']}\n" for row in tiny.rows(40)]
     (folder / "reviews.txt").write_text("".join(lines))
     (folder / "job.yaml").write_text(blocks("docs/plugins.md", "yaml")[0])
