@@ -152,8 +152,11 @@ class _Graph(nn.Layer):
         self.traced = tuple(head for head in scored if head not in self.eager)
 
     def forward(self, inputs: Tensors, labels: Mapping[str, Tensors]) -> tuple[dict[str, Any], ...]:
-        encoded = self.model.encode(inputs, self.first)
-        outputs = self.model.run_heads({**inputs, **encoded}, self.heads)
+        if TOKEN_VECTORS in labels:
+            encoded = self.model.encode(inputs, self.first)
+            outputs = self.model.run_heads({**inputs, **encoded}, self.heads)
+        else:
+            outputs = self.model(inputs, self.heads)
         sums, counts, values = self.measure(outputs, inputs, labels, self.traced)
         if TOKEN_VECTORS in labels:
             sums[TOKEN_VECTORS], counts[TOKEN_VECTORS] = vector_loss(encoded, labels[TOKEN_VECTORS])

@@ -29,7 +29,7 @@ def test_a_file_that_is_no_graph(bundle_of_every_head, tmp_path, format, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=3), "format version 3, newer than the 2"),
+        (lambda m: m.update(format_version=4), "format version 4, newer than the 3"),
         (lambda m: m.pop("graph"), "malformed"),
         (lambda m: m["graph"].update(format="tflite"), "the format 'tflite'"),
         (lambda m: m["graph"]["outputs"].pop("stars"), "its graph has no head 'stars'"),

@@ -257,13 +257,13 @@ def test_mistakes_are_refused(tmp_path, kind, override, message):
 
 def test_pairs_without_labels_are_drafted_and_their_vectors_written(tmp_path):
     parquet = pytest.importorskip("pyarrow.parquet")
-    pairs = [{"ask": row["text"], "reply": f"{row['other']} now please"} for row in rows(60)]
+    pairs = [{"query": row["text"], "passage": f"{row['other']} now please"} for row in rows(60)]
     file, job = tiny.write_rows(tmp_path / "faq.jsonl", pairs), tmp_path / "job.yaml"
     assert "(embed)" in tiny.cli("init", file, "-o", job).stderr
     backbone = json.dumps(tiny.job(tmp_path)["backbone"])
     palm.train(job, f"backbone={backbone}", "trainer.steps=1")
     run, out = tmp_path / "runs/faq", tmp_path / "vectors.parquet"
-    assert palm.load(run).codecs["faq"].reader.text == "ask"
+    assert palm.load(run).codecs["faq"].reader.text == "query"
     (tmp_path / "texts.txt").write_text("fly in rome\neat, please\n")
     assert tiny.cli("predict", run, tmp_path / "texts.txt", "--output", out).status == 0
     answers = palm.load(run).predict(["fly in rome", "eat, please"])

@@ -28,7 +28,7 @@ def test_a_model_folder_is_complete_by_itself(trained, copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=m["format_version"] + 1), "Upgrade palm"),
+        (lambda m: m.update(format_version=99), "Upgrade palm"),
         (lambda m: m["backbone"].update(type="os:system"), "names plug-in code: os:system"),
         (lambda m: m["files"].update({"../secret": ""}), "outside itself"),
         (lambda m: m["backbone"]["options"].update(layers=1), "altered"),

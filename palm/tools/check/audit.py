@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palm.config.schema import Job
-from palm.data.similar_warnings import merge_similar
 from palm.datasets.corpus import Corpus
 from palm.datasets.dataset import Dataset
 from palm.datasets.scoring import chunks
@@ -67,7 +66,7 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
         {"name": stage.name, "rows": sum(stage.plan.rows.values()), "updates": stage.plan.steps}
         for stage in trainer.recipe.stages
     ]
-    found = {"tasks": tasks, "stages": stages, "warnings": merge_similar(warnings)}
+    found = {"tasks": tasks, "stages": stages, "warnings": list(dict.fromkeys(warnings))}
     if suspects:
         # Only now, as it loads Paddle, which a mistake in the data must not wait for.
         from palm.tools.check.label_issues import find_suspects

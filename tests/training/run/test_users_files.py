@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -270,7 +271,7 @@ def test_no_sequence_of_kills_loses_a_file_or_a_model(run, tmp_path):
                 else:
                     palm.train(job, resume=action == "resume", overwrite=action == "overwrite")
             except palm.PalmError as error:
-                assert "already holds a run" in str(error) or "has changed" in str(error)
+                assert re.search("already holds a run|has changed|has not finished", str(error))
         kills += killer.killed
         assert are_intact(), (turn, action)
         for folder in (run / "model", run / "bundle", tmp_path / "out"):

@@ -15,7 +15,7 @@ from tests.training.rig import assert_close
 def test_two_workers_with_a_teacher_pcgrad_and_affinity_train_as_one_does(tmp_path, trained):
     job = exact_job(tmp_path, "sgd")
     job["trainer"] |= {"pcgrad": True, "affinity": True}
-    job["tasks"]["travel"]["unlabelled"] = str(tmp_path / "dev.jsonl")
+    job["tasks"]["travel"]["unlabelled"] = str(tmp_path / "moods.jsonl")
     job["tasks"]["travel"]["heads"]["slots"]["teacher"] = str(trained)
     alone = palm.train(job, f"output={tmp_path / 'alone'}")
     assert tiny.cli("train", tiny.write_job(tmp_path, job), "--workers", 2).status == 0
