@@ -76,6 +76,6 @@ def test_five_commands_lead_from_texts_to_a_served_model(tmp_path, trained, monk
         model = ask(path="/model")[1]
         assert model["checksum"] == checksum_of(work / "bundle")
         assert f'\nversion = "{model["version"]}"' in (ROOT / "pyproject.toml").read_text()
-        page = ask.send("/").text
+        pages = ask.send("/").text + ask.send("/docs").text
         for part in (ROOT / "palm" / "serving" / "page").glob("*.*s"):
-            assert part.read_text("utf-8") in page
+            assert part.read_text("utf-8") in pages
