@@ -1,4 +1,4 @@
-"""The size, speed and scores of some encoders after the same short runs, for docs/backbones.md.
+"""The size, speed and scores of some encoders after the same short runs, for docs/benchmarks.md.
 
     PALM_DATA=data PALM_THREADS=1 python -m benchmarks.encoders [ENCODER ...]
 

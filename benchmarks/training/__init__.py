@@ -1,1 +1,1 @@
-"""Training speed and memory of palm beside transformers on PyTorch. See docs/speed.md."""
+"""Training speed and memory of palm beside transformers on PyTorch. See docs/benchmarks.md."""
