@@ -115,7 +115,14 @@ def _unlabelled_rows(corpus: Corpus, sources: list[Source]) -> Iterator[Row]:
         else:
             rows = Split(part).rows(corpus.reader, [source])
         sources.append(source)
-        yield from (_without_labels(row, corpus) for row in rows)
+        for row in (_without_labels(row, corpus) for row in rows):
+            if corpus.rules.separates_duplicates and row.value(corpus.reader.text or "text") in (
+                None,
+                "",
+            ):
+                row.note("rows with no text, left out")
+            else:
+                yield row
 
 
 def _without_labels(row: Row, corpus: Corpus) -> Row:

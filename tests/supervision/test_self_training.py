@@ -170,8 +170,9 @@ def test_dev_rows_are_kept_out_of_text_and_weak_labels(trained, tmp_path, caplog
 
 
 def test_text_that_cannot_be_used_is_never_ignored(trained, tmp_path, caplog):
-    assert len(stages(job(tmp_path, trained, unlabelled=texts(10)))) == 1
+    assert len(stages(job(tmp_path, trained, unlabelled=[*texts(10), {"text": ""}]))) == 1
     assert "does not learn from 10 unlabelled texts" in caplog.text
+    assert "no text, left out: 1" in caplog.text
     (tmp_path / "empty.txt").touch()
     with pytest.raises(palm.PalmError, match="empty.txt"):
         stages(job(tmp_path, trained, unlabelled=tmp_path / "empty.txt"))
