@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 
 class PalmError(Exception):
-    """A mistake that the user can mend. The message says where it is and what to do."""
+    """A mistake that the user can fix. The message says where it is and what to do."""
 
 
 @contextmanager

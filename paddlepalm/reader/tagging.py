@@ -81,7 +81,7 @@ class SequenceLabelReader(FileReader):
     def _tags(self, row: Row, words: list[str]) -> list[int]:
         tags = _items(row, "label")
         if len(tags) != len(words):
-            raise row.error(f"there are {len(words)} words but {len(tags)} tags. Mend the row.")
+            raise row.error(f"there are {len(words)} words but {len(tags)} tags. Fix the row.")
         if unknown := [tag for tag in tags if tag not in self.label_map]:
             if "O" not in self.label_map:
                 raise row.error(f"the tag {unknown[0]!r} is not in the label map. Add it.")

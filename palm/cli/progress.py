@@ -42,7 +42,8 @@ class Progress(ShowsProgress):
         if trainer.workers.leads:
             quotas = ", ".join(f"{task} {count:,}" for task, count in trainer.recipe.quotas.items())
             kernels = trainer.learner.kernels.name
-            say(f"Training {trainer.recipe.steps:,} updates ({quotas}) with {kernels} kernels.")
+            if steps := trainer.recipe.steps:
+                say(f"Training {steps:,} updates ({quotas}) with {kernels} kernels.")
             self._task = self._bar.add_task("", total=trainer.recipe.steps, completed=trainer.step)
             self._bar.start()
 

@@ -19,9 +19,9 @@ class Teaching(ABC):
     kind: ClassVar[str]
     """The type of head, for messages."""
     form: ClassVar[Literal["softmax", "sigmoid", "value"]] = "softmax"
-    """What a lesson is: a function of the student's output `logits`, or its output `values`."""
+    """What a soft label is: a function of the student's output `logits`, or its output `values`."""
     by_word: ClassVar[bool] = False
-    """Whether the teacher reads the student's words, and a lesson has an entry for each token."""
+    """Whether the teacher reads the student's words, and labels each of its tokens."""
 
     def __init__(self, student: Any, teacher: Any, temperature: float) -> None:
         self.student, self.teacher, self.temperature = student, teacher, temperature
@@ -103,14 +103,14 @@ class TagTeaching(ClassTeaching):
         for window in ours.windows:
             starts += [tokens + start for start in window.word_starts]
             tokens += len(window.ids)
-        lesson = np.full((tokens, len(self.columns)), np.nan, np.float32)
+        soft = np.full((tokens, len(self.columns)), np.nan, np.float32)
         if starts:
             windows = zip(theirs.windows, outputs, strict=True)
             logits = np.concatenate([out["logits"][window.word_starts] for window, out in windows])
             if self.teacher.crf:
                 logits = _marginal_logits(logits, outputs[0]["transitions"])
-            lesson[starts] = self._shares(logits)
-        return lesson
+            soft[starts] = self._shares(logits)
+        return soft
 
 
 def _marginal_logits(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:

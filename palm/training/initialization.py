@@ -103,8 +103,11 @@ def _describe(probe: Probe, head: str, texts: int) -> list[str]:
     used += ["the weak labels"] * probe.uses_weak
     judges = trial.dev_rows + trial.cross_validated_rows
     if not used:
-        why = f"{judges:,} held-out labels show no gain" if judges else "like texts differ in class"
-        return [f"Head {head!r} starts from a probe on its labels and their names alone, as {why}."]
+        why = "similar texts often get different classes from the labels' names"
+        why = f"they bring no gain on {judges:,} held-out labels" if judges else why
+        return [
+            f"The probe that head {head!r} starts from uses no unlabelled or weak rows, as {why}."
+        ]
     done = f"Head {head!r} starts from a probe that learned from {' and '.join(used)}"
     if not judges:
         return [f"{done}. With labelled rows, palm would check what that gave."]

@@ -165,5 +165,5 @@ def _lookalikes(head: str, counts: dict[str, int]) -> Iterator[str]:
         if bare and loosely(other) != loosely(label):
             yield (
                 f"Head {head!r}: the labels {shown(label)} ({count:,}) and {shown(other)} "
-                f"({counts[other]:,}) differ only by a full stop. If they are one, mend them."
+                f"({counts[other]:,}) differ only by a full stop. If they are one, join them."
             )
