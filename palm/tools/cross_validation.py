@@ -150,7 +150,8 @@ class CrossValidation:
             )
         self._fold_of: dict[str, list[int | None]] = {}
         self._texts_of: list[set[bytes]] = [set() for _ in range(folds)]
-        for name in self.folded:
+        # A group cannot follow its texts into several folds, so groups are dealt first.
+        for name in sorted(self.folded, key=lambda name: not job.tasks[name].split_by):
             task, corpus = job.tasks[name], self.corpora[name]
             columns = label_columns(corpus.targets) if task.stratify is None else task.stratify
             self._fold_of[name] = deal_folds(
@@ -254,12 +255,18 @@ class CrossValidation:
                 )
                 files["train"] = _Selection(others, set(range(len(rest))) - dev)
                 files["dev"] = _Selection(others, dev)
+        elif "train" in files and any(target.label for target in whole.targets.values()):
+            # An auxiliary task's labels of a scored text may give its answer away.
+            files["train"] = self._unscored(files["train"], whole.reader, fold)
         if "dev" in files:
             # A text that is scored must not choose or calibrate the model.
-            keys = (row_key(row, whole.reader) for row in files["dev"].rows(whole.reader))
-            clear = [at for at, key in enumerate(keys) if key not in self._texts_of[fold]]
-            files["dev"] = _Selection(files["dev"], clear)
+            files["dev"] = self._unscored(files["dev"], whole.reader, fold)
         return files
+
+    def _unscored(self, split: Split, reader: Reader, fold: int) -> Split:
+        keys = (row_key(row, reader) for row in split.rows(reader))
+        clear = [at for at, key in enumerate(keys) if key not in self._texts_of[fold]]
+        return _Selection(split, clear)
 
 
 def _without_shares(job: Job, tasks: Collection[str]) -> Job:
