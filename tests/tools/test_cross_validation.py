@@ -92,6 +92,27 @@ def test_near_duplicates_stay_together_in_every_task_and_out_of_dev(tmp_path):
         assert "atrip" in used and used.isdisjoint(texts(run["a"]["test"] + run["b"]["test"]))
 
 
+@pytest.mark.parametrize("keys", [{"auxiliary": True}, {"split_by": "user", "dev": 0.2}])
+def test_no_other_task_teaches_the_labels_of_a_scored_text(tmp_path, keys):
+    rows = [row | {"user": at % 15} for at, row in enumerate(ROWS)]
+    job, seen = job_of(tmp_path, rows), Seen()
+    heads = {"again": {"type": "classify", "label": "intent"}}
+    job["tasks"]["b"] = job["tasks"]["a"] | {"heads": heads, **keys}
+    palm.train(job, folds=2, callbacks=[seen])
+    *folds, final = seen.runs
+    for run in folds:
+        assert texts(run["b"]["train"]) == texts(ROWS) - texts(run["a"]["test"])
+    assert len(final["b"]["train"]) == 45
+
+
+def test_the_report_shows_the_figures(tmp_path):
+    spread = palm.train(job_of(tmp_path), folds=2)["cross_validation"]["heads"]["intent"]
+    page = (tmp_path / "run" / "report.html").read_text()
+    cells = (f'<td class="r">{spread["accuracy"][key]:.3f}</td>' for key in ("mean", "std"))
+    assert "Cross-validation, 2 folds" in page and "".join(cells) in page
+    assert "No scores" not in page
+
+
 def test_groups_stay_together_and_a_share_that_is_needed_comes_from_the_other_folds(tmp_path):
     rows = [row | {"user": at % 15} for at, row in enumerate(ROWS)]
     head, seen = {"abstain": {"accuracy": 0.5}}, Seen()

@@ -35,6 +35,19 @@ class Updates(BaseModel):
     done: int
 
 
+class Spread(BaseModel):
+    mean: Number
+    std: Number
+
+
+class Folds(BaseModel):
+    """A cross-validation's figures, by head and then by metric."""
+
+    folds: int
+    rows: dict[str, int]
+    heads: dict[str, dict[str, Spread]]
+
+
 class Results(BaseModel):
     """`results.json`."""
 
@@ -48,6 +61,7 @@ class Results(BaseModel):
     test: Scores
     dev_by_group: dict[str, Scores] = {}
     test_by_group: dict[str, Scores] = {}
+    cross_validation: Folds | None = None
     affinity: Affinity | None = None
     notes: list[str] = []
 

@@ -101,7 +101,8 @@ def score_cards(runs: Sequence[Run]) -> Iterator[Html]:
         (run,) = runs
         title = "The kept model" if run.results else "The latest evaluation"
         tables = {title: [Column(split, run, split) for split in _SPLITS if run.scores(split)]}
-    if not any(run.scores(split) for run in runs for split in _SPLITS):
+    yield from (folds := list(_fold_cards(runs)))
+    if not folds and not any(run.scores(split) for run in runs for split in _SPLITS):
         yield card("No scores", note="Scores come from evaluating a task's dev or test file.")
     for title, columns in tables.items():
         if rows := list(_score_rows(columns)):
@@ -161,6 +162,19 @@ def _label_changes(runs: Sequence[Run]) -> Iterator[list[object]]:
                 added = [[chip(label, "good"), " "] for label in sorted(now - before)]
                 removed = [[chip(label, "bad"), " "] for label in sorted(before - now)]
                 yield [breakable(head), breakable(run.name), added or "–", removed or "–"]
+
+
+def _fold_cards(runs: Sequence[Run]) -> Iterator[Html]:
+    for run in runs:
+        if not (figures := run.results and run.results.cross_validation):
+            continue
+        rows: list[list[object] | Html] = []
+        for head, metrics in figures.heads.items():
+            rows.append(tag("bdi", breakable(head), f", {figures.rows[head]:,} rows"))
+            rows += [[breakable(m), number(of.mean), number(of.std)] for m, of in metrics.items()]
+        title = _whose(f"Cross-validation, {figures.folds} folds", run, runs)
+        note = "Each fold is scored by a model that was trained on the others."
+        yield card(title, table(["metric", "mean", "std"], rows, "lrr"), note=note)
 
 
 def _score_rows(columns: Sequence[Column]) -> Iterator[list[object] | Html]:
