@@ -182,8 +182,7 @@ def _labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     if hasattr(y, "notna"):
         y = y.astype(object).where(y.notna(), None)
     cells = column_or_1d(np.asarray(y, dtype=object), warn=True)
-    # Only NaN differs from itself.
-    labelled = np.array([cell not in (None, -1) and cell == cell for cell in cells], bool)
+    labelled = np.array([_is_label(cell) for cell in cells], bool)
     labels = cells[labelled].tolist()
     if len({isinstance(label, str) for label in labels}) > 1:
         raise InputError("y mixes strings with other labels. Give them all one type.")
@@ -194,6 +193,11 @@ def _labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     check_classification_targets(typed := np.array(labels))
     return typed, labelled
+
+
+def _is_label(cell: Any) -> bool:
+    equals_itself = cell == cell  # False for NaN, and no boolean at all for pandas' NA.
+    return (equals_itself is True or equals_itself is np.True_) and cell not in (None, -1)
 
 
 def _names(classes: np.ndarray) -> list[str]:

@@ -56,6 +56,7 @@ def test_save_replaces_no_folder_of_the_users(fitted, tmp_path):
         ([True, False, False], None),
         (["10", "2", "é"], -1),
         ([1.0, 0.0, 5.0], np.nan),
+        ([10, 2, 0], pd.NA),
     ],
 )
 def test_labels_keep_their_type_and_unlabelled_rows_are_no_class(unfitted, values, missing):
