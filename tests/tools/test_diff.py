@@ -159,6 +159,13 @@ def test_the_file_has_every_change_and_the_page_keeps_text_as_text(trained, weak
     assert MARKUP not in page and "&lt;script&gt;" in page
 
 
+def test_a_failed_gate_comes_first_on_the_page(trained, weak, file, tmp_path):
+    outcome = tiny.cli("diff", trained, weak, file, "-o", tmp_path / "page.html", "--max-drop", 0)
+    before, _, after = (tmp_path / "page.html").read_text().partition("<table")
+    assert outcome.status == 1
+    assert "fails --max-drop" in before and "fails --max-drop" not in after
+
+
 def test_no_other_file_is_replaced(trained, weak, file, tmp_path):
     (mine := tmp_path / "mine.html").write_text("mine")
     for out, flags in [

@@ -108,6 +108,10 @@ def remarks(report: Report) -> Iterator[str]:
             yield f"Only the {side} model has: {', '.join(heads)}."
     for head, why in report["not_compared"].items():
         yield f"Head {head!r} is not compared, as {why}."
+    yield from _failures(report)
+
+
+def _failures(report: Report) -> Iterator[str]:
     for head, why in (report["failed"] or {}).items():
         yield f"Head {head!r} fails --max-drop: {why}"
 
@@ -124,8 +128,14 @@ def _page(report: Report, old: str, new: str, file: str) -> str:
             if rows
         ]
 
-    said = [tag("p", remark) for remark in remarks(report)]
-    summary = cards(summary_tables(report)) + [card("Notes", said, wide=True)] * bool(said)
+    failures = list(_failures(report))
+    summary = cards(summary_tables(report))
+    if failures:
+        summary.insert(
+            0, card("Failed", [tag("p", f, class_="error") for f in failures], wide=True)
+        )
+    if notes := [tag("p", remark) for remark in remarks(report) if remark not in failures]:
+        summary.append(card("Notes", notes, wide=True))
     heads = [
         Section(head, cards([*label_tables(found), example_table(found)]))
         for head, found in report["heads"].items()
