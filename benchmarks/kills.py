@@ -21,7 +21,7 @@ from typing import Any
 
 import palm
 from benchmarks.tiny_job import tiny_job
-from palm.files.checksums import file_checksum, read_sealed, verify
+from palm.files.checksums import file_checksum, read_versioned, verify
 from palm.migrations.runs import RUN_VERSION
 from palm.training.callbacks.callback import Callback
 
@@ -71,7 +71,7 @@ def check_whole(run: Path) -> None:
     """Whatever has its proper name must be complete."""
     manifests = [folder / "checkpoint.json" for folder in run.glob("checkpoints/step-*")]
     for path in manifests + [folder / "palm.json" for folder in run.glob("model")]:
-        verify(path, read_sealed(path, version=RUN_VERSION))
+        verify(path, read_versioned(path, version=RUN_VERSION))
 
 
 def outcome(run: Path) -> dict[str, Any]:

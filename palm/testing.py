@@ -15,6 +15,7 @@ from palm.attrs import IGNORE, TOKENS, Arrays
 from palm.backbones.backbone import Tensors
 from palm.backbones.transformer import Transformer
 from palm.datasets.codec import Codec
+from palm.datasets.corpus import Rules
 from palm.errors import PalmError
 from palm.heads import Head
 from palm.inference.manifest import Manifest
@@ -101,7 +102,10 @@ def _make_task(
     pieces += [f"##{letter}" for letter in letters]
     vocabulary.write_text("\n".join(dict.fromkeys(pieces)) + "\n", encoding="utf-8")
     reader = Reader(Tokenizer.load(vocabulary, lowercase=False), **keys)
-    return Task(_NAME, reader, {_NAME: head}, train=data, dev=data)
+    task = Task(_NAME, reader, {_NAME: head}, train=data, dev=data)
+    # It is scored on its training rows on purpose.
+    task.corpus.rules = Rules(separates_duplicates=False)
+    return task
 
 
 def _make_trainer(task: Task, steps: int, watch: Callback) -> Trainer:

@@ -15,7 +15,7 @@ from paddlepalm.bridge.scope import Scope, Weight
 from palm.backbones.formats.fluid import read_fluid
 from palm.backbones.formats.stored import shape_of
 from palm.errors import PalmError
-from palm.files.checksums import damaged, read_sealed, verify
+from palm.files.checksums import damaged, read_versioned, verify
 from palm.model.state import assign
 from palm.runtime import paddle
 
@@ -33,7 +33,7 @@ class Stored:
         self.manifest: dict[str, Any] = {}
         for path in (self.folder / MANIFEST, self.folder / "params" / MANIFEST):
             if path.is_file():
-                self.manifest = read_sealed(path, version=FORMAT_VERSION)
+                self.manifest = read_versioned(path, version=FORMAT_VERSION)
                 verify(path, self.manifest)
         self._arrays = read_fluid(self.folder)
         self.names = {n.replace("/", ".").replace("%3A", ":"): n for n in self._arrays}

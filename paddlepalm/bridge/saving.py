@@ -9,7 +9,7 @@ import numpy as np
 
 from paddlepalm.bridge.network import Network
 from paddlepalm.bridge.scope import Scope, Weight
-from palm.files.checksums import inside, seal
+from palm.files.checksums import inside, write_with_checksums
 from palm.files.folders import writing_folder
 from palm.runtime import Tensor
 
@@ -61,7 +61,7 @@ def write_variables(folder: Path, variables: Variables, **notes: Any) -> None:
         with inside(folder, name.replace(":", "%3A")).open("wb") as file:
             file.write(struct.pack("<IQIi", 0, 0, 0, len(description)) + description)
             file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
-    seal(folder, MANIFEST, {"format_version": FORMAT_VERSION, **notes})
+    write_with_checksums(folder, MANIFEST, {"format_version": FORMAT_VERSION, **notes})
 
 
 def _save(folder: Path, variables: Variables, **notes: Any) -> None:

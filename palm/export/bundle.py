@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from palm.errors import PalmError, require_extra, suggest
-from palm.files.checksums import read_sealed
+from palm.files.checksums import read_versioned
 from palm.files.folders import writing_folder
 from palm.files.foreign import EXPORT_LIST
 from palm.inference.manifest import MANIFEST, Manifest
@@ -93,7 +93,7 @@ def check_exportable(format: str, int8: bool) -> None:
         require_extra("export", "An export to ONNX", "onnx", "onnxruntime")
 
 
-def rehearse_export(model: "Model", codecs: Mapping[str, "Codec"], format: str) -> None:
+def dry_run_export(model: "Model", codecs: Mapping[str, "Codec"], format: str) -> None:
     """A dry run before training, as only that shows whether a model's plug-ins can be exported.
 
     A saved copy is exported, since tracing rewrites the layers that it passes through.
@@ -132,7 +132,7 @@ def _how_exported(folder: Path) -> tuple[str | None, dict[str, Any]]:
         with bundle.reading():
             graph, heads = Signature.from_json(bundle.graph), list(bundle.heads())
         return bundle.exported_from, {"format": graph.format, "int8": graph.int8, "heads": heads}
-    listed = read_sealed(folder / EXPORT_LIST, version=MODEL_VERSION)
+    listed = read_versioned(folder / EXPORT_LIST, version=MODEL_VERSION)
     heads = list(listed.get("heads", ()))
     return listed.get("exported_from"), {"format": "transformers", "heads": heads}
 

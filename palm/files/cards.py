@@ -8,7 +8,7 @@ _MARK = "<!-- Written by palm: "
 
 
 def write_card(folder: Path, text: str) -> None:
-    """Into a draft that is already sealed."""
+    """Into a draft whose checksums are written already."""
     body = text.encode("utf-8", "backslashreplace")
     (folder / CARD).write_bytes(body + _stamp(body))
 

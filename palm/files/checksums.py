@@ -20,19 +20,19 @@ class DamagedError(PalmError):
         self.fact = fact
 
 
-def seal(folder: Path, name: str, manifest: Mapping[str, Any]) -> None:
+def write_with_checksums(folder: Path, name: str, manifest: Mapping[str, Any]) -> None:
     """Write a folder's manifest, with a checksum of each other file and of the manifest itself."""
     files = {
         path.relative_to(folder).as_posix(): file_checksum(path)
         for path in sorted(folder.rglob("*"))
         if path.is_file() and path != folder / name
     }
-    sealed = json.loads(json.dumps({**manifest, "files": files}), parse_constant=_refusing_nan)
-    text = strict_json({**sealed, "checksum": _checksum(sealed)}, indent=2, keep_infinity=True)
+    content = json.loads(json.dumps({**manifest, "files": files}), parse_constant=_refusing_nan)
+    text = strict_json({**content, "checksum": _checksum(content)}, indent=2, keep_infinity=True)
     (folder / name).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def read_sealed(path: Path, *, version: int) -> dict[str, Any]:
+def read_versioned(path: Path, *, version: int) -> dict[str, Any]:
     """The manifest at `path`, which `verify` has yet to check against its folder."""
     try:
         if path.stat().st_size > MAX_MANIFEST_BYTES:
@@ -52,7 +52,7 @@ def read_sealed(path: Path, *, version: int) -> dict[str, Any]:
 
 
 def verify(path: Path, manifest: Mapping[str, Any]) -> None:
-    """Check that the manifest at `path`, and each file that it lists, is as it was sealed."""
+    """Check that the manifest at `path`, and each file that it lists, is as it was written."""
     if not isinstance(manifest.get("files"), dict):
         raise damaged(path, "it lists no files")
     files = {inside(path.parent, name): digest for name, digest in manifest["files"].items()}

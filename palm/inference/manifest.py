@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
-from palm.files.checksums import damaged, inside, read_sealed, seal, verify
+from palm.files.checksums import damaged, inside, read_versioned, verify, write_with_checksums
 from palm.hub import MANIFEST as MANIFEST
 from palm.inference.provenance import Provenance
 from palm.migrations.models import MERGED_LABELS_VERSION, MODEL_VERSION, upgrade_provenance
@@ -74,7 +74,7 @@ class Manifest:
         """What a run, a model or a bundle says of itself, unverified; None for any other path."""
         for folder in (Path(path), Path(path, "model")):
             if (folder / MANIFEST).is_file():
-                return cls(folder, read_sealed(folder / MANIFEST, version=MERGED_LABELS_VERSION))
+                return cls(folder, read_versioned(folder / MANIFEST, version=MERGED_LABELS_VERSION))
         return None
 
     @classmethod
@@ -95,7 +95,8 @@ class Manifest:
         if (code := manifest.plugins) and not allow_plugins:
             raise PalmError(
                 f"{manifest.folder} names plug-in code: {', '.join(code)}. If you trust it, pass "
-                "--allow-plugins (in Python, allow_plugins=True)."
+                "--allow-plugins (in a job, set `allow_plugins: true` beside `model`; in Python, "
+                "allow_plugins=True)."
             )
         manifest.verify()
         return manifest
@@ -313,4 +314,4 @@ def write_manifest(folder: Path, kind: str, **content: Any) -> None:
     """The last file of a folder that is otherwise complete, with the checksums of the others."""
     heads = (head for task in content.get("tasks", {}).values() for head in task["heads"].values())
     version = MERGED_LABELS_VERSION if any("merges" in head for head in heads) else MODEL_VERSION
-    seal(folder, MANIFEST, {"format_version": version, "kind": kind, **content})
+    write_with_checksums(folder, MANIFEST, {"format_version": version, "kind": kind, **content})

@@ -13,9 +13,9 @@ from palm.errors import about, require_extra
 from palm.export.bundle import (
     check_exportable,
     check_replaceable,
+    dry_run_export,
     export_model,
     refresh_bundle,
-    rehearse_export,
 )
 from palm.job.data import read_data
 from palm.migrations.runs import Identity
@@ -119,7 +119,7 @@ def prepare(
     if job.export and _has_plugin_layers(job):
         codecs = {name: task.codec for name, task in trainer.tasks.items()}
         with about("export"):
-            rehearse_export(trainer.model, codecs, job.export.format)
+            dry_run_export(trainer.model, codecs, job.export.format)
     return Fit(trainer, job.output, partial(fill_job, job, trainer))
 
 

@@ -10,7 +10,7 @@ from palm.backbones.pretrained import load_backbone
 from palm.backbones.pretrained_heads import read_head
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError
-from palm.files.checksums import seal
+from palm.files.checksums import write_with_checksums
 from palm.runtime import nn, paddle
 from tests.backbones.checkpoints import (
     CONFIG,
@@ -169,7 +169,9 @@ def save_as_palm(folder, backbone, kind="transformer"):
     state = {f"backbone.{name}": array for name, array in state_of(backbone).items()}
     save_file(state | {"heads.topic.output.bias": random(2)}, folder / "model.safetensors")
     described = {"type": kind, "options": backbone.options()}
-    seal(folder, "palm.json", {"format_version": 1, "kind": "model", "backbone": described})
+    write_with_checksums(
+        folder, "palm.json", {"format_version": 1, "kind": "model", "backbone": described}
+    )
 
 
 def test_a_run_folder_of_palms_own(tmp_path):

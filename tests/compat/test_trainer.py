@@ -192,7 +192,7 @@ def test_a_failed_save_leaves_no_folder(pretrained, tmp_path, monkeypatch):
 
     trainer = old.classifier(pretrained)
     trainer.set_saver(tmp_path, 1)
-    monkeypatch.setattr("paddlepalm.bridge.saving.seal", full_disk)
+    monkeypatch.setattr("paddlepalm.bridge.saving.write_with_checksums", full_disk)
     with pytest.raises(PalmError, match="No space left"):
         trainer.train(0)
     assert not list(tmp_path.iterdir())

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import palm
-from palm.files.checksums import seal
+from palm.files.checksums import write_with_checksums
 from tests import tiny
 
 ROWS = [
@@ -103,5 +103,5 @@ def altered(bundle, copy, change):
     manifest = manifest_of(copy)
     del manifest["checksum"]
     change(manifest)
-    seal(copy, "palm.json", manifest)
+    write_with_checksums(copy, "palm.json", manifest)
     return copy

@@ -8,18 +8,18 @@ import pytest
 
 from palm.errors import PalmError
 from palm.files import folders
-from palm.files.checksums import DamagedError, read_sealed, seal, verify
+from palm.files.checksums import DamagedError, read_versioned, verify, write_with_checksums
 from palm.files.folders import tidy, write_json, write_text, writing_folder
 
 
 def write(folder, text, name="weights"):
     with writing_folder(folder) as draft:
         (draft / name).write_text(text)
-        seal(draft, "palm.json", {"format_version": 1, "note": "é"})
+        write_with_checksums(draft, "palm.json", {"format_version": 1, "note": "é"})
 
 
 def check(folder):
-    verify(folder / "palm.json", read_sealed(folder / "palm.json", version=1))
+    verify(folder / "palm.json", read_versioned(folder / "palm.json", version=1))
 
 
 def names(folder):
@@ -179,7 +179,7 @@ def test_a_draft_that_was_deleted_meanwhile_is_not_published(tmp_path):
     write(tmp_path / "model", "old")
     with pytest.raises(PalmError, match="was deleted"), writing_folder(tmp_path / "model") as draft:
         shutil.rmtree(next(tmp_path.glob(".*.draft")))
-        seal(draft, "palm.json", {"format_version": 1})
+        write_with_checksums(draft, "palm.json", {"format_version": 1})
     assert (tmp_path / "model/weights").read_text() == "old"
 
 
@@ -190,8 +190,8 @@ def test_json_is_strict(tmp_path):
     words = ['a "NaN" \\', "-Infinity"]
     write_json(tmp_path / "results.json", {"NaN": [math.nan, -math.inf, 1.5, *words]})
     assert read("results.json") == {"NaN": [None, None, 1.5, *words]}
-    seal(tmp_path, "palm.json", {"format_version": 1, "floor": -math.inf})
+    write_with_checksums(tmp_path, "palm.json", {"format_version": 1, "floor": -math.inf})
     check(tmp_path)
     assert read("palm.json")["floor"] == -math.inf
     with pytest.raises(PalmError, match="NaN cannot be saved"):
-        seal(tmp_path, "palm.json", {"floor": math.nan})
+        write_with_checksums(tmp_path, "palm.json", {"floor": math.nan})

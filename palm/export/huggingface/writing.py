@@ -14,7 +14,13 @@ from palm.datasets.codec import Codec
 from palm.errors import PalmError
 from palm.export.huggingface.converting import convert
 from palm.files.cards import write_card
-from palm.files.checksums import DamagedError, file_checksum, inside, read_sealed, seal
+from palm.files.checksums import (
+    DamagedError,
+    file_checksum,
+    inside,
+    read_versioned,
+    write_with_checksums,
+)
 from palm.files.folders import writing_folder
 from palm.files.foreign import EXPORT_LIST
 from palm.inference.card import make_card
@@ -50,7 +56,7 @@ def write_folders(
             lead = "transformers and sentence-transformers cannot compute these heads:"
             raise PalmError("\n".join([f"Nothing was written, as {lead}", *refusals, *rest]))
         listed = {"heads": written, "exported_from": manifest.checksum}
-        seal(draft, EXPORT_LIST, {"format_version": MODEL_VERSION, **listed})
+        write_with_checksums(draft, EXPORT_LIST, {"format_version": MODEL_VERSION, **listed})
         for head, card in cards.items():
             write_card(draft / places[head], card)
     return written
@@ -74,7 +80,7 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     try:
-        listed = dict(read_sealed(folder / EXPORT_LIST, version=MODEL_VERSION)["files"])
+        listed = dict(read_versioned(folder / EXPORT_LIST, version=MODEL_VERSION)["files"])
     except (DamagedError, KeyError, TypeError, ValueError) as error:
         raise PalmError(
             f"{folder} is not an export for transformers, so it is left alone. Move it, or name "

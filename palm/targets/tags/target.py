@@ -403,7 +403,7 @@ class Tags(WordLabels):
     def _note_tags(self, tags: Sequence[str], row: Row) -> None:
         for tag in dict.fromkeys(tags):
             if tag == UNKNOWN:
-                row.note(f"rows with words that {self.column!r} leaves unknown, which are skipped")
+                row.note(f"rows whose {self.column!r} leaves some words unknown and untaught")
                 continue
             self._note_odd(tag, row)
             if self._lacks_prefix(tag):

@@ -69,9 +69,9 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     found = {"tasks": tasks, "stages": stages, "warnings": list(dict.fromkeys(warnings))}
     if suspects:
         # Only now, as it loads Paddle, which a mistake in the data must not wait for.
-        from palm.tools.check.label_issues import find_suspects
+        from palm.tools.check.label_issues import find_label_issues
 
-        return found | {"suspects": find_suspects(trainer)}
+        return found | {"suspects": find_label_issues(trainer)}
     return found
 
 

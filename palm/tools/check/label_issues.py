@@ -43,7 +43,7 @@ class LabelIssues(TypedDict):
     left_out: dict[str, str]
 
 
-def find_suspects(trainer: "MultiHeadTrainer") -> LabelIssues:
+def find_label_issues(trainer: "MultiHeadTrainer") -> LabelIssues:
     """`heads` has each head's label issues, the likeliest first; `left_out`, why one has none."""
     found: LabelIssues = {"heads": {}, "left_out": {}}
     for task in trainer.tasks.values():

@@ -10,7 +10,7 @@ from typing import Any
 from palm.data.row import Row, Source
 from palm.datasets.corpus import Corpus
 from palm.datasets.mixing import Plan
-from palm.files.checksums import DamagedError, read_sealed
+from palm.files.checksums import DamagedError, read_versioned
 from palm.files.folders import write_json
 from palm.migrations.experiments import COMPARED_VERSION
 from palm.model.opening import open_predictor
@@ -35,7 +35,7 @@ def measure_costs(
     timed = [trials[0].record.train_seconds for trials in (joint, *alone)]
     saved: dict[str, Any] = {}
     with suppress(DamagedError):
-        saved = read_sealed(cache, version=COMPARED_VERSION)
+        saved = read_versioned(cache, version=COMPARED_VERSION)
     rows = _sample(corpora, joint[0].splits)
     if saved.get("runs") != timed:
         saved = {side: sum(_predicting(t[0], rows) for t in sides[side]) for side in sides}

@@ -14,7 +14,7 @@ from palm.config.section import dotted
 from palm.datasets.corpus import Rules
 from palm.datasets.split import Split, content_of
 from palm.errors import PalmError
-from palm.files.checksums import DamagedError, read_sealed
+from palm.files.checksums import DamagedError, read_versioned
 from palm.files.folders import remove, tidy, write_json
 from palm.inference.differences import jackknife
 from palm.job.running import prepare
@@ -51,7 +51,9 @@ class Record(BaseModel):
     def read(cls, folder: Path) -> "Record":
         """Empty if it is missing or damaged."""
         try:
-            return cls(**upgrade_compared(read_sealed(folder / RECORD, version=COMPARED_VERSION)))
+            return cls(
+                **upgrade_compared(read_versioned(folder / RECORD, version=COMPARED_VERSION))
+            )
         except (DamagedError, ValidationError):
             return cls()
 

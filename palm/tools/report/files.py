@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from pydantic import BaseModel, ValidationError
 
 from palm.errors import PalmError
-from palm.files.checksums import damaged, read_sealed
+from palm.files.checksums import damaged, read_versioned
 from palm.migrations.details import DETAILS_VERSION, upgrade_details
 from palm.targets import Values
 from palm.tools.report.records import (
@@ -102,7 +102,7 @@ def read_folder(path: Path, name: str) -> Folder:
     if has_comparison:
         return Folder(_setup_of_first(joint), comparison=_read_comparison(compare))
     if (path / TRIALS).is_file():
-        study = cast(StudySummary, read_sealed(path / TRIALS, version=FORMAT_VERSION))
+        study = cast(StudySummary, read_versioned(path / TRIALS, version=FORMAT_VERSION))
         return Folder(_setup_of_first(sorted(path.glob("trials/*"))), study=study)
     found = f"holds no metrics.jsonl or {COMPARISON}" if path.exists() else "does not exist"
     fix = "Name the folder of a run, of a finished comparison or of a study."
@@ -139,7 +139,7 @@ def _read_run(folder: RunFolder, name: str) -> Run:
     # Details with no results are those of an earlier end of a run that has been resumed.
     if results and (file := folder.path / DETAILS).is_file():
         with reading(file):
-            stored = read_sealed(file, version=DETAILS_VERSION)
+            stored = read_versioned(file, version=DETAILS_VERSION)
             details = Details.model_validate(upgrade_details(stored, folder.began_with() or {}))
     problems = _read(folder.problems, Problems) or Problems()
     return Run(name, folder.path, setup, log, results, problems, details)
@@ -151,7 +151,7 @@ def _read(file: Path, record: type[RecordT]) -> RecordT | None:
 
 
 def _read_comparison(folder: Path) -> Comparison:
-    return cast(Comparison, read_sealed(folder / COMPARISON, version=FORMAT_VERSION))
+    return cast(Comparison, read_versioned(folder / COMPARISON, version=FORMAT_VERSION))
 
 
 def _setup_of_first(folders: Sequence[Path]) -> Setup:

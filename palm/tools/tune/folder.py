@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from palm.config.paths import RUN_FILES
 from palm.errors import PalmError
-from palm.files.checksums import DamagedError, damaged, read_sealed
+from palm.files.checksums import DamagedError, damaged, read_versioned
 from palm.files.folders import remove, tidy, unwritable, write_text, writing_folder
 from palm.migrations.experiments import STUDY_VERSION, upgrade_study
 from palm.migrations.runs import Identity
@@ -61,7 +61,7 @@ class StudyFolder:
 
     def read_terms(self) -> Terms:
         try:
-            return Terms(**upgrade_study(read_sealed(self.terms, version=STUDY_VERSION)))
+            return Terms(**upgrade_study(read_versioned(self.terms, version=STUDY_VERSION)))
         except (DamagedError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise damaged(self.terms, "it cannot be read", f"Copy it again, or {ANEW}") from error
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from palm.errors import PalmError
-from palm.files.checksums import DamagedError, damaged, read_sealed, seal, verify
+from palm.files.checksums import DamagedError, damaged, read_versioned, verify, write_with_checksums
 from palm.files.folders import writing_folder
 from palm.migrations.runs import RUN_VERSION, upgrade_checkpoint, upgrade_state
 from palm.model.model import Model
@@ -89,7 +89,7 @@ class Checkpoints:
             with writing_folder(self.run.checkpoint(step), shared=True) as draft:
                 write_tree(draft / WEIGHTS, weights)
                 write_tree(draft / STATE, states)
-                seal(draft, MANIFEST, {"format_version": RUN_VERSION, **manifest})
+                write_with_checksums(draft, MANIFEST, {"format_version": RUN_VERSION, **manifest})
         except PalmError as error:
             then = f"goes on from step {earlier[0]}" if earlier else "starts afresh"
             raise PalmError(f"{error} With --resume, the run {then}.") from error
@@ -101,7 +101,7 @@ class Checkpoints:
         for step in self.run.steps():
             folder = self.run.checkpoint(step)
             try:
-                manifest = read_sealed(folder / MANIFEST, version=RUN_VERSION)
+                manifest = read_versioned(folder / MANIFEST, version=RUN_VERSION)
                 verify(folder / MANIFEST, manifest)
             except DamagedError as error:
                 log.warning(f"{error.fact} Falling back to an earlier checkpoint.")

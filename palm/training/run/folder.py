@@ -12,7 +12,7 @@ from typing import Any
 from palm.config.loading import dump_yaml, read_yaml
 from palm.config.paths import RUN_FILES
 from palm.errors import PalmError
-from palm.files.checksums import DamagedError, damaged, read_sealed
+from palm.files.checksums import DamagedError, damaged, read_versioned
 from palm.files.folders import remove, sync, tidy, unwritable, write_text
 from palm.files.locking import sole_writer
 from palm.files.strict_json import strict_json
@@ -138,7 +138,7 @@ class RunFolder:
         has_begun = self.results.exists() or self.has_model() or len(files) > 1
         for file in files if has_begun or not resumable else ():
             with suppress(DamagedError):
-                saved = read_sealed(file, version=RUN_VERSION)
+                saved = read_versioned(file, version=RUN_VERSION)
                 return upgrade_identity(saved.get("identity", saved), saved["format_version"])
         return None
 
