@@ -116,10 +116,9 @@ def _unlabelled_rows(corpus: Corpus, sources: list[Source]) -> Iterator[Row]:
             rows = Split(part).rows(corpus.reader, [source])
         sources.append(source)
         for row in (_without_labels(row, corpus) for row in rows):
-            if corpus.rules.separates_duplicates and row.value(corpus.reader.text or "text") in (
-                None,
-                "",
-            ):
+            # A row that lacks the column is a mistake, which the reader names.
+            column = row.column(corpus.reader.text or "text")
+            if corpus.rules.separates_duplicates and column and row[column] in (None, ""):
                 row.note("rows with no text, left out")
             else:
                 yield row

@@ -81,6 +81,7 @@ def test_an_encoder_s_gradients_are_near_those_in_float32(monkeypatch):
     ],
 )
 def test_what_stands_in_the_way(monkeypatch, features, library, why):
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
     monkeypatch.setattr(bfloat16, "processor", lambda: ("", "", features))
     monkeypatch.setattr(bfloat16, "onednn", library)
     assert why in bfloat16.obstacle.__wrapped__()
@@ -92,6 +93,7 @@ def test_a_fault_with_either_operand_transposed_is_found_beforehand(fused, monke
         is_wrong = faulty is not None and pair[faulty].strides[0] < pair[faulty].strides[1]
         return np.matmul(*map(widened, pair)) + is_wrong
 
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
     monkeypatch.setattr(bfloat16, "processor", lambda: ("", "", "+amx-bf16"))
     monkeypatch.setattr(bfloat16, "onednn", object)
     monkeypatch.setattr(bfloat16, "_product", product)

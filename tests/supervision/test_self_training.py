@@ -164,7 +164,7 @@ def test_dev_rows_are_kept_out_of_text_and_weak_labels(trained, tmp_path, caplog
     )
     corpus = prepare(read_job(made)).trainer.tasks["t"].corpus
     assert (len(corpus.unlabelled), len(corpus.weak)) == (64, 1)
-    assert caplog.text.count("dev or test rows too") == 2
+    assert "dev or test rows too, left out so that the scores hold: 21" in caplog.text
     with pytest.raises(palm.PalmError, match="has no rows but those of dev and test"):
         stages(job(tmp_path, trained, unlabelled=copies))
 
