@@ -17,7 +17,7 @@ from palm.supervision.probe import MOST_ROWS
 from palm.supervision.sources import Loaded
 from palm.training.labelling import as_teacher
 from palm.training.recipe import Recipe, Request
-from palm.training.self_training import FEWEST_TEXTS, lacking_labels
+from palm.training.self_training import lacking_labels, texts_needed
 from palm.training.task import Task
 
 _SAME_SETTINGS = ("seed", "device", "threads", "precision", "kernels")
@@ -41,8 +41,7 @@ def request_for(encoder: str, recipe: Recipe, task: Task, name: str) -> Request:
     # A probe on a larger encoder's frozen vectors does about as well as fine-tuning on few rows.
     is_probed = recipe.starts[name] is Start.SEMI_SUPERVISED_PROBE
     # The teacher is probed only if it has text enough to learn from by itself.
-    labels = corpus.train.labelled[name] if corpus.train else 0
-    is_probed &= lacking_labels(task, name) >= max(FEWEST_TEXTS, labels)
+    is_probed &= lacking_labels(task, name) >= texts_needed(task, name)
     settings |= {"steps": 0} if is_probed else {"self_training": False}
     if not is_probed:
         larger.corpus.files = {k: v for k, v in larger.corpus.files.items() if k != "unlabelled"}

@@ -20,7 +20,7 @@ from palm.targets.words.target import WordLabels
 from palm.training.recipe import Stage
 from palm.training.task import Task
 
-FEWEST_TEXTS = 50
+_FEWEST_TEXTS = 50
 _TEXTS, _ROUNDS_FOR_WORDS = 3000, 2
 """In all rounds together. With more, the model only comes to copy its teacher's mistakes."""
 _TEXTS_FOR_A_LARGER_TEACHER = 20_000
@@ -50,6 +50,12 @@ def lacking_labels(task: Task, head: str) -> int:
     corpus = task.corpus
     blank = len(corpus.train) - corpus.train.labelled[head] if corpus.train else 0
     return blank + len(corpus.unlabelled or ())
+
+
+def texts_needed(task: Task, head: str) -> int:
+    """Fewer unlabelled texts than this do not help a head."""
+    train = task.corpus.train
+    return max(_FEWEST_TEXTS, train.labelled[head] if train else 0)
 
 
 @dataclass(frozen=True)

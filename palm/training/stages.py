@@ -26,11 +26,11 @@ from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
 from palm.training.recipe import Request, Stage
 from palm.training.self_training import (
-    FEWEST_TEXTS,
     FurtherStages,
     can_self_train,
     lacking_labels,
     teacher_for,
+    texts_needed,
 )
 from palm.training.task import Task
 
@@ -147,12 +147,12 @@ class StagePlanner:
                 continue
             elif not (corpus.unlabelled or has_built_in_loss(head)):
                 continue  # A plug-in's loss may not take a teacher, and none was asked for.
-            elif texts >= max(FEWEST_TEXTS, labels):
+            elif texts >= texts_needed(task, name):
                 teachers[name] = teacher_for(name, head.target, None)
             elif corpus.unlabelled:
                 self.warnings.append(
                     f"Head {name!r} does not learn from {texts:,} unlabelled texts: beside its "
-                    f"{labels:,} labels, it would take {max(FEWEST_TEXTS, labels):,} to help."
+                    f"{labels:,} labels, it would take {texts_needed(task, name):,} to help."
                 )
         able = self_trains and any(can_self_train(head.target) for head in task.heads.values())
         if corpus.unlabelled and not (able or taught or teachers or at_risk):
