@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from palm.data.row import Source
+import numpy as np
+
+import palm
+from palm.data.row import Row, Source
 from palm.files.folders import write_text
+from palm.model.frozen import frozen_vectors
 from palm.readers.formats import read_rows
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -63,6 +67,14 @@ class PublicSet:
         rows = [{k: row[c] for k, c in columns.items() if c} for row in read_rows(source)]
         random.Random(seed).shuffle(rows)
         return rows
+
+
+def sentence_vectors(texts: list[str]) -> np.ndarray:
+    """The untrained encoder's, through palm's cache."""
+    reader, source = palm.Reader(palm.Tokenizer.load(ENCODER)), Source("texts")
+    examples = reader.encode([Row({"text": text}, source, 0) for text in texts])
+    windows = [example.windows[0] for example in examples]
+    return frozen_vectors(palm.load_backbone(ENCODER), reader, windows)
 
 
 _ATIS = "atis/joint/train.jsonl", "atis/joint/dev.jsonl", "tokens"

@@ -18,7 +18,7 @@ from palm.api import load
 from palm.config.settings import Settings
 from palm.errors import PalmError, filtered
 from palm.files.folders import writing_folder
-from palm.job.init.draft import ENGLISH
+from palm.hub.recommended import ENGLISH
 from palm.job.reading import read_job
 from palm.job.running import run_job
 from palm.targets.confidence import UNCALIBRATED

@@ -62,12 +62,15 @@ def train(
     if is_leader():
         if figures := results.get("cross_validation"):
             _print_folds(figures)
-        print_scores({split: results[split] for split in ("dev", "test")})
+        baseline = results.get("baseline", {})
+        print_scores({"dev": results["dev"], "dev baseline": baseline, "test": results["test"]})
         for split in ("dev", "test"):
             print_groups(results.get(f"{split}_by_group", {}), split)
         for note in results.get("notes", ()):
             say(note)
         say(f"Saved the model of step {results['model_step']:,} in {valid.output}")
+        if failed := results.get("at_baseline"):
+            say(f"It does not beat the baseline with {', '.join(map(repr, failed))}.", "yellow")
 
 
 def _print_folds(figures: "Figures") -> None:

@@ -29,12 +29,14 @@ class Rules:
         calibrates_dev: Whether thresholds are fitted for each evaluation, and not only at the end.
         updates_earlier: Whether `rename` edits a kept head, `start_from` keeps the heads that a job
             leaves out, and the earlier model teaches on real text and wherever it was right.
+        sees_rare_labels: Whether class weights and skewed labels bear on which model is kept.
     """
 
     fits_spans: bool = True
     separates_duplicates: bool = True
     calibrates_dev: bool = True
     updates_earlier: bool = True
+    sees_rare_labels: bool = True
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """Annotated rows beside a model's answers, and their metrics."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.protocols import (
     FindsMistakes,
     GivesScores,
+    HasBaseline,
     PairsLabels,
     PairsValues,
     RelatesRows,
@@ -28,6 +30,8 @@ Scores = dict[str, dict[str, float]]
 
 CHUNK_ROWS = 1024
 """Rows in memory at a time: enough for batches of equal length, few enough to stream."""
+
+_OF_SCORES = ("calibration_error", "answered", "answered_accuracy")
 
 ItemT = TypeVar("ItemT")
 
@@ -138,6 +142,18 @@ class Scored:
             scores = {**scores, "calibration_error": calibration_error(self.judged())}
         return {name: float(value) for name, value in scores.items()}
 
+    def baseline(self) -> "Scored | None":
+        """The same rows as a rule answers them that never reads the text, if the target has one."""
+        target = self.target
+        if offers(target, HasBaseline):
+            # A plug-in may extend a built-in target and score other answers.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                answers = target.baseline_answers(self.golds)
+                baseline = Scored(self.target, self.examples, self.golds, answers)
+                baseline.metrics()
+                return baseline
+        return None
+
     def judged(self) -> list[Judged]:
         target = self.target
         return self._over_rows(target.pair_scores) if offers(target, GivesScores) else []
@@ -166,6 +182,16 @@ class Scored:
             name: {**group.metrics(), "rows": len(group.golds)}
             for name, group in sorted(groups.items())
         }
+
+
+def baseline_scores(heads: Mapping[str, Scored]) -> Scores:
+    """The metrics of each head's baseline, but for those that are about its scores."""
+    baselines = {head: one.baseline() for head, one in heads.items()}
+    return {
+        head: {name: value for name, value in one.metrics().items() if name not in _OF_SCORES}
+        for head, one in baselines.items()
+        if one
+    }
 
 
 def label_scores(pairs: Counter[LabelPair]) -> list[dict[str, Any]]:

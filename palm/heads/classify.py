@@ -9,7 +9,7 @@ import numpy as np
 
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Amount, Share
-from palm.errors import PalmError, suggest
+from palm.errors import PalmError
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Loss, Sample, Start, sample_size
 from palm.heads.init_from import fetch_labelled_head
@@ -28,12 +28,14 @@ from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.supervision.linear import fit_linear, one_hot
 from palm.targets import Classes, Target
-from palm.targets.options import check_amount, check_share
-from palm.targets.spelling import as_words, spell_label
+from palm.targets.classes.weights import check_class_weights, weights_of
+from palm.targets.options import check_share
+from palm.targets.spelling import as_words
 
 log = logging.getLogger(__name__)
 
 _MOST_INVERSE_L2, _INVERSE_L2_A_LABEL = 2.0, 50.0
+_LEAST_WEIGHT = 1e-4
 
 
 class Classify(CosineHead):
@@ -93,14 +95,21 @@ class Classify(CosineHead):
         self.output = dense(width, len(self.target.outputs()), start.output if start else None)
         self._add_cosine()
         if self.class_weights is not None:
-            weights = paddle.to_tensor(self._weights(), "float32")
+            labels, counts = self.target.labels, self.target.counts
+            rule = check_class_weights(self.class_weights, labels)
+            weights = paddle.to_tensor(weights_of(labels, rule, counts), "float32")
             self.register_buffer("weights", weights, persistable=False)
 
     def initialize(self, start: Start, sample: Sample) -> None:
         if start not in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE):
             return super().initialize(start, sample)
         log.info(f"Head {sample.head!r} starts from {start.value}.")
-        weight, bias = self._probe(sample) if start is Start.PROBE else sample.probe(self.names)
+        if start is Start.PROBE:
+            weight, bias = self._probe(sample)
+        else:
+            weight, bias = sample.probe(self.names)
+            # By Bayes' rule, weighing a class multiplies its odds.
+            bias = bias + np.log(self.target.label_weights.clip(min=_LEAST_WEIGHT))
         assign(self.output.weight, weight)
         assign(self.output.bias, bias)
 
@@ -115,7 +124,8 @@ class Classify(CosineHead):
         vectors, ids = sample.labelled(sample_size(labels))
         # A loose fit would leave no loss for the encoder to learn from.
         inverse_l2 = min(_MOST_INVERSE_L2, _INVERSE_L2_A_LABEL * len(labels) / len(ids))
-        wanted, names = one_hot(ids, len(labels)), sample.of_texts(self.names)
+        wanted = one_hot(ids, len(labels), self.target.label_weights)
+        names = sample.of_texts(self.names)
         return fit_linear(vectors, wanted, "softmax", inverse_l2=inverse_l2, names=names)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
@@ -134,18 +144,3 @@ class Classify(CosineHead):
         return cross_entropy(
             outputs["logits"], labels["labels"], weights=weights, smoothing=self.label_smoothing
         )
-
-    def _weights(self) -> list[float]:
-        labels, counts = self.target.labels, self.target.counts
-        if not isinstance(self.class_weights, Mapping):
-            fair = counts.total() / max(len(counts), 1)
-            return [fair / counts[name] if counts[name] else 1.0 for name in labels]
-        weights = dict.fromkeys(labels, 1.0)
-        for key, weight in self.class_weights.items():
-            if (name := spell_label(key)) not in weights:
-                hint = suggest(key, labels, noun="labels")
-                raise PalmError(f"`class_weights` names {key!r}, which is no label. {hint}")
-            weights[str(name)] = check_amount(f"class_weights.{name}", weight)
-        if not any(weights.values()):
-            raise PalmError("`class_weights` are all 0, so nothing would be learned. Raise one.")
-        return list(weights.values())

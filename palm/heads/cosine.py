@@ -56,7 +56,7 @@ class CosineHead(Head):
         cosines, labels = sample.labelled(_MOST_ROWS, self.pair_cosine)
         if len(labels):
             if isinstance(self.target, Classes):
-                wanted = one_hot(labels, len(self.target.labels))
+                wanted = one_hot(labels, len(self.target.labels), self.target.label_weights)
                 weight, bias = fit_linear(cosines, wanted, "softmax", inverse_l2=_INVERSE_L2)
             else:
                 weight, bias = fit_linear(cosines, labels[:, None], "value", inverse_l2=_INVERSE_L2)

@@ -21,7 +21,8 @@ from palm.plugins import Component, construct, find_class, is_plugin, name_class
 from palm.readers import READERS
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
-from palm.targets import TARGETS, Target
+from palm.targets import TARGETS, Classes, Target
+from palm.targets.classes.weights import ClassWeights
 from palm.targets.merging import Merge
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class SavedHead(_Record):
     share: str | None = None
     merges: dict[str, Merge] = {}
     """By label set."""
+    class_weights: ClassWeights | None = None
+    """What a classifier's rows count for in its main metric."""
 
     def outputs(self, key: str) -> list[str]:
         """The label of each of its outputs for one label set."""
@@ -246,6 +249,8 @@ class Manifest:
                 for head, target in targets.items():
                     target.calibration = self.calibration(head)
                     target.merges = task.heads[head].merges
+                    if (weights := task.heads[head].class_weights) and isinstance(target, Classes):
+                        target.weigh(weights)
                 for target in (omitted | targets).values():
                     target.settle()
                 reader.bind(omitted | targets)
@@ -303,11 +308,16 @@ def describe_codecs(codecs: Mapping[str, Codec], folder: Path) -> dict[str, Any]
                 head: {"target": describe(target, TARGETS, folder)}
                 | ({"calibration": dict(target.calibration)} if target.calibration else {})
                 | ({"merges": dict(target.merges)} if target.merges else {})
+                | ({"class_weights": weights} if (weights := _class_weights(target)) else {})
                 for head, target in codec.targets.items()
             },
         }
         for name, codec in codecs.items()
     }
+
+
+def _class_weights(target: Target) -> ClassWeights | None:
+    return target.class_weights if isinstance(target, Classes) else None
 
 
 def write_manifest(folder: Path, kind: str, **content: Any) -> None:

@@ -14,8 +14,10 @@ _TRUST_IN_NAMES = 0.25
 _MOST_NAME_WEIGHT = 16
 
 
-def one_hot(ids: np.ndarray, count: int) -> np.ndarray:
-    return (ids[:, None] == np.arange(count)).astype(np.float32)
+def one_hot(ids: np.ndarray, count: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
+    """[N, K]. With `weights` [K], a row sums to its class's weight, and the mean row to 1."""
+    marks = (ids[:, None] == np.arange(count)) * weights
+    return (marks / (marks.sum() / max(len(ids), 1) or 1)).astype(np.float32)
 
 
 def fit_linear(
@@ -59,7 +61,9 @@ def _loss(logits: np.ndarray, wanted: np.ndarray, form: Form) -> tuple[float, np
     """The sum over all rows, and its gradient in the logits."""
     if form == "softmax":
         logs = log_softmax(logits, axis=1)
-        return float(-(wanted * logs).sum()), np.exp(logs) - wanted
+        return float(-(wanted * logs).sum()), np.exp(logs) * wanted.sum(
+            axis=1, keepdims=True
+        ) - wanted
     if form == "sigmoid":
         return float((np.logaddexp(0, logits) - wanted * logits).sum()), expit(logits) - wanted
     return float(np.square(logits - wanted).sum()) / 2, logits - wanted

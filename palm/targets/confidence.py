@@ -9,6 +9,8 @@ from palm.attrs import Arrays
 from palm.data.example import Example
 
 BINS = 15
+MOST_DEV_ROWS = 10_000
+"""Of each head, on which it is calibrated. Their raw outputs are held at once."""
 UNCALIBRATED = (
     "has no labelled dev rows, so its scores are uncalibrated. `dev: 0.2` holds out some."
 )
@@ -38,17 +40,23 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
     return [items[at * len(items) // count] for at in range(count)]
 
 
-def fit_temperature(scores_at: Callable[[float], Any], right: Sequence[bool]) -> float:
+def fit_temperature(
+    scores_at: Callable[[float], Any], right: Sequence[bool], weights: np.ndarray | None = None
+) -> float:
     """The temperature whose scores best foretell which answers are right.
 
     A standard normal prior on its logarithm holds it where the rows are few or all right.
     """
     from scipy.optimize import minimize_scalar
 
+    weights = np.ones(len(right)) if weights is None else weights
+    # They sum to the effective sample size, as a few heavy rows are still only a few.
+    counts = weights * weights.sum() / (weights @ weights or 1)
+
     def loss(power: float) -> float:
         scores = np.asarray(scores_at(np.exp(power)), np.float64)
         foretold = np.where(right, scores, 1 - scores)
-        return float(power**2 / 2 - np.log(np.maximum(foretold, 1e-12)).sum())
+        return float(power**2 / 2 - (counts * np.log(np.maximum(foretold, 1e-12))).sum())
 
     bounds, options = (-_REACH, _REACH), {"xatol": 0.01}
     return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x))

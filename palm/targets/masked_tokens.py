@@ -1,5 +1,6 @@
 """The tokens that the reader hid."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ class MaskedTokens(Target):
 
     encoding = MaskedEncoding
     hub_task = "fill-mask"
+    baseline_rule = "always answering the commonest token"
     mistake_size = "confidence"
 
     def __init__(self, label: str | None = None, top_k: int = 5) -> None:
@@ -71,6 +73,10 @@ class MaskedTokens(Target):
 
     def readout(self) -> Readout:
         return Readout(squash="softmax")
+
+    def baseline_answers(self, golds: Sequence[list[int]]) -> list[Prediction]:
+        [(token, _)] = Counter(token for gold in golds for token in gold).most_common(1)
+        return [{"fills": [{"candidates": [{"id": token}]}] * len(gold)} for gold in golds]
 
     def score(
         self, golds: Sequence[list[int]], predictions: Sequence[Prediction]

@@ -20,6 +20,7 @@ class Preferences(Target):
 
     encoding = PairwiseEncoding
     hub_task = "text-ranking"
+    baseline_rule = "tossing a coin"
     mistake_size = "margin"
 
     def __init__(self, label: str = "text_b_neg") -> None:
@@ -49,6 +50,9 @@ class Preferences(Target):
 
     def readout(self) -> Readout:
         return Readout(["score"], squash="sigmoid")
+
+    def baseline_answers(self, golds: Sequence[Any]) -> list[Prediction]:
+        return [{"score": at % 2, "negative_score": 0.5} for at in range(len(golds))]
 
     def score(self, golds: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         right = sum(answer["score"] > answer["negative_score"] for answer in predictions)

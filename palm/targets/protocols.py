@@ -74,6 +74,16 @@ class KnowsItsLabels(Protocol):
         """False if these annotations must be another head's, under the same column name."""
 
 
+class HasBaseline(Protocol):
+    """What a rule that never reads the text would score, which a head must beat."""
+
+    baseline_rule: str
+    """Such as "always answering the mean"."""
+
+    def baseline_answers(self, golds: Sequence[Any]) -> list[Prediction]:
+        """The best such rule's answer for each row, as `score` takes it."""
+
+
 class PairsLabels(Protocol):
     """It is scored label by label, with confusions unless `exclusive_labels` is false."""
 

@@ -29,6 +29,7 @@ class Values(Target):
 
     metric = "pearson"
     hub_task = "text-classification"
+    baseline_rule = "always answering the mean"
     teaching = ValueTeaching
     mistake_size = "error"
     boldness_of = "its values lie over two deviations from the mean"
@@ -88,6 +89,9 @@ class Values(Target):
 
     def readout(self) -> Readout:
         return Readout(["value"], self.scale, self.mean, problem="regression")
+
+    def baseline_answers(self, golds: Sequence[float]) -> list[Prediction]:
+        return [{"value": fmean(golds)}] * len(golds)
 
     def score(self, golds: Sequence[float], predictions: Sequence[Prediction]) -> dict[str, float]:
         wanted = np.array(golds, np.float64)

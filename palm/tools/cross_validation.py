@@ -214,6 +214,7 @@ class CrossValidation:
             TemporaryDirectory(prefix="palm-fold-") as scratch,
             filtered("palm.training.trainer", lambda _: False),
             filtered("palm.training.calibration", lambda _: False),
+            filtered("palm.training.run.verdicts", lambda _: False),
             filtered("palm.training.labelling", lambda _: False),
         ):
             job = self.final_job.model_copy(

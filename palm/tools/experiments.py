@@ -11,6 +11,7 @@ from palm import heads, model, training
 from palm.config.schema import Job
 from palm.errors import PalmError, each_once, filtered
 from palm.training.defaults import CHOSEN, CHOSEN_BY_TASK
+from palm.training.run import verdicts
 from palm.training.run.checkpoints import is_news
 
 
@@ -28,6 +29,8 @@ def without_repeated_messages() -> Iterator[None]:
                 # What happens to one run's folder is news each time.
                 keep = is_news if module.name.startswith("palm.training.run.") else each_once()
                 held.enter_context(filtered(module.name, keep))
+        # A poor trial is no news, and the experiment has its own verdict.
+        held.enter_context(filtered(verdicts.__name__, lambda _: False))
         yield
 
 

@@ -4,10 +4,11 @@ import time
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from palm.datasets.scoring import Scores, baseline_scores
 from palm.training.callbacks.callback import Callback
+from palm.training.run.selection import selection_metric
 
 if TYPE_CHECKING:
-    from palm.datasets.scoring import Scores
     from palm.training.callbacks.callback import Training
     from palm.training.learner import Update
 
@@ -18,9 +19,16 @@ def describe_update(trainer: "Training", update: "Update") -> str:
     return f"{update.task} loss {update.loss:.3f}, {trainer.tokens / trainer.seconds:,.0f} tokens/s"
 
 
-def describe_scores(trainer: "Training", scores: "Scores") -> str:
-    metrics = {head: trainer.model.heads[head].target.metric for head in scores}
-    return ", ".join(f"{head} {name} {scores[head][name]:.4f}" for head, name in metrics.items())
+def describe_scores(trainer: "Training", scores: Scores) -> str:
+    """Each head's score by the metric that usually chooses the best model, and its baseline."""
+    scored, parts = trainer.scored.get("dev", {}), []
+    baselines = baseline_scores({head: scored[head] for head in scores if head in scored})
+    for task in trainer.tasks.values():
+        for head in [head for head in task.heads if head in scores]:
+            metric = selection_metric(task.corpus, head)
+            beside = f" (baseline {baselines[head][metric]:.4f})" if head in baselines else ""
+            parts.append(f"{head} {metric} {scores[head][metric]:.4f}{beside}")
+    return ", ".join(parts)
 
 
 class ShowsProgress(Callback):
@@ -42,7 +50,7 @@ class NotebookProgress(ShowsProgress):
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWINGS:
             self._draw(trainer)
 
-    def after_evaluation(self, trainer: "Training", scores: "Scores") -> None:
+    def after_evaluation(self, trainer: "Training", scores: Scores) -> None:
         self._scores = f"dev at step {trainer.step:,}: {describe_scores(trainer, scores)}"
         self._draw(trainer)
 

@@ -69,9 +69,24 @@ def calibrate(trainer: Training) -> bool:
                 # A plug-in may extend a built-in target and read other outputs.
                 warnings = [f"cannot be calibrated: {error!r}"]
             said += [] if task.options.auxiliary else [f"Head {head!r} {one}" for one in warnings]
+    said += _unchecked_promises(trainer)
     for warning in merge_similar(said):
         log.warning(warning)
     return bool(work)
+
+
+def _unchecked_promises(trainer: Training) -> Iterator[str]:
+    """Of heads that keep an earlier threshold for `abstain`, though their scores have changed."""
+    for task in trainer.tasks.values():
+        for head, target in task.corpus.targets.items():
+            trains = trainer.recipe.quotas[task.name]
+            changed = head in trainer.recipe.unjudged if trains else getattr(target, "edits", None)
+            if changed and "abstain_below" in target.calibration:
+                yield (
+                    f"Head {head!r} has changed, but abstains at its earlier threshold, so "
+                    "`abstain.accuracy` is no longer promised. To fit it again, train with dev "
+                    "rows of all its labels."
+                )
 
 
 def _to_calibrate(trainer: Training) -> Iterator[tuple[Task, dict[str, Any]]]:

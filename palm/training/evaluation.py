@@ -4,29 +4,31 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from palm.attrs import Arrays
-from palm.datasets.scoring import Scored
+from palm.datasets.scoring import Annotated, Scored
 from palm.inference.passes import Runtime, run_examples
 from palm.inference.predictor import Predictor
-from palm.targets.confidence import DevRow, spread
+from palm.targets.confidence import MOST_DEV_ROWS, DevRow, spread
 from palm.training.learner import Learner
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 
 T = TypeVar("T")
 
-_MOST_DEV_ROWS = 10_000
-"""Of each head, whose raw outputs are held at once."""
-
 
 def score_task(
     learner: Learner, recipe: Recipe, task: Task, split: str, most: int | None = None
+) -> dict[str, Scored]:
+    annotated = task.corpus.held_out[split]
+    return score_rows(learner, recipe, task, annotated.sample(most) if most else annotated)
+
+
+def score_rows(
+    learner: Learner, recipe: Recipe, task: Task, annotated: Annotated
 ) -> dict[str, Scored]:
     """Each worker answers its share of the rows, and all get every answer once."""
     codec, workers = task.codec, learner.workers
     run, batch_size = _runtime(learner, recipe, task)
     predictor = Predictor({task.name: codec}, run, batch_size=batch_size)
-    annotated = task.corpus.held_out[split]
-    annotated = annotated.sample(most) if most else annotated
     own = annotated.examples[workers.rank :: workers.count]
     with learner.model.mode(training=False):
         shares = workers.gather(predictor.answer([[(codec, example)] for example in own]))
@@ -37,7 +39,7 @@ def dev_outputs(learner: Learner, recipe: Recipe, task: Task) -> dict[str, list[
     """Each head's annotated dev rows with its raw outputs. All workers get them all."""
     dev, codec, workers = task.corpus.held_out["dev"], task.codec, learner.workers
     chosen = {
-        head: spread([at for at, gold in enumerate(golds) if gold is not None], _MOST_DEV_ROWS)
+        head: spread([at for at, gold in enumerate(golds) if gold is not None], MOST_DEV_ROWS)
         for head, golds in dev.golds.items()
     }
     rows = sorted({at for of_head in chosen.values() for at in of_head})

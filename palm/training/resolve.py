@@ -6,7 +6,7 @@ from dataclasses import replace
 from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.errors import PalmError, about
-from palm.heads import HEADS
+from palm.heads import HEADS, Classify
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Start
 from palm.heads.shared import Shared
@@ -14,6 +14,8 @@ from palm.model.private import check_private
 from palm.model.transfer import private_counts, renamed_heads
 from palm.plugins import name_class
 from palm.supervision.sources import Distillation
+from palm.targets import Classes
+from palm.targets.classes.weights import check_class_weights
 from palm.targets.vocabulary import Vocabulary
 from palm.training import defaults
 from palm.training.extending import carry_tasks, heads_to_carry
@@ -31,6 +33,7 @@ def resolve(request: Request) -> Recipe:
     if began:
         backbone.continue_from(began.get("backbone", {}))
     tasks, earlier = _read(request, given)
+    _weigh_classes(tasks)
     kept = _kept(tasks, earlier)
     planner = StagePlanner(request, tasks, given)
     facts = defaults.Facts(
@@ -136,6 +139,16 @@ def _inherit_options(task: Task, request: Request) -> None:
         if isinstance(taken.get("class_weights"), Mapping) and isinstance(head.target, Vocabulary):
             taken["class_weights"] = by_new_names(taken["class_weights"], head.target)
         head.remake(**taken | written)
+
+
+def _weigh_classes(tasks: Mapping[str, Task]) -> None:
+    """A head's `class_weights` hold for its scores too, and for those of a head that shares it."""
+    for task in [task for task in tasks.values() if task.corpus.rules.sees_rare_labels]:
+        for head in task.heads.values():
+            owner = head.owner if isinstance(head, Shared) else head
+            weighs = isinstance(owner, Classify) and owner.class_weights
+            if weighs and isinstance(head.target, Classes):
+                head.target.weigh(check_class_weights(owner.class_weights, head.target.labels))
 
 
 def _kept(tasks: Mapping[str, Task], earlier: Earlier | None) -> dict[str, int]:

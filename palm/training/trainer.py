@@ -114,7 +114,7 @@ class MultiHeadTrainer:
         """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
         self._answers: StageAnswers | None = None
-        self._origin = origin_of(request.backbone, recipe.earlier, self.tasks)
+        self.provenance = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
         self._check_teachers()
 
@@ -358,7 +358,7 @@ class MultiHeadTrainer:
     ) -> None:
         """Write the model as it is, with any averaged weights. `scores` go into its card."""
         codecs = {name: task.codec for name, task in self.tasks.items()}
-        provenance = record(self._origin, self.tasks, scores or {}).model_dump()
+        provenance = record(self.provenance, self.tasks, scores or {}).model_dump()
         notes = {"step": self.step if step is None else step, "provenance": provenance}
         with self.averaged():
             save_model(

@@ -1,10 +1,11 @@
 import json
+import re
 from collections import Counter
 from itertools import product
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from palm.errors import PalmError
 from palm.targets import Answers, Classes, LabelSets, Tags
@@ -48,13 +49,52 @@ def test_a_few_right_rows_do_not_bring_certainty():
     assert 0.74 < answers(target, dev)[0]["score"] < 0.95
 
 
-def test_abstaining_answers_the_most_rows_that_keep_the_accuracy():
-    target, dev = Classes(labels=list(range(4)), abstain={"accuracy": 0.9}), overconfident(500)
-    target.calibrate(dev)
-    given = zip(dev, answers(target, dev), strict=True)
-    ranked = sorted((-a["score"], a["label"] == row.gold, a["abstain"]) for row, a in given)
-    most = max(n for n in range(1, 501) if sum(one[1] for one in ranked[:n]) / n >= 0.9)
-    assert [one[2] for one in ranked] == [False] * most + [True] * (500 - most)
+@pytest.mark.parametrize(("rows", "accuracy"), [(100, 0.8), (300, 0.9), (1000, 0.9)])
+def test_the_promised_accuracy_holds_on_nine_draws_in_ten(rows, accuracy):
+    """Dev also chooses the best of three models, and its temperature."""
+    draw = np.random.default_rng(0)
+    truth = 3 * draw.normal(size=(20_000, 4))
+    chances = softmax(truth, axis=1)
+    models = 2 * (truth + draw.normal(size=(3, *truth.shape)) / 2)
+    target, broken, answered = Classes(labels=list(range(4)), abstain={"accuracy": accuracy}), 0, []
+    for _ in range(60):
+        dev = draw.integers(len(truth), size=rows)
+        golds = (truth[dev] + draw.gumbel(size=(rows, 4))).argmax(axis=1)
+        logits = max(models, key=lambda one: (one[dev].argmax(axis=1) == golds).sum())
+        target.calibrate(dev_of(map(str, golds), logits[dev]))
+        scores = softmax(logits / target.calibration["temperature"], axis=1).max(axis=1)
+        kept = scores >= target.calibration["abstain_below"]
+        broken += kept.any() and chances[kept, logits[kept].argmax(axis=1)].mean() < accuracy
+        answered.append(kept.mean())
+    assert broken <= 6 and np.mean(answered) > 0.25
+
+
+def test_too_few_dev_rows_are_told_how_many_it_takes():
+    target = Classes(labels=["a", "b"], abstain={"accuracy": 0.95})
+
+    def calibrate(rows):
+        return target.calibrate(dev_of("a" * rows, np.linspace([1, 0], [3, 0], rows)))
+
+    # 0.95 ** 45 is the first power under a tenth.
+    assert calibrate(45) == [] and target.calibration["abstain_below"] < 0.7
+    assert "abstains on every row" in calibrate(44)[0]
+    needed = int(re.search(r"about (\d+) such dev rows", calibrate(20)[0])[1])
+    assert 45 <= needed <= 55 and calibrate(needed) == []
+
+
+def test_no_rows_can_promise_that_every_answer_is_right():
+    target = Classes(labels=["a", "b"], abstain={"accuracy": 1})
+    assert "would not do" in target.calibrate(dev_of("a" * 99, np.eye(2)[[0] * 99]))[0]
+
+
+def test_a_weighty_class_that_is_missed_cools_the_scores():
+    dev, scores = dev_of("a" * 95 + "b" * 5, np.array([[2.0, 0]] * 100)), []
+    for weights in ({"b": 1}, {"b": 5}):
+        target = Classes(labels=["a", "b"])
+        target.weigh(weights)
+        target.calibrate(dev)
+        scores.append(answers(target, dev)[0]["score"])
+    assert scores == pytest.approx([95 / 100, 95 / 120], abs=0.01)
 
 
 def test_an_accuracy_out_of_reach_is_said():

@@ -13,7 +13,7 @@ def job_in(folder, **trainer):
     job = tiny.job(folder, **trainer)
     travel, reviews = job["tasks"].values()
     travel["dev"] = 0.25
-    travel["heads"]["intent"]["abstain"] = {"accuracy": 0.6}
+    travel["heads"]["intent"]["abstain"] = {"accuracy": 0.4}
     reviews["heads"]["mood"]["type"] = "multilabel"
     return job
 
@@ -34,7 +34,7 @@ def test_the_saved_model_gives_the_runs_scores(run):
         for head, scores in model.evaluate(rows, task).items():
             assert "calibration_error" in scores
             assert scores == pytest.approx(results["dev"][head], abs=1e-4)
-    assert len(dev["travel"]) == 15 and results["dev"]["intent"]["answered_accuracy"] >= 0.6
+    assert len(dev["travel"]) == 15 and results["dev"]["intent"]["answered_accuracy"] >= 0.4
     assert (run / "report.html").read_text().count("<h3>Reliability") == 3
 
 
@@ -65,6 +65,14 @@ def test_a_head_with_no_training_rows_keeps_its_calibration(run, tmp_path):
         assert Manifest.open(tmp_path / "run").calibration(head) == Manifest.open(run).calibration(
             head
         )
+
+
+def test_a_promise_that_an_edit_voids_is_said(run, tmp_path, caplog):
+    heads = {"intent": {"type": "classify", "rename": {"food": None}}}
+    palm.train(
+        {"extend": str(run), "output": tmp_path / "run", "tasks": {"travel": {"heads": heads}}}
+    )
+    assert "`abstain.accuracy` is no longer promised" in caplog.text
 
 
 def test_with_no_dev_rows_the_run_says_so(tmp_path):

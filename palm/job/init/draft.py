@@ -12,15 +12,11 @@ from typing import Any, NamedTuple
 from palm.config.loading import dump_yaml
 from palm.data.row import fold
 from palm.errors import PalmError
+from palm.hub.recommended import ENGLISH, MULTILINGUAL, MULTILINGUAL_WORDS, looks_english
 from palm.job.init.heads import Head
 from palm.job.init.label_names import LabelList
 from palm.job.init.splits import find_tasks
 from palm.job.init.task import TaskDraft
-
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-# The small one was trained for sentence vectors, and is slow to learn tags.
-MULTILINGUAL_WORDS = "google-bert/bert-base-multilingual-cased"
 
 _GENERIC = ("label", "labels", "tags", "answers", "score", "text_b_neg", "accept", "cats")
 _MOST_COLUMNS_SHOWN = 100
@@ -120,8 +116,7 @@ def _comments(draft: TaskDraft, named: Mapping[str, str], head_names: _Names) ->
 
 
 def _backbone(drafts: Sequence[TaskDraft]) -> str:
-    texts = "".join(str(cell) for d in drafts for cell in d.columns[d.plan.text].cells)
-    if sum(not c.isascii() for c in texts if c.isalpha()) <= 0.01 * len(texts):
+    if looks_english(str(cell) for d in drafts for cell in d.columns[d.plan.text].cells):
         return ENGLISH
     types = {head.type for draft in drafts for head in draft.plan.heads.values()}
     of_words = types & {"tag", "extract", "parse", "span", "mlm"}

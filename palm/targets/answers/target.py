@@ -46,6 +46,7 @@ class Answers(Target):
 
     encoding = QuestionEncoding
     hub_task = "question-answering"
+    baseline_rule = "never answering"
     mistake_size = "confidence"
     metric = "f1"
     gives_scores = True
@@ -160,6 +161,9 @@ class Answers(Target):
     def pair_scores(self, gold: Answered, answer: Prediction) -> Iterator[Judged]:
         if "score" in answer:
             yield answer["score"], bool(overlap(gold.texts, answer["text"])[0])
+
+    def baseline_answers(self, golds: Sequence[Answered]) -> list[Prediction]:
+        return [{"text": ""}] * len(golds)
 
     def score(
         self, golds: Sequence[Answered], predictions: Sequence[Prediction]

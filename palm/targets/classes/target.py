@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,22 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.errors import PalmError
 from palm.readers.reader import Reader
+from palm.targets.classes.abstaining import check_abstain, shortfall, threshold_for
+from palm.targets.classes.weights import ClassWeights, weights_of
 from palm.targets.confidence import (
     UNCALIBRATED,
     DevRow,
     Judged,
-    cuts,
     fit_temperature,
     fitted_temperature,
 )
 from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
-from palm.targets.options import check_number
 from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing, shown
 from palm.targets.target import Prediction
 from palm.targets.teaching import ClassTeaching
 from palm.targets.vocabulary import Vocabulary
-
-NEVER_REACHED = 2.0
-"""A threshold above every score."""
 
 
 class Classes(Vocabulary):
@@ -38,8 +36,8 @@ class Classes(Vocabulary):
 
     Args:
         labels: A list, or each label's description by its name.
-        abstain: `{"below": 0.6}` marks answers with a lower score; `{"accuracy": 0.95}` fits that
-            score on the dev rows.
+        abstain: `{"below": 0.6}` marks answers with a lower score; `{"accuracy": 0.95}` fits a
+            score on the dev rows from which new rows have that accuracy.
     """
 
     teaching = ClassTeaching
@@ -48,6 +46,9 @@ class Classes(Vocabulary):
     mistake_size = "confidence"
     boldness_of = "its answers are one label"
     gives_scores = True
+    baseline_rule = "always answering the commonest label"
+    class_weights: ClassWeights | None = None
+    """Its head's, as `weigh` sets them. They are saved apart from the options."""
 
     def __init__(
         self,
@@ -71,6 +72,17 @@ class Classes(Vocabulary):
 
     def options(self) -> dict[str, Any]:
         return super().options() | ({"abstain": self._abstain} if self._abstain else {})
+
+    def weigh(self, class_weights: ClassWeights) -> None:
+        """Count each row by its label's weight, in the main metric and in calibration."""
+        self.class_weights = class_weights
+        if self.metric == "accuracy" and type(self).score is Classes.score:
+            self.metric = "weighted_accuracy"
+
+    @property
+    def label_weights(self) -> np.ndarray:
+        """What a training row of each label counts for."""
+        return weights_of(self.labels, self.class_weights, self.counts)
 
     @property
     def label_attrs(self) -> Attrs:
@@ -136,17 +148,15 @@ class Classes(Vocabulary):
         def scores_at(temperature: float) -> np.ndarray:
             return 1 / np.exp(logits / temperature).sum(axis=1)
 
-        temperature = fit_temperature(scores_at, right)
-        self.calibration = {"temperature": temperature}
-        if accuracy := self._abstain.get("accuracy"):
-            least = threshold_for(accuracy, scores_at(temperature), right)
-            self.calibration = {**self.calibration, "accuracy": accuracy, "abstain_below": least}
-            if least == NEVER_REACHED:
-                return [
-                    f"reaches an accuracy of {accuracy} at no threshold on dev, so it abstains on "
-                    "every row. Lower `abstain.accuracy`, or train on more rows."
-                ]
-        return []
+        temperature = fit_temperature(scores_at, right, self._weights([row.gold for row in dev]))
+        self.calibration = fitted = {"temperature": temperature}
+        if not (accuracy := self._abstain.get("accuracy")):
+            return []
+        # A blank text is never answered, whatever its score.
+        has_text = np.array([bool(row.example.text.strip()) for row in dev])
+        judged = accuracy, scores_at(temperature)[has_text], right[has_text]
+        fitted |= {"accuracy": accuracy, "abstain_below": threshold_for(*judged)}
+        return shortfall(*judged)
 
     @property
     def unfitted(self) -> str | None:
@@ -160,12 +170,21 @@ class Classes(Vocabulary):
             "accuracy": hits.total() / len(golds),
             "f1": macro_f1(hits, Counter(golds), Counter(guesses)),
         }
+        if self.class_weights is not None:
+            weights, is_right = self._weights(golds), list(map(eq, golds, guesses))
+            scores["weighted_accuracy"] = share(float(weights @ is_right), float(weights.sum()))
         if self._abstain:
             rows = zip(golds, predictions, strict=True)
             right = [gold == answer["label"] for gold, answer in rows if not answer["abstain"]]
             scores["answered"] = len(right) / len(golds)
             scores["answered_accuracy"] = share(sum(right), len(right))
         return scores
+
+    def baseline_answers(self, golds: Sequence[str]) -> list[Prediction]:
+        totals = Counter[str]()
+        for gold, weight in zip(golds, self._weights(golds).tolist(), strict=True):
+            totals[gold] += weight
+        return [{"label": totals.most_common(1)[0][0], "abstain": False}] * len(golds)
 
     def pair_scores(self, gold: str, answer: Prediction) -> Iterator[Judged]:
         if "score" in answer:
@@ -190,6 +209,9 @@ class Classes(Vocabulary):
         names = cycle(self.labels or "123")
         return [{"text": text, self.column: next(names)} for text in texts]
 
+    def _weights(self, golds: Sequence[str]) -> np.ndarray:
+        return weights_of(golds, self.class_weights, Counter(golds))
+
     def _read(self, row: Row) -> str | None:
         value = row.value(self.column)
         return None if is_missing(value) else self._renamed(self._spell(value, row), row)
@@ -206,17 +228,3 @@ class Matches(Classes):
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = dict(zip(self.labels, self._probabilities(outputs).tolist(), strict=True))
         return {**super().decode(outputs, example), "scores": scores}
-
-
-def check_abstain(rule: Any) -> dict[str, float]:
-    if not isinstance(rule, Mapping) or list(rule) not in (["accuracy"], ["below"]):
-        raise PalmError(f"`abstain` is {rule!r}. Give {{accuracy: 0.95}} or {{below: 0.6}}.")
-    [(key, value)] = rule.items()
-    wanted = f"its `{key}` a number above 0, up to 1"
-    return {key: check_number("abstain", value, wanted, lambda share: 0 < share <= 1)}
-
-
-def threshold_for(accuracy: float, scores: np.ndarray, right: np.ndarray) -> float:
-    """The threshold that answers the most rows at this accuracy or better."""
-    thresholds, answered, hits = cuts(scores, right)
-    return float(thresholds[hits / answered >= accuracy].min(initial=NEVER_REACHED))

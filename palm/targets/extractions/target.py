@@ -48,6 +48,7 @@ class Extractions(WordLabels):
 
     label_unit = "spans and relations"
     mistake_size = "errors"
+    baseline_rule = "finding nothing"
     boldness_of = "the texts have a span"
     gives_scores = True
     fewest_labels = 1
@@ -218,6 +219,10 @@ class Extractions(WordLabels):
         if self.relations and not self._fit(_RELATIONS, map(self._judge_relations, related)):
             return ["finds no relation on dev, so its relations' scores are uncalibrated."]
         return []
+
+    def baseline_answers(self, golds: Sequence[Extraction]) -> list[Prediction]:
+        relations: Prediction = {"relations": []} if self.relation_labels else {}
+        return [{"spans": [], **relations}] * len(golds)
 
     def score(
         self, golds: Sequence[Extraction], predictions: Sequence[Prediction]

@@ -42,6 +42,7 @@ class LabelSets(Vocabulary):
 
     metric = "f1"
     hub_task = "text-classification"
+    baseline_rule = "always answering the commonest labels"
     fewest_labels = 1
     teaching = LabelSetTeaching
     label_unit = "rows"
@@ -194,6 +195,13 @@ class LabelSets(Vocabulary):
         scores = prediction.get("scores", {})
         chosen = {name: scores[name] for name in prediction.get("labels", ()) if name in scores}
         return {**prediction, "scores": chosen}
+
+    def baseline_answers(self, golds: Sequence[frozenset[str]]) -> list[Prediction]:
+        counts = Counter(chain.from_iterable(map(sorted, golds))).most_common()
+        hits = np.cumsum([0, *(count for _, count in counts)])
+        # As many of them as give the best F1.
+        best = (hits / (hits[-1] + len(golds) * np.arange(len(hits))).clip(min=1)).argmax()
+        return [{"labels": [name for name, _ in counts[:best]]}] * len(golds)
 
     def score(
         self, golds: Sequence[frozenset[str]], predictions: Sequence[Prediction]

@@ -85,6 +85,7 @@ class Tags(WordLabels):
     teaching = TagTeaching
     label_unit = "entities"
     mistake_size = "errors"
+    baseline_rule = "giving every word the commonest tag"
     gives_scores = False
     boldness_of = "the words are tagged"
 
@@ -281,6 +282,11 @@ class Tags(WordLabels):
         for span in gold.judged_spans(answer):
             if "score" in span:
                 yield span["score"], (span["label"], span["start"], span["end"]) in gold.spans
+
+    def baseline_answers(self, golds: Sequence[Tagging]) -> list[Prediction]:
+        counts = Counter(tag for gold in golds for tag in gold.tags if tag != UNKNOWN)
+        commonest = max(counts, key=counts.__getitem__, default="O")
+        return [{"tags": [commonest] * len(gold.tags), "spans": []} for gold in golds]
 
     def score(
         self, golds: Sequence[Tagging], predictions: Sequence[Prediction]

@@ -1,5 +1,6 @@
 """A dependency tree over a sentence's words."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +46,7 @@ class Trees(WordLabels):
     metric = "las"
     label_unit = "arcs"
     mistake_size = "errors"
+    baseline_rule = "attaching each word to the next"
     fewest_labels = 1
     file_keys = WordLabels.file_keys | {"head"}
 
@@ -128,6 +130,17 @@ class Trees(WordLabels):
             "heads": np.where(is_root, 0, heads + 1).tolist(),
             "relations": [self.labels[index] for index in logits.argmax(axis=1)],
         }
+
+    def baseline_answers(self, golds: Sequence[Tree]) -> list[Prediction]:
+        counts = Counter(arc.label for gold in golds for arc in gold if arc)
+        commonest = max(counts, key=counts.__getitem__, default="")
+        return [
+            {
+                "heads": [*range(2, len(gold) + 1), 0][: len(gold)],
+                "relations": [commonest] * len(gold),
+            }
+            for gold in golds
+        ]
 
     def score(self, golds: Sequence[Tree], predictions: Sequence[Prediction]) -> dict[str, float]:
         words = attached = labelled = 0

@@ -151,6 +151,9 @@ class Vectors(Vocabulary):
         scores = np.sort([gold.value for gold in golds])[np.argsort(np.argsort(cosines))].tolist()
         return [{"similarity": c, "as_score": s} for c, s in zip(cosines, scores, strict=True)]
 
+    def baseline_answers(self, golds: Sequence[Gold]) -> list[Prediction]:
+        return [{"similarity": 0.0}] * len(golds)
+
     def score(self, golds: Sequence[Gold], predictions: Sequence[Prediction]) -> dict[str, float]:
         if self.kind == "scores":
             wanted = np.array([gold.value for gold in golds], np.float64)
@@ -217,6 +220,7 @@ class Vectors(Vocabulary):
     def _describe(self) -> None:
         self.metric = "spearman" if self.kind == "scores" else "recall_at_1"
         self.mistake_size = "error" if self.kind == "scores" else "margin"
+        self.baseline_rule = "calling all pairs alike" if self.kind == "scores" else None
         self.label_unit = "rows" if self.kind == "classes" else None
 
     def _too_many(self, amount: str) -> str:

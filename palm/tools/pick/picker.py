@@ -14,12 +14,12 @@ from palm.backbones.pretrained import load_backbone
 from palm.data.row import Row, Source
 from palm.datasets.codec import Codec
 from palm.errors import PalmError
+from palm.hub.recommended import ENGLISH
 from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
 from palm.inference.inputs import as_rows, file_rows
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Answer, Data, Predictor
 from palm.inference.records import Keeper, Record
-from palm.job.init.draft import ENGLISH
 from palm.model.frozen import frozen_vectors
 from palm.model.opening import open_predictor
 from palm.model.placing import on_device

@@ -63,6 +63,8 @@ class Run:
 
     def scores(self, split: str) -> Scores:
         """Those of the kept model, or else of the latest evaluation."""
+        if split == "baseline":
+            return self.results.baseline if self.results else {}
         if self.results:
             return self.results.dev if split == "dev" else self.results.test
         return next((line.dev for line in reversed(self.log) if line.dev and split == "dev"), {})

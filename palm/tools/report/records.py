@@ -59,6 +59,7 @@ class Results(BaseModel):
     updates: dict[str, Updates]
     dev: Scores
     test: Scores
+    baseline: Scores = {}
     dev_by_group: dict[str, Scores] = {}
     test_by_group: dict[str, Scores] = {}
     cross_validation: Folds | None = None

@@ -100,7 +100,10 @@ def score_cards(runs: Sequence[Run]) -> Iterator[Html]:
     if len(runs) == 1:
         (run,) = runs
         title = "The kept model" if run.results else "The latest evaluation"
-        tables = {title: [Column(split, run, split) for split in _SPLITS if run.scores(split)]}
+        titles = {"dev": "dev", "baseline": "dev baseline", "test": "test"}
+        tables = {
+            title: [Column(name, run, key) for key, name in titles.items() if run.scores(key)]
+        }
     yield from (folds := list(_fold_cards(runs)))
     if not folds and not any(run.scores(split) for run in runs for split in _SPLITS):
         yield card("No scores", note="Scores come from evaluating a task's dev or test file.")

@@ -48,8 +48,9 @@ class Variants:
         self.job, self._began, self._parameters = job, began, 0
         fit = self._prepare(job)
         self._old_defaults = _old_defaults(job, fit.trainer, began) if began else {}
-        if self._old_defaults:
-            fit = self._prepare(job := read_job(job, as_overrides(self._old_defaults)))
+        self._held = self._old_defaults | _unweighted_metrics(fit, ranges)
+        if self._held:
+            fit = self._prepare(job := read_job(job, as_overrides(self._held)))
         trainer = fit.trainer
         if not trainer.recipe.steps:
             raise PalmError(
@@ -82,7 +83,7 @@ class Variants:
         self, values: Mapping[str, Any], output: Path, callbacks: Sequence[Callback] = ()
     ) -> Variant:
         """With no values, the job as it stands."""
-        held = self._old_defaults | (self._scales if values else {})
+        held = self._held | (self._scales if values else {})
         overrides = as_overrides({**values, **{k: v for k, v in held.items() if k not in values}})
         job = read_job(self.job, overrides).model_copy(update={"output": str(output)})
         fit = self._prepare(job, callbacks)
@@ -122,6 +123,18 @@ class Variants:
             "plug-ins": {Path(name).name: {"content": content_of(name)} for name in plugins},
             **({"choices": chosen} if chosen else {}),
         }
+
+
+def _unweighted_metrics(fit: Fit, ranges: Mapping[str, Range]) -> dict[str, Any]:
+    """A head whose `class_weights` vary is judged by macro F1, which does not vary with them."""
+    paths = [key.split(".") for key in ranges]
+    varied = {path[3] for path in paths if path[4:5] == ["class_weights"]}
+    varied -= {name.partition(".")[0] for name in fit.settings.best_metric or () if "." in name}
+    rules = [task.corpus.rules for task in fit.trainer.tasks.values() if not task.is_carried]
+    if not (varied and rules[0].sees_rare_labels):
+        return {}
+    metrics = [f"{head}.{'f1' if head in varied else own}" for head, own in fit.selection.metrics]
+    return {"trainer.best_metric": metrics}
 
 
 def _old_defaults(job: Job, trainer: Training, began: Identity) -> dict[str, Any]:

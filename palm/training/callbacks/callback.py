@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # A job names its callbacks before Paddle is loaded.
     from palm.config.settings import Settings
     from palm.datasets.dataset import Batch
     from palm.datasets.scoring import Scored, Scores
+    from palm.inference.provenance import Provenance
     from palm.model.model import Model
     from palm.runtime import Tensor
     from palm.training.learner import Learner, Update
@@ -35,6 +36,7 @@ class Training(Protocol):
     workers: Workers
     callbacks: list[Callback]
     origins: dict[str, str]
+    provenance: Provenance
     scored: dict[str, dict[str, Scored]]
     current_batches: list[Batch]
     stage: Stage

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from palm.config.settings import Settings
+from palm.datasets.scoring import baseline_scores
 from palm.errors import PalmError
 from palm.files.folders import write_json
 from palm.migrations.runs import Identity
@@ -24,6 +25,7 @@ from palm.training.run.notes import stage_notes
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
 from palm.training.run.tensorboard import TensorBoard
+from palm.training.run.verdicts import warn_of_failures
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class Fit(Generic[TrainerT]):
         self.selection = _selection(trainer)
         self.kept = KeptModel(trainer, self.folder.model)
         self._scored_kept_model = self._has_started = False
+        self._failures: dict[str, str] = {}
 
     @property
     def settings(self) -> Settings:
@@ -95,7 +98,8 @@ class Fit(Generic[TrainerT]):
             if self._has_started and self.workers.leads and (warnings.said or error):
                 # A full disk may be the very error.
                 with suppress(PalmError):
-                    problems = {"warnings": list(warnings.said), "error": error}
+                    said = sorted(warnings.said, key=lambda one: one not in self._failures.values())
+                    problems = {"warnings": said, "error": error}
                     write_json(self.folder.problems, problems)
 
     def _fit(self, resume: bool) -> Results:
@@ -222,6 +226,9 @@ class Fit(Generic[TrainerT]):
             trainer.evaluate("dev")
         trainer.evaluate("test")
         results = _results(trainer, model_step)
+        self._failures = warn_of_failures(trainer)
+        if self._failures:
+            results["at_baseline"] = list(self._failures)
         records = self.workers.lead(self.folder.records) if len(trainer.recipe.stages) > 1 else []
         if notes := [
             *trainer.notes,
@@ -289,6 +296,7 @@ def _results(trainer: Training, model_step: int) -> Results:
         "tokens_per_second": trainer.tokens / trainer.seconds if trainer.seconds else 0.0,
         "updates": {t: {"planned": n, "done": done[t]} for t, n in trainer.recipe.quotas.items()},
     }
+    results["baseline"] = baseline_scores(trainer.scored["dev"])
     for split in ("dev", "test"):
         scored = trainer.scored[split]
         results[split] = {head: of_head.metrics() for head, of_head in scored.items()}

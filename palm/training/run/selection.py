@@ -9,10 +9,26 @@ from palm.config.settings import Settings
 from palm.datasets.corpus import Corpus
 from palm.datasets.scoring import Scores
 from palm.errors import PalmError, suggest
+from palm.targets import Classes, LabelSets, Matches, Target
+from palm.targets.vocabulary import Vocabulary
+
+_SKEW = 5
+"""Labels are skewed if the commonest has so many times the training rows of the rarest."""
+_MACRO_F1: dict[type[Target], str] = {Classes: "f1", Matches: "f1", LabelSets: "macro_f1"}
+
+
+def selection_metric(corpus: Corpus, head: str) -> str:
+    """The head's main metric, unless its labels are so skewed that it would miss the rare ones."""
+    target = corpus.targets[head]
+    counts = target.counts.values() if isinstance(target, Vocabulary) else ()
+    is_skewed = max(counts, default=0) >= _SKEW * min(counts, default=1)
+    if corpus.rules.sees_rare_labels and is_skewed and target.metric == type(target).metric:
+        return _MACRO_F1.get(type(target), target.metric)
+    return target.metric
 
 
 class Selection:
-    """Judges by the mean of the chosen metrics: by default, each non-auxiliary head's main one."""
+    """Judges by the mean of the chosen metrics: by default, one of each non-auxiliary head."""
 
     def __init__(
         self, corpora: Sequence[Corpus], settings: Settings, unjudged: Collection[str] = ()
@@ -25,6 +41,7 @@ class Selection:
             for head, target in corpus.targets.items()
             if head not in corpus.held_out["dev"].unlabelled_heads()
         }
+        usual = {head: selection_metric(one, head) for one in corpora for head in one.targets}
         # By its new labels alone, the best model would be the one that has forgotten most.
         passed_over = () if settings.patience else unjudged
         self.metrics: list[tuple[str, str]] = []
@@ -35,7 +52,7 @@ class Selection:
                     f"trainer.best_metric: {head!r} is no head of a non-auxiliary task with dev "
                     f"labels. {suggest(head, judged)}"
                 )
-            self.metrics.append((head, metric or judged[head].metric))
+            self.metrics.append((head, metric or usual[head]))
         self._targets = judged
         if settings.patience and not self.metrics:
             raise PalmError("trainer.patience needs a `dev` file in a task that is not auxiliary.")

@@ -4,7 +4,8 @@ import pytest
 import yaml
 
 import palm
-from palm.job.init.draft import ENGLISH, MULTILINGUAL, MULTILINGUAL_WORDS, draft_job
+from palm.hub.recommended import ENGLISH, MULTILINGUAL, MULTILINGUAL_WORDS
+from palm.job.init.draft import draft_job
 from tests import tiny
 
 

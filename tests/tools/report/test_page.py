@@ -98,7 +98,7 @@ def copy(run, tmp_path):
 
 def test_a_finished_run_shows_its_results(run):
     found, results = cards(run), json.loads((run / "results.json").read_text("utf-8"))
-    scores = [f"{results[split][MARKUP]['accuracy']:.3f}" for split in ("dev", "test")]
+    scores = [f"{results[split][MARKUP]['accuracy']:.3f}" for split in ("dev", "baseline", "test")]
     assert rows(found["The kept model"])[:2] == [[MARKUP], ["accuracy", *scores]]
     assert rows(found["Mix of updates"]) == [[MARKUP, "6", "6", "100%"]]
     losses = lines(found[f"Loss of {MARKUP}"])

@@ -48,6 +48,14 @@ def test_the_centre_of_the_usual_space_is_the_job(tmp_path, overrides, others):
     assert centre.recipe.quotas == own.recipe.quotas
 
 
+def test_trials_with_other_class_weights_are_judged_alike(tmp_path):
+    key = "tasks.reviews.heads.mood.class_weights"
+    job = tiny.job(tmp_path)
+    job["tasks"]["reviews"]["heads"]["mood"]["class_weights"] = "balanced"
+    variants = variants_of(job, f"{key}=null,balanced")
+    assert variants.make({key: None}, tmp_path).fit.selection.metrics[-1] == ("mood", "f1")
+
+
 def test_a_frozen_backbones_rate_is_not_searched(tmp_path):
     job = tiny.job(tmp_path, groups=[{"match": "backbone", "frozen": True}])
     assert variants_of(job).ranges.keys() & RATES == {"trainer.head_learning_rate"}
