@@ -61,7 +61,7 @@ def load(
 ) -> "Predictor":
     """Open a run folder, its model folder or a bundle. Code that it names runs only if allowed.
 
-    `device` is "auto", "cpu", "gpu" or "gpu:N"; by default, Paddle's current one.
+    `device` is "auto", "cpu", or one such as "gpu" or "npu:1"; by default, Paddle's current one.
     """
     from palm.model.opening import open_predictor
 

@@ -12,8 +12,9 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from palm.cli.terminal import complain, say
+from palm.config.machine import worker_count
 from palm.errors import PalmError
-from palm.training.parallel.channel import WorkerLostError, reserved_port
+from palm.training.parallel.channel import INTERFACE_VARIABLES, WorkerLostError, reserved_port
 
 MAX_WORKERS = 64
 _SECONDS_FOR_LEADER = 20
@@ -30,7 +31,7 @@ def run_workers(count: int, arguments: Sequence[str]) -> int:
     """
     if not 1 <= count <= MAX_WORKERS:
         raise PalmError(f"--workers is {count}. Give a number from 1 to {MAX_WORKERS}.")
-    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+    if worker_count() > 1:
         raise PalmError("A launcher has already started several workers. Leave out --workers.")
     if sys.platform != "linux":
         raise PalmError(
@@ -62,20 +63,20 @@ def run_workers(count: int, arguments: Sequence[str]) -> int:
 
 
 def _environment(rank: int, count: int, port: int) -> dict[str, str]:
-    """What `paddle.distributed.launch` would tell this worker, but for its GPU.
+    """What `paddle.distributed.launch` would tell this worker, but for its card.
 
-    Paddle exits as it is imported if it lacks the selected GPU, so the worker selects its own.
+    Paddle exits as it is imported if it lacks the selected card, so the worker selects its own.
     """
     return {
         "GLOG_minloglevel": "1",
-        **{name: value for name, value in os.environ.items() if name != "FLAGS_selected_gpus"},
+        **{name: value for name, value in os.environ.items() if "FLAGS_selected_" not in name},
         "PADDLE_MASTER": f"127.0.0.1:{port}",
         "PADDLE_CURRENT_ENDPOINT": f"127.0.0.1:{port}",
         "PADDLE_TRAINERS_NUM": str(count),
         "PADDLE_TRAINER_ID": str(rank),
         "PADDLE_LOCAL_SIZE": str(count),
         "PADDLE_LOCAL_RANK": str(rank),
-        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"),
+        **dict.fromkeys(INTERFACE_VARIABLES, "lo"),
     }
 
 

@@ -33,7 +33,7 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace OUT even if this command did not write it.")
 ]
 Device = Annotated[
-    str | None, typer.Option(help="auto, cpu, gpu or gpu:N. By default a GPU, if it can be used.")
+    str | None, typer.Option(help="auto, cpu, or one such as gpu or npu:1. By default, auto.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 AllowPlugins = Annotated[

@@ -13,6 +13,11 @@ from palm.errors import PalmError
 MAX_THREADS = 1024
 
 
+def worker_count() -> int:
+    """How many processes a launcher has started to train together, this one included."""
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
+
+
 def thread_count(count: int | None = None) -> int:
     """The checked count. None means PALM_THREADS, or else every usable core."""
     name, asked = "threads", str(count)

@@ -134,7 +134,7 @@ class Settings(Section):
     static: bool = False
     shard: bool = False
     threads: Count | None = None
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|gpu(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=r"^\w+(:\d+)?$")] = "auto"
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "auto"
 
     @field_validator("warmup")

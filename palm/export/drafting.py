@@ -16,6 +16,7 @@ from palm.inference.card import make_card, palm_usage
 from palm.inference.engines.graph import GraphRuntime, open_bundle
 from palm.inference.manifest import Manifest, describe, describe_codecs, write_manifest
 from palm.inference.predictor import Predictor
+from palm.model.placing import on_device
 from palm.model.storage import load_model
 from palm.readers.encodings import encoding_of
 from palm.readers.encodings.text import TextEncoding
@@ -28,6 +29,8 @@ _NOTES = {
 _INT8 = "Its weights are rounded to int8. The scores below are from before that."
 
 
+# An accelerator may round products, as with TF32, by more than verification allows.
+@on_device("cpu")
 def draft_bundle(
     manifest: Manifest,
     tasks: Mapping[str, Sequence[str]],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from palm.config.machine import worker_count
 from palm.config.schema import Job
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus
@@ -39,7 +40,7 @@ def run_job(
     then: Sequence[Callable[[], object]] = (),
 ) -> dict[str, Any]:
     """`then` is done by the leader after any export, while the run's folder is still locked."""
-    if _has_workers():
+    if worker_count() > 1:
         from palm.training.parallel.joining import join_workers
 
         # Before the data is read, so that the others notice if this one fails on its files.
@@ -62,15 +63,11 @@ def check_output(job: Job, *, resume: bool, overwrite: bool) -> None:
 
 def _began_with(folder: RunFolder) -> Identity | None:
     """Only the leader's machine need have the folder. A lone process does not wait for Paddle."""
-    if not _has_workers():
+    if worker_count() == 1:
         return folder.began_with()
     from palm.training.parallel.workers import Workers
 
     return Workers().lead(folder.began_with)
-
-
-def _has_workers() -> bool:
-    return int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1
 
 
 def _export(job: Job, run: RunFolder, fit: "Fit[MultiHeadTrainer]") -> None:

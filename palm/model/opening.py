@@ -20,7 +20,7 @@ def open_predictor(
     if is_onnx and device not in (None, "auto", "cpu"):
         raise PalmError(
             f"{manifest.folder} is an ONNX bundle, which runs on the CPU and not on {device!r}. "
-            "Use the device cpu; for a GPU, name the run or a bundle of the format paddle."
+            "Use the device cpu; for another, name the run or a bundle of the format paddle."
         )
     if is_onnx or device is None:
         return _open(manifest, batch_size)

@@ -1,7 +1,6 @@
 """A model's folder: weights, tokenizer and manifest, complete by itself."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from palm.model.model import Model
 from palm.model.private import check_private
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
-from palm.runtime import paddle
+from palm.runtime.devices import keeping_generators
 from palm.targets import TARGETS
 
 WEIGHTS = "model.safetensors"
@@ -67,18 +66,7 @@ def read_state(manifest: Manifest) -> Tree:
     return read_tree(manifest.file(WEIGHTS), lazily=True)
 
 
-@contextmanager
-def _keeping_generators() -> Iterator[None]:
-    """Making layers seeds Paddle's generators and draws from them, but they are the caller's."""
-    states = {device: paddle.get_rng_state(device) for device in ("cpu", paddle.get_device())}
-    try:
-        yield
-    finally:
-        for device, state in states.items():
-            paddle.set_rng_state(state, device)
-
-
-@_keeping_generators()
+@keeping_generators()
 def load_model(manifest: Manifest) -> tuple[Model, dict[str, Codec]]:
     """The saved model, ready to predict, and its codecs."""
     state, codecs = read_state(manifest), manifest.codecs()

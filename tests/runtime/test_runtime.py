@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock, call
 
 import pytest
 
@@ -102,6 +103,24 @@ def test_devices():
         runtime.set_device("gpu:99")
     with pytest.raises(PalmError, match="is unknown"):
         runtime.set_device("cuda")
+    with pytest.raises(PalmError, match="needs its plug-in for Paddle.* Use one of: auto, cpu"):
+        runtime.set_device("nothing:1")
+
+
+@pytest.mark.parametrize(
+    ("device", "calls"),
+    [
+        ("cpu", []),
+        ("gpu:1", [call.enable_use_gpu(256, 1)]),
+        ("xpu:1", [call.enable_xpu(), call.set_xpu_device_id(1), call.switch_ir_optim(False)]),
+        ("npu:1", [call.enable_custom_device("npu", 1)]),
+    ],
+)
+def test_paddle_inference_is_sent_to_the_device(monkeypatch, device, calls):
+    config = Mock(spec=runtime.paddle.inference.Config)
+    monkeypatch.setattr(runtime.paddle, "get_device", lambda: device)
+    runtime.place_inference(config)
+    assert config.mock_calls == calls
 
 
 def test_without_paddle_the_message_says_what_to_install():

@@ -27,9 +27,11 @@ from palm.inference.card import make_card
 from palm.inference.manifest import Manifest
 from palm.migrations.models import MODEL_VERSION
 from palm.model.finite import check_weights
+from palm.model.placing import on_device
 from palm.model.storage import load_model
 
 
+@on_device("cpu")
 def write_folders(
     manifest: Manifest, tasks: Mapping[str, Sequence[str]], out: Path
 ) -> dict[str, dict[str, str]]:

@@ -11,8 +11,6 @@ from palm.attrs import Arrays
 from palm.files.checksums import damaged
 from palm.runtime import paddle
 
-_FIRST_GPU_POOL_MB = 256
-
 
 class PaddleEngine:
     inputs: Sequence[str]
@@ -29,8 +27,7 @@ class PaddleEngine:
         config.disable_mkldnn()
         # Where two heads compute the same, this pass loses one of the outputs.
         config.delete_pass("common_subexpression_elimination_pass")
-        if not runtime.on_cpu():
-            config.enable_use_gpu(_FIRST_GPU_POOL_MB, int(paddle.get_device().partition(":")[2]))
+        runtime.place_inference(config)
         try:
             self._predictor = paddle.inference.create_predictor(config)
         except Exception as error:  # C++ errors arrive as any of the built-in kinds.

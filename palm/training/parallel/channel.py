@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection
 from palm.errors import PalmError
 
 TOKEN_BYTES = 16
+INTERFACE_VARIABLES = tuple(f"{name}_SOCKET_IFNAME" for name in ("GLOO", "NCCL", "BKCL", "HCCL"))
+"""Each names the network interface on which a library of collectives listens."""
 _SECONDS_TO_CONNECT = 30
 # A machine that vanishes closes nothing, so the system must ask after it.
 _TCP_OPTIONS = {

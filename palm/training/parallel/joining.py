@@ -15,13 +15,19 @@ from unittest.mock import patch
 import numpy as np
 
 from palm import runtime
-from palm.config.machine import usable_cores
+from palm.config.machine import usable_cores, worker_count
 from palm.errors import PalmError
 from palm.runtime import paddle
-from palm.training.parallel.channel import TOKEN_BYTES, Channel, WorkerLostError, free_port
+from palm.runtime.devices import collective_backend, take_own_card
+from palm.training.parallel.channel import (
+    INTERFACE_VARIABLES,
+    TOKEN_BYTES,
+    Channel,
+    WorkerLostError,
+    free_port,
+)
 
 _SECONDS_TO_MEET = 900
-_SELECTED_GPU = "FLAGS_selected_gpus"
 
 
 def join_workers(device: str | None = None) -> Channel | None:
@@ -30,35 +36,17 @@ def join_workers(device: str | None = None) -> Channel | None:
     Args:
         device: A job's `trainer.device`, if it has not been set yet.
     """
-    count = int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
+    count = worker_count()
     if count == 1:
         return None
     if device is not None:
-        _take_device(device)
+        take_own_card(device)
     if runtime.on_cpu() and not hasattr(paddle.base.core, "ProcessGroupGloo"):
         raise PalmError(
             "Several workers on CPUs need gloo, which this build of Paddle lacks, as those for "
             "macOS and Windows do. Train in one process, which uses every core."
         )
     return _join(int(os.environ["PADDLE_TRAINER_ID"]), count)
-
-
-def _take_device(name: str) -> None:
-    if name.startswith("gpu:"):
-        raise PalmError(
-            f"trainer.device: {name} would put all workers on one GPU. Use gpu, and choose the "
-            "GPUs with CUDA_VISIBLE_DEVICES."
-        )
-    gpus = paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0
-    if name != "cpu" and gpus:
-        own = os.environ.get(_SELECTED_GPU) or os.environ.get("PADDLE_LOCAL_RANK", "0")
-        if int(own) >= gpus:
-            raise PalmError(
-                f"Each worker needs a GPU, and Paddle sees {gpus}. Start fewer workers, or set "
-                "trainer.device: cpu."
-            )
-        os.environ[_SELECTED_GPU] = own
-    runtime.set_device(name)
 
 
 @cache
@@ -80,8 +68,8 @@ def _join(rank: int, count: int) -> Channel:
 
 
 def _start_engine(store: Any) -> None:
-    os.environ["PADDLE_DISTRI_BACKEND"] = "gloo" if runtime.on_cpu() else "nccl"
-    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if store else ():
+    os.environ["PADDLE_DISTRI_BACKEND"] = collective_backend()
+    for variable in INTERFACE_VARIABLES if store else ():
         os.environ.setdefault(variable, "lo")
     ours = patch.object(paddle.base.core, "create_or_get_global_tcp_store", lambda: store)
     # Paddle lists its flags on stderr.

@@ -8,7 +8,7 @@ import pytest
 
 from palm.cli import launch
 from palm.errors import PalmError
-from palm.runtime import paddle
+from palm.runtime import devices, paddle
 from palm.training.parallel import joining
 
 
@@ -21,10 +21,9 @@ def second_worker(monkeypatch):
         yield
 
 
-def with_gpus(monkeypatch, count):
-    monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: True)
-    monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: count)
-    monkeypatch.setattr(joining.runtime, "set_device", lambda name: name)
+def with_cards(monkeypatch, kind, count):
+    monkeypatch.setattr(devices, "accelerators", lambda: {kind: count})
+    monkeypatch.setattr(devices, "set_device", lambda name: name)
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
@@ -40,15 +39,20 @@ def test_a_worker_needs_gloo(second_worker, monkeypatch):
         joining.join_workers("cpu")
 
 
-def test_a_surplus_worker_selects_no_gpu(second_worker, monkeypatch):
-    with_gpus(monkeypatch, 1)
+def test_a_surplus_worker_selects_no_card(second_worker, monkeypatch):
+    with_cards(monkeypatch, "gpu", 1)
     joining.join_workers("cpu")
-    with pytest.raises(PalmError, match="Each worker needs a GPU"):
+    with pytest.raises(PalmError, match="Each worker needs a card"):
         joining.join_workers("auto")
+    with pytest.raises(PalmError, match="all workers on one card"):
+        joining.join_workers("gpu:0")
     assert "FLAGS_selected_gpus" not in os.environ
 
 
-def test_a_worker_selects_the_gpu_of_its_rank(second_worker, monkeypatch):
-    with_gpus(monkeypatch, 2)
-    joining.join_workers("gpu")
-    assert os.environ["FLAGS_selected_gpus"] == "1"  # noqa: SIM112
+@pytest.mark.parametrize(("kind", "backend"), [("gpu", "nccl"), ("xpu", "bkcl"), ("npu", "xccl")])
+def test_a_worker_takes_the_card_of_its_rank(second_worker, monkeypatch, kind, backend):
+    with_cards(monkeypatch, kind, 2)
+    joining.join_workers("auto")
+    assert os.environ[f"FLAGS_selected_{kind}s"] == "1"
+    monkeypatch.setattr(paddle, "get_device", lambda: f"{kind}:1")
+    assert devices.collective_backend() == backend
