@@ -59,8 +59,9 @@ def multiply_bytes(
     """
     sums = np.add.reduceat(weight, np.arange(0, len(weight), 2))
     columns, scales = _rounded(weight, np.maximum(np.abs(weight).max(0), np.abs(sums).max(0)))
-    inputs = (rounded, columns, steps, scales, zero)
-    return graph.op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN)
+    # The operator's schema has no scale by row, so the steps are a product of their own.
+    inputs = (rounded, columns, np.float32(1), scales, zero)
+    return graph.op("Mul", graph.op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN), steps)
 
 
 def _is_matrix(graph: OnnxGraph, name: str) -> bool:
