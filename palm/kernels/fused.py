@@ -56,6 +56,7 @@ class FusedKernels(PlainKernels):
     """An operation that has no fused form is the plain one."""
 
     name = "fused"
+    scales_in_adamw = True
 
     def __init__(self) -> None:
         check_recording()
@@ -145,7 +146,7 @@ class FusedKernels(PlainKernels):
         inputs = _multiply(tokens, dense), _bias(dense), residual.contiguous()
         return operations.add_norm(*inputs, *_scaling(norm), epsilon, dropout)
 
-    def squared_norm(self, grads: Sequence[Tensor]) -> float:
+    def sum_of_squares(self, grads: Sequence[Tensor]) -> float:
         total = 0.0
         for grad in grads:
             sums = np.empty(_flat_parts(grad), np.float32)

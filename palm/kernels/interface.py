@@ -152,9 +152,19 @@ class AdamStep(NamedTuple):
 class TrainingKernels(Kernels):
     """Kernels that can also update parameters."""
 
+    scales_in_adamw = False
+    """Whether a `grad_scale` costs `adamw` nothing."""
+
     @abstractmethod
+    def sum_of_squares(self, grads: Sequence[Tensor]) -> Tensor | float:
+        """Not finite if any element is not. It may still be on the device."""
+
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
-        """The sum of all squares, which is not finite if any element is not."""
+        return float(self.sum_of_squares(grads))
+
+    @abstractmethod
+    def divide_in_place(self, grads: Sequence[Tensor], divisor: float) -> None:
+        """All of them must be finite."""
 
     @abstractmethod
     def adamw(

@@ -1,15 +1,16 @@
-"""Every operation in plain Paddle: for GPUs, static programs and export, and as the reference."""
+"""Every operation in plain Paddle: for accelerators, static programs, export and reference."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
-from palm.kernels import plain_attention
+from palm.kernels import device_attention, plain_attention, plain_optimizer
 from palm.kernels.interface import AdamStep, Affine, Layout, TrainingKernels
 from palm.kernels.layouts import Packed, Padded
 from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor, nn, on_cpu, paddle
+from palm.runtime.devices import half_dtype
 
 F = nn.functional
 
@@ -46,13 +47,23 @@ class PlainKernels(TrainingKernels):
         dropout: float,
         spacing: Spacing | None = None,
     ) -> Tensor:
-        rows = cast(Padded, layout)
-        padded, drop = rows.spread(self.dense(tokens, qkv)), partial(self.dropout, rate=dropout)
-        context = plain_attention.attend(padded, rows.real, heads, spacing or BLIND, drop)
+        rows, vectors, spacing = cast(Padded, layout), self.dense(tokens, qkv), spacing or BLIND
+        if isinstance(rows, Packed) and rows.longest:
+            method = device_attention.choose(
+                vectors.dtype, vectors.shape[1] // (3 * heads), spacing
+            )
+            if method is not None:
+                return device_attention.attend(method, vectors, rows, heads, dropout, spacing)
+        drop = partial(self.dropout, rate=dropout)
+        context = plain_attention.attend(rows.spread(vectors), rows.real, heads, spacing, drop)
         return rows.collect(context)
 
     def dense(self, tokens: Tensor, dense: Affine) -> Tensor:
-        return F.linear(tokens, dense.weight, dense.bias)
+        bias, half = dense.bias, half_dtype.get()
+        if half is not None and bias is not None:
+            # Where Paddle adds it apart from the product, it would bring the sum back to float32.
+            bias = bias.astype(half)
+        return F.linear(tokens, dense.weight, bias)
 
     def dense_gated(self, tokens: Tensor, dense: Affine, activation: str) -> Tensor:
         values, gates = paddle.split(self.dense(tokens, dense), 2, axis=-1)
@@ -67,30 +78,23 @@ class PlainKernels(TrainingKernels):
 
     def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
         # Paddle's CPU kernel gives the input a wrong gradient whenever the gain's is not asked for,
-        # as when the gain is frozen, or in `paddle.grad`.
-        at_risk = norm.weight.stop_gradient or paddle.in_dynamic_mode()
-        if at_risk and paddle.is_grad_enabled() and on_cpu():
+        # as when the gain is frozen, or in `paddle.grad`. Other devices may fall back on it.
+        at_risk = norm.weight.stop_gradient or (paddle.in_dynamic_mode() and on_cpu())
+        if at_risk and paddle.is_grad_enabled():
             scaled = F.layer_norm(tokens, norm.weight.shape, epsilon=epsilon) * norm.weight
             return scaled if norm.bias is None else scaled + norm.bias
         return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)
 
-    def squared_norm(self, grads: Sequence[Tensor]) -> float:
-        with paddle.no_grad():
-            squares = [grad.square().sum().astype("float64") for grad in grads]
-            return float(paddle.add_n(squares).item()) if squares else 0.0
+    def sum_of_squares(self, grads: Sequence[Tensor]) -> Tensor | float:
+        return plain_optimizer.sum_of_squares(grads)
+
+    def divide_in_place(self, grads: Sequence[Tensor], divisor: float) -> None:
+        plain_optimizer.divide_in_place(grads, divisor)
 
     def adamw(
         self, param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamStep
     ) -> None:
-        rate, beta1, beta2, epsilon, weight_decay, step, grad_scale, average, average_rate = by
-        with paddle.no_grad():
-            mean.scale_(beta1).add_(grad * (grad_scale * (1 - beta1)))
-            variance.scale_(beta2).add_((grad * grad_scale).square().scale_(1 - beta2))
-            spread = variance.sqrt().scale_((1 - beta2**step) ** -0.5, bias=epsilon)
-            change = (mean / spread).scale_(rate / (1 - beta1**step))
-            param.scale_(1 - rate * weight_decay).subtract_(change)
-            if average is not None:
-                average.add_((param - average).scale_(average_rate))
+        plain_optimizer.adamw(param, grad, mean, variance, by)
 
 
 class PaddedKernels(PlainKernels):

@@ -18,9 +18,7 @@ def attend(
     length = paddle.shape(real)[1].astype("int64")
     asking = seen = paddle.arange(length)
     if spacing.rotary_base:
-        angles = seen.astype("float32").reshape([-1, 1, 1])
-        angles = (angles * paddle.to_tensor(spacing.frequencies(size))).astype(qkv.dtype)
-        query, key = _turn(query, angles), _turn(key, angles)
+        query, key = rotate(query, key, seen, spacing)
     if spacing.reach:
         asking, seen = _stretches(length, spacing.reach)
         query, key, value = _pick(query, asking), _pick(key, seen), _pick(value, seen)
@@ -35,6 +33,15 @@ def attend(
     if spacing.reach:
         context = paddle.gather(context.flatten(1, 2), paddle.arange(length), axis=1)
     return context.reshape([0, 0, width])
+
+
+def rotate(query: Tensor, key: Tensor, places: Tensor, spacing: Spacing) -> tuple[Tensor, Tensor]:
+    """Rotary positions for vectors [..., T, heads, size] at `places` [T]."""
+    frequencies = paddle.to_tensor(spacing.frequencies(query.shape[-1]))
+    angles = places.astype("float32").reshape([-1, 1, 1]) * frequencies
+    # Rounded only afterwards: at 512 tokens, bfloat16 would miss an angle by a radian.
+    cos, sin = angles.cos().astype(query.dtype), angles.sin().astype(query.dtype)
+    return _turn(query, cos, sin), _turn(key, cos, sin)
 
 
 def _stretches(length: Tensor, reach: int) -> tuple[Tensor, Tensor]:
@@ -60,8 +67,8 @@ def _swap(vectors: Tensor) -> Tensor:
     return vectors.transpose([*range(last - 2), last - 1, last - 2, last])
 
 
-def _turn(vectors: Tensor, angles: Tensor) -> Tensor:
-    (x, y), cos, sin = paddle.split(vectors, 2, axis=-1), angles.cos(), angles.sin()
+def _turn(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    x, y = paddle.split(vectors, 2, axis=-1)
     return paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=-1)
 
 

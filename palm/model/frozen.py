@@ -12,6 +12,7 @@ from palm.kernels import bfloat16
 from palm.kernels.native.processor import processor
 from palm.model.model import to_tensors
 from palm.model.origins import checksum
+from palm.model.splitting import encode_as_fits
 from palm.model.state import named_tensors
 from palm.readers.reader import Reader
 from palm.runtime import paddle
@@ -23,7 +24,8 @@ def frozen_vectors(backbone: Backbone, reader: Reader, windows: Sequence[Window]
 
     def encode(inputs: Arrays) -> np.ndarray:
         read = to_tensors({name: inputs[name] for name in backbone.inputs})
-        return backbone(read)["pooled"].numpy()
+        outputs = encode_as_fits(lambda some: {None: backbone(some)}, read, backbone.outputs)
+        return outputs[None]["pooled"].numpy()
 
     was_training = backbone.training
     backbone.eval()

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from palm import runtime
@@ -15,8 +16,10 @@ from palm.errors import PalmError
 from palm.heads import Head
 from palm.heads.shared import Shared
 from palm.model.private import PrivateLayers
+from palm.model.splitting import GradientCache, encode_as_fits
 from palm.model.state import move
 from palm.runtime import Tensor, nn, paddle
+from palm.runtime.transfers import to_device
 
 Guard = Callable[[State, Sequence[nn.Layer], Sequence[str]], State]
 """Passes a state through layers if one of the named heads is asked for when the graph runs."""
@@ -39,6 +42,8 @@ class Model(nn.Layer):
         self.private = nn.LayerDict()
         self.task_of: dict[str, str] = {}
         """For each head that reads through private layers, the task that they belong to."""
+        self.gradient_cache: GradientCache | None = None
+        """Set during a training pass that has to be split."""
         for name, head in heads.items():
             if not name or "." in name:
                 raise PalmError(f"{name!r} cannot name a head: a name is not empty and has no dot.")
@@ -75,8 +80,18 @@ class Model(nn.Layer):
 
     def _encode(
         self, inputs: Tensors, heads: Sequence[str], guard: Guard | None
-    ) -> dict[str | None, Tensors]:
+    ) -> Mapping[str | None, Tensors]:
         """The encoder's outputs through each task's private layers, or for None through its own."""
+        if not paddle.in_dynamic_mode():
+            return self._encode_whole(inputs, heads, guard)
+        encode = partial(self._encode_whole, heads=heads, guard=guard)
+        if not paddle.is_grad_enabled():
+            return encode_as_fits(encode, inputs, self.backbone.outputs)
+        return self.gradient_cache.encode(encode, inputs) if self.gradient_cache else encode(inputs)
+
+    def _encode_whole(
+        self, inputs: Tensors, heads: Sequence[str], guard: Guard | None
+    ) -> dict[str | None, Tensors]:
         tasks = list(dict.fromkeys([self.task_of.get(name) for name in heads]))
         if tasks == [None]:
             return {None: self.backbone(inputs)}
@@ -216,4 +231,4 @@ class Model(nn.Layer):
 
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    return {name: paddle.to_tensor(array) for name, array in arrays.items()}
+    return {name: to_device(array) for name, array in arrays.items()}

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from palm.backbones.backbone import Backbone
 from palm.kernels import Kernels, bfloat16
 from palm.model.trees import Tree
-from palm.runtime import on_cpu, paddle
+from palm.runtime.devices import device_kind, mixed_precision, multiplies_in, on_cpu
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Precision:
             return nullcontext()
         if on_cpu():
             return bfloat16.asking()
-        return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[self.name])
+        return mixed_precision(_DTYPES[self.name])
 
     def frozen(self) -> AbstractContextManager[None]:
         """For passes with no gradient, whose outputs must come back as float32 arrays."""
@@ -54,21 +54,29 @@ class Precision:
 
 
 def _choose(asked: str, kernels: Kernels, backbone: Backbone) -> str:
-    if asked == "fp32" or not on_cpu():
-        return "fp32" if asked == "auto" else asked
-    if asked == "fp16":
-        obstacle: str | None = "it needs a GPU"
-    elif kernels.name != "fused":
-        obstacle = "on a CPU it needs the fused kernels, and so no static programs"
-    elif not _takes_kernels(backbone):
-        obstacle = f"the backbone {type(backbone).__name__} does not use the fused kernels"
-    else:
-        obstacle = bfloat16.obstacle()
-    if obstacle and asked != "auto":
+    if asked == "fp32":
+        return asked
+    for name in _DTYPES if asked == "auto" else [asked]:
+        if not (obstacle := _obstacle(name, kernels, backbone)):
+            return name
+    if asked != "auto":
         log.warning(
             f"trainer.precision: {asked} has no effect, as {obstacle}. Training in float32."
         )
-    return "fp32" if obstacle else "bf16"
+    return "fp32"
+
+
+def _obstacle(name: str, kernels: Kernels, backbone: Backbone) -> str | None:
+    if not on_cpu():
+        works = multiplies_in(_DTYPES[name])
+        return None if works else f"Paddle has no {_DTYPES[name]} on this {device_kind()}"
+    if name == "fp16":
+        return "it needs an accelerator"
+    if kernels.name != "fused":
+        return "on a CPU it needs the fused kernels, and so no static programs"
+    if not _takes_kernels(backbone):
+        return f"the backbone {type(backbone).__name__} does not use the fused kernels"
+    return bfloat16.obstacle()
 
 
 def _takes_kernels(backbone: Backbone) -> bool:

@@ -1,6 +1,7 @@
 """From gradients to new weights: penalties, clipping, the optimizers, limits and the average."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from palm.kernels import TrainingKernels
 from palm.kernels.sparse import RowGradient
 from palm.model.trees import Tree
 from palm.runtime import Tensor, paddle
+from palm.runtime.transfers import read_together
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import Treatment
 from palm.training.optim.optimizers import AdamW, Step
@@ -35,6 +37,7 @@ class Updater:
         self.average = average
         self.counts: dict[str, int] = {}
         self.slots: dict[str, Slots] = {}
+        self.tables = [name for name, treatment in treatments.items() if treatment.is_words]
         self.sparse = {
             name: treatment.parameter
             for name, treatment in treatments.items()
@@ -45,27 +48,42 @@ class Updater:
     @paddle.no_grad()
     def penalise(self, gradients: dict[str, Any]) -> float:
         """Add the gradients of the L1 and L2 penalties, and give the penalties' sum."""
-        penalty = 0.0
+        sizes: dict[float, list[Tensor | float]] = defaultdict(list)
         for name in gradients:
             treatment = self.treatments[name]
             weights = treatment.parameter
             if treatment.l1:
-                penalty += treatment.l1 * weights.abs().sum().item()
+                sizes[treatment.l1].append(weights.abs().sum())
                 gradients[name] = gradients[name] + weights.sign() * treatment.l1
             if treatment.l2:
-                penalty += treatment.l2 * self.kernels.squared_norm([weights])
+                sizes[treatment.l2].append(self.kernels.sum_of_squares([weights]))
                 gradients[name] = gradients[name] + weights * (2 * treatment.l2)
-        return penalty
+        return sum(factor * sum(values) for factor, values in read_together(sizes).items())
 
-    def norm(self, gradients: Mapping[str, Gradient]) -> float:
+    def squares(self, gradients: Mapping[str, Gradient]) -> list[Tensor | float]:
+        """They add up to the squared norm, and may still be on the device."""
         dense = [one for one in gradients.values() if not isinstance(one, RowGradient)]
         rows = [one.values for one in gradients.values() if isinstance(one, RowGradient)]
-        squares = sum(float(np.square(values, dtype=np.float64).sum()) for values in rows)
-        return math.sqrt(squares + (self.kernels.squared_norm(dense) if dense else 0.0))
+        of_rows = sum(float(np.square(values, dtype=np.float64).sum()) for values in rows)
+        return [of_rows, self.kernels.sum_of_squares(dense)]
+
+    def norm(self, gradients: Mapping[str, Gradient]) -> float:
+        return math.sqrt(sum(map(float, self.squares(gradients))))
 
     @paddle.no_grad()
-    def apply(self, gradients: Mapping[str, Gradient], norm: float, rate_share: float) -> None:
+    def apply(
+        self,
+        gradients: Mapping[str, Gradient],
+        norm: float,
+        rate_share: float,
+        *,
+        reuse: bool = False,
+    ) -> None:
+        """With `reuse`, nobody else holds the gradients, so they may be clipped in place."""
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
+        if scale != 1 and reuse and not self.kernels.scales_in_adamw:
+            self.kernels.divide_in_place(list(gradients.values()), 1 / scale)
+            scale = 1.0
         for name, gradient in gradients.items():
             treatment, count = self.treatments[name], self.counts.get(name, 0) + 1
             self.counts[name] = count
@@ -104,7 +122,8 @@ class Updater:
                 self.kernels, parameter, gradient, self.slots[name], step, **extras
             )
         else:
-            optimizer.update(parameter, gradient * scale, self.slots[name], step)
+            clipped = gradient if scale == 1 else gradient * scale
+            optimizer.update(parameter, clipped, self.slots[name], step)
         if treatment.max_norm:
             norms = parameter.square().sum(axis=0, keepdim=True).sqrt()
             parameter.multiply_(treatment.max_norm / norms.clip(min=treatment.max_norm))

@@ -4,7 +4,7 @@ import pytest
 
 import palm
 from palm.config.machine import processor_name
-from palm.kernels import bfloat16
+from palm.kernels import bfloat16, choose_kernels
 from palm.runtime import paddle
 from palm.training.optim import precision
 from palm.training.run import identity
@@ -27,7 +27,7 @@ def lacking(monkeypatch):
     ("settings", "why"),
     [
         ({"precision": "bf16"}, "bf16 has no effect, as this processor lacks it"),
-        ({"precision": "fp16"}, "fp16 has no effect, as it needs a GPU"),
+        ({"precision": "fp16"}, "fp16 has no effect, as it needs an accelerator"),
         ({"precision": "bf16", "kernels": "plain"}, "needs the fused kernels"),
     ],
 )
@@ -124,17 +124,34 @@ def test_bfloat16_resumes_exactly_or_says_what_changed(
 
 @pytest.fixture
 def casts(monkeypatch):
-    """Takes the GPU's path on this CPU, and lists the casts that were asked for."""
+    """Takes an accelerator's path on this CPU, and lists the casts that were asked for."""
     asked = []
 
     @contextmanager
-    def auto_cast(**options):
-        asked.append(options["dtype"])
+    def mixed_precision(dtype):
+        asked.append(dtype)
         yield
 
     monkeypatch.setattr(precision, "on_cpu", lambda: False)
-    monkeypatch.setattr(paddle.amp, "auto_cast", auto_cast)
+    monkeypatch.setattr(precision, "multiplies_in", lambda dtype: True)
+    monkeypatch.setattr(precision, "mixed_precision", mixed_precision)
     return asked
+
+
+@pytest.mark.parametrize(
+    ("has", "asked", "chosen"),
+    [
+        (["bfloat16", "float16"], "auto", "bf16"),
+        (["float16"], "auto", "fp16"),
+        ([], "auto", "fp32"),
+        (["float16"], "bf16", "fp32"),
+    ],
+)
+def test_an_accelerator_takes_the_best_that_it_has(monkeypatch, caplog, casts, has, asked, chosen):
+    monkeypatch.setattr(precision, "multiplies_in", has.__contains__)
+    made = precision.Precision(asked, choose_kernels("plain"), tiny.backbone())
+    assert (made.name, made.scale > 1) == (chosen, chosen == "fp16")
+    assert ("Paddle has no bfloat16" in caplog.text) == (asked == "bf16")
 
 
 def test_bf16_casts_each_forward_pass(tmp_path, casts):
@@ -151,4 +168,7 @@ def test_fp16_lowers_its_scale_on_overflow_and_loses_no_update(tmp_path, casts):
     scaled = record(tiny.task(tmp_path), backbone, steps=2, precision="fp16", **PLAIN_SGD)
     assert 1 < scaled.trainer.learner.precision.scale < 2**15
     assert set(casts) == {"float16"}
-    assert_close(scaled.weights[-1], record(tiny.task(tmp_path), steps=2, **PLAIN_SGD).weights[-1])
+    assert_close(
+        scaled.weights[-1],
+        record(tiny.task(tmp_path), steps=2, precision="fp32", **PLAIN_SGD).weights[-1],
+    )
