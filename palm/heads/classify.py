@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Amount, Share
 from palm.errors import PalmError
@@ -97,8 +98,8 @@ class Classify(CosineHead):
         if self.class_weights is not None:
             labels, counts = self.target.labels, self.target.counts
             rule = check_class_weights(self.class_weights, labels)
-            weights = paddle.to_tensor(weights_of(labels, rule, counts), "float32")
-            self.register_buffer("weights", weights, persistable=False)
+            self._weights = weights_of(labels, rule, counts).astype(np.float32)
+            self.register_buffer("weights", paddle.to_tensor(self._weights), persistable=False)
 
     def initialize(self, start: Start, sample: Sample) -> None:
         if start not in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE):
@@ -138,6 +139,10 @@ class Classify(CosineHead):
         if not self.activation:
             return super().as_stack()
         return Stack("first", (Dense.of(self.dense, self.activation), Dense.of(self.output)))
+
+    def loss_counts(self, labels: Arrays) -> float:
+        given = labels["labels"][labels["labels"] != IGNORE]
+        return float(len(given) if self.class_weights is None else self._weights[given].sum())
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         weights = None if self.class_weights is None else self.weights

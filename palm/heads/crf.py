@@ -1,8 +1,14 @@
 """The loss of a linear-chain conditional random field."""
 
+import numpy as np
+
 from palm.attrs import IGNORE
 from palm.heads.head import Loss
-from palm.runtime import Tensor, paddle
+from palm.runtime import Tensor, on_cpu, paddle
+from palm.runtime.devices import full_precision
+from palm.runtime.transfers import on_host
+
+_FEW_TAGS, _MOST_MATRIX_ENTRIES = 16, 1 << 26
 
 
 def crf_loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
@@ -12,12 +18,12 @@ def crf_loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
     [from, to]. There are no start and end scores, as a window need not start or end its row.
     """
     # Near convergence the gradient is a small difference of sums, which half precision loses.
-    with paddle.amp.auto_cast(enable=False):
+    with full_precision():
         return _loss(logits.astype("float32"), transitions.astype("float32"), labels)
 
 
 def _loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
-    scores, tags = _words_alone(logits, labels)
+    scores, tags = _words_alone(logits, on_host(labels))
     present = (tags != IGNORE).astype("float32")
     tags = tags.clip(min=0)
 
@@ -28,24 +34,48 @@ def _loss(logits: Tensor, transitions: Tensor, labels: Tensor) -> Loss:
     steps = (tags[:-1] * transitions.shape[0] + tags[1:]).reshape([-1])
     moved = paddle.gather(transitions.reshape([-1]), steps) * present[1:].reshape([-1])
     gold = (emitted.squeeze(-1) * present).sum() + moved.sum()
-    return Loss(_log_partition(scores, transitions, present) - gold, present.sum())
+    log_partition = _by_halving if _can_halve(*scores.shape) else _word_by_word
+    return Loss(log_partition(scores, transitions, present) - gold, present.sum())
 
 
-def _words_alone(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Scores [W, B, C] and tags [W, B] with the labelled positions first, for a shorter loop."""
-    rows, length = paddle.shape(labels)[0], paddle.shape(labels)[1]
-    skipped = (labels == IGNORE).astype("int64")
-    order = paddle.argsort(paddle.arange(length) + skipped * length, axis=1)
-    words = (length - skipped.sum(axis=1).min()).clip(min=2)
-    order = paddle.slice(order, [1], [0], [words]).transpose([1, 0])
-    places = (order + paddle.arange(rows) * length).reshape([-1])
-    count = logits.shape[-1]
-    scores = paddle.gather(logits.reshape([-1, count]), places).reshape([-1, rows, count])
-    return scores, paddle.gather(labels.reshape([-1]), places).reshape([-1, rows])
+def _words_alone(logits: Tensor, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Scores [W, B, C] and tags [W, B] with the labelled positions first, for a shorter chain."""
+    (rows, length), skipped = labels.shape, labels == IGNORE
+    words = max(length - skipped.sum(axis=1).min(), 2)
+    order = np.argsort(skipped, axis=1, kind="stable")[:, :words]
+    places = order.T + np.arange(rows) * length
+    scores = paddle.gather(logits.flatten(0, 1), paddle.to_tensor(places.ravel()))
+    return scores.reshape([*places.shape, -1]), paddle.to_tensor(labels.ravel()[places])
 
 
-def _log_partition(scores: Tensor, transitions: Tensor, present: Tensor) -> Tensor:
-    """The log of the total over all paths, by forward-backward with a matrix product per word.
+def _can_halve(words: int, rows: int, tags: int) -> bool:
+    """Halving saves calls, which an accelerator waits for, but does `tags` times the arithmetic."""
+    fits = words * rows * tags * tags <= _MOST_MATRIX_ENTRIES
+    return words > 1 and fits and (tags <= _FEW_TAGS or not on_cpu())
+
+
+def _by_halving(scores: Tensor, transitions: Tensor, present: Tensor) -> Tensor:
+    """The log of the total over all paths, as a product of a matrix [from, to] for each word.
+
+    All neighbours are multiplied at once, so 512 words take nine rounds.
+    """
+    emissions, there = scores.exp(), present[1:].unsqueeze([2, 3])
+    stay = paddle.eye(scores.shape[-1], dtype="float32")
+    steps = (emissions[1:].unsqueeze(2) * there) * transitions.exp() + stay * (1 - there)
+    logs = []
+    while len(steps) > 1:
+        if len(steps) % 2:
+            steps = paddle.concat([steps, stay.expand([1, *steps.shape[1:]])])
+        steps = paddle.matmul(*steps.reshape([-1, 2, *steps.shape[1:]]).unbind(1))
+        largest = steps.detach().max(axis=[2, 3], keepdim=True)
+        steps = steps / largest
+        logs.append(largest.log().sum())
+    totals = (emissions[0] * steps[0].sum(axis=-1)).sum(axis=-1)
+    return sum(logs, (totals.log() * present[0]).sum())
+
+
+def _word_by_word(scores: Tensor, transitions: Tensor, present: Tensor) -> Tensor:
+    """The same by forward-backward with a matrix product per word.
 
     The loops run on constants, which spares autograd a graph of every word. They give the
     marginals, which are the gradient, and terms of value 0 hand it to autograd.

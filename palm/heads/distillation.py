@@ -1,5 +1,6 @@
 """The losses by which a head or the encoder learns from a teacher."""
 
+from palm.attrs import Arrays
 from palm.backbones.backbone import Tensors
 from palm.heads.head import Loss
 from palm.runtime import Tensor, nn
@@ -14,6 +15,13 @@ def with_soft_labels(own: Loss, form: str, outputs: Tensors, labels: Tensors) ->
     # As in the head's own loss, a row counts once however many labels it could have.
     counts = shares.max(axis=-1) if form == "sigmoid" else shares
     return Loss(own[0] * rest + (gaps * shares).sum(), own[1] * rest + counts.sum())
+
+
+def count_with_soft_labels(own: float, form: str, labels: Arrays) -> float:
+    """The count of `with_soft_labels`."""
+    shares = labels["teacher_share"]
+    counts = shares.max(axis=-1) if form == "sigmoid" else shares
+    return float(own * labels["label_share"].sum() + counts.sum())
 
 
 def vector_loss(encoded: Tensors, labels: Tensors) -> Loss:

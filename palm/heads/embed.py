@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import IGNORE
+from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive, Share
 from palm.errors import PalmError
 from palm.heads.head import Head, Loss
 from palm.heads.layers import assign, check_target
-from palm.heads.losses import cross_entropy, sum_where
+from palm.heads.losses import count_labels, cross_entropy, sum_where
 from palm.heads.stack import Stack
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Target, Vectors
@@ -74,6 +74,11 @@ class Embed(Head):
 
     def as_stack(self) -> Stack:
         return Stack("pooled", unit=True)
+
+    def loss_counts(self, labels: Arrays) -> float:
+        if "labels" in labels:
+            return count_labels(labels["labels"])
+        return count_labels(labels["scores" if "scores" in labels else "identities"].ravel()[::2])
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         vectors = outputs["vectors"]

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import IGNORE
+from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads.head import Loss
 from palm.heads.layers import check_target, merged
 from palm.heads.stack import Stack
-from palm.heads.word_factors import PADDLE, WordFactors, total
+from palm.heads.word_factors import PADDLE, WordFactors, total, word_places
 from palm.runtime import Tensor, nn, paddle
+from palm.runtime.devices import full_precision
+from palm.runtime.transfers import on_host
 from palm.targets import Extractions, Target
 from palm.targets.extractions.scorer import SpanScorer, candidate_pairs
 from palm.targets.extractions.search import candidate_spans
@@ -65,42 +67,59 @@ class Extract(WordFactors):
             "spans that never overlap, train it with `type: tag`"
         )
 
-    def loss(self, outputs: Tensors, labels: Tensors) -> dict[str, Loss]:
-        """Both are sums over all candidates, and count the words."""
-        arrays = {name: labels[name].numpy() for name in self.target.label_attrs}
-        is_word = arrays["shapes"] != IGNORE
-        of_spans, of_relations, related_words = [], [], 0
-        for window, given in self.windows(outputs, is_word):
-            shapes = arrays["shapes"][window, is_word[window]]
-            scorer = SpanScorer(given, PADDLE, shapes)
-            spans, ends = _listed(arrays["spans"][window]), np.full(len(shapes), len(shapes))
-            firsts, lasts = candidate_spans(ends, self.target.max_span_length)
-            logits = merged(scorer.spans(firsts, lasts), self.target)
-            of_spans.append(_summed(logits, firsts, lasts, spans))
-            if "related" in arrays and arrays["related"][window] == 1:
-                related_words += len(shapes)
-                heads, tails = candidate_pairs(spans, ends)
-                if len(heads):
-                    logits = scorer.relations_of(spans)(heads, tails)
-                    logits = merged(logits, self.target, "relation_labels")
-                    wanted = _listed(arrays["relations"][window])
-                    of_relations.append(_summed(logits, heads, tails, wanted))
-        losses = {"spans": total(of_spans, int(is_word.sum()))}
+    def loss_counts(self, labels: Arrays) -> dict[str, float]:
+        """Both losses are sums over all candidates, and count the words."""
+        words = (labels["shapes"] != IGNORE).sum(axis=1)
+        counts = {"spans": float(words.sum())}
         if self.target.relation_labels:
-            losses["relations"] = total(of_relations, related_words)
-        return losses
+            counts["relations"] = float(words[labels["related"] == 1].sum())
+        return counts
+
+    @full_precision()
+    def loss(self, outputs: Tensors, labels: Tensors) -> dict[str, Loss]:
+        arrays = {name: on_host(labels[name]) for name in self.target.label_attrs}
+        counts = Extract.loss_counts(self, arrays)
+        sums = self._sums(outputs, arrays) if counts["spans"] else {}
+        return {name: total(sums.get(name), count) for name, count in counts.items()}
+
+    def _sums(self, outputs: Tensors, labels: Arrays) -> dict[str, Tensor]:
+        """All windows at once. Words and spans are numbered through the batch."""
+        places = word_places(labels["shapes"] != IGNORE)
+        shapes = labels["shapes"].ravel()[places]
+        scorer = SpanScorer(self.of_words(outputs, places.ravel()), PADDLE, shapes)
+        starts = np.arange(0, shapes.size, shapes.shape[1])
+        ends = (starts + (shapes != IGNORE).sum(axis=1)).repeat(shapes.shape[1])
+        firsts, lasts = candidate_spans(ends, self.target.max_span_length)
+        logits = merged(scorer.spans(firsts, lasts), self.target)
+        sums = {"spans": _summed(logits, firsts, lasts, _listed(labels["spans"], starts))}
+        if not self.target.relation_labels:
+            return sums
+        related = labels["related"] == 1
+        spans = _listed(labels["spans"][related], starts[related])
+        heads, tails = candidate_pairs(spans, ends)
+        if len(heads):
+            logits = merged(
+                scorer.relations_of(spans)(heads, tails), self.target, "relation_labels"
+            )
+            each = (labels["spans"][related, :, 0] != IGNORE).sum(axis=1)
+            wanted = _listed(labels["relations"][related], each.cumsum() - each)
+            sums["relations"] = _summed(logits, heads, tails, wanted)
+        return sums
 
 
-def _listed(padded: np.ndarray) -> np.ndarray:
-    return padded[padded[:, 0] != IGNORE]
+def _listed(padded: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """All windows' rows of (one, other, label), with their offset added to the first two."""
+    return (padded + offsets[:, None, None] * [1, 1, 0])[padded[..., 0] != IGNORE]
 
 
 def _summed(logits: Tensor, ones: np.ndarray, others: np.ndarray, wanted: np.ndarray) -> Tensor:
     """The loss of candidates (one, other), where `wanted` lists (one, other, label)."""
-    rows = np.full((ones.max() + 1, others.max() + 1), -1)
-    rows[ones, others] = np.arange(len(ones))
+    base = others.max() + 1
+    keys = ones * base + others
+    order = np.argsort(keys)
+    rows = order[np.searchsorted(keys, wanted[:, 0] * base + wanted[:, 1], sorter=order)]
     marks = np.zeros(logits.shape, np.float32)
-    marks[rows[wanted[:, 0], wanted[:, 1]], wanted[:, 2]] = 1
+    marks[rows, wanted[:, 2]] = 1
     return nn.functional.binary_cross_entropy_with_logits(
         logits, paddle.to_tensor(marks), reduction="sum"
     )

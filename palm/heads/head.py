@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from palm.attrs import BATCH, Attr, Attrs
+from palm.attrs import BATCH, Arrays, Attr, Attrs
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Share
 from palm.errors import PalmError
@@ -32,6 +32,7 @@ class Loss(NamedTuple):
 
 Losses = Loss | Mapping[str, Loss | Tensor]
 """One loss, or several by name. A bare scalar tensor among them is logged and not trained on."""
+Counts = float | Mapping[str, float]
 
 
 class Start(Enum):
@@ -167,3 +168,16 @@ class Head(Component, nn.Layer):
     def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
         """A batch's loss. `labels` holds the target's `label_attrs` and the reader's arrays."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(outputs, labels)")
+
+    def loss_counts(self, labels: Arrays) -> Counts | None:
+        """The count of `loss`, or of each by name, from the same `labels` as arrays.
+
+        An update in several parts needs them first. With None, the head is run on blank vectors.
+        """
+        return None
+
+
+def stated_counts(head: Head, labels: Arrays) -> Counts | None:
+    """Its `loss_counts`, unless those were written for the loss of a class that it overrides."""
+    nearest = next(c for c in type(head).__mro__ if {"loss", "loss_counts"} & vars(c).keys())
+    return head.loss_counts(labels) if "loss_counts" in vars(nearest) else None

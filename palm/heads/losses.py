@@ -1,5 +1,7 @@
 """Losses for heads, built in or not. Each skips what has no label and gives a sum and a count."""
 
+import numpy as np
+
 from palm.attrs import IGNORE
 from palm.heads.head import Loss
 from palm.runtime import Tensor, nn, paddle
@@ -11,6 +13,13 @@ def sum_where(losses: Tensor, present: Tensor) -> Loss:
     """The finite `losses` that `present`, of the same shape, marks as true or gives a weight."""
     weights = present.astype("float32")
     return Loss((losses * weights).sum(), weights.sum())
+
+
+def count_labels(labels: np.ndarray) -> float:
+    """Those that are neither IGNORE nor NaN."""
+    return float(
+        np.count_nonzero(labels != IGNORE if labels.dtype.kind == "i" else labels == labels)
+    )
 
 
 def cross_entropy(

@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from palm.attrs import Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive
 from palm.errors import PalmError
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Loss
 from palm.heads.layers import LABEL_AXES, check_target, dense
-from palm.heads.losses import cross_entropy, sum_where
+from palm.heads.losses import count_labels, cross_entropy, sum_where
 from palm.runtime import Tensor, nn, paddle
 from palm.targets import Classes, Matches, Preferences, Target
 from palm.targets.options import check_flag, check_number
@@ -66,6 +67,10 @@ class Match(CosineHead):
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         logits = self._logits(inputs)
         return {"logits": logits.squeeze(-1) if self.pairwise else logits}
+
+    def loss_counts(self, labels: Arrays) -> float:
+        given = labels["labels"]
+        return float((given == 1).sum()) if self.pairwise else count_labels(given)
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         if not self.pairwise:

@@ -4,7 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from palm.attrs import IGNORE, TOKEN_IDS, Attr
+import numpy as np
+
+from palm.attrs import IGNORE, TOKEN_IDS, Arrays, Attr
 from palm.backbones.backbone import Backbone, Tensors
 from palm.backbones.pretrained_heads import PretrainedHead, read_head
 from palm.errors import PalmError
@@ -18,9 +20,10 @@ from palm.heads.layers import (
     check_target,
     dense,
 )
-from palm.heads.losses import cross_entropy
+from palm.heads.losses import count_labels, cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn, paddle
+from palm.runtime.transfers import on_host
 from palm.targets import MaskedTokens, Target
 
 logger = logging.getLogger(__name__)
@@ -99,9 +102,16 @@ class MaskedLM(Head):
         layers = (Dense.of(self.dense, self.activation),)
         return Stack("tokens", layers, norm=norm, word_bias=self.bias.numpy())
 
+    def loss_counts(self, labels: Arrays) -> float:
+        return count_labels(labels["hidden_ids"])
+
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         hidden = labels["hidden_ids"].reshape([-1])
-        places = _places((hidden != IGNORE).astype("int64"))
+        if paddle.in_dynamic_mode():  # The host has the labels, and need not wait for the device.
+            marked = np.flatnonzero(on_host(labels["hidden_ids"]) != IGNORE)
+            places = paddle.to_tensor(np.concatenate([[0], marked]))
+        else:
+            places = _places((hidden != IGNORE).astype("int64"))
         spare = paddle.full([1], IGNORE, "int64")
         wanted = paddle.concat([spare, paddle.gather(hidden, places)[1:]])
         return cross_entropy(self._logits(outputs, places), wanted)

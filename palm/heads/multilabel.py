@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from palm.attrs import Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_labelled_head
@@ -77,6 +78,9 @@ class MultiLabel(Head):
         if not self.activation:
             return Stack("pooled", (Dense.of(self.output),))
         return Stack("first", (Dense.of(self.dense, self.activation), Dense.of(self.output)))
+
+    def loss_counts(self, labels: Arrays) -> float:
+        return float((~np.isnan(labels["labels"])).any(axis=-1).sum())
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         return binary_cross_entropy(outputs["logits"], labels["labels"])

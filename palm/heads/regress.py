@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from palm.attrs import Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Loss
 from palm.heads.layers import check_target, dense
-from palm.heads.losses import squared_error
+from palm.heads.losses import count_labels, squared_error
 from palm.runtime import Tensor
 from palm.targets import Target, Values
 
@@ -26,6 +27,9 @@ class Regress(CosineHead):
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return {"values": self._logits(inputs).squeeze(-1)}
+
+    def loss_counts(self, labels: Arrays) -> float:
+        return count_labels(labels["labels"])
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         return squared_error(outputs["values"], labels["labels"])

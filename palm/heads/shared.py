@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from palm.attrs import Attrs
+from palm.attrs import Arrays, Attrs
 from palm.backbones.backbone import Backbone, Tensors
-from palm.heads.head import Head, Losses
+from palm.heads.head import Counts, Head, Losses, stated_counts
 from palm.runtime import Tensor
 from palm.targets import Target
 
@@ -53,6 +53,9 @@ class Shared(Head):
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return self.owner(inputs)
+
+    def loss_counts(self, labels: Arrays) -> Counts | None:
+        return stated_counts(self.owner, labels)
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Losses:
         return self.owner.loss(outputs, labels)

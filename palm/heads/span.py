@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from palm.attrs import TOKEN_IDS
+from palm.attrs import TOKEN_IDS, Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.heads.head import Head, Loss
 from palm.heads.init_from import fetch_head
 from palm.heads.layers import TOKEN_VECTORS, check_target, dense
-from palm.heads.losses import cross_entropy
+from palm.heads.losses import count_labels, cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.targets import Answers, Target
@@ -50,6 +50,9 @@ class Span(Head):
 
     def as_stack(self) -> Stack:
         return Stack("tokens", (Dense.of(self.output),))
+
+    def loss_counts(self, labels: Arrays) -> float:
+        return count_labels(labels["starts"])
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         starts = cross_entropy(outputs["start_logits"], labels["starts"])

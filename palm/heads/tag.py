@@ -4,13 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from palm.attrs import Arrays
 from palm.backbones.backbone import Backbone, Tensors
 from palm.errors import PalmError
 from palm.heads.crf import crf_loss
 from palm.heads.head import Head, Loss, Sample, Start
 from palm.heads.init_from import fetch_labelled_head
 from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, assign, check_target, dense, merged
-from palm.heads.losses import cross_entropy
+from palm.heads.losses import count_labels, cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, nn
 from palm.supervision.linear import fit_linear, one_hot
@@ -99,6 +100,9 @@ class Tag(Head):
         if self.crf:
             raise PalmError("neither library has a CRF. Train it with `crf: false`")
         return Stack("tokens", (Dense.of(self.output),))
+
+    def loss_counts(self, labels: Arrays) -> float:
+        return count_labels(labels["labels"])
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Loss:
         if self.crf:

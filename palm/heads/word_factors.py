@@ -1,7 +1,7 @@
 """What heads that score pairs of words have in common. `targets/word_scoring.py` has why."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from palm.runtime import Tensor, nn, paddle
 from palm.targets.words.scoring import Library
 
 PADDLE = Library(
-    lambda values, rows: paddle.gather(values, paddle.to_tensor(rows)), paddle.to_tensor
+    lambda values, rows: paddle.gather(values, paddle.to_tensor(rows)),
+    paddle.to_tensor,
+    lambda values: values.mT,
 )
 
 _CONTEXT = 256
@@ -70,25 +72,26 @@ class WordFactors(Head):
             outputs[name] = getattr(self, name) * self.paces.get(name, _TABLE_PACE)
         return outputs
 
-    def windows(self, outputs: Tensors, words: np.ndarray) -> Iterator[tuple[int, Tensors]]:
-        """Each window that has any words, with the tables and those words' vectors.
-
-        Args:
-            words: [windows, tokens], true at the first token of each word.
-        """
-        counts, places = words.sum(axis=1), np.flatnonzero(words)
-        if not len(places):
-            return
-        tables = {name: outputs[name].astype("float32") for name in self.tables}
-        sizes = counts[counts > 0].tolist()
+    def of_words(self, outputs: Tensors, places: np.ndarray) -> dict[str, Tensor]:
+        """The tables, and the vectors at some `places` among all the batch's tokens."""
+        index = paddle.to_tensor(places.ravel())
         vectors = {
-            name: PADDLE.take(outputs[name].flatten(0, 1), places).astype("float32").split(sizes)
-            for name, _ in self.vectors
+            name: paddle.gather(outputs[name].flatten(0, 1), index).reshape([*places.shape, *shape])
+            for name, shape in self.vectors
         }
-        for at, window in enumerate(np.flatnonzero(counts).tolist()):
-            yield window, tables | {name: parts[at] for name, parts in vectors.items()}
+        tables = {name: outputs[name] for name in self.tables}
+        return {name: values.astype("float32") for name, values in (tables | vectors).items()}
 
 
-def total(sums: Sequence[Tensor], count: int) -> Loss:
-    summed = paddle.add_n(list(sums)) if sums else paddle.zeros([])
-    return Loss(summed, paddle.to_tensor(float(count)))
+def word_places(is_word: np.ndarray) -> np.ndarray:
+    """[windows, words]: where each word starts among all tokens. Other tokens fill up the rows.
+
+    Args:
+        is_word: [windows, tokens], true at the first token of each word.
+    """
+    order = np.argsort(~is_word, axis=1, kind="stable")[:, : max(is_word.sum(axis=1).max(), 1)]
+    return order + np.arange(len(is_word))[:, None] * is_word.shape[1]
+
+
+def total(summed: Tensor | None, count: float) -> Loss:
+    return Loss(paddle.zeros([]) if summed is None else summed, paddle.full([], count, "float32"))

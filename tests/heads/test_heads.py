@@ -11,6 +11,7 @@ from palm.data.example import Example, Window
 from palm.errors import PalmError
 from palm.heads import Classify, MaskedLM, Match, MultiLabel, Regress, Tag, init_from
 from palm.heads.crf import crf_loss
+from palm.heads.head import stated_counts
 from palm.runtime import paddle
 from palm.targets import Classes, LabelSets, Values
 from tests.heads.built import MAKERS, MASK, WIDTH, batch, build, gradients, loss_of, tensors
@@ -96,13 +97,33 @@ def test_multilabel_regress_and_pairwise_losses():
     assert loss == pytest.approx([np.maximum(0, 0.5 - better + worse).sum(), 2], rel=1e-5)
 
 
+@pytest.mark.parametrize("name", MAKERS)
+def test_labels_alone_give_the_count_of_the_loss(name):
+    head = build(MAKERS[name]())
+    inputs, labels = batch(head)
+    for array in labels.values():
+        array[2] = IGNORE if array.dtype.kind == "i" else np.nan
+    assert stated_counts(head, labels) == loss_of(head, inputs, labels).count.item() > 0
+
+
+def test_a_loss_of_its_own_does_not_inherit_a_count():
+    class Doubled(MultiLabel):
+        def loss(self, outputs, labels):
+            total, count = super().loss(outputs, labels)
+            return 2 * total, 2 * count
+
+    assert stated_counts(Doubled(), {"labels": np.ones((2, 3))}) is None
+
+
 def test_multilabel_starts_at_each_labels_frequency():
     head = build(MultiLabel(trained(LabelSets(), ["a"] * 7 + ["b"])), scramble=False)
     assert expit(head.output.bias.numpy()) == pytest.approx([0.8, 0.2])
 
 
 @pytest.mark.parametrize("size", [1, 10])
-def test_crf_loss_and_gradients_equal_brute_force(size):
+@pytest.mark.parametrize("halving", [True, False])
+def test_crf_loss_and_gradients_equal_brute_force(monkeypatch, size, halving):
+    monkeypatch.setattr("palm.heads.crf._can_halve", lambda *_: halving)
     random = np.random.default_rng(0)
     logits, moves = random.normal(size=(3, 6, 3)) * size**2, random.normal(size=(3, 3)) * size
     labels = np.full((3, 6), IGNORE)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from palm.attrs import Attr, Attrs
+from palm.attrs import IGNORE, Attr, Attrs
 from palm.targets.words.scoring import (
     DISTANCES,
     SIZES,
@@ -80,17 +80,23 @@ def candidate_pairs(spans: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray
 
 
 class SpanScorer:
-    """For one run of words. A span is a row of its first word, its last word and its label."""
+    """For one run of words. A span is a row of its first word, its last word and its label.
+
+    For several runs, `shapes` is [runs, words] with IGNORE after each run's end. The words of
+    `outputs` and of spans are then numbered through all its rows.
+    """
 
     def __init__(self, outputs: Mapping[str, Values], library: Library, shapes: np.ndarray) -> None:
-        self._outputs, self._library = outputs, library
-        take, words, end = library.take, np.arange(len(shapes)), len(shapes) - 1
-        roles = outputs["roles"] + take(outputs["shapes"], shapes)
+        self._outputs, self._library, self._runs = outputs, library, np.atleast_2d(shapes).shape
+        take, words, end = library.take, np.arange(shapes.size), shapes.size - 1
+        place, is_word = np.indices(self._runs)[1].ravel(), shapes.ravel() != IGNORE
+        has_next = (place < self._runs[1] - 1) & np.roll(is_word, -1)
+        roles = outputs["roles"] + take(outputs["shapes"], shapes.ravel() * is_word)
         before, first, inside, last, after = (roles[:, role] for role in range(_ROLES))
-        before = take(before, np.maximum(words - 1, 0)) * self._column(words > 0)
-        after = take(after, np.minimum(words + 1, end)) * self._column(words < end)
+        before = take(before, np.maximum(words - 1, 0)) * self._column(place > 0)
+        after = take(after, np.minimum(words + 1, end)) * self._column(has_next)
         vetoes = penalty(inside)
-        so_far = vetoes.cumsum(0)
+        so_far = self._running_sums(vetoes)
         self._opening, self._closing = before + first + vetoes - so_far, last + after + so_far
 
     def spans(self, firsts: np.ndarray, lasts: np.ndarray) -> Values:
@@ -109,11 +115,11 @@ class SpanScorer:
 
         It reads both spans, their types, how they lie, and the words between them.
         """
-        out, (take, constant) = self._outputs, self._library
+        out, (take, constant, _) = self._outputs, self._library
         firsts, lasts, kinds = spans.T
         ends = (take(out["arguments"], firsts) + take(out["arguments"], lasts)) * 0.5
         own, matches = ends[:, :, :_HIDDEN] + take(out["types"], kinds), ends[:, :, _HIDDEN:]
-        cues = out["cues"].clip(min=0).cumsum(0)
+        cues = self._running_sums(out["cues"].clip(min=0))
         labels, _, relations = out["signatures"].shape
         signatures = out["signatures"].reshape([labels * labels, relations])
 
@@ -131,6 +137,10 @@ class SpanScorer:
             )
 
         return score
+
+    def _running_sums(self, values: Values) -> Values:
+        """Within each run, as float32 would lose a span's few terms in those of a whole batch."""
+        return values.reshape([*self._runs, values.shape[1]]).cumsum(1).reshape(values.shape)
 
     def _column(self, marks: np.ndarray) -> Values:
         return self._library.constant(marks.astype(np.float32)[:, None])

@@ -1,5 +1,6 @@
 """The logits of a sentence's arcs and of their labels, from the outputs of a parse head."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -31,22 +32,23 @@ def arc_attrs(labels: int) -> Attrs:
 
 
 def score_arcs(outputs: Mapping[str, Values], library: Library) -> Values:
-    """[dependent, head], where the root is its own head.
+    """[..., dependent, head], where the root is its own head. Any first axis is of sentences.
 
     An arc has how well the two words match, how far each likes to reach, and a penalty for each
     word between them that the dependent would not pass over.
     """
-    take, constant = library
-    count = outputs["matches"].shape[0]
+    take, constant, _ = library
+    *sentences, count = outputs["matches"].shape[:-2]
     words = np.arange(count)
     steps = words[None, :] - words[:, None]
     after, before = (constant(side.astype(np.float32)) for side in (steps > 0, steps < 0))
-    obstacles = penalty(_products(outputs["obstacles"]) + _BLOCK_START)
+    obstacles = penalty(_products(outputs["obstacles"], library) + _BLOCK_START)
     passed = (obstacles * after) @ after + (obstacles * before) @ before
     reaches, classes = outputs["reaches"].reshape([-1]), distance_class(steps)
-    own = take(reaches, (2 * words[:, None] * DISTANCES + classes).ravel())
-    theirs = take(reaches, ((2 * words[None, :] + 1) * DISTANCES + classes).ravel())
-    return _products(outputs["matches"]) + passed + (own + theirs).reshape([count, count])
+    firsts = 2 * DISTANCES * np.arange(math.prod(sentences) * count).reshape([*sentences, count])
+    own = take(reaches, (firsts[..., :, None] + classes).ravel())
+    theirs = take(reaches, (firsts[..., None, :] + DISTANCES + classes).ravel())
+    return _products(outputs["matches"], library) + passed + (own + theirs).reshape(passed.shape)
 
 
 def score_labels(
@@ -59,5 +61,5 @@ def score_labels(
     return hidden.clip(min=0) @ outputs["verdict"]
 
 
-def _products(sides: Values) -> Values:
-    return sides[:, 0] @ sides[:, 1].T * sides.shape[2] ** -0.5
+def _products(sides: Values, library: Library) -> Values:
+    return sides[..., 0, :] @ library.swap(sides[..., 1, :]) * sides.shape[-1] ** -0.5

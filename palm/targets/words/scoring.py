@@ -23,14 +23,18 @@ DISTANCES = 2 * len(_STEPS) + 1
 
 
 class Library(NamedTuple):
-    """The two things that NumPy and Paddle spell differently."""
+    """The three things that NumPy and Paddle spell differently."""
 
     take: Callable[[Values, np.ndarray], Values]
     """The rows at a vector of indices."""
     constant: Callable[[np.ndarray], Values]
+    swap: Callable[[Values], Values]
+    """The last two axes change places."""
 
 
-NUMPY = Library(lambda values, rows: values[rows], np.asarray)
+NUMPY = Library(
+    lambda values, rows: values[rows], np.asarray, lambda values: values.swapaxes(-1, -2)
+)
 
 
 def size_class(sizes: np.ndarray) -> np.ndarray:
