@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from palm.backbones.backbone import Backbone
+from palm.config.machine import worker_count
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.config.settings import Settings
@@ -107,7 +108,9 @@ def choose(
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
         _choose_by_task(settings, options, written, starts, facts)
-    settings.batch_size = settings.batch_size_of(None)
+    if settings.batch_size is None:
+        rows = min((facts.rows[name] for name in facts.trained), default=0)
+        settings.batch_size = settings.batch_size_of(None) * _workers_to_fill(rows)
     return settings, options, starts
 
 
@@ -289,7 +292,12 @@ def _choose_length(
 
 
 def _batch_size(rows: int) -> int:
-    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32
+    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32 * _workers_to_fill(rows)
+
+
+def _workers_to_fill(rows: int) -> int:
+    """Each worker gets a whole batch, as far as that leaves an epoch enough updates."""
+    return min(max(rows // _LITTLE_DATA, 1), worker_count())
 
 
 def _epochs(task: Task, rows: int) -> int:

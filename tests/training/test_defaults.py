@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import palm
 from palm.supervision.linear import fit_linear
+from palm.training import defaults
 from tests import tiny
 from tests.training.durable import crash
 
@@ -38,6 +39,12 @@ def test_each_task_gets_what_it_would_get_alone(trained, tmp_path):
     assert both["reviews"]["learning_rate"] == both["travel"]["learning_rate"] / 2
     del job["tasks"]["travel"]
     assert chosen(tmp_path, job)["reviews"] == both["reviews"]
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(60, 8), (4000, 32), (8000, 96), (90_000, 128)])
+def test_four_workers_get_a_batch_each_as_far_as_the_rows_go(monkeypatch, rows, batch):
+    monkeypatch.setenv("PADDLE_TRAINERS_NUM", "4")
+    assert defaults._batch_size(rows) == batch
 
 
 def test_much_data_trains_for_three_epochs_from_random_heads(trained, tmp_path):
