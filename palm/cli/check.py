@@ -1,34 +1,82 @@
 """`palm check`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from palm.cli.options import AsJson, JobFile, Overrides
-from palm.cli.terminal import print_json, print_table, say
+from palm.cli.options import AsJson, Overrides
+from palm.cli.terminal import complain, print_json, print_table, say
+from palm.errors import PalmError
+
+if TYPE_CHECKING:
+    from palm.tools.check.device import DeviceReport
 
 _SHOWN_SUSPECTS = 20
 
 
 def check(
-    job: JobFile,
+    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A YAML job.")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
     suspects: Annotated[
         bool, typer.Option("--suspects", help="Rank the rows whose labels are probably wrong.")
     ] = False,
+    device: Annotated[
+        str | None, typer.Option(help="Compare a few updates on this device with the CPU's.")
+    ] = None,
 ) -> None:
-    """Audit a job's data, and refuse whatever `train` would."""
-    from palm.job.reading import read_job
+    """Audit a job's data, and refuse whatever `train` would. Or prove a device."""
+    if job is None and (device is None or suspects):
+        raise PalmError("Name a job to check, as in `palm check job.yaml`, or give only --device.")
+    found: dict[str, Any] = {}
+    if job is not None:
+        from palm.job.reading import read_job
 
-    valid = read_job(job, overrides or [])
-    from palm.tools.check.audit import audit
+        valid = read_job(job, [*(overrides or []), *[f"trainer.device={device}"] * bool(device)])
+        from palm.tools.check.audit import audit
 
-    found = audit(valid, suspects=suspects)
+        found = audit(valid, suspects=suspects)
+        if not as_json:
+            _print_audit(found, suspects)
+    report = None
+    if device is not None:
+        from palm.tools.check.device import check_device
+
+        found["device"] = asdict(report := check_device(device))
+        if not as_json:
+            _print_device(report)
     if as_json:
         print_json(found)
-        return
+    if report and not report.passed:
+        raise typer.Exit(1)
+
+
+def _print_device(report: "DeviceReport") -> None:
+    print_table(
+        ["precision", "attention", "gap to the CPU", "allowed", "tokens/s"],
+        (
+            [
+                trial.precision,
+                trial.attention,
+                "not finite" if trial.gap is None else f"{trial.gap:.1e}",
+                f"{trial.allowed:g}",
+                round(trial.tokens_per_second),
+            ]
+            for trial in report.trials
+        ),
+        f"A small encoder on {report.device}",
+    )
+    if report.passed:
+        say(f"{report.device} trains as the CPU does. Jobs on it train in {report.precision}.")
+    elif report.trials[-1].passed:
+        complain(f"{report.device} is wrong in {report.precision}. Set trainer.precision: fp32.")
+    else:
+        complain(f"{report.device} does not train as the CPU does. Set trainer.device: cpu.")
+
+
+def _print_audit(found: dict[str, Any], suspects: bool) -> None:
     _print_tables(found["tasks"])
     if len(found["stages"]) > 1:
         print_table(
