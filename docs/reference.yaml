@@ -41,7 +41,7 @@ page: |
   | `MKL_DEBUG_CPU_TYPE=5`, on AMD with AVX2 | Paddle's MKL otherwise takes a slow path. It must come before Paddle's first matrix product |
   | `KMP_BLOCKTIME=1` | Idle threads sleep instead of spinning |
   | glibc's mmap and trim thresholds, 1 GB | Large tensors are reused, so the process stays near its peak size |
-  | `FLAGS_embedding_deterministic=1` | Exact resuming on a GPU needs it |
+  | `FLAGS_embedding_deterministic=1` | A GPU then adds up in order |
   | `GLOG_minloglevel=2` | Hides Paddle's C++ notes |
 
 keys:
@@ -188,8 +188,8 @@ keys:
     save_every: Updates between checkpoints. With `null`, only a signal writes one
     keep_checkpoints: How many are kept
     callbacks: "[Plug-ins](plugins.md#optimizers-and-callbacks), each `{type: file.py:Class}` with its keys"
-    device: "`auto`, `cpu`, `gpu` or `gpu:N`"
-    precision: "`auto` is [bfloat16](training.md#devices-and-speed) on a CPU that has it, and else float32"
+    device: "`auto`, `cpu`, or one such as `gpu` or `npu:1`"
+    precision: "`auto` is the [quickest](training.md#devices-and-speed) that the device has"
     kernels: "`auto` is `fused` on a CPU"
     static: Compile each task's programs
     threads: By default, all usable cores
