@@ -37,12 +37,6 @@ class Labelled(NamedTuple):
         return Labelled(self.vectors[rows], self.ids[rows])
 
 
-class Fitted(NamedTuple):
-    layer: Dense
-    soft_labels: np.ndarray
-    """The probabilities of the weak rows, and then of the unlabelled ones."""
-
-
 class Classifiers:
     """Fits them to some of the gold rows, so that the others can judge them."""
 
@@ -58,7 +52,6 @@ class Classifiers:
         self._one_hot = np.eye(classes, dtype=np.float32)
         self._vectors = np.concatenate([gold.vectors, weak.vectors, unlabelled], dtype=np.float32)
         self._weak_rows = slice(len(gold.ids), len(gold.ids) + len(weak.ids))
-        self._other_rows = slice(len(gold.ids), None)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -68,16 +61,16 @@ class Classifiers:
     def _scaling(self) -> Scaling:
         return Scaling.of(self._vectors)
 
-    def fit(self, seen: np.ndarray) -> list[Fitted]:
+    def fit(self, seen: np.ndarray) -> list[Dense]:
         """From the gold rows of a mask: the plain fit, any with weak rows, and any self-trained."""
         plain = self._plain(self.gold.take(seen))
-        fits = [self._with_own_labels(plain)]
+        fits = [plain]
         if len(self._vectors) <= max(len(self.gold.ids), 1):
             return fits
         if len(self._weak.ids):
-            fits.append(self._with_own_labels(self._with_weak(seen, plain)))
+            fits.append(self._with_weak(seen, plain))
         # A start that has learned the weak labels' systematic errors could not find them.
-        start = plain if len(self.gold.ids) >= len(self._one_hot) else fits[-1].layer
+        start = plain if len(self.gold.ids) >= len(self._one_hot) else fits[-1]
         return [*fits, self._self_trained(seen, plain, start)]
 
     def kappa(self, layer: Dense) -> float:
@@ -135,7 +128,7 @@ class Classifiers:
             steps=_WEAK_STEPS,
         )
 
-    def _self_trained(self, seen: np.ndarray, plain: Dense, layer: Dense) -> Fitted:
+    def _self_trained(self, seen: np.ndarray, plain: Dense, layer: Dense) -> Dense:
         """Rounds of predicting, averaging over neighbours, balancing and fitting again."""
         shares, gold_rows = None, np.flatnonzero(seen)
         for _ in range(_ROUNDS):
@@ -156,7 +149,7 @@ class Classifiers:
                 steps=_STEPS,
                 start=layer,
             )
-        return Fitted(layer, wanted[self._other_rows])
+        return layer
 
     def _given_weak_labels(self, predicted: np.ndarray) -> np.ndarray:
         """The weak rows' probabilities given their labels, by Dawid and Skene's model of errors.
@@ -170,9 +163,6 @@ class Classifiers:
 
     def _gold_labels(self, seen: np.ndarray) -> np.ndarray:
         return _GOLD_WEIGHT * self._one_hot[self.gold.ids] * seen[:, None]
-
-    def _with_own_labels(self, layer: Dense) -> Fitted:
-        return Fitted(layer, softmax(layer.logits(self._vectors[self._other_rows]), axis=1))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

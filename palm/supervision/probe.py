@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from palm.supervision.classifiers import Classifiers, Fitted, Labelled
+from palm.supervision.classifiers import Classifiers, Labelled
 from palm.supervision.softmax_regression import Dense, cross_entropy
 from palm.targets.spelling import as_words
 
@@ -51,14 +51,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class Probe:
-    """A dense layer on the raw vectors, with its probabilities for the rows that are not gold."""
+    """A dense layer on the raw vectors, and what it has learned from."""
 
     weight: np.ndarray
     bias: np.ndarray
     uses_unlabelled: bool
     uses_weak: bool
-    unlabelled_soft_labels: np.ndarray
-    weak_soft_labels: np.ndarray
     trial: Trial | None
     """None if there were no such rows."""
 
@@ -98,39 +96,34 @@ def fit_probe(
     weak, dev = weak or none, dev or none
     unlabelled = none.vectors if unlabelled is None else unlabelled
     # Copies of a text would be each other's only neighbours.
-    distinct, places = np.unique(unlabelled, axis=0, return_inverse=True)
-    classifiers = Classifiers(gold, weak, distinct, classes, names)
+    classifiers = Classifiers(gold, weak, np.unique(unlabelled, axis=0), classes, names)
     fits = classifiers.fit(np.ones(len(gold.ids), bool))
     trust, trial = np.ones(1), None
     if len(fits) > 1:
         trust, trial = _weigh(classifiers, fits, dev, seed)
-    layers = [fit.layer.times(share) for fit, share in zip(fits, trust, strict=True)]
-    soft = np.average([fit.soft_labels for fit in fits], axis=0, weights=trust).astype(np.float32)
+    layers = [fit.times(share) for fit, share in zip(fits, trust, strict=True)]
     return Probe(
         weight=np.sum([layer.weight for layer in layers], axis=0),
         bias=np.sum([layer.bias for layer in layers], axis=0),
         uses_unlabelled=bool(len(unlabelled) and len(fits) > 1 and trust[-1]),
         uses_weak=bool(len(weak.ids) and trust[1:].any()),
-        unlabelled_soft_labels=soft[len(weak.ids) :][places.ravel()],
-        weak_soft_labels=soft[: len(weak.ids)],
         trial=trial,
     )
 
 
 def _weigh(
-    classifiers: Classifiers, fits: Sequence[Fitted], dev: Labelled, seed: int
+    classifiers: Classifiers, fits: Sequence[Dense], dev: Labelled, seed: int
 ) -> tuple[np.ndarray, Trial]:
     """The weight of each fit in the probe. The first fit is the plain one."""
-    kappa = classifiers.kappa(fits[-2].layer)
+    kappa = classifiers.kappa(fits[-2])
     plain, usual = np.eye(len(fits))[0], np.zeros(len(fits))
     # Self-training can correct weak labels only if gold rows show it their errors.
     is_guided = len(fits) == 2 or len(classifiers.gold.ids)
     usual[-1 if kappa >= _CLUSTERED and is_guided else -2] = _USUAL_TRUST
     usual[0] += 1 - _USUAL_TRUST
-    parts = [_judged([fit.layer for fit in fits], dev)]
+    parts = [_judged(fits, dev)]
     for held_out in _folds(classifiers, seed, wanted=_ENOUGH_JUDGES - len(dev.ids)):
-        layers = [fit.layer for fit in classifiers.fit(~held_out)]
-        parts.append(_judged(layers, classifiers.gold.take(held_out)))
+        parts.append(_judged(classifiers.fit(~held_out), classifiers.gold.take(held_out)))
     judges = _Judges(
         np.concatenate([part.logits for part in parts], axis=1),
         np.concatenate([part.ids for part in parts]),

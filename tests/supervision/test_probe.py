@@ -59,7 +59,6 @@ def test_unlabelled_text_improves_on_names(gold):
     assert not plain.uses_unlabelled
     assert probe.uses_unlabelled
     assert accuracy(probe, TEST) > max(0.97, accuracy(plain, TEST) + 0.04)
-    assert (probe.unlabelled_soft_labels.argmax(axis=1) == POOL.ids).mean() > 0.97
 
 
 def test_skewed_classes_are_not_evened_out():
@@ -92,7 +91,7 @@ def test_gold_rows_correct_a_systematic_error_of_weak_labels():
     assert probe.uses_weak
     assert not probe.uses_unlabelled
     assert accuracy(probe, TEST) > max(accuracy(fit(one), TEST) for one in (gold, weak, pooled))
-    assert (probe.weak_soft_labels.argmax(axis=1) == POOL.ids).mean() > 0.95
+    assert accuracy(probe, POOL) > 0.95
 
 
 def test_weak_labels_alone_are_learned():
@@ -114,10 +113,9 @@ def test_the_only_row_of_a_nameless_class_is_not_held_out():
 
 @pytest.mark.parametrize("gold", [NONE, draw(1, 0), draw(30, 0)], ids=["none", "one", "some"])
 @pytest.mark.parametrize("places", [[], [0], [0, 0, 0], [0, 1, 0]], ids=str)
-def test_few_and_repeated_texts_each_get_a_soft_label(gold, places):
+def test_few_and_repeated_texts_lose_nothing(gold, places):
     probe, again = (fit(gold, names=NAMES, unlabelled=POOL.vectors[places]) for _ in range(2))
     assert (probe.weight == again.weight).all()
-    np.testing.assert_allclose(probe.unlabelled_soft_labels.sum(axis=1), [1] * len(places), 1e-5)
     assert accuracy(probe, TEST) >= accuracy(fit(gold, names=NAMES), TEST) - 0.01
 
 
