@@ -1,13 +1,21 @@
 """Warnings that differ only in a file, a count or a quoted name, said as one."""
 
+import logging
 import re
 from collections.abc import Iterable
+
+log = logging.getLogger(__name__)
 
 _MOST_LISTED = 10
 _COUNT = r": [\d,]+ \(first at [^()]*\)$"
 _FILE = rf"^.+?(?=: .*{_COUNT})"
 _QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)"""
 _PARTICULARS = re.compile(f"{_FILE}|{_QUOTED}|{_COUNT}")
+
+
+def warn(*warnings: str) -> None:
+    for warning in merge_similar(warnings):
+        log.warning(warning)
 
 
 def merge_similar(warnings: Iterable[str]) -> list[str]:

@@ -18,6 +18,7 @@ from palm.targets import Target
 
 LEVEL = 0.95
 _MOST_GROUPS = 100
+_CORRELATIONS = ("pearson", "spearman")
 
 
 def metric_of(head: str, target: Target, best_metric: Sequence[str]) -> str:
@@ -65,6 +66,13 @@ class Reference:
     @property
     def point(self) -> float:
         return _point(self.score, self.lower_is_better)
+
+    @property
+    def widest_gap(self) -> float:
+        """By how much two scores can differ. A correlation runs from -1 to 1."""
+        if not _is_share(self.score, self.lower_is_better):
+            return math.inf
+        return 2.0 if self.metric in _CORRELATIONS else 1.0
 
     def drop(self, score: float) -> float:
         return points_lost(self.score, score, lower_is_better=self.lower_is_better)

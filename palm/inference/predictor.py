@@ -1,9 +1,8 @@
 """Text in, answers out: the one path of evaluation, prediction and serving."""
 
-import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain, repeat
@@ -14,22 +13,21 @@ import numpy as np
 from palm.attrs import Arrays
 from palm.data.example import Example
 from palm.data.row import Row, Source
+from palm.data.similar_warnings import warn
 from palm.datasets.codec import Codec
 from palm.datasets.scoring import Scored, Scores, chunks
 from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
+from palm.inference.frames import frame_records
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.manifest import Manifest
 from palm.inference.passes import Runtime, Streamed, is_too_long_to_hold, run_examples
-from palm.inference.records import flat
 from palm.inference.tally import Tally
 from palm.targets.protocols import KnowsItsLabels, Ranks, offers
 from palm.targets.target import Prediction
 
 if TYPE_CHECKING:
     import pandas
-
-log = logging.getLogger(__name__)
 
 _FEW_VALUES = 64
 """Python sums so many more quickly than NumPy starts to."""
@@ -79,6 +77,21 @@ class Predictor:
         a head that ranks labels adds that many of its best as `top`. `text` and `text_pair` name
         the columns to read in place of those of training.
         """
+        _, answered = self._answer_rows(
+            rows, task, top_k=top_k, heads=heads, text=text, text_pair=text_pair
+        )
+        return [answer for _, answer in answered]
+
+    def _answer_rows(
+        self,
+        rows: Iterable[Input],
+        task: Tasks,
+        *,
+        top_k: int | None = None,
+        heads: Heads = None,
+        text: str | None = None,
+        text_pair: str | None = None,
+    ) -> tuple["Predictor", Iterator[tuple[Row, Answer]]]:
         if isinstance(rows, str | Mapping | os.PathLike):
             raise PalmError(
                 "predict takes a list of rows, even of one. For a file, use predict_file."
@@ -87,7 +100,7 @@ class Predictor:
         reading, task = self._narrowed(task, heads, texts)
         source = Source("input", unit="row")
         checked = (_having(texts, row, "{}=COLUMN") for row in as_rows(rows, source))
-        return [answer for _, answer in reading._stream(source, checked, task, top_k)]
+        return reading, reading._stream(source, checked, task, top_k)
 
     def predict_frame(
         self, rows: Iterable[Input], task: Tasks = None, **options: Any
@@ -96,7 +109,8 @@ class Predictor:
         import pandas
 
         index = rows.index if isinstance(rows, pandas.DataFrame | pandas.Series) else None
-        return pandas.DataFrame([*map(flat, self.predict(rows, task, **options))], index=index)
+        reading, answered = self._answer_rows(rows, task, **options)
+        return pandas.DataFrame(frame_records(answered, reading.codecs.values()), index=index)
 
     def predict_file(
         self,
@@ -155,10 +169,25 @@ class Predictor:
                 failures[name] = _unlabelled(first, [tally.codec])
         if not scored:
             raise next(iter(failures.values()), None) or _unlabelled(first, readable)
-        for name, failure in failures.items():
-            log.warning("Task %r cannot be scored on this file: %s", name, failure)
-        _warn(source)
-        return _without_other_heads_labels(scored)
+        unrelated = _with_other_heads_labels(scored)
+        scored = {head: one for head, one in scored.items() if head not in unrelated}
+        warn(
+            *(f"Task {n!r} cannot be scored on this file: {why}" for n, why in failures.items()),
+            *source.warnings(),
+            *(f"Head {h!r} knows none of these labels, so it is not scored." for h in unrelated),
+            *self.flattered(data, scored),
+        )
+        return scored
+
+    def flattered(self, data: Data, heads: Collection[str], whose: str = "The") -> list[str]:
+        """A warning, if `data` is a file that some of these heads were trained on."""
+        trained = self.manifest.provenance.heads_trained_on(data) if self.manifest else []
+        if not (names := [repr(head) for head in trained if head in heads]):
+            return []
+        return [
+            f"{whose} model was trained on {data}, which flatters its scores for "
+            f"{', '.join(names)}. Score rows that it has not seen."
+        ]
 
     def encode(self, rows: Sequence[Row], task: Tasks = None) -> list[Encoded]:
         """The first half of `predict`, and the one in which a bad row fails."""
@@ -251,7 +280,7 @@ class Predictor:
         for chunk in row_chunks(rows):
             answers = self._answers(self.encode(chunk, task), repeat(top_k))
             yield from zip(chunk, answers, strict=True)
-        _warn(source)
+        warn(*source.warnings())
 
     def _count(self, rows: Iterable[Row], tallies: dict[str, Tally]) -> dict[str, PalmError]:
         """Add the rows to each task's tally. A task that fails on one is taken out, with why."""
@@ -361,21 +390,12 @@ def _whose_columns(codecs: list[Codec], row: Row) -> list[Codec]:
     return [codec for codec in codecs if not clashes(codec)]
 
 
-def _without_other_heads_labels(scored: dict[str, Scored]) -> dict[str, Scored]:
-    """Leave out a head that knows none of a column's labels, if another head knows them."""
+def _with_other_heads_labels(scored: Mapping[str, Scored]) -> list[str]:
+    """The heads that know none of a column's labels, where another head knows them."""
     unrelated = [
         head
         for head, one in scored.items()
         if offers(one.target, KnowsItsLabels) and not one.target.knows_any(one.golds)
     ]
     known = {one.target.label for head, one in scored.items() if head not in unrelated}
-    for head in unrelated:
-        if scored[head].target.label in known:
-            log.warning("Head %r knows none of these labels, so it is not scored.", head)
-            del scored[head]
-    return scored
-
-
-def _warn(source: Source) -> None:
-    for warning in source.warnings():
-        log.warning(warning)
+    return [head for head in unrelated if scored[head].target.label in known]

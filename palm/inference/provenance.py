@@ -1,11 +1,15 @@
 """Where a model comes from and how it scored, as its manifest keeps it for the model card."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-_OPTIONAL = ("ancestors", "renamed", "shrunk")
+from palm.files.checksums import file_checksum
+
+_OPTIONAL = ("ancestors", "renamed", "shrunk", "trained_on")
 """A manifest has these keys only if they are not empty."""
 
 
@@ -44,6 +48,8 @@ class Provenance(BaseModel):
     renamed: dict[str, dict[str, str | None]] = {}
     """By head: the name that each label of an ancestor has now, or None if it was dropped."""
     shrunk: Shrunk | None = None
+    trained_on: dict[str, list[str]] = {}
+    """By head: the checksums of the training files of this version and of earlier ones."""
     rows: dict[str, dict[str, int]] = {}
     """By task and split."""
     scores: dict[str, dict[str, dict[str, float | None]]] = {}
@@ -57,6 +63,15 @@ class Provenance(BaseModel):
         """With only these tasks and their named heads."""
         heads = {head for of_task in tasks.values() for head in of_task}
         rows = {task: sizes for task, sizes in self.rows.items() if task in tasks}
-        scores = {head: splits for head, splits in self.scores.items() if head in heads}
-        renamed = {head: names for head, names in self.renamed.items() if head in heads}
-        return self.model_copy(update={"rows": rows, "scores": scores, "renamed": renamed})
+        of_heads = {
+            key: {head: value for head, value in getattr(self, key).items() if head in heads}
+            for key in ("scores", "renamed", "trained_on")
+        }
+        return self.model_copy(update={"rows": rows, **of_heads})
+
+    def heads_trained_on(self, data: object) -> list[str]:
+        """If `data` is the name of a file: the heads that have learned from it, or from a copy."""
+        if not (self.trained_on and isinstance(data, str | os.PathLike) and Path(data).is_file()):
+            return []
+        checksum = file_checksum(Path(data))
+        return [head for head, files in self.trained_on.items() if checksum in files]

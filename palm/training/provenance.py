@@ -9,6 +9,7 @@ from palm.backbones.backbone import Backbone
 from palm.backbones.transformer import Transformer
 from palm.datasets.corpus import Corpus
 from palm.datasets.scoring import Scores
+from palm.datasets.split import content_of
 from palm.inference.manifest import Manifest
 from palm.inference.provenance import Provenance
 from palm.training.inheriting import Earlier
@@ -19,8 +20,23 @@ _IN_HUB_CACHE = re.compile(r"models--([\w.-]+)/snapshots/([0-9a-f]{40})$")
 
 
 def origin_of(backbone: Backbone, earlier: Earlier | None, tasks: Mapping[str, Task]) -> Provenance:
-    if earlier:
-        return _with_kept_heads(earlier, tasks)
+    origin = _with_kept_heads(earlier, tasks) if earlier else _of_encoder(backbone)
+    return origin.model_copy(update={"trained_on": _trained_on(earlier, tasks)})
+
+
+def _trained_on(earlier: Earlier | None, tasks: Mapping[str, Task]) -> dict[str, list[str]]:
+    before = earlier.manifest.provenance.trained_on if earlier else {}
+    sources, found = earlier.sources if earlier else {}, {}
+    for task in tasks.values():
+        files = task.corpus.file("train").files if "train" in task.corpus.files else []
+        own = [checksum for file in files for checksum in content_of(file)]
+        for head in task.heads:
+            if checksums := sorted({*before.get(sources.get(head, ""), ()), *own}):
+                found[head] = checksums
+    return found
+
+
+def _of_encoder(backbone: Backbone) -> Provenance:
     folder = getattr(backbone, "pretrained", None)
     if not isinstance(folder, Path):
         # A plug-in may have loaded weights by itself.

@@ -35,6 +35,24 @@ def test_a_frame_has_the_columns_of_csv_output_on_the_inputs_index(model, traine
     assert model.predict_frame(frame[:0], text="body").empty
 
 
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2], [0.5, 1, 1.5], [True, False, False], ["01", "2", "3"], ["1", "2", "x"]]
+)
+def test_labels_come_back_in_the_type_of_the_training_column(trained, frame, tmp_path, labels):
+    names = dict(zip(tiny.VERBS.values(), labels, strict=True))
+    heads = {"intent": {"type": "classify", "rename": names}}
+    palm.train({"extend": trained, "output": tmp_path, "tasks": {"travel": {"heads": heads}}})
+    answers = palm.load(tmp_path).predict_frame(frame.body)
+    assert answers.intent.equals(frame.intent.map(names))
+
+
+def test_a_missing_text_gets_no_answer(model, frame):
+    frame.iloc[1, 0] = float("nan")
+    answers = model.predict_frame(frame, text="body")
+    assert answers.isna().all(axis=1).tolist() == [False, True, False, False]
+    assert answers.intent.dropna().tolist() == frame.dropna().intent.tolist()
+
+
 def test_heads_are_chosen_for_one_call(model, trained, frame):
     whole = model.predict(frame.body)
     assert model.predict(frame, text="body", heads=["mood"]) == [{"mood": a["mood"]} for a in whole]

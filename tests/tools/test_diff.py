@@ -191,3 +191,10 @@ def test_no_other_file_is_replaced(trained, weak, file, tmp_path):
 def test_a_mistake_is_named(trained, file, flags, said):
     outcome = tiny.cli("diff", trained, trained, file, *flags)
     assert (outcome.status, said in outcome.stderr) == (2, True), outcome.stderr
+
+
+def test_an_interval_on_few_rows_is_possible_and_like_warnings_come_once(trained, weak, caplog):
+    found = diff(trained, weak, [*ROWS[:2], {"tokens": ["fly"], "text": "fly"}])
+    assert [one["score"]["interval"] for one in found["heads"].values()] == [[-1, 1]] * 3
+    (said,) = (message for message in caplog.messages if "rows with no label" in message)
+    assert "2 more like it" in said

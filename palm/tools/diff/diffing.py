@@ -1,6 +1,5 @@
 """Running two models over the same rows, a chunk at a time."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 from palm.data.example import Example
 from palm.data.row import Row, Source
+from palm.data.similar_warnings import warn
 from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
 from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
@@ -27,8 +27,6 @@ from palm.tools.diff.heads import HeadDiff
 from palm.tools.diff.output import Output, Report
 from palm.tools.diff.renaming import Names, find_names
 from palm.training.run.reopening import reopen
-
-log = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str] | Predictor
 
@@ -79,9 +77,14 @@ def diff(
     with closing(ChangedRows(_listed(keep))) as changed:
         diffs = [HeadDiff(h, [_codecs(m)[h] for m in models], names[h], changed) for h in common]
         _run(models, rows, diffs, changed)
-        for warning in source.warnings():
-            log.warning(warning)
         report["heads"] = {one.name: one.report() for one in diffs if one.rows}
+        scored = [head for head, found in report["heads"].items() if found["score"]]
+        warn(
+            *source.warnings(),
+            *(warning for one in diffs for warning in one.warnings),
+            *models[0].flattered(data, scored, "The old"),
+            *models[1].flattered(data, scored, "The new"),
+        )
         unread = [one.name for one in diffs if not one.rows]
         report["not_compared"] |= dict.fromkeys(unread, "no row has the texts that it reads")
         if not report["heads"]:

@@ -1,6 +1,5 @@
 """One head's differences, counted as the rows pass."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
@@ -24,8 +23,6 @@ from palm.targets.target import Prediction
 from palm.tools.diff.answers import Change, change_between
 from palm.tools.diff.changed_rows import ChangedRows, Kind, Record
 from palm.tools.diff.renaming import Names, reading_old_names, rename_answer
-
-log = logging.getLogger(__name__)
 
 _MOST_LABELS, _MOST_EXAMPLES = 10, 50
 
@@ -84,6 +81,7 @@ class HeadDiff:
         self, name: str, codecs: Sequence[Codec], names: Names, changed_rows: ChangedRows
     ) -> None:
         self.name, self.rows = name, 0
+        self.warnings: list[str] = []
         self.shares_column = False
         """Whether another head reads its labels' column, so that they may not be its own."""
         self._readers = [codec.reader for codec in codecs]
@@ -138,7 +136,7 @@ class HeadDiff:
             except PalmError as error:
                 if not self.shares_column:
                     raise
-                log.warning(f"Head {self.name!r} cannot be scored on this file: {error}")
+                self.warnings.append(f"Head {self.name!r} cannot be scored on this file: {error}")
                 self._is_scored = False
                 return []
         return [] if any(gold is None for gold in golds) else golds
@@ -182,15 +180,20 @@ class HeadDiff:
             return None
         target = self.target
         if offers(target, KnowsItsLabels) and not target.knows_any(new.golds):
-            log.warning(f"Head {self.name!r} knows none of these labels, so it is not scored.")
+            self.warnings.append(
+                f"Head {self.name!r} knows none of these labels, so it is not scored."
+            )
             return None
         if unlabelled := self.rows - len(new.golds):
-            log.warning(f"Head {self.name!r}: rows with no label, so not scored: {unlabelled:,}")
+            self.warnings.append(
+                f"Head {self.name!r}: rows with no label, so not scored: {unlabelled:,}"
+            )
         before, after = old.metrics(), new.metrics()
         # A head that has gained relations, say, has another main metric than it had.
         names = (target.metric, old.target.metric, *after)
         reference = Reference(old, metric := next(m for m in names if m in before and m in after))
         gap, margin = after[metric] - before[metric], reference.margin(new)
+        widest = reference.widest_gap
         return Score(
             rows=len(new.golds),
             fixed=self._kinds["fixed"],
@@ -199,7 +202,7 @@ class HeadDiff:
             old=before[metric],
             new=after[metric],
             difference=gap,
-            interval=[gap - margin, gap + margin],
+            interval=[max(gap - margin, -widest), min(gap + margin, widest)],
             drop=reference.drop(after[metric]),
             labels=_label_changes(old.label_pairs(), new.label_pairs()),
         )

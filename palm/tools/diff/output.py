@@ -70,7 +70,7 @@ def summary_tables(report: Report) -> Iterator[Table]:
         verdicts = [score["fixed"], score["broken"]] if score else [None, None]
         answers.append([head, found["rows"], found["changed"], share, *verdicts])
         if score:
-            gap = f"{score['difference']:+.3f} +/- {score['interval'][1] - score['difference']:.3f}"
+            gap = "{:+.3f} ({:+.3f} to {:+.3f})".format(score["difference"], *score["interval"])
             scores.append([head, score["metric"], score["rows"], score["old"], score["new"], gap])
     yield Table(
         "Answers", ["head", "rows", "changed", "share", "fixed", "broken"], answers, "lrrrrr"
