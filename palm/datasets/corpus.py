@@ -1,13 +1,14 @@
 """A task's data, read and checked before any weights are loaded. No Paddle."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from palm.data.row import Row
 from palm.datasets.codec import Codec
 from palm.datasets.dataset import Dataset, learn_labels
-from palm.datasets.holding_out import Leak, find_leaks, hold_out, label_columns, without_leaks
+from palm.datasets.duplicates import row_key
+from palm.datasets.holding_out import Leak, hold_out, label_columns, labelled_by_key, without_leaks
 from palm.datasets.rows import Rows
 from palm.datasets.scoring import Annotated, require_column
 from palm.datasets.split import Split
@@ -182,6 +183,7 @@ def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None
     corpus.targets[head], target.merges = target, theirs.merges
     if isinstance(target, Vocabulary) and isinstance(theirs, Vocabulary):
         target.edit(theirs.edits)
+        target.retired = theirs.retired
     corpus.reader.bind(corpus.targets)
     try:
         _learn(corpus, [head])
@@ -219,7 +221,7 @@ def _encode(corpus: Corpus) -> None:
             require_column(annotated.examples, corpus.group_by, "group_by")
         corpus.held_out[split] = annotated
     if "train" in corpus.files:
-        _leave_out_leaks(corpus)
+        leave_out_leaks([corpus], corpus, "the training data")
     for head, target in corpus.targets.items():
         if offers(target, NeedsDevRows) and corpus.train and not corpus.has_dev(head):
             raise PalmError(
@@ -229,20 +231,39 @@ def _encode(corpus: Corpus) -> None:
     corpus.is_read = True
 
 
-def _leave_out_leaks(corpus: Corpus) -> None:
-    """Score no row that is trained on, unless there is no other, as when `dev` is `train`."""
-    corpus.leaks = find_leaks(corpus.held_out, corpus.rows("train"), corpus.reader, corpus.targets)
-    for split, leaks in corpus.leaks.items():
-        if not leaks:
-            continue
-        annotated, (row, trained) = corpus.held_out[split], leaks[0]
-        if corpus.rules.separates_duplicates and (rest := without_leaks(annotated, leaks)):
-            corpus.held_out[split], effect = rest, f"left out of the {split} scores"
-        else:
-            effect = f"and so flatter the {split} scores"
-        against = f" of {trained.source.name}" * (trained.source.name != row.source.name)
-        corpus.found.append(
-            f"{row.source.name}: rows that overlap with the training data, {effect}: "
-            f"{len(leaks):,} (first at {row.source.unit} {row.line}, against "
-            f"{trained.line}{against})"
-        )
+def leave_out_other_tasks_rows(corpora: Collection[Corpus], others: Iterable[Corpus]) -> None:
+    """A text's labels for one task can give away its labels for another."""
+    for other in others:
+        if "train" in other.files and any(target.label for target in other.targets.values()):
+            scored = [one for one in corpora if one is not other and one.rules.separates_duplicates]
+            leave_out_leaks(scored, other, "another task's training data")
+
+
+def leave_out_leaks(corpora: Collection[Corpus], trained: Corpus, what: str) -> None:
+    """Score no row that `trained` trains on, unless there is no other, as when `dev` is `train`."""
+    keyed = [
+        (corpus, split, [(row_key(row, corpus.reader), row) for row in corpus.rows(split)])
+        for corpus in corpora
+        for split in corpus.held_out
+    ]
+    wanted = {key for *_, rows in keyed for key, _ in rows}
+    known = labelled_by_key(wanted, trained.rows("train"), trained.reader, trained.targets)
+    for corpus, split, rows in keyed:
+        noted = {id(leak.row) for leak in corpus.leaks.setdefault(split, [])}
+        if leaks := [Leak(row, known[key]) for key, row in rows if key in known]:
+            corpus.leaks[split] += [leak for leak in leaks if id(leak.row) not in noted]
+            _leave_out(corpus, split, leaks, what)
+
+
+def _leave_out(corpus: Corpus, split: str, leaks: Sequence[Leak], what: str) -> None:
+    annotated, (row, trained) = corpus.held_out[split], leaks[0]
+    if corpus.rules.separates_duplicates and (rest := without_leaks(annotated, leaks)):
+        corpus.held_out[split], effect = rest, f"left out of the {split} scores"
+    else:
+        effect = f"and so flatter the {split} scores"
+    against = f" of {trained.source.name}" * (trained.source.name != row.source.name)
+    corpus.found.append(
+        f"{row.source.name}: rows that overlap with {what}, {effect}: "
+        f"{len(leaks):,} (first at {row.source.unit} {row.line}, against "
+        f"{trained.line}{against})"
+    )

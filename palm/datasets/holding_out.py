@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -182,23 +182,15 @@ class Leak(NamedTuple):
     trained: Row
 
 
-def find_leaks(
-    held_out: Mapping[str, Annotated], train: Iterable[Row], reader: Reader, targets: Targets
-) -> dict[str, list[Leak]]:
-    """By split. The training rows are read once, and only those that leak are kept."""
-    keyed = {
-        split: [(row_key(example.row, reader), example.row) for example in annotated.examples]
-        for split, annotated in held_out.items()
-    }
-    wanted = {key for rows in keyed.values() for key, _ in rows}
-    trained: dict[bytes, Row] = {}
-    for row in train if wanted else ():
+def labelled_by_key(
+    wanted: Collection[bytes], rows: Iterable[Row], reader: Reader, targets: Targets
+) -> dict[bytes, Row]:
+    """The first labelled row for each `row_key` that is wanted. No other row is kept."""
+    found: dict[bytes, Row] = {}
+    for row in rows if wanted else ():
         if (key := row_key(row, reader)) in wanted and has_labels(row, targets):
-            trained.setdefault(key, row)
-    return {
-        split: [Leak(row, trained[key]) for key, row in rows if key in trained]
-        for split, rows in keyed.items()
-    }
+            found.setdefault(key, row)
+    return found
 
 
 def without_leaks(annotated: Annotated, leaks: Sequence[Leak]) -> Annotated | None:

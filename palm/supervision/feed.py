@@ -113,7 +113,9 @@ class Feed:
             _keep_to_old_labels(labels, target, teacher)
             if target.teaching.form == "softmax":
                 self._allow_for_new_labels(batch, head, teacher, answers)
-        if teacher.is_earlier:
+        if teacher.is_earlier and teacher.temperature > 1:
+            _correct_wrong_answers(labels, weight)
+        elif teacher.is_earlier:
             _keep_to_right_answers(labels, target.teaching.form)
         if taught.any():
             batch.labelled |= {head}
@@ -217,3 +219,16 @@ def _keep_to_right_answers(labels: Arrays, form: str) -> None:
     else:
         is_wrong = (given != IGNORE) & (said.argmax(axis=-1) != given)
     labels["teacher_share"][is_wrong] = 0
+
+
+def _correct_wrong_answers(labels: Arrays, weight: float) -> None:
+    """A text's own class and the teacher's likeliest trade their probabilities.
+
+    Softened labels outweigh plain ones. If the teacher were just silent on a corrected row, its
+    word on similar rows would undo the correction.
+    """
+    given, said = labels["labels"], labels["teacher"]
+    rows = np.flatnonzero((given != IGNORE) & said.any(axis=-1))
+    right, likeliest = (rows, given[rows]), (rows, said[rows].argmax(axis=-1))
+    said[right], said[likeliest] = said[likeliest], said[right]
+    labels["teacher_share"][rows] = weight

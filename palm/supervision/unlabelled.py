@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+import numpy as np
+
 from palm.data.row import Row, Source
-from palm.datasets.corpus import Corpus, read_corpora
+from palm.datasets.corpus import Corpus, leave_out_other_tasks_rows, read_corpora
 from palm.datasets.dataset import Dataset, learn_labels, open_rows
 from palm.datasets.duplicates import row_key
 from palm.datasets.packing import pack
@@ -18,6 +20,8 @@ from palm.targets.vocabulary import Vocabulary
 
 Read = Callable[[Corpus, list[Source]], Iterator[Row]]
 """Gives a file's rows, and adds their sources to the list."""
+
+_SCORED_TOO = "rows that are dev or test rows too, left out so that the scores hold"
 
 
 def read_all(corpora: Collection[Corpus], shares: Mapping[str, str]) -> None:
@@ -34,6 +38,7 @@ def read_all(corpora: Collection[Corpus], shares: Mapping[str, str]) -> None:
         corpus.weak = _encode(corpus, "weak", _weak_rows)
         read_unlabelled(corpus)
         corpus.found += _only_weak_labels(corpus, weak_counts)
+    leave_out_other_tasks_rows(unread, corpora)
 
 
 def _observe_weak(corpus: Corpus, targets: Mapping[str, Target]) -> None:
@@ -64,11 +69,20 @@ def read_unlabelled(corpus: Corpus) -> None:
     corpus.unlabelled = _encode(corpus, "unlabelled", _unlabelled_rows)
 
 
-def repeating_scored_rows(corpus: Corpus, rows: Rows) -> list[int]:
-    """Those that have the text of a dev or test row."""
-    scored = _scored_keys(corpus)
-    keys = (row_key(row, corpus.reader) for row in rows.each()) if scored else ()
-    return [at for at, key in enumerate(keys) if key in scored]
+def without_scored_rows(corpus: Corpus, rows: Rows) -> tuple[Rows | None, list[str]]:
+    """Those that do not have the text of a dev or test row, and a count of the others."""
+    scored, kept = _scored_keys(corpus), []
+    if not scored:
+        return rows, []
+    sources: dict[str, Source] = {}
+    for at, row in enumerate(rows.each()):
+        if row_key(row, corpus.reader) in scored:
+            source = sources.setdefault(row.source.name, Source(row.source.name, row.source.unit))
+            source.note(f"unlabelled {_SCORED_TOO}", row.line)
+        else:
+            kept.append(at)
+    warnings = [warning for source in sources.values() for warning in source.warnings()]
+    return rows.subset(np.array(kept)) if kept else None, warnings
 
 
 def _scored_keys(corpus: Corpus) -> set[bytes]:
@@ -84,7 +98,7 @@ def _encode(corpus: Corpus, split: str, read: Read) -> Rows | None:
     def rows(sources: list[Source]) -> Iterator[Row]:
         for row in read(corpus, sources):
             if scored and row_key(row, corpus.reader) in scored:
-                row.note("rows that are dev or test rows too, left out so that the scores hold")
+                row.note(_SCORED_TOO)
             else:
                 yield row
 

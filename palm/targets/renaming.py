@@ -51,8 +51,14 @@ class Renaming:
                 renamed[start] = "B" + renamed[start][1:]
         return renamed, dropped
 
-    def warnings(self, labels: Collection[str]) -> Iterator[str]:
+    def warnings(self, labels: Collection[str], retired: Collection[str]) -> Iterator[str]:
         """Each finishes a sentence that begins with the head."""
-        for old in [old for old in self.names if old not in self._met]:
+        for old in [old for old in self.names if old not in {*self._met, *retired}]:
             hint = suggest(old, labels, noun="labels")
             yield f"is to rename {shown(old)}, which no row has. {hint}"
+        for old in [old for old in retired if old in self._met]:
+            what = f"reads it as {shown(new)}" if (new := self.names.get(old)) else "drops it"
+            yield (
+                f"has retired the label {shown(old)}, and {what}. To bring it back, give it its "
+                "own name in `rename`."
+            )

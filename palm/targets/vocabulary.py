@@ -43,6 +43,8 @@ class Vocabulary(Target):
         """A kept head's `label_sets`. Labels that are learned from the rows follow them."""
         self.edits: dict[str, str | None] = {}
         """The part of `rename` that applies to a kept head's earlier labels."""
+        self.retired: list[str] = []
+        """The names in `rename` that the user has not given, but an earlier version retired."""
         self.ids: dict[str, int] = {}
         self._lookalikes: dict[str, str] = {}
         self._by_loose_name: dict[str, str] = {}
@@ -81,7 +83,7 @@ class Vocabulary(Target):
 
     def unused_renames(self) -> Iterator[str]:
         """Once all rows are read. Each finishes a sentence that begins with the head."""
-        return self._renaming.warnings(self.labels)
+        return self._renaming.warnings(self.labels, self.retired)
 
     def use_labels(self, labels: Sequence[Any]) -> None:
         """Fix the label set, in this order."""

@@ -162,6 +162,28 @@ class CrossValidation:
                 columns,
                 task.split_by,
             )
+        self._keys_of = {
+            name: [row_key(row, corpus.reader) for row in corpus.file("train").rows(corpus.reader)]
+            for name, corpus in self.corpora.items()
+            if name in self.folded
+        }
+        for name in self.folded:
+            if count := sum(len(self._scored_by_others(name, fold)) for fold in range(folds)):
+                log.warning(
+                    f"Task {name!r} trains on {count / folds:,.1f} rows fewer in each fold, as "
+                    "another task is scored on their texts. Give both the same `split_by`."
+                )
+
+    def _scored_by_others(self, name: str, fold: int) -> set[int]:
+        """A task's rows in other folds whose texts another task's groups have put into this one."""
+        scored = {
+            key
+            for other in self.folded
+            for key, own in zip(self._keys_of[other], self._fold_of[other], strict=True)
+            if other != name and own == fold
+        }
+        rows = enumerate(zip(self._keys_of[name], self._fold_of[name], strict=True))
+        return {at for at, (key, own) in rows if own not in (fold, None) and key in scored}
 
     def run(self) -> Figures:
         scores: dict[str, list[dict[str, float]]] = defaultdict(list)
@@ -186,7 +208,7 @@ class CrossValidation:
                             groups.setdefault(head, {}).setdefault(group, []).append(own)
                 del trainer  # Before the next model is built.
         if leaks:
-            log.warning(f"Rows not scored, as another fold has a near-duplicate: {leaks:,}")
+            log.warning(f"Rows not scored, as a near-duplicate is trained on: {leaks:,}")
         for head in [head for head in unseen if unseen[head]]:
             log.warning(
                 f"Head {head!r} has labels whose rows all lie in one fold, where they count as "
@@ -247,7 +269,8 @@ class CrossValidation:
             train, folds = files["train"], self._fold_of[name]
             if scored := [at for at, own in enumerate(folds) if own == fold]:
                 files["test"] = _Selection(train, scored)
-            rest = [at for at, own in enumerate(folds) if own != fold]
+            shared = self._scored_by_others(name, fold)
+            rest = [at for at, own in enumerate(folds) if own != fold and at not in shared]
             files["train"] = others = _Selection(train, rest)
             if isinstance(task.dev, float):
                 columns = whole.stratify or ()

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from safetensors import safe_open
+
 from palm.backbones.backbone import Backbone
 from palm.errors import about
 from palm.heads.cosine import CosineHead
@@ -121,7 +123,9 @@ def sizes(model: Model, recipe: Recipe) -> Iterator[str]:
             layers = f"{added} private layer{'s' * (added != 1)}"
             yield f"Task {name!r} adds {layers} and {size:,.1f} MB."
     if recipe.earlier:
-        was = recipe.earlier.manifest.file(WEIGHTS).stat().st_size / 1e6
+        with safe_open(recipe.earlier.manifest.file(WEIGHTS), "np") as stored:
+            shapes = [stored.get_slice(name).get_shape() for name in stored.keys()]  # noqa: SIM118
+        was = sum(4 * math.prod(shape) for shape in shapes) / 1e6
         yield f"The model has {_megabytes(model):,.1f} MB, and the earlier one {was:,.1f} MB."
 
 

@@ -18,13 +18,18 @@ from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.targets.spelling import shown
 from palm.targets.vocabulary import Vocabulary
 from palm.training.inheriting import Earlier
-from palm.training.replay import earlier_rows
+from palm.training.replay import earlier_rows, leave_out_earlier_rows
 from palm.training.task import Task
 
 _ROWS_TO_REMEMBER = 100
 """With so many rows of each old label, a head needs no other rows."""
 _NEARLY_ALL = 0.9
 _EARLIER_MODELS_SHARE = 0.5
+_SOFTENING = 4.0
+"""On rows that it has memorised, a classifier only repeats the labels. At this temperature it also
+shows how it ranks the other classes, and that is what keeps its answers to unseen texts."""
+_MOST_GROWTH = 3
+"""With more than so many times its rows, the earlier model is too weak to be followed closely."""
 _LEAST_GOLD_SHARE = 0.2
 """The labelled rows are repeated until they are so many for each row that is rehearsed."""
 
@@ -76,13 +81,12 @@ class Rehearsal:
     def _add(self, head: str, *, is_taught: bool) -> None:
         corpus, manifest, old = self._corpus, self._earlier.manifest, self._earlier.kept[head]
         target, updates = corpus.targets[head], corpus.rules.updates_earlier
+        for was, now in getattr(target, "edits", {}).items():
+            self.notes.append(f"Head {head!r}: {was!r} is {f'now {now!r}' if now else 'dropped'}.")
         if gained := gained_labels(target, manifest, old):
             self.warnings.append(f"Head {head!r} gains the labels {shown(gained)}.")
-        if retired := [one for one in gained if one in manifest.provenance.renamed.get(old, ())]:
-            self.warnings.append(
-                f"Head {head!r} had retired {shown(retired)}. Unless they are meant to come back, "
-                "put them in its `rename`."
-            )
+        if updates and self._earlier.replay:
+            leave_out_earlier_rows(manifest, old, corpus)
         if is_taught or not corpus.train or not isinstance(target, Vocabulary):
             return
         counts = _old_label_counts(target, gained)
@@ -105,19 +109,30 @@ class Rehearsal:
                 )
         if is_at_risk or self._replayed or offers(target, LearnsSoftLabels):
             share = _EARLIER_MODELS_SHARE
+            follows = updates and not is_at_risk and self._has_classes(head)
+            follows = follows and len(corpus.train) <= _MOST_GROWTH * self._rows_before(old)
+            temperature = _SOFTENING if follows else 1.0
             self.teachers[head] = Teacher(
-                manifest, old, share, share, new_labels=tuple(gained), is_earlier=updates
+                manifest,
+                old,
+                share,
+                share,
+                temperature,
+                new_labels=tuple(gained),
+                is_earlier=updates,
             )
         if is_at_risk:
             self._rehearse(head, list(counts))
 
     def _is_all_the_data(self, old: str, counts: Mapping[str, int]) -> bool:
         """Whether the rows look like the earlier ones with changes, and not like a supplement."""
+        has_labels = sum(map(bool, counts.values())) >= _NEARLY_ALL * len(counts)
+        return has_labels and len(self._corpus.train or ()) >= _NEARLY_ALL * self._rows_before(old)
+
+    def _rows_before(self, old: str) -> int:
         manifest = self._earlier.manifest
         task = next(name for name, saved in manifest.tasks.items() if old in saved.heads)
-        before = manifest.provenance.rows.get(task, {}).get("train", 0)
-        has_labels = sum(map(bool, counts.values())) >= _NEARLY_ALL * len(counts)
-        return has_labels and len(self._corpus.train or ()) >= _NEARLY_ALL * before
+        return manifest.provenance.rows.get(task, {}).get("train", 0)
 
     def _why_no_teacher(self, head: str) -> str | None:
         """The end of a warning."""
@@ -152,9 +167,14 @@ class Rehearsal:
         judged = {*old_labels} - {"O"}
         if 2 * len(_labels_in_dev(corpus, head) & judged) < len(judged):
             self.unjudged.add(head)
+            some = (
+                "dev rows for under half of its old labels"
+                if corpus.has_dev(head)
+                else "no dev rows"
+            )
             self.warnings.append(
-                f"Head {head!r} has dev rows for under half of its old labels, so it keeps its "
-                "earlier calibration, and no score shows what it forgets. Add some to `dev`."
+                f"Head {head!r} has {some}, so it keeps its earlier calibration, and no score "
+                "shows what it forgets. Add rows of the old labels to `dev`."
             )
 
 

@@ -20,6 +20,8 @@ from palm.training.label_edits import edit_labels
 
 Options = dict[str, Any]
 
+_COLUMN_KEYS = frozenset({"label", "relations", "head"})
+
 
 @dataclass(frozen=True)
 class Earlier:
@@ -159,15 +161,30 @@ def inherit(
             *corpus.written[head],
             *({"rename"} if is_edit and head in kept else target.file_keys),
         }
+        if head in kept and rules.updates_earlier and corpus.files:
+            written -= _columns_in_files(corpus, head, saved.options)
         corpus.targets[head] = heir = _heir(target, saved.options, written)
         if earlier and head in kept and rules.updates_earlier and isinstance(heir, Vocabulary):
             with about(f"Head {head!r}"):
-                edit_labels(heir, earlier.manifest.heads()[source], has_rows=not is_edit)
+                retired = earlier.manifest.provenance.renamed.get(source, {})
+                edit_labels(heir, earlier.manifest.heads()[source], retired, has_rows=not is_edit)
     if earlier and kept:
         task = next(t for t in earlier.manifest.tasks.values() if t.heads.keys() & kept.values())
         tasks = (began or {}).get("tasks", {}).values()
         own = next((t["reader"] for t in tasks if t["heads"].keys() & kept.keys()), None)
         _inherit_reader(corpus, _as_begun(task.reader.options, own))
+
+
+def _columns_in_files(corpus: Corpus, head: str, saved: Options) -> set[str]:
+    """The keys, not set by the user, that name a column which the new files have too."""
+    corpus.reader.bind(corpus.targets)
+    own, labelled = corpus.targets[head].options(), corpus.files.keys() - {"unlabelled"}
+    return {
+        key
+        for key in _COLUMN_KEYS & corpus.targets[head].file_keys - corpus.written[head]
+        if saved.get(key) not in (None, own.get(key))
+        and any(row.column(saved[key]) for split in sorted(labelled) for row in corpus.rows(split))
+    }
 
 
 def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:

@@ -15,22 +15,30 @@ from palm.targets.vocabulary import Vocabulary
 
 _LABELS = "labels"
 
+Names = Mapping[str, str | None]
+"""The new name of each label, or None if it is dropped."""
 
-def edit_labels(heir: Vocabulary, saved: SavedHead, *, has_rows: bool) -> None:
+
+def edit_labels(heir: Vocabulary, saved: SavedHead, retired: Names, *, has_rows: bool) -> None:
     """Give a target the earlier head's labels under their new names, and note which are merged.
 
     What the earlier head's own `rename` says too has been done, so a job can keep such lines.
+    Rows go on being read by the names that earlier versions have `retired`.
     """
     options = saved.target.options
     done, names = options.get("rename") or {}, _names(heir, options)
-    asked = heir.options().get("rename", {}).items()
-    edits = {old: new for old, new in asked if (old, new) not in done.items()}
+    asked = heir.options().get("rename", {})
+    edits = {old: new for old, new in asked.items() if (old, new) not in done.items()}
     for old in () if has_rows else edits.keys() - names:
         hint = suggest(old, sorted(names), noun="labels")
         raise PalmError(f"the earlier model has no label {shown(old)} to rename. {hint}")
-    heir.edit({old: new for old, new in edits.items() if old in names})
-    if not has_rows:
-        heir.read_as(chained(done, edits))
+    of_model = {old: new for old, new in edits.items() if old in names}
+    in_use = {*asked, *names, *_names(heir, heir.options())}
+    heir.retired = [old for old in retired if old not in in_use]
+    repeated = {old: new for old, new in asked.items() if old not in edits}
+    past = {old: retired[old] for old in heir.retired} | (repeated if has_rows else done)
+    heir.read_as(edits | chained(past, of_model))
+    heir.edit(of_model)
     heir.merges = {}
     for key in heir.label_sets:
         before = saved.merges.get(key, Merge())
@@ -62,8 +70,6 @@ def by_new_names(values: Mapping[Any, float], target: Vocabulary) -> dict[str, f
     return {new: value for new, value in renamed if new is not None}
 
 
-def chained(
-    first: Mapping[str, str | None], then: Mapping[str, str | None]
-) -> dict[str, str | None]:
+def chained(first: Names, then: Names) -> dict[str, str | None]:
     """Two renamings as one."""
     return {**then, **{old: new and then.get(new, new) for old, new in first.items()}}

@@ -8,7 +8,7 @@ from typing import Any
 from palm.config.loading import read_yaml
 from palm.config.paths import anchor_paths
 from palm.data.row import Row, Source
-from palm.datasets.corpus import Corpus
+from palm.datasets.corpus import Corpus, leave_out_leaks
 from palm.datasets.duplicates import row_key
 from palm.datasets.rows import Rows
 from palm.inference.manifest import Manifest
@@ -28,9 +28,10 @@ def earlier_rows(earlier: Manifest, head: str, corpus: Corpus) -> Rows | None:
         for theirs in _training_data(earlier, head):
             columns = [name for name in (theirs.reader.text, theirs.reader.text_pair) if name]
             for row in theirs.rows("train"):
-                if (key := row_key(row, theirs.reader)) not in seen:
+                texts = [row.value(column) for column in columns]
+                if all(texts) and (key := row_key(row, theirs.reader)) not in seen:
                     seen.add(key)
-                    yield key, [row.value(column) for column in columns]
+                    yield key, texts
 
     # The keys are hashes, so the smallest are a fair sample, and always the same one.
     drawn = heapq.nsmallest(_MOST_ROWS, unseen())
@@ -40,6 +41,12 @@ def earlier_rows(earlier: Manifest, head: str, corpus: Corpus) -> Rows | None:
         for at, (_, texts) in enumerate(drawn, start=1)
     ]
     return Rows.of(source.name, corpus.codec, lambda: rows) if rows else None
+
+
+def leave_out_earlier_rows(earlier: Manifest, head: str, corpus: Corpus) -> None:
+    """A kept head is not scored on rows that an earlier version of it was trained on."""
+    for theirs in _training_data(earlier, head) if corpus.held_out else ():
+        leave_out_leaks([corpus], theirs, "the earlier model's training data")
 
 
 def _training_data(model: Manifest | None, head: str) -> Iterator[Corpus]:

@@ -20,7 +20,7 @@ from palm.inference.manifest import Manifest
 from palm.supervision.feed import Feed
 from palm.supervision.soft_labels import TeacherHead, choose_head, teaching_of
 from palm.supervision.sources import Distillation, Material, Supervision, Teacher
-from palm.supervision.unlabelled import repeating_scored_rows
+from palm.supervision.unlabelled import without_scored_rows
 from palm.training.forgetting import Rehearsal
 from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
@@ -164,8 +164,10 @@ class StagePlanner:
         if gold and teachers:
             has = np.array([gold.dataset.has_label(head) for head in task.heads])
             lacks = ~has[[head in teachers for head in task.heads]].all(axis=0)
-            blank = np.setdiff1d(np.flatnonzero(lacks), repeating_scored_rows(corpus, gold))
-            texts_of_train = gold.subset(blank) if len(blank) else None
+            if lacks.any():
+                blank = gold.subset(np.flatnonzero(lacks))
+                texts_of_train, left_out = without_scored_rows(corpus, blank)
+                self.warnings += left_out
             gold = gold.subset(np.flatnonzero(has.any(axis=0))) if has.any() else None
         texts_of_task = [rows for rows in (texts_of_train, corpus.unlabelled) if rows]
         teachers = teachers if texts_of_task else {}

@@ -183,3 +183,22 @@ def test_the_earlier_model_teaches_only_where_it_was_right(trained, tmp_path):
     batches = trainer.batches(trainer.tasks["travel"], np.arange(12) * repeats, 0)
     shares = np.concatenate([batch.labels["intent"]["teacher_share"] for batch in batches])
     assert shares.tolist() == [0] * 4 + [0.5] * 8
+
+
+@pytest.mark.parametrize(("count", "temperature"), [(640, 4), (1930, 1)])
+def test_with_all_the_data_its_labels_are_softened_and_corrected(
+    trained, tmp_path, count, temperature
+):
+    rows = tiny.rows(count, seed=8)
+    rows[0]["intent"] = "food" if rows[0]["intent"] == "hotel" else "hotel"
+    job = gaining(tmp_path, trained, ["intent"])
+    tiny.write_rows(tmp_path / "new.jsonl", rows)
+    trainer = prepare(read_job(job)).trainer
+    labels = trainer.batches(trainer.tasks["travel"], np.arange(4), 0)[0].labels["intent"]
+    tops = [answer["intent"]["top"] for answer in palm.load(trained).predict(rows[:4], top_k=3)]
+    power = calibration_of(trained)["temperature"] / temperature
+    softened = np.array([[one["score"] for one in top] for top in tops]) ** power
+    ranked = np.sort(labels["teacher"])[:, ::-1]
+    np.testing.assert_allclose(ranked, softened / softened.sum(axis=1, keepdims=True), atol=1e-3)
+    is_right = labels["teacher"].argmax(axis=1) == labels["labels"]
+    assert is_right.tolist() == (labels["teacher_share"] > 0).tolist() == [temperature > 1, 1, 1, 1]

@@ -105,6 +105,19 @@ def test_no_other_task_teaches_the_labels_of_a_scored_text(tmp_path, keys):
     assert len(final["b"]["train"]) == 45
 
 
+def test_tasks_with_groups_of_their_own_do_not_teach_each_others_scored_texts(tmp_path, caplog):
+    rows = [row | {"user": at % 15, "day": at // 5} for at, row in enumerate(ROWS)]
+    job, seen = job_of(tmp_path, rows, split_by="user"), Seen()
+    heads = {"again": {"type": "classify", "label": "intent"}}
+    job["tasks"]["b"] = job["tasks"]["a"] | {"heads": heads, "split_by": "day"}
+    figures = palm.train(job, folds=3, callbacks=[seen])["cross_validation"]
+    assert figures["rows"] == {"intent": 45, "again": 45}
+    for run in seen.runs[:3]:
+        trained = texts(run["a"]["train"] + run["b"]["train"])
+        assert trained == texts(ROWS) - texts(run["a"]["test"] + run["b"]["test"])
+    assert "rows fewer in each fold" in caplog.text
+
+
 def test_the_report_shows_the_figures(tmp_path):
     spread = palm.train(job_of(tmp_path), folds=2)["cross_validation"]["heads"]["intent"]
     page = (tmp_path / "run" / "report.html").read_text()

@@ -69,6 +69,24 @@ def test_a_merged_head_is_edited_again_and_a_line_that_is_done_is_not_repeated(m
     assert probabilities(tmp_path / "v4") == probabilities(tmp_path / "v3")
 
 
+@pytest.mark.parametrize(
+    ("rename", "labels"),
+    [
+        (None, {"flight", "stay"}),
+        ({"stay": "rest"}, {"flight", "rest"}),
+        (MERGE | {"stay": "rest"}, {"flight", "rest"}),
+        ({"food": "food"}, {"flight", "stay", "food"}),
+    ],
+)
+def test_old_files_bring_a_retired_label_back_only_if_asked(merged, tmp_path, rename, labels):
+    """The job names no `label` column either, and the one called `label` is not this head's."""
+    rows = [row | {"label": "other"} for row in tiny.rows(40, seed=9)]
+    task = {"train": rows, "heads": {"intent": {"type": "classify", "rename": rename}}}
+    found = palm.check({"extend": merged, "output": tmp_path, "tasks": {"travel": task}})
+    assert found["tasks"]["travel"]["heads"]["intent"]["labels"].keys() == labels
+    assert ("has retired the label" in str(found["warnings"])) == ("hotel" not in (rename or ()))
+
+
 def test_a_dropped_class_leaves_the_others_their_odds(trained, tmp_path):
     palm.train(editing(trained, tmp_path, intent={"type": "classify", "rename": {"food": None}}))
     rest = [

@@ -133,7 +133,8 @@ class Tags(WordLabels):
         return Renaming(self.edits).tags([label])[0][0]
 
     def unused_renames(self) -> Iterator[str]:
-        return self._renaming.warnings(sorted({parse_tag(tag)[1] or tag for tag in self.labels}))
+        kinds = sorted({parse_tag(tag)[1] or tag for tag in self.labels})
+        return self._renaming.warnings(kinds, self.retired)
 
     @property
     def label_attrs(self) -> Attrs:

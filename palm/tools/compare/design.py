@@ -67,7 +67,7 @@ class Design:
         self.splits = dict(self._judges(job))
         if not self.splits:
             raise PalmError("No head can be judged. Give a task a labelled `test` or `dev` file.")
-        self._terms = Terms(self.splits, written, began)
+        self._terms = Terms(self.splits, written, began, self.corpora)
 
         # Stopping early would give the runs different numbers of updates.
         settings: dict[str, str | None] = {"patience": None}

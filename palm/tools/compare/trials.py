@@ -11,12 +11,13 @@ from pydantic import BaseModel, ValidationError
 from palm.config.paths import inputs_replaced, plugin_files
 from palm.config.schema import Job
 from palm.config.section import dotted
-from palm.datasets.corpus import Rules
+from palm.datasets.corpus import Corpus, Rules, leave_out_other_tasks_rows
 from palm.datasets.split import Split, content_of
 from palm.errors import PalmError
 from palm.files.checksums import DamagedError, read_versioned
 from palm.files.folders import remove, tidy, write_json
 from palm.inference.differences import jackknife
+from palm.job.data import read_data
 from palm.job.running import prepare
 from palm.migrations.experiments import COMPARED_VERSION, upgrade_compared
 from palm.migrations.runs import Identity
@@ -66,11 +67,13 @@ class Terms:
         splits: The split that judges each head.
         keys_set: Of the user's job. The runs' jobs have every default written out.
         began: The identity of the first joint run, where today's defaults would differ from it.
+        corpora: The joint model's data, by task.
     """
 
     splits: Mapping[str, str]
     keys_set: list[str]
     began: Identity | None
+    corpora: Mapping[str, Corpus]
 
 
 class Trial:
@@ -113,7 +116,8 @@ class Trial:
         stale, self.is_stale = self.is_stale, False
         own = None if stale else self.run.began_with()
         began = own or _without_settings(self.terms.began)
-        fit = prepare(self._resuming(own), [*callbacks, _Recording(self)], began=began)
+        job = self._resuming(own)
+        fit = prepare(job, [*callbacks, _Recording(self)], self._read(job, began), began)
         # Before the record changes, or it would vouch for another job's checkpoints.
         self.run.clear() if stale else remove(self.run.results)
         self.run.path.mkdir(parents=True, exist_ok=True)
@@ -139,7 +143,8 @@ class Trial:
         """The `jackknife` of a run that is done, from its saved model if the record has none."""
         if self.record.scores is None:
             began = self.run.began_with()
-            fit = prepare(self._resuming(began), began=began)
+            job = self._resuming(began)
+            fit = prepare(job, (), self._read(job, began), began)
             fit.kept.load()
             for split in set(self.splits.values()):
                 fit.trainer.evaluate(split)
@@ -151,6 +156,13 @@ class Trial:
         files = [Split(task.test).content() for task in self.job.tasks.values() if task.test]
         files += [content_of(name) for _, name in plugin_files(self.job.model_dump())]
         return {"files": files, "callbacks": callbacks_of(self.job)}
+
+    def _read(self, job: Job, began: Identity | None) -> dict[str, Corpus]:
+        """A run with fewer tasks must be scored on the same rows as the joint one."""
+        corpora = read_data(job, began)
+        absent = [corpus for name, corpus in self.terms.corpora.items() if name not in corpora]
+        leave_out_other_tasks_rows(corpora.values(), absent)
+        return corpora
 
     def _resuming(self, began: Identity | None) -> Job:
         """Affinity changes no weight, so a run that measures it also serves a job that does not."""
