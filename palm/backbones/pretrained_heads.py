@@ -103,7 +103,7 @@ def _layouts(checkpoint: Checkpoint, kind: str) -> tuple[_Layout, ...]:
     if kind != "mlm" and "head.dense.weight" in checkpoint and "classifier.weight" in checkpoint:
         raise PalmError(
             f"The {kind} head in {checkpoint.folder} has a dense layer and a norm before its "
-            "output, which palm's lacks. Leave out `init_from`, and train a head on its encoder."
+            "output, which palm's lacks. Name the model only as a `backbone`, and train a head."
         )
     if trained == kind == "span" and checkpoint.naming is PADDLENLP:
         return (_Layout("classifier"),)

@@ -45,7 +45,8 @@ def _is_on(value: Any) -> bool:
 
 def _files(job: dict[str, Any]) -> Iterator[Problem]:
     for at, name in [*find_keys(job, DATA_FILES + SAVED_MODELS), *plugin_files(job)]:
-        if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on an over-long name)
+        # All are absolute by now, but for a teacher's hub name. Path.exists raises on a long name.
+        if Path(name).is_absolute() and not os.path.exists(name):  # noqa: PTH110
             folder = Path(name).parent
             hint = "Paths in a job are relative to the job file."
             if os.path.isdir(folder):  # noqa: PTH112
@@ -55,6 +56,8 @@ def _files(job: dict[str, Any]) -> Iterator[Problem]:
                 hint = "To hold out a share of the rows, write a number with no quotes: `dev: 0.2`."
             if name.endswith(" rows in memory>"):
                 hint = "This job was given rows by a program. Name a file of them."
+            if "teacher" in at[4:]:
+                hint += " A teacher is sought on the hub only as OWNER/NAME, with no folder OWNER."
             missing = "matches no file" if "*" in name else "does not exist"
             yield at, f"{name} {missing}. {hint}"
 

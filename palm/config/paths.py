@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,9 @@ from palm.config.section import KeyPath
 SPLITS = ("tasks.*.train", "tasks.*.dev", "tasks.*.test", "tasks.*.unlabelled", "tasks.*.weak")
 LISTED_FILES = tuple(f"{split}.*" for split in SPLITS)
 DATA_FILES = (*SPLITS, *LISTED_FILES)
-SAVED_MODELS = (
-    "start_from",
-    "start_from.model",
-    "extend",
-    "extend.model",
-    "tasks.*.heads.*.teacher",
-    "tasks.*.heads.*.teacher.model",
-)
+EARLIER_MODELS = ("start_from", "start_from.model", "extend", "extend.model")
+TEACHERS = ("tasks.*.heads.*.teacher", "tasks.*.heads.*.teacher.model")
+SAVED_MODELS = (*EARLIER_MODELS, *TEACHERS)
 HUB_IDS_OR_FOLDERS = (
     "backbone",
     "backbone.pretrained",
@@ -88,8 +84,11 @@ def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> N
                 task[at[2]][at[-1] : at[-1] + 1] = files
             else:
                 task[at[2]] = files
-    for at, name in list(find_keys(job, ("output", *DATA_FILES, *SAVED_MODELS))):
+    for at, name in list(find_keys(job, ("output", *DATA_FILES, *EARLIER_MODELS))):
         _replace(job, at, _absolute(name, folder_of(at)))
+    for at, name in list(find_keys(job, TEACHERS)):
+        if not is_hub_teacher(name, folder_of(at), str(job.get("output"))):
+            _replace(job, at, _absolute(name, folder_of(at)))
     for at, name in list(find_keys(job, HUB_IDS_OR_FOLDERS)):
         path = _absolute(name, folder_of(at))
         if os.path.exists(path) or not _HUB_ID.fullmatch(name):  # noqa: PTH110
@@ -98,6 +97,23 @@ def anchor_paths(job: dict[str, Any], folder_of: Callable[[KeyPath], Path]) -> N
         file, _, class_name = name.rpartition(":")
         if file.endswith(".py"):
             _replace(job, at, f"{_absolute(file, folder_of(at))}:{class_name}")
+
+
+def is_hub_teacher(name: str, folder: Path, output: str = "") -> bool:
+    """Whether it is `owner/name` with no sign of a path, as `runs/intent` has that form too.
+
+    The signs are that the owner is a folder or is to hold the `output`, or that a folder of nearly
+    its name holds the model. They count in `folder` and in the working folder.
+    """
+    owner, _, model = name.partition("/")
+    if not model or not _HUB_ID.fullmatch(name):
+        return False
+    for place in (folder.absolute(), Path.cwd()):
+        holders = [path.parent.name for path in place.glob(f"*/{model[:200]}")]
+        is_folder = os.path.isdir(place / owner) or place / owner in Path(output).parents  # noqa: PTH112
+        if is_folder or get_close_matches(owner, holders, cutoff=0.75):
+            return False
+    return True
 
 
 def expand_glob(name: str, folder: Path = Path()) -> list[str]:

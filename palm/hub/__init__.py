@@ -2,6 +2,7 @@
 
 from palm.hub.locating import commit_of, locate
 from palm.hub.model_files import (
+    CONFIGS,
     MANIFEST,
     OLD_CONFIGS,
     PDPARAMS,
@@ -15,6 +16,7 @@ from palm.hub.pooling import own_pooling
 from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 
 __all__ = [
+    "CONFIGS",
     "MANIFEST",
     "OLD_CONFIGS",
     "PDPARAMS",

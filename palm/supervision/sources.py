@@ -15,6 +15,7 @@ from palm.datasets.rows import Rows
 from palm.inference.manifest import Manifest
 from palm.inference.passes import Runtime
 from palm.plugins import Component
+from palm.supervision.fine_tuned import FineTuned
 
 TOKEN_VECTORS = ".token_vectors"
 """Stands in a head's place where the encoder itself is taught. No head's name has a dot."""
@@ -59,7 +60,7 @@ class Teacher:
         answers: What it has said so far, so that several students can share it.
     """
 
-    model: Manifest | Loaded | Snapshot | LargerEncoder
+    model: Manifest | FineTuned | Loaded | Snapshot | LargerEncoder
     output: str
     weight: float = 0.0
     final_weight: float = 0.0
@@ -73,7 +74,7 @@ class Teacher:
     @property
     def is_repeatable(self) -> bool:
         """Whether a resumed run can ask it again. If not, checkpoints hold its labels."""
-        return isinstance(self.model, Manifest | Loaded)
+        return isinstance(self.model, Manifest | FineTuned | Loaded)
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Distillation(Component):
 
     Args:
         student: The head that learns.
-        model: A run folder, a model folder or a bundle.
+        model: A run, a model or a bundle; or the hub name or folder of a fine-tuned model.
         keys: The other keys of a `teacher` in a job.
     """
 

@@ -12,6 +12,7 @@ from palm.errors import PalmError, about, suggest
 from palm.inference.manifest import Manifest, Part
 from palm.migrations.runs import Identity
 from palm.plugins import keywords_of, name_class
+from palm.supervision.fine_tuned import fine_tuned_target, is_fine_tuned
 from palm.supervision.soft_labels import choose_head
 from palm.targets import TARGETS, Target, Vectors
 from palm.targets.spelling import read_number
@@ -150,8 +151,8 @@ def inherit(
             saved = earlier.manifest.heads()[source].target
             saved = Part(type=saved.type, options=_as_begun(saved.options, _head_of(began, head)))
         elif (spec := teachers.get(head)) and spec.model and "train" not in corpus.files:
-            heads = Manifest.open(spec.model, allow_plugins=spec.allow_plugins).heads()
-            saved = heads[choose_head(list(heads), head, spec.head)].target
+            with about(f"heads.{head}.teacher"):
+                saved = _teachers_target(spec.model, spec, head, target)
         else:
             continue
         if not same_type(saved.type, name_class(type(target), TARGETS)[0]):
@@ -185,6 +186,13 @@ def _columns_in_files(corpus: Corpus, head: str, saved: Options) -> set[str]:
         if saved.get(key) not in (None, own.get(key))
         and any(row.column(saved[key]) for split in sorted(labelled) for row in corpus.rows(split))
     }
+
+
+def _teachers_target(model: str, spec: TeacherSpec, head: str, student: Target) -> Part:
+    if is_fine_tuned(model):
+        return fine_tuned_target(model, student)
+    heads = Manifest.open(model, allow_plugins=spec.allow_plugins).heads()
+    return heads[choose_head(list(heads), head, spec.head)].target
 
 
 def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:

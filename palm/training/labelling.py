@@ -10,8 +10,8 @@ from palm.attrs import Arrays
 from palm.datasets.rows import Rows
 from palm.inference.manifest import Manifest
 from palm.model.model import Model, to_tensors
-from palm.model.opening import open_predictor
 from palm.runtime import paddle
+from palm.supervision.fine_tuned import FineTuned
 from palm.supervision.soft_labels import TeacherHead, hard_labels, soft_labels, token_vectors
 from palm.supervision.sources import (
     TOKEN_VECTORS,
@@ -23,6 +23,7 @@ from palm.supervision.sources import (
 )
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.training.recipe import Stage
+from palm.training.saved_teachers import load_fine_tuned, load_saved
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -48,11 +49,7 @@ def label_stage(
     """
 
     load = cache(load)
-
-    @cache
-    def saved(folder: str) -> Loaded:
-        predictor = open_predictor(folder, allow_plugins=True)
-        return Loaded(predictor.codecs, predictor.runtime)
+    saved = cache(load_saved)
 
     def ask(task: str, supervision: Supervision, head: str) -> Arrays:
         teacher, rows = supervision.teachers[head], supervision.rows
@@ -60,7 +57,9 @@ def label_stage(
         if (key := rows.dataset.fingerprint) not in remembered:
             model = teacher.model
             if isinstance(model, Manifest):
-                model = saved(str(model.folder))
+                model = saved(model.folder)
+            elif isinstance(model, FineTuned):
+                model = load_fine_tuned(model)
             elif not isinstance(model, Loaded):
                 model = load(model, task, head)
             remembered[key] = _label(rows, model, teacher, task, head)

@@ -16,15 +16,15 @@ from palm.errors import PalmError, about, suggest
 from palm.heads import Classify, Head
 from palm.heads.head import Start
 from palm.heads.shared import Shared
-from palm.inference.manifest import Manifest
 from palm.supervision.feed import Feed
-from palm.supervision.soft_labels import TeacherHead, choose_head, teaching_of
+from palm.supervision.soft_labels import TeacherHead, teaching_of
 from palm.supervision.sources import Distillation, Material, Supervision, Teacher
 from palm.supervision.unlabelled import without_scored_rows
 from palm.training.forgetting import Rehearsal
 from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
 from palm.training.recipe import Request, Stage
+from palm.training.saved_teachers import open_teacher, take_thresholds
 from palm.training.self_training import (
     FurtherStages,
     can_self_train,
@@ -193,14 +193,22 @@ class StagePlanner:
         with about(f"tasks.{task.name}.heads.{head}.teacher"):
             if spec.model is None:
                 return self._add_larger_teacher(task, head, spec.backbone or "")
-            manifest = Manifest.open(spec.model, allow_plugins=spec.allow_plugins)
-            output = choose_head(list(manifest.heads()), head, spec.head)
-            teacher = Teacher(manifest, output, spec.weight, spec.final_weight, spec.temperature)
-            theirs = TeacherHead(output, manifest.codecs(), task.codec, head)
+            model, output = open_teacher(spec, task, head, may_rescale=self._stands_alone(head))
+            teacher = Teacher(model, output, spec.weight, spec.final_weight, spec.temperature)
+            theirs = TeacherHead(output, model.codecs(), task.codec, head)
             for warning in teaching_of(theirs, teacher).warnings():
                 self.warnings.append(f"{theirs.source.name} {warning}")
+        if self._stands_alone(head) and take_thresholds(task, head, model, output):
+            self.unjudged.add(head)
         self._teachers[task.name][head] = teacher
-        self._identify(head, teacher, spec.head, manifest)
+        self._identify(head, teacher, spec.head, model.checksum)
+
+    def _stands_alone(self, head: str) -> bool:
+        """Whether its parameters are new, and no other head's."""
+        heads = {name: one for task in self.tasks.values() for name, one in task.heads.items()}
+        shared = (one for one in heads.values() if isinstance(one, Shared))
+        is_shared = any(heads[head] in (one, one.owner) for one in shared)
+        return not is_shared and not (self._earlier and head in self._earlier.kept)
 
     def _add_larger_teacher(self, task: Task, head: str, encoder: str) -> None:
         if not can_self_train(task.heads[head].target):
@@ -221,9 +229,9 @@ class StagePlanner:
             "backbone": Path(encoder).name if Path(encoder).is_dir() else encoder
         }
 
-    def _identify(self, head: str, teacher: Teacher, named: str | None, model: Manifest) -> None:
+    def _identify(self, head: str, teacher: Teacher, named: str | None, checksum: str) -> None:
         keys = {key: getattr(teacher, key) for key in ("weight", "final_weight", "temperature")}
-        self.identities[head] = {"head": named, **keys, "model": model.checksum}
+        self.identities[head] = {"head": named, **keys, "model": checksum}
 
     def _add_earlier_model(self, task: Task, earlier: Earlier) -> None:
         rehearsal = Rehearsal(task, earlier, {*self._teachers[task.name], *self._larger})
@@ -233,7 +241,7 @@ class StagePlanner:
         if rehearsal.teachers:
             self._rehearsals[task.name] = rehearsal
         for head, teacher in rehearsal.teachers.items():
-            self._identify(head, teacher, teacher.output, earlier.manifest)
+            self._identify(head, teacher, teacher.output, earlier.manifest.checksum)
 
     def _at_risk(self, task: str) -> set[str]:
         return self._rehearsals[task].at_risk if task in self._rehearsals else set()

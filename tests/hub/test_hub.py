@@ -270,9 +270,33 @@ def test_the_hubs_client_reports_nothing_unless_asked_to(server, tmp_path, reque
 
 def files_of_a_classifier(folder, labels, word):
     weights = bert_weights("bert.") | layers(classifier=(len(labels), WIDTH))
-    write_model(folder, weights, id2label=dict(enumerate(labels)))
+    architectures = ["BertForSequenceClassification"]
+    write_model(folder, weights, architectures=architectures, id2label=dict(enumerate(labels)))
     (folder / "vocab.txt").write_text(f"[PAD]\n[UNK]\n[CLS]\n[SEP]\n{word}")
     return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def taught_by(folder, teacher, output="out"):
+    (folder / "raw.txt").write_text("fly\neat\n")
+    task = {"unlabelled": "raw.txt", "heads": {"h": {"type": "classify", "teacher": teacher}}}
+    return tiny.write_job(folder, tiny.job(folder) | {"output": output, "tasks": {"t": task}})
+
+
+def test_a_teacher_comes_from_the_hub(server, tmp_path):
+    server.files = files_of_a_classifier(tmp_path / "files", "abc", "fly")
+    palm.train(taught_by(tmp_path, "acme/tiny"))
+    assert palm.load("out").codecs["t"].targets["h"].labels == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "teacher", ["runs/intnet", "rnus/intent", "intent", "./acme/tiny", "later/intent", "near/by"]
+)
+def test_a_teachers_mistyped_path_is_not_sought_on_the_hub(server, tmp_path, teacher):
+    (tmp_path / "jobs/runs/intent").mkdir(parents=True)
+    (tmp_path / "near").mkdir()
+    with pytest.raises(PalmError, match=r"h\.teacher: .* does not exist"):
+        palm.check(taught_by(tmp_path / "jobs", teacher, output="later/student"))
+    assert not server.asked
 
 
 @pytest.mark.parametrize("named", [{}, {"revision": "v1"}])
