@@ -57,7 +57,7 @@ keys:
   backbone:
     pretrained: A hub id or a folder
     revision: A branch, tag or commit. By default the cached one, else `main`
-    pooling: By default the model's own, else `mean`
+    pooling: By default the model's [own](encoders.md#pooling), else `mean`
     dropout: Hidden and attention alike. By default the model's own
     tokenizer: A hub id, folder or file, in place of `pretrained`'s
     lowercase: Overrules the tokenizer's casing
@@ -88,8 +88,12 @@ keys:
     text: The column of the text, a string or a list of words
     text_pair: The column of the second text, or of a question's passage
     ignore: Columns to leave unread on purpose
-    max_length: Tokens in a [window](data.md#long-texts), special ones included
-    stride: Tokens between windows' starts (in transformers, their overlap); by default half a window's text
+    max_length: Tokens in a [window](data.md#long-texts), special ones included. Chosen
+    window: The same for a text of over `max_length`, under the `text` encoding. Chosen
+    stride: Tokens between windows' starts (in transformers, their overlap)
+    truncate: Heads on a whole text read only its first `max_length` tokens
+    prefix: Stands before the text in every window, and moves no offset. By default the [encoder's](encoders.md#pooling)
+    pair_prefix: The same for an `embed` head's second text; by default `prefix`
     max_question_length: Longer questions are cut; by default 64, or half the window
     mask_rate: The share of tokens that `mlm` hides; 0.15 by default
     format: The [file's format](data.md#file-formats). Detected, as are the header, delimiter, quoting, encoding and decimal mark

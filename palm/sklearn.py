@@ -40,7 +40,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Args:
         backbone: A hub id or a folder, or the keys of a job's `backbone`.
         dev: The share of the rows to hold out, which choose the best step and calibrate it.
-        max_length: The most tokens that are read of a text.
+        max_length: The most tokens that are read at once. A longer text is read in windows.
         trainer_keys: The keys of a job's `trainer`, such as `epochs` and `learning_rate`.
     """
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from palm.attrs import BATCH, TEXT_INPUTS, TOKENS, Attr, Attrs
+from palm.hub import EncoderInput
 from palm.kernels import Kernels
 from palm.plugins import Component
 from palm.runtime import Tensor, nn
@@ -23,13 +24,19 @@ class Backbone(Component, nn.Layer):
     usual_rate = 1.0
     """The multiple that suits it of the default learning rate for its size."""
     inputs: Attrs = TEXT_INPUTS
+    encoder_input = EncoderInput()
+    """What the pretrained model that it was loaded from asks of a reader."""
+
+    @property
+    def pooled_size(self) -> int:
+        return self.hidden_size
 
     @property
     def outputs(self) -> Attrs:
         return {
             "tokens": Attr((BATCH, TOKENS, self.hidden_size)),
             "mask": Attr((BATCH, TOKENS), "int64"),
-            "pooled": Attr((BATCH, self.hidden_size)),
+            "pooled": Attr((BATCH, self.pooled_size)),
             "embedding_table": Attr((-1, -1)),
         }
 

@@ -9,6 +9,7 @@ import numpy as np
 from palm import hub
 from palm.backbones.checkpoint import Checkpoint
 from palm.backbones.formats.stored import as_parameter
+from palm.backbones.formats.weights import read_weights
 from palm.backbones.transformer import Transformer
 from palm.errors import PalmError, suggest
 from palm.runtime import Tensor, on_cpu, paddle
@@ -22,21 +23,25 @@ def load_backbone(
     `revision` is a hub model's branch, tag or commit.
     `overrides` replace options of the Transformer, such as `pooling`; None leaves one as it is.
     `dropout` also sets the rate on attention, unless `attention_dropout` is given.
-    A sentence-transformers model's own pooling is the default.
+    A sentence-transformers model's own pooling and dense modules are the default.
     """
     checkpoint = Checkpoint(source, revision)
     given = {name: value for name, value in overrides.items() if value is not None}
     if "dropout" in given:
         given.setdefault("attention_dropout", None)
     options = checkpoint.options | given
-    pools_first = "pooling" not in options and hub.own_pooling(source, revision) == "first"
-    if pools_first:
-        options["pooling"] = "first"
+    own = None if "pooling" in options else hub.own_pooling(source, revision)
+    if own and own.modes != "mean":
+        options["pooling"] = own.modes
+    if own and own.projections:
+        options["projections"] = own.projections
     _check_options(options, checkpoint)
     # Under the guard parameters have shapes but no memory, so nothing is drawn or held twice.
     with paddle.LazyGuard():
         backbone = Transformer(**options)
     parameters = dict(backbone.named_parameters())
+    for at, file in enumerate(own.weights if own else ()):
+        _load_projection(file, *(parameters.pop(f"pooler.{at}.{n}") for n in ("weight", "bias")))
     checkpoint.check({name: tuple(parameter.shape) for name, parameter in parameters.items()})
     for name, parameter in parameters.items():
         values = as_parameter(checkpoint.read(name))
@@ -46,8 +51,23 @@ def load_backbone(
                 "holds NaN or infinity. Use an earlier checkpoint, or copy the model again."
             )
         _adopt(parameter, values)
-    backbone.pretrained, backbone.pools_as_pretrained = checkpoint.folder, pools_first
+    backbone.pretrained = checkpoint.folder
+    backbone.pools_as_pretrained = bool(own and (own.modes != "mean" or own.projections))
+    saved = checkpoint.saved
+    backbone.encoder_input = saved.encoder_input if saved else hub.encoder_input(source, revision)
     return backbone
+
+
+def _load_projection(file: Path, weight: Tensor, bias: Tensor) -> None:
+    stored = read_weights(file.parent)
+    for name, parameter in (("linear.weight", weight), ("linear.bias", bias)):
+        values = np.asarray(stored.get(name, np.zeros(bias.shape)), np.float32).T
+        if list(values.shape) != list(parameter.shape) or not np.isfinite(values).all():
+            raise PalmError(
+                f"{file} has no finite {name} of the shape {list(parameter.shape)[::-1]}, which "
+                "the module's config.json and the modules before it call for. Copy the model again."
+            )
+        _adopt(parameter, as_parameter(values))
 
 
 def _check_options(options: dict[str, Any], checkpoint: Checkpoint) -> None:

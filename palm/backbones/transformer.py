@@ -1,8 +1,9 @@
 """The one transformer encoder that every supported family loads into."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,11 @@ from palm.backbones.families import FAMILIES
 from palm.backbones.families.bert import BlockOptions, dense
 from palm.backbones.families.family import Sizes
 from palm.errors import PalmError, suggest
+from palm.hub import POOLING_SWITCHES, Projection
 from palm.kernels import ACTIVATIONS, Kernels, Layout, choose_kernels
 from palm.runtime import Tensor, nn, paddle
 
-POOLINGS = ("mean", "first", "pooler")
+POOLINGS = (*POOLING_SWITCHES, "pooler")
 
 _blank = ContextVar("blank", default=False)
 
@@ -49,7 +51,9 @@ class Transformer(Backbone):
         token_types: The rows of the segment table. With 0 there is none; with 1, all use row 0.
         task_types: The rows of ERNIE's task table, of which row 0 is added.
         attention_dropout: The rate on attention weights; `dropout` by default.
-        pooling: "mean" of the tokens, the "first" token, or BERT's "pooler" on the first token.
+        pooling: "mean" of the tokens, the "first" token, or BERT's "pooler" on the first token; or
+            another of sentence-transformers' modes, or several joined by "+".
+        projections: A sentence encoder's dense layers on the pooled vector.
         family: The `model_type` whose embeddings and blocks these are.
         family_options: What that family alone has, such as the reach of each layer's attention.
     """
@@ -71,6 +75,7 @@ class Transformer(Backbone):
         dropout: float = 0.1,
         attention_dropout: float | None = None,
         pooling: str = "mean",
+        projections: Sequence[Projection] | None = None,
         initializer_range: float = 0.02,
         family: str = "bert",
         family_options: Mapping[str, Any] | None = None,
@@ -86,7 +91,7 @@ class Transformer(Backbone):
         _check_rates(dropout=dropout, attention_dropout=attention_dropout)
         _check_rates(initializer_range=initializer_range)
         _check_choice("activation", activation, ACTIVATIONS)
-        _check_choice("pooling", pooling, POOLINGS)
+        _check_pooling(pooling, projections or ())
         _check_choice("family", family, tuple(FAMILIES))
         if not isinstance(epsilon, int | float) or not 0 < epsilon <= 1e-3:
             raise PalmError(f"The backbone's epsilon is {epsilon!r}. Give one in (0, 0.001].")
@@ -101,6 +106,7 @@ class Transformer(Backbone):
         self.position_offset = position_offset
         self.max_length: int = max_positions - position_offset
         self.activation, self.epsilon, self.pooling = activation, epsilon, pooling
+        self.projections = list(projections or ())
         self.dropout, self.attention_dropout = dropout, attention_dropout
         self.family, self.usual_rate = family, FAMILIES[family].usual_rate
         self.pretrained: Path | None = None
@@ -123,6 +129,18 @@ class Transformer(Backbone):
         self.layers = nn.LayerList(blocks)
         if pooling == "pooler":
             self.pooler = dense(hidden_size, hidden_size, start)
+        elif self.projections:
+            self.pooler = nn.LayerList([dense(*pair, start) for pair in pairwise(self._widths)])
+
+    @property
+    def _widths(self) -> list[int]:
+        """Of the pooled vector, before and after each projection."""
+        joined = self.hidden_size * (self.pooling.count("+") + 1)
+        return [joined, *(projection["size"] for projection in self.projections)]
+
+    @property
+    def pooled_size(self) -> int:
+        return self._widths[-1]
 
     @property
     def kernels(self) -> Kernels:
@@ -136,9 +154,12 @@ class Transformer(Backbone):
         self._kernels = kernels
 
     def continue_from(self, options: Mapping[str, Any]) -> None:
-        if self.pools_as_pretrained and options.get("pooling", "mean") == "mean":
-            self.pooling, self.pools_as_pretrained = "mean", False
-            self._keywords["pooling"] = "mean"
+        pooling = options.get("pooling", "mean")
+        if self.pools_as_pretrained and pooling != "pooler" and not options.get("projections"):
+            if self.projections:
+                del self.pooler, self._keywords["projections"]
+            self.pooling, self.projections, self.pools_as_pretrained = pooling, [], False
+            self._keywords["pooling"] = pooling
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         return self.pool(self.run(self.start(inputs), self.layers))
@@ -179,11 +200,16 @@ class Transformer(Backbone):
             tokens = layer(tokens, state.layout, self.kernels, options)
         return State(tokens, state.layout, state.mask, state.embeddings)
 
-    def pool(self, state: State, pooler: nn.Linear | None = None) -> dict[str, Tensor]:
-        """The backbone's outputs. Under the pooling "pooler", a `pooler` stands in for its own."""
+    def pool(self, state: State, pooler: nn.Layer | None = None) -> dict[str, Tensor]:
+        """The backbone's outputs. A `pooler` stands in for its own, if it has one."""
         layout, kernels = state.layout, self.kernels
         tokens = layout.unpack(state.tokens)
-        pooled = layout.mean(state.tokens) if self.pooling == "mean" else layout.first(tokens)
+        pooled = layout.join([_pooled(state, tokens, mode) for mode in self.pooling.split("+")])
+        for at, projection in enumerate(self.projections):
+            layer = (self.pooler if pooler is None else pooler)[at]
+            pooled = kernels.dense(layout.join([pooled], unit=projection["normalize"]), layer)
+            if activation := projection["activation"]:
+                pooled = kernels.activate(pooled, activation)
         if self.pooling == "pooler":
             pooled = kernels.dense(pooled, self.pooler if pooler is None else pooler)
             pooled = kernels.activate(pooled, "tanh")
@@ -200,6 +226,23 @@ class Transformer(Backbone):
         if part == "layers":
             return len(self.layers) - 1 - int(rest.partition(".")[0])
         return len(self.layers) if part == "embeddings" else 0
+
+
+def _pooled(state: State, unpacked: Tensor, mode: str) -> Tensor:
+    if mode == "mean":
+        return state.layout.mean(state.tokens)
+    if mode in ("first", "pooler"):
+        return state.layout.first(unpacked)
+    return state.layout.pool(unpacked, state.mask, mode)
+
+
+def _check_pooling(pooling: str, projections: Sequence[Projection]) -> None:
+    modes = str(pooling).split("+")
+    for mode in modes:
+        _check_choice("pooling", mode, POOLINGS[:-1] if projections or modes[1:] else POOLINGS)
+    for projection in projections:
+        _check_sizes(1, projection=projection["size"])
+        _check_choice("projection", projection["activation"] or "tanh", (*ACTIVATIONS, "tanh"))
 
 
 def _check_sizes(least: int, **sizes: object) -> None:

@@ -46,7 +46,10 @@ class BackboneSpec(Section):
 class TransformerSpec(BackboneSpec):
     model_config = ConfigDict(extra="forbid")
     revision: Name | None = None
-    pooling: Literal["mean", "first", "pooler"] | None = None
+    pooling: (
+        Literal["mean", "first", "pooler", "max", "weighted_mean", "mean_sqrt_length", "last"]
+        | None
+    ) = None
     hidden_size: Count | None = None
     layers: Count | None = None
     attention_heads: Count | None = None
@@ -60,7 +63,11 @@ class ReaderSpec(Section):
     text: Name | None = None
     text_pair: Name | None = None
     max_length: Count | None = None
+    window: Count | None = None
     stride: Count | None = None
+    truncate: bool | None = None
+    prefix: str | None = None
+    pair_prefix: str | None = None
     max_question_length: Count | None = None
     mask_rate: Fraction | None = None
     format: Format | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from palm.data.row import Row
 
@@ -26,6 +27,8 @@ class Window:
     """Further inputs with a value per token, as the reader's `outputs` declare them."""
     context: tuple[Sequence[int], Sequence[int]] = ((), ())
     """Likewise the first pieces of its other words: before those it answers for, and after."""
+    continues: bool = False
+    """Whether it goes on with the text of the window before, so that their outputs are pooled."""
 
     @property
     def held_words(self) -> range:
@@ -41,7 +44,7 @@ class Window:
 
 @dataclass(slots=True)
 class Example:
-    """A row and its windows. There is always at least one; sentence heads read the first."""
+    """A row and its windows. There is always at least one."""
 
     row: Row
     windows: list[Window]
@@ -54,7 +57,18 @@ class Example:
     length: int = 0
     """How many tokens, special ones included, the row would take if it were not cut or windowed."""
     text_pair: str = ""
-    """The second text, where it has a window of its own."""
+    """The second text, where it has windows of its own."""
+
+    @property
+    def texts(self) -> list[slice]:
+        """The places in `windows` of each text, or joined pair, that gets an output of its own."""
+        starts = [at for at, window in enumerate(self.windows) if not window.continues]
+        return [slice(start, end) for start, end in pairwise([*starts, len(self.windows)])]
+
+    @property
+    def text_windows(self) -> list[Window]:
+        """Those that a head on the row's first text reads."""
+        return self.windows[self.texts[0]]
 
 
 @dataclass

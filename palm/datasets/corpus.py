@@ -1,7 +1,8 @@
 """A task's data, read and checked before any weights are loaded. No Paddle."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from palm.data.row import Row
@@ -9,11 +10,13 @@ from palm.datasets.codec import Codec
 from palm.datasets.dataset import Dataset, learn_labels
 from palm.datasets.duplicates import row_key
 from palm.datasets.holding_out import Leak, hold_out, label_columns, labelled_by_key, without_leaks
+from palm.datasets.reader_defaults import check_keys, fit_to_encoder, fit_to_rows
 from palm.datasets.rows import Rows
 from palm.datasets.scoring import Annotated, require_column
 from palm.datasets.split import Split
 from palm.datasets.tagging_unit import fit_to_spans
 from palm.errors import PalmError
+from palm.hub import EncoderInput
 from palm.readers.reader import Reader
 from palm.targets import Target
 from palm.targets.protocols import NeedsDevRows, offers
@@ -31,6 +34,8 @@ class Rules:
         updates_earlier: Whether `rename` edits a kept head, `start_from` keeps the heads that a job
             leaves out, and the earlier model teaches on real text and wherever it was right.
         sees_rare_labels: Whether class weights and skewed labels bear on which model is kept.
+        fits_encoder: Whether long texts are read whole, and a reader's lengths and prefix follow
+            from the rows and the encoder.
     """
 
     fits_spans: bool = True
@@ -38,6 +43,7 @@ class Rules:
     calibrates_dev: bool = True
     updates_earlier: bool = True
     sees_rare_labels: bool = True
+    fits_encoder: bool = True
 
 
 @dataclass
@@ -55,6 +61,7 @@ class Corpus:
     split_by: str | None = None
     """A column whose equal values stay on one side of that split."""
     rules: Rules = Rules()
+    encoder: EncoderInput = field(default_factory=EncoderInput)
 
     def __post_init__(self) -> None:
         self.reader_keys = dict(getattr(self.reader, "_keywords", {}))
@@ -89,6 +96,8 @@ class Corpus:
         """The dev and test rows that are in training too."""
         self.found: list[str] = []
         """What the rows have settled that the user should hear of."""
+        self.told_by_one_window: frozenset[str] = frozenset()
+        """The heads whose labels follow from about one sentence of a long text."""
 
     @property
     def codec(self) -> Codec:
@@ -155,7 +164,9 @@ def read_corpora(corpora: Iterable[Corpus], shares: Mapping[str, str]) -> None:
     corpora = list(corpora)
     unread = [corpus for corpus in corpora if not corpus.is_read]
     for corpus in unread:
+        corpus.reader.forget_choices()
         corpus.reader.bind(corpus.targets)
+        check_keys(corpus.reader, corpus.reader_written)
         corpus.split()
         _learn(corpus, [head for head in corpus.targets if head not in shares])
     targets = {head: target for corpus in corpora for head, target in corpus.targets.items()}
@@ -196,16 +207,30 @@ def _adopt_labels(corpus: Corpus, head: str, owner: str, theirs: Target) -> None
         ) from error
 
 
+def _read_train(corpus: Corpus) -> Dataset:
+    """It is encoded a second time if its lengths call for other windows, and some row has those."""
+    reader, file = corpus.reader, corpus.file("train")
+    train, before = Dataset.read(file, reader, corpus.targets, corpus.dev_rows), reader.options()
+    if corpus.rules.fits_encoder:
+        rows = partial(corpus.rows, "train")
+        corpus.told_by_one_window = fit_to_rows(reader, corpus.encoder, train, rows)
+    if reader.options() == before or train.windows_by_text.max() == 1:
+        return train
+    return Dataset.read(file, reader, corpus.targets, corpus.dev_rows)
+
+
 def _encode(corpus: Corpus) -> None:
+    if corpus.rules.fits_encoder:
+        fit_to_encoder(corpus.reader, corpus.encoder)
+    else:
+        corpus.reader.choose(truncate=corpus.reader.encoder.pools)
     if "train" in corpus.files:
         if corpus.rules.fits_spans:
             corpus.found = [
                 *corpus.found,
                 *fit_to_spans(corpus.rows("train"), corpus.reader, corpus.targets),
             ]
-        corpus.train = Dataset.read(
-            corpus.file("train"), corpus.reader, corpus.targets, corpus.dev_rows
-        )
+        corpus.train = _read_train(corpus)
     given = {*corpus.files, *["dev"] * bool(corpus.dev_rows)}
     for split in [split for split in ("dev", "test") if split in given]:
         if "train" not in corpus.files and (first := next(iter(corpus.rows(split)), None)):

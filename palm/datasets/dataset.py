@@ -3,10 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,9 @@ Targets = Mapping[str, Target]
 File = str | os.PathLike[str]
 Rows = Iterable[Mapping[str, Any]]
 
+_LEAST_TOKENS = 1024
+"""A batch of later windows may hold so many whatever its limit, as tiny passes are slow."""
+
 
 @dataclass
 class Batch:
@@ -39,6 +42,14 @@ class Batch:
     """Each window's index in the data set."""
     labelled: frozenset[str]
     """The heads that have any label here."""
+    continues: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """If these are later windows of long texts: each text's place in its batch of first windows."""
+
+
+def later_batches(batches: Sequence[Batch], at: int) -> list[Batch]:
+    """Those with the later windows of the texts that begin in `batches[at]`."""
+    following = () if len(batches[at].continues) else islice(batches, at + 1, None)
+    return list(takewhile(lambda batch: len(batch.continues), following))
 
 
 def learn_labels(
@@ -133,11 +144,12 @@ class Dataset:
         self, reader_options: Mapping[str, Any], target_options: Mapping[str, Mapping[str, Any]]
     ) -> str:
         """The fingerprint with these options, such as only those that an older run knew."""
+        arrays = {name: a for name, a in self._arrays.items() if name not in ("lines", "continues")}
         options = [
             self._reader.tokenizer.fingerprint,
             {key: value for key, value in reader_options.items() if value is not None},
             {head: dict(options) for head, options in target_options.items()},
-            cache.checksum({name: a for name, a in self._arrays.items() if name != "lines"}),
+            cache.checksum(arrays),
         ]
         return hashlib.sha256(json.dumps(options, sort_keys=True, default=str).encode()).hexdigest()
 
@@ -150,6 +162,12 @@ class Dataset:
     def window_counts(self) -> np.ndarray:
         """The number of windows of each row."""
         return self._rows.lengths()
+
+    @property
+    def windows_by_text(self) -> np.ndarray:
+        """The number of windows that are pooled for each text."""
+        continues = self._arrays["continues"]
+        return np.diff(np.flatnonzero(~continues), append=len(continues))
 
     def count_token(self, token_id: int) -> int:
         """How often a token occurs in the windows, masked or not."""
@@ -180,13 +198,30 @@ class Dataset:
         return [int(self._arrays["lines"][row]) for row in rows]
 
     def batches(self, rows: np.ndarray, *, limit: int, seed: int, epoch: int) -> list[Batch]:
-        """All windows of these rows, in order, in batches of up to `limit` windows or pairs."""
+        """All windows of these rows, in batches of up to `limit` windows or pairs.
+
+        Where windows are pooled, a batch has the first of each text. Its texts' later windows come
+        in the batches right after it.
+        """
         _, windows = self._rows.select(np.asarray(rows, np.int64))
-        size = limit * self._reader.encoder.together
-        return [
-            self._batch(windows[start : start + size], seed, epoch)
-            for start in range(0, len(windows), size)
-        ]
+        size, continues = limit * self._reader.encoder.together, self._arrays["continues"][windows]
+        firsts, later = windows[~continues], windows[continues]
+        texts = (np.cumsum(~continues) - 1)[continues]
+        batches, most = [], size
+        if len(later):
+            most = max(size, _LEAST_TOKENS // int(self._arrays["window_tokens"][later].max()))
+        for first in range(0, len(firsts), size):
+            batches.append(self._batch(firsts[first : first + size], seed, epoch))
+            start, end = np.searchsorted(texts, [first, first + size])
+            for some in (slice(at, min(at + most, end)) for at in range(start, end, most)):
+                batches.append(self._batch(later[some], seed, epoch))
+                batches[-1].continues = texts[some] - first
+        return batches
+
+    def in_order(self, limit: int) -> Iterator[Batch]:
+        """Every window, in the order of their indices, in batches of up to `limit`."""
+        windows = np.arange(len(self._arrays["window_tokens"]))
+        return (self._batch(windows[at : at + limit], 0, 0) for at in windows[::limit])
 
     def _batch(self, windows: np.ndarray, seed: int, epoch: int) -> Batch:
         reader = self._reader

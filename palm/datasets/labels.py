@@ -53,7 +53,7 @@ def shelve_labels(shelf: Shelf, head: str, target: Target, examples: Sequence[Ex
     attrs = target.label_attrs
     given: list[Arrays] = []
     present: list[bool] = []
-    rows = 0
+    rows, pools = 0, target.window_pooling is not None
     for example in examples:
         gold = target.gold(example)
         own = [] if gold is None else target.encode(gold, example)
@@ -64,8 +64,14 @@ def shelve_labels(shelf: Shelf, head: str, target: Target, examples: Sequence[Ex
             note_unlabelled(example, head, target)
         rows += gold is not None
         given += own
-        # A target with no arrays finds its labels in the inputs, and so in every window.
-        present += [True] * len(own) + [gold is not None and not attrs] * left_out
+        if pools and left_out:
+            firsts = [text.start for text in example.texts[: len(own)]]
+            if len(firsts) < len(own):
+                raise _misfit(head, "pools its windows, but gave labels for more than each text")
+            present += [at in firsts for at in range(len(example.windows))]
+        else:
+            # A target with no arrays finds its labels in the inputs, and so in every window.
+            present += [True] * len(own) + [gold is not None and not attrs] * left_out
 
     has_labels = np.array(present, bool)
     shelf.add(f"labelled_windows/{head}", has_labels)

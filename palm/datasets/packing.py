@@ -37,6 +37,7 @@ def _shelve(shelf: Shelf, rows: list[Row], reader: Reader, targets: Mapping[str,
     shelf.add("lines", np.array([example.row.line for example in examples], np.int64))
     shelf.add("row_windows", np.array([len(example.windows) for example in examples], np.int64))
     shelf.add("window_tokens", np.array([len(window.ids) for window in windows], np.int64))
+    shelf.add("continues", np.array([window.continues for window in windows], bool))
     for name, values in reader.flatten(windows).items():
         shelf.add(f"inputs/{name}", values)
     for head, target in targets.items():

@@ -14,7 +14,7 @@ from palm.files.folders import writing_folder
 from palm.files.foreign import EXPORT_LIST
 from palm.inference.manifest import MANIFEST, Manifest
 from palm.inference.signature import Signature
-from palm.migrations.models import MODEL_VERSION
+from palm.migrations.models import EXPORT_LIST_VERSION
 from palm.training.run.folder import RunFolder
 from palm.training.run.signals import exiting_on_sigterm
 
@@ -132,7 +132,7 @@ def _how_exported(folder: Path) -> tuple[str | None, dict[str, Any]]:
         with bundle.reading():
             graph, heads = Signature.from_json(bundle.graph), list(bundle.heads())
         return bundle.exported_from, {"format": graph.format, "int8": graph.int8, "heads": heads}
-    listed = read_versioned(folder / EXPORT_LIST, version=MODEL_VERSION)
+    listed = read_versioned(folder / EXPORT_LIST, version=EXPORT_LIST_VERSION)
     heads = list(listed.get("heads", ()))
     return listed.get("exported_from"), {"format": "transformers", "heads": heads}
 

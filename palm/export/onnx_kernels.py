@@ -15,7 +15,7 @@ from onnx import TensorProto
 
 from palm.export.onnx_attention import Frame
 from palm.export.onnx_graph import OnnxGraph, Value, integers
-from palm.kernels.interface import Affine, Kernels, Layout
+from palm.kernels.interface import MASKED_SCORE, Affine, Kernels, Layout
 from palm.kernels.spacing import BLIND, Spacing
 from palm.runtime import Tensor
 
@@ -54,6 +54,28 @@ class OnnxLayout(Layout):
     def first(self, unpacked: str) -> str:
         self.firsts.add(first := self.op("Gather", unpacked, _ZERO, axis=1))
         return first
+
+    def pool(self, unpacked: str, mask: str, mode: str) -> str:
+        op, real = self.op, self.real
+        if mode == "max":
+            hidden = op("Mul", op("Sub", np.float32(1), real), np.float32(MASKED_SCORE))
+            lowered = op("Add", unpacked, op("Unsqueeze", hidden, integers(2)))
+            return op("ReduceMax", lowered, axes=[1], keepdims=0)
+        places = op("Mul", op("CumSum", real, _ONE), real)
+        if mode == "last":
+            last = op("Equal", places, op("ReduceMax", places, axes=[1], keepdims=1))
+            weights = op("Cast", last, to=TensorProto.FLOAT)
+        elif mode == "weighted_mean":
+            weights = op("LpNormalization", places, p=1)
+        else:
+            weights = op("LpNormalization", real, p=2)
+        summed = op("MatMul", op("Unsqueeze", weights, integers(1)), unpacked)
+        return op("Squeeze", summed, integers(1))
+
+    def join(self, vectors: Sequence[str], *, unit: bool = False) -> str:
+        joined = self.op("Concat", *vectors, axis=1) if vectors[1:] else vectors[0]
+        self.firsts.add(joined := self.op("LpNormalization", joined, p=2) if unit else joined)
+        return joined
 
     def positions(self, ids: str, offset: int) -> str:
         if not offset:

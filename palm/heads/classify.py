@@ -90,7 +90,8 @@ class Classify(CosineHead):
         return super().can_add_cosine and self.is_linear
 
     def build(self, backbone: Backbone) -> None:
-        width, start = backbone.hidden_size, self._start
+        width = backbone.hidden_size if self.activation else backbone.pooled_size
+        start = self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
         self.output = dense(width, len(self.target.outputs()), start.output if start else None)

@@ -59,8 +59,8 @@ class Embed(Head):
     def build(self, backbone: Backbone) -> None:
         # A batch seldom holds two texts of one class, so each is drawn to its class's centre.
         if self.target.labels:
-            shape = [len(self.target.labels), backbone.hidden_size]
-            spread = nn.initializer.Normal(std=backbone.hidden_size**-0.5)
+            shape = [len(self.target.labels), backbone.pooled_size]
+            spread = nn.initializer.Normal(std=backbone.pooled_size**-0.5)
             self.centres = self.create_parameter(shape, default_initializer=spread)
 
     def start(self, vectors: np.ndarray, labels: np.ndarray) -> None:

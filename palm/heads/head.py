@@ -1,5 +1,6 @@
 """The contract for what turns a backbone's vectors into one task's outputs."""
 
+import logging
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Sized
 from enum import Enum
@@ -17,6 +18,8 @@ from palm.plugins import Component
 from palm.runtime import Tensor, nn
 from palm.targets import Target, make_target
 from palm.targets.options import check_amount, check_share
+
+log = logging.getLogger(__name__)
 
 
 class Loss(NamedTuple):
@@ -44,6 +47,7 @@ class Start(Enum):
     PROBE = "a linear probe on the untrained encoder"
     SEMI_SUPERVISED_PROBE = "a linear probe that also learns from names, text and weak labels"
     PROBE_IF_LOW_VARIANCE = "a linear probe, if the encoder's token vectors hardly vary"
+    WINDOW_PROBE = "a linear probe on the windows that give long texts' labels away"
     COSINE = "the cosine between a pair's texts"
 
 
@@ -65,6 +69,9 @@ class Sample(Protocol):
 
     def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """A classifier's weight and bias, from labels, their `names`, weak labels and text."""
+
+    def window_probe(self) -> tuple[np.ndarray, np.ndarray]:
+        """A weight and a bias whose outputs, pooled over each text's windows, give its labels."""
 
 
 def sample_size(labels: Sized) -> int:
@@ -138,9 +145,20 @@ class Head(Component, nn.Layer):
         """Whether `initialize` calls `start`."""
         return False
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is one new dense layer, `output`, which a probe can stand for."""
+        return False
+
     def initialize(self, start: Start, sample: Sample) -> None:
         """Choose first weights before any update, if random ones will not do."""
-        if self.starts_from_rows:
+        if start is Start.WINDOW_PROBE:
+            log.info(f"Head {sample.head!r} starts from {start.value}.")
+            for parameter, values in zip(
+                self.output.parameters(), sample.window_probe(), strict=True
+            ):
+                parameter.set_value(values.astype(np.float32))
+        elif self.starts_from_rows:
             self.start(*sample.labelled(sample_size(getattr(self.target, "labels", ()))))
 
     def remake(self, **keywords: Any) -> None:

@@ -61,7 +61,7 @@ class Match(CosineHead):
 
     def build(self, backbone: Backbone) -> None:
         outputs = len(self.target.outputs()) if isinstance(self.target, Classes) else 1
-        self.output = dense(backbone.hidden_size, outputs)
+        self.output = dense(backbone.pooled_size, outputs)
         self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:

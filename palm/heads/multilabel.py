@@ -57,8 +57,13 @@ class MultiLabel(Head):
     def options(self) -> dict[str, Any]:
         return super().options() | ({"activation": self.activation} if self.activation else {})
 
+    @property
+    def is_linear(self) -> bool:
+        return self.has_built_in_layers and not self.activation and not self._start
+
     def build(self, backbone: Backbone) -> None:
-        width, start = backbone.hidden_size, self._start
+        width = backbone.hidden_size if self.activation else backbone.pooled_size
+        start = self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
         self.output = dense(width, len(self.target.outputs()), start.output if start else None)

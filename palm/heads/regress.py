@@ -21,8 +21,12 @@ class Regress(CosineHead):
         super().__init__(target, **options)
         check_target(self, Values)
 
+    @property
+    def is_linear(self) -> bool:
+        return self.has_built_in_layers
+
     def build(self, backbone: Backbone) -> None:
-        self.output = dense(backbone.hidden_size, 1)
+        self.output = dense(backbone.pooled_size, 1)
         self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:

@@ -14,6 +14,8 @@ class Dense(NamedTuple):
     """[inputs, outputs]"""
     bias: np.ndarray
     activation: str | None = None
+    normalize: bool = False
+    """Whether its input is first scaled to length 1."""
 
     @classmethod
     def of(cls, layer: nn.Layer, activation: str | None = None) -> "Dense":

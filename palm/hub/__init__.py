@@ -12,7 +12,15 @@ from palm.hub.model_files import (
     read_json,
     shard_names,
 )
-from palm.hub.pooling import own_pooling
+from palm.hub.sentence_model import (
+    POOLING_SWITCHES,
+    EncoderInput,
+    OwnPooling,
+    Projection,
+    encoder_input,
+    own_pooling,
+    pooling_config,
+)
 from palm.hub.settings import config_path, max_length, position_offset, read_config, read_labels
 
 __all__ = [
@@ -21,13 +29,19 @@ __all__ = [
     "OLD_CONFIGS",
     "PDPARAMS",
     "PICKLE_ADVICE",
+    "POOLING_SWITCHES",
     "SAFETENSORS",
     "SHARD_INDEX",
+    "EncoderInput",
+    "OwnPooling",
+    "Projection",
     "commit_of",
     "config_path",
+    "encoder_input",
     "locate",
     "max_length",
     "own_pooling",
+    "pooling_config",
     "position_offset",
     "read_config",
     "read_json",

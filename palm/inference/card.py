@@ -150,6 +150,7 @@ def _task(name: str, codec: Codec, known: Provenance) -> Iterator[str]:
     sizes = ", ".join(f"{count:,} {_word(s)}" for s, count in known.rows.get(name, {}).items())
     yield (
         f"Reads {texts}, {codec.reader.max_length:,} tokens at a time."
+        + f" Each gets the prefix {literal(codec.reader.prefix)}." * bool(codec.reader.prefix)
         + (f" Rows: {sizes}." if sizes else "")
         + " It only helped the others in training, and answers when named." * codec.auxiliary
     )

@@ -15,8 +15,9 @@ from palm.datasets.codec import Codec
 from palm.errors import PalmError, suggest
 from palm.files.checksums import damaged, inside, read_versioned, verify, write_with_checksums
 from palm.hub import MANIFEST as MANIFEST
+from palm.hub import EncoderInput
 from palm.inference.provenance import Provenance
-from palm.migrations.models import MERGED_LABELS_VERSION, MODEL_VERSION, upgrade_provenance
+from palm.migrations.models import MODEL_VERSION, upgrade_provenance, upgrade_task
 from palm.plugins import Component, construct, find_class, is_plugin, name_class, source_code
 from palm.readers import READERS
 from palm.readers.reader import Reader
@@ -77,7 +78,7 @@ class Manifest:
         """What a run, a model or a bundle says of itself, unverified; None for any other path."""
         for folder in (Path(path), Path(path, "model")):
             if (folder / MANIFEST).is_file():
-                return cls(folder, read_versioned(folder / MANIFEST, version=MERGED_LABELS_VERSION))
+                return cls(folder, read_versioned(folder / MANIFEST, version=MODEL_VERSION))
         return None
 
     @classmethod
@@ -156,7 +157,11 @@ class Manifest:
     @cached_property
     def tasks(self) -> dict[str, SavedTask]:
         with self.reading():
-            return {n: SavedTask.model_validate(t) for n, t in self._field("tasks", dict).items()}
+            version, tasks = (
+                self.data.get("format_version", MODEL_VERSION),
+                self._field("tasks", dict),
+            )
+            return {n: SavedTask.model_validate(upgrade_task(t, version)) for n, t in tasks.items()}
 
     @property
     def graph(self) -> dict[str, Any]:
@@ -178,6 +183,15 @@ class Manifest:
                 return None
             options = self.backbone.options
             return int(options.get("max_positions", 512) - options.get("position_offset", 0))
+
+    @property
+    def encoder_input(self) -> EncoderInput:
+        """For a new task on its encoder, which gets the prefix that its own tasks have."""
+        readers = (
+            [task.reader.options for task in self.tasks.values()] if "tasks" in self.data else []
+        )
+        prefix = next(filter(None, (reader.get("prefix") for reader in readers)), "")
+        return EncoderInput(self.max_length, prefix=prefix)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -322,6 +336,6 @@ def _class_weights(target: Target) -> ClassWeights | None:
 
 def write_manifest(folder: Path, kind: str, **content: Any) -> None:
     """The last file of a folder that is otherwise complete, with the checksums of the others."""
-    heads = (head for task in content.get("tasks", {}).values() for head in task["heads"].values())
-    version = MERGED_LABELS_VERSION if any("merges" in head for head in heads) else MODEL_VERSION
-    write_with_checksums(folder, MANIFEST, {"format_version": version, "kind": kind, **content})
+    write_with_checksums(
+        folder, MANIFEST, {"format_version": MODEL_VERSION, "kind": kind, **content}
+    )

@@ -13,12 +13,13 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example, Window
 from palm.datasets.codec import Codec
 from palm.readers.reader import Reader
+from palm.targets import Target
 
 Runtime = Callable[[Arrays, tuple[str, ...]], dict[str, Arrays]]
 """Gives the outputs of the named heads for a padded batch, by one pass of the backbone."""
 
 Outputs = dict[str, list[Arrays]]
-"""For each head, its outputs for each window of an example."""
+"""For each head, its outputs for each window of an example or, if it pools them, for each text."""
 
 _MOST_PADDING = 1024
 """The tokens of padding in a batch beyond which a further pass costs less."""
@@ -76,9 +77,18 @@ def run_examples(
         for batch in batches:
             _run(runtime, batch)
     return [
-        {head: [one.outputs[head] for one in own] for head in codec.targets}
-        for (codec, _), own in zip(work, used, strict=True)
+        {
+            head: _pooled([one.outputs[head] for one in own], target, example)
+            for head, target in codec.targets.items()
+        }
+        for (codec, example), own in zip(work, used, strict=True)
     ]
+
+
+def _pooled(windows: list[Arrays], target: Target, example: Example) -> list[Arrays]:
+    if len(windows) == 1 or (pooling := target.window_pooling) is None:
+        return windows
+    return [pooling.of_text(windows[text]) for text in example.texts]
 
 
 def is_too_long_to_hold(codec: Codec, example: Example) -> bool:

@@ -226,7 +226,10 @@ class Predictor:
                     held = None if is_too_long_to_hold(codec, example) else next(outputs)
                     for head, target in codec.targets.items():
                         windows: Sequence[Arrays]
-                        if held is None:
+                        if held is None and target.window_pooling and codec.reader.encoder.pools:
+                            alone = Codec(codec.reader, {head: target})
+                            windows = self._run_head(alone, head, example)
+                        elif held is None:
                             windows = Streamed(partial(self._run_head, codec, head), example)
                         else:
                             _check_finite(head, windows := held[head], example.row)

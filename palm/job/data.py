@@ -29,7 +29,7 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
         tokenizer = Tokenizer.load(
             source or "", lowercase=job.backbone.lowercase, revision=revision_of(job, source or "")
         )
-        limit = _most_tokens(job)
+        encoder = _encoder_input(job)
     specs, earlier, corpora = job.heads(), earlier_of(job), {}
     for name, task in job.tasks.items():
         targets = {}
@@ -37,7 +37,7 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
             with about(f"tasks.{name}.heads.{head}"):
                 targets[head] = _make_target(job, specs[spec.share or head], spec)
         with about(f"tasks.{name}.reader"):
-            reader = _make_reader(task, tokenizer, targets, limit)
+            reader = _make_reader(task, tokenizer, targets, encoder.positions)
         files = {split: Split(data, f"tasks.{name}.{split}") for split, data in task.data().items()}
         corpora[name] = corpus = Corpus(
             reader,
@@ -47,6 +47,7 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
             dev_share=task.dev if isinstance(task.dev, float) else None,
             stratify=task.stratify,
             split_by=task.split_by,
+            encoder=encoder,
         )
         corpus.reader_written = set(task.reader.model_fields_set)
         with about(f"tasks.{name}"):
@@ -100,9 +101,10 @@ def _make_reader(
     return reader
 
 
-def _most_tokens(job: Job) -> int | None:
+def _encoder_input(job: Job) -> hub.EncoderInput:
     if source := job.backbone.pretrained or (job.earlier and job.earlier.model):
-        folder = hub.locate(source, weights=False, revision=revision_of(job, source))
-        saved = Manifest.find(folder)
-        return saved.max_length if saved else hub.max_length(folder)
-    return None if is_plugin(job.backbone.type) else job.backbone.given().get("max_positions", 512)
+        revision = revision_of(job, source)
+        saved = Manifest.find(hub.locate(source, weights=False, revision=revision))
+        return saved.encoder_input if saved else hub.encoder_input(source, revision)
+    positions = job.backbone.given().get("max_positions", 512)
+    return hub.EncoderInput(None if is_plugin(job.backbone.type) else positions)

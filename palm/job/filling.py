@@ -33,7 +33,9 @@ def fill_job(job: Job, trainer: Training) -> str:
 def filled_job(job: Job, trainer: Training) -> dict[str, Any]:
     filled = as_chosen(job, trainer).model_dump()
     options = trainer.model.backbone.options()
-    settable = ["pooling"] + ["dropout"] * (
+    # A `pooling` that is set stands for all of a sentence encoder's modules.
+    is_one_mode = not options.get("projections") and "+" not in options.get("pooling", "")
+    settable = ["pooling"] * is_one_mode + ["dropout"] * (
         options.get("attention_dropout") in (None, options.get("dropout"))
     )
     filled["backbone"] = job.backbone.given() | {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from palm.kernels.spacing import Spacing
-from palm.runtime import Tensor
+from palm.runtime import Tensor, paddle
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
 # Finite in float16 too, so that a row of padding alone gives no NaN.
@@ -37,6 +37,27 @@ class Layout(ABC):
     def first(self, unpacked: Tensor) -> Tensor:
         """The first vector [B, H] of each row of what `unpack` gave."""
         return unpacked[:, 0]
+
+    def pool(self, unpacked: Tensor, mask: Tensor, mode: str) -> Tensor:
+        """The "max", "last", "weighted_mean" or "mean_sqrt_length" [B, H] of what `unpack` gave."""
+        real = (mask != 0).astype(unpacked.dtype)
+        if mode == "max":
+            return (unpacked + ((1 - real) * MASKED_SCORE).unsqueeze(-1)).max(axis=1)
+        places = real.cumsum(1) * real
+        if mode == "last":
+            weights = (places == places.max(axis=1, keepdim=True)).astype(real.dtype)
+        elif mode == "weighted_mean":
+            weights = places / places.sum(axis=1, keepdim=True).clip(min=1.0)
+        else:
+            weights = real / real.sum(axis=1, keepdim=True).clip(min=1.0).sqrt()
+        return paddle.matmul(weights.unsqueeze(1), unpacked).squeeze(1)
+
+    def join(self, vectors: Sequence[Tensor], *, unit: bool = False) -> Tensor:
+        """Each row's pooled vectors end to end, and with `unit` at length 1."""
+        joined = paddle.concat(list(vectors), axis=1) if vectors[1:] else vectors[0]
+        if not unit:
+            return joined
+        return joined / ((joined * joined).sum(axis=1, keepdim=True) + 1e-12).sqrt()
 
     def positions(self, ids: Tensor, offset: int) -> Tensor:
         """Packed positions from `offset` on, counted over the ids other than `offset - 1`."""

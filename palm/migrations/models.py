@@ -6,9 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-MODEL_VERSION = 2
-MERGED_LABELS_VERSION = 3
-"""Written only if a head has merged labels, so that older releases still open all other models."""
+MODEL_VERSION = 3
+EXPORT_LIST_VERSION = 2
+"""Of the list of the files in an export for transformers."""
+
+
+def upgrade_task(task: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    """Before version 3, a head on a whole text read only its first window."""
+    if version >= 3:
+        return task
+    options = {**task["reader"].get("options", {}), "truncate": True}
+    return {**task, "reader": {**task["reader"], "options": options}}
 
 
 def upgrade_provenance(manifest: Mapping[str, Any], folder: Path) -> Any:

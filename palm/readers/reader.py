@@ -1,6 +1,7 @@
 """From a data file to rows, from rows to examples, and from their windows to a padded batch."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from palm.readers.formats.options import Options
 from palm.readers.formats.shapes import AS_WRITTEN, reshape
 from palm.readers.tokenizers.tokenizer import Template, Tokenizer
 
+_LAYOUT_KEYS = ("window", "stride", "pair_prefix", "max_question_length", "mask_rate")
+"""Those that only some encodings take."""
+
 
 class Reader(Component):
     """Reads one task's rows, the same way for training, evaluation and serving.
@@ -36,7 +40,11 @@ class Reader(Component):
         text: str | None = None,
         text_pair: str | None = None,
         max_length: int | None = None,
+        window: int | None = None,
         stride: int | None = None,
+        truncate: bool | None = None,
+        prefix: str | None = None,
+        pair_prefix: str | None = None,
         max_question_length: int | None = None,
         mask_rate: float | None = None,
         format: str | None = None,
@@ -56,10 +64,18 @@ class Reader(Component):
         self.ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
         """Columns that look as if they should be read, and are left out on purpose."""
         self.targets: Mapping[str, Any] = {}
-        self._max_length = max_length
-        self._layout = _given(
-            stride=stride, max_question_length=max_question_length, mask_rate=mask_rate
+        self._set = _given(
+            max_length=max_length,
+            window=window,
+            stride=stride,
+            truncate=truncate,
+            prefix=prefix,
+            pair_prefix=pair_prefix,
+            max_question_length=max_question_length,
+            mask_rate=mask_rate,
         )
+        self._keys = dict(self._set)
+        """The keys that shape a window: those that were `_set`, and those chosen since."""
         self._file_options = _given(
             format=format,
             columns=columns,
@@ -71,22 +87,29 @@ class Reader(Component):
             shape=shape,
             marks=marks,
         )
-        counts = _given(
-            max_length=max_length, stride=stride, max_question_length=max_question_length
-        )
-        for key, count in counts.items():
-            if type(count) is not int or count < 1:
-                raise PalmError(f"`reader.{key}` must be a whole number from 1 up, not {count!r}.")
-        if mask_rate is not None and not (
-            isinstance(mask_rate, int | float) and 0 < mask_rate <= 1
-        ):
-            raise PalmError(f"`reader.mask_rate` must be above 0 and at most 1, not {mask_rate!r}.")
+        for key, value in self._set.items():
+            _check_key(key, value)
         self._needs_pair = False
-        self.encoder: Encoding = TextEncoding(tokenizer, {}, self._length_for(TextEncoding))
+        self.encoder = self._make_encoder(TextEncoding, {}, {})
 
     @property
     def max_length(self) -> int:
         return self.encoder.max_length
+
+    @property
+    def truncate(self) -> bool:
+        """Whether heads on a whole text read only its first window."""
+        return bool(self._keys.get("truncate"))
+
+    @property
+    def prefix(self) -> str:
+        """What stands before the text in every window."""
+        return str(self._keys.get("prefix", ""))
+
+    @property
+    def pair_prefix(self) -> str:
+        """The same for a second text that has windows of its own."""
+        return str(self._keys.get("pair_prefix", self.prefix))
 
     @property
     def outputs(self) -> Attrs:
@@ -100,15 +123,31 @@ class Reader(Component):
 
     def options(self) -> dict[str, Any]:
         resolved = _given(text=self.text, text_pair=self.text_pair, max_length=self.max_length)
-        return super().options() | resolved
+        chosen = {key: value for key, value in self._keys.items() if self.is_open(key)}
+        options = super().options() | chosen | resolved
+        return {k: v for k, v in options.items() if v or k not in ("truncate", "prefix")}
+
+    def is_open(self, key: str) -> bool:
+        """Whether it was made without this key of its windows."""
+        return key not in self._set
+
+    def choose(self, **keys: int | str) -> None:
+        """Set those of these keys that are open, once the reader has its targets."""
+        self._keys = self._keys | keys | self._set
+        self.bind(self.targets)
+
+    def forget_choices(self) -> None:
+        """Before other data is read with it."""
+        self._keys = dict(self._set)
 
     def bind(self, targets: Mapping[str, Client]) -> None:
         """Take on the targets of a task's heads, which decide how its rows are encoded."""
         for target in targets.values():
             target.expect_texts(pair=self.text_pair is not None)
         kind = choose_encoding(targets)
-        for key in _given(text_pair=self.text_pair, **self._layout):
-            if key not in kind.takes:
+        layout = {key: self._keys[key] for key in _LAYOUT_KEYS if key in self._keys}
+        for key in _given(text_pair=self.text_pair, prefix=self.prefix or None, **layout):
+            if key not in kind.takes and (key != "prefix" or kind.hidden):
                 raise PalmError(
                     f"`reader.{key}` has no effect on a task that {kind.purpose}. Remove it."
                 )
@@ -119,7 +158,9 @@ class Reader(Component):
                 f"{kind.purpose}. Give it a task of its own."
             )
         self._needs_pair = kind.needs_pair or bool(paired)
-        self.encoder = kind(self.tokenizer, targets, self._length_for(kind), **self._layout)
+        self.encoder = self._make_encoder(kind, targets, layout)
+        can_pool = any(target.window_pooling for target in targets.values())
+        self.encoder.pools = can_pool and not self.truncate
         self.targets = targets
         for target in targets.values():
             target.tokenizer = self.tokenizer
@@ -210,25 +251,35 @@ class Reader(Component):
     def _reads_pair(self) -> bool:
         return self._needs_pair or self.joined_pair is not None
 
-    def _template_for(self, kind: type[Encoding]) -> Template:
+    def _template_for(self, kind: type[Encoding], tokenizer: Tokenizer) -> Template:
         joined = not kind.apart and (self._needs_pair or self.text_pair is not None)
-        return self.tokenizer.pair if joined else self.tokenizer.single
+        return tokenizer.pair if joined else tokenizer.single
 
-    def _length_for(self, kind: type[Encoding]) -> int:
-        length = self._max_length or kind.default_length
-        template = self._template_for(kind)
-        least = template.size + len(template.text_types)
-        if length < least:
-            raise PalmError(
-                f"`reader.max_length` is {length}, which leaves no room for text beside the "
-                f"{template.size} special tokens. It must be at least {least}."
-            )
-        return length
+    def _make_encoder(
+        self, kind: type[Encoding], targets: Mapping[str, Client], layout: Mapping[str, Any]
+    ) -> Encoding:
+        tokenizer = self.tokenizer.with_prefix(self.prefix)
+        length = self._keys.get("max_length", kind.default_length)
+        if self.is_open("max_length"):
+            length = max(length, layout.get("window", 0))
+        elif layout.get("window", 0) > length:
+            raise PalmError(f"`reader.window` is {layout['window']}, over `max_length`. Lower it.")
+        sizes = {"max_length": length, "window": layout.get("window", length)}
+        templates = [self._template_for(kind, tokenizer)]
+        templates += [self.tokenizer.with_prefix(self.pair_prefix).single] * kind.apart
+        for (key, size), template in product(sizes.items(), templates):
+            if size < (least := template.size + len(template.text_types)):
+                prefix = " and prefix" * bool(self.prefix or self.pair_prefix)
+                raise PalmError(
+                    f"`reader.{key}` is {size}, which leaves no room for text beside the "
+                    f"{template.size} special{prefix} tokens. It must be at least {least}."
+                )
+        return kind(tokenizer, targets, length, **layout)
 
     def _is_mostly_unknown(self, example: Example) -> bool:
         if not (unknown := sum(one.ids.count(self.tokenizer.unk_id) for one in example.windows)):
             return False
-        specials = self._template_for(type(self.encoder)).size
+        specials = self._template_for(type(self.encoder), self.encoder.tokenizer).size
         return 2 * unknown > sum(len(one.ids) - specials for one in example.windows)
 
     def _label_columns(self) -> list[str]:
@@ -267,6 +318,20 @@ def single_label_columns(targets: Collection[Any]) -> list[str]:
     others = {t.label for t in targets if not getattr(t, "exclusive_labels", True)}
     by_row = {t.label for t in targets if getattr(t, "label_unit", None) == "rows"}
     return sorted(filter(None, by_row - others))
+
+
+def _check_key(key: str, value: Any) -> None:
+    if key == "truncate":
+        is_right, wanted = isinstance(value, bool), "true or false"
+    elif key.endswith("prefix"):
+        is_right, wanted = isinstance(value, str), "a text"
+    elif key == "mask_rate":
+        is_right = isinstance(value, int | float) and 0 < value <= 1
+        wanted = "above 0 and at most 1"
+    else:
+        is_right, wanted = type(value) is int and value >= 1, "a whole number from 1 up"
+    if not is_right:
+        raise PalmError(f"`reader.{key}` must be {wanted}, not {value!r}.")
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def fit_linear(
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         change = flat.reshape(prior.shape).astype(np.float32)
-        loss, slope = _loss(inputs @ (prior + change), wanted, form)
+        loss, slope = linear_loss(inputs @ (prior + change), wanted, form)
         gradient = inputs.T @ slope + penalty * change
         return loss + float((penalty * change**2).sum()) / 2, gradient.ravel().astype(np.float64)
 
@@ -57,7 +57,7 @@ def fit_linear(
     return weight, fitted[-1] - centre @ weight
 
 
-def _loss(logits: np.ndarray, wanted: np.ndarray, form: Form) -> tuple[float, np.ndarray]:
+def linear_loss(logits: np.ndarray, wanted: np.ndarray, form: Form) -> tuple[float, np.ndarray]:
     """The sum over all rows, and its gradient in the logits."""
     if form == "softmax":
         logs = log_softmax(logits, axis=1)
@@ -75,6 +75,7 @@ def _weigh_names(names: np.ndarray, inputs: np.ndarray, wanted: np.ndarray) -> n
     directions = (apart / np.linalg.norm(apart, axis=1, keepdims=True).clip(1e-6)).T
     cosines = inputs @ directions
     best = minimize_scalar(
-        lambda weight: _loss(weight * cosines, wanted, "softmax")[0], bounds=(0, _MOST_NAME_WEIGHT)
+        lambda weight: linear_loss(weight * cosines, wanted, "softmax")[0],
+        bounds=(0, _MOST_NAME_WEIGHT),
     )
     return _TRUST_IN_NAMES * best.x * directions

@@ -164,10 +164,8 @@ def token_vectors(rows: Rows, model: Loaded, task: str) -> Arrays:
     """Every token's vector, for hidden-state distillation. They lie in a file, as they are many."""
     assert model.token_vectors
     with TemporaryFile() as file:
-        for start in range(0, len(rows), _BATCH):
-            some = np.arange(start, min(start + _BATCH, len(rows)))
-            for batch in rows.dataset.batches(some, limit=_BATCH, seed=0, epoch=0):
-                vectors = model.token_vectors(batch.inputs, task)
-                file.write(vectors[batch.inputs["attention_mask"] == 1].astype(np.float16).data)
+        for batch in rows.dataset.in_order(_BATCH):
+            vectors = model.token_vectors(batch.inputs, task)
+            file.write(vectors[batch.inputs["attention_mask"] == 1].astype(np.float16).data)
         file.flush()
         return {"soft": np.memmap(file, np.float16, "r").reshape(-1, vectors.shape[-1])}

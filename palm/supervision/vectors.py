@@ -60,6 +60,14 @@ def sentence_vectors(
     return np.array([known[key] for key in keys], np.float32)
 
 
+def text_means(vectors: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    """The mean of each text's windows, for a model that takes one vector for a text."""
+    if len(counts) == len(vectors):
+        return vectors
+    sizes = np.array(counts)
+    return np.add.reduceat(vectors, np.cumsum(sizes) - sizes) / sizes[:, None].astype(np.float32)
+
+
 def window_key(window: Window) -> bytes:
     """A digest of its tokens. Commands that sample the lowest find each other's vectors cached."""
     content = repr((window.ids, window.types, window.extra))

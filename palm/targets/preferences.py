@@ -11,6 +11,7 @@ from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets.metrics import sigmoid
 from palm.targets.mistakes import Mistake, cell_of, texts_of
+from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
 
@@ -19,6 +20,7 @@ class Preferences(Target):
     """`label` is the column of the worse text. The better pair is labelled 1, and the next 0."""
 
     encoding = PairwiseEncoding
+    pooling = WindowPooling("logits")
     hub_task = "text-ranking"
     baseline_rule = "tossing a coin"
     mistake_size = "margin"
@@ -35,9 +37,9 @@ class Preferences(Target):
         return {"logits": Attr((BATCH,))}
 
     def gold(self, example: Example) -> bool | None:
-        if len(example.windows) < 2:
+        if len(texts := example.texts) < 2:
             return None
-        if example.windows[0].ids == example.windows[1].ids:
+        if example.windows[texts[0]] == example.windows[texts[1]]:
             example.row.note("rows whose better and worse text give the same tokens")
         return True
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from palm.attrs import Arrays, Attrs
+from palm.attrs import TOKENS, Arrays, Attrs
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.plugins import Component
@@ -12,6 +12,7 @@ from palm.readers.encodings.encoding import Encoding
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.merging import Merge
+from palm.targets.pooling import WindowPooling
 
 Prediction = dict[str, Any]
 
@@ -25,6 +26,8 @@ class Target(Component, ABC):
 
     encoding: type[Encoding] | str = TextEncoding
     """How the reader must encode rows: a class, or the name of a built-in one."""
+    pooling: WindowPooling | None = None
+    """How a text's windows give it one output. Without it, the `text` encoding cuts a long text."""
     metric = "accuracy"
     """The score that chooses the best model unless the job names another."""
     paired = False
@@ -58,6 +61,15 @@ class Target(Component, ABC):
     def output_attrs(self) -> Attrs:
         """The outputs that `decode` reads. One with no batch axis is the same for every window."""
 
+    @property
+    def window_pooling(self) -> WindowPooling | None:
+        """`pooling`, unless a subclass has turned to words or to other outputs."""
+        encoding = TextEncoding if self.encoding in ("text", "pairwise") else self.encoding
+        if not (self.pooling and isinstance(encoding, type) and issubclass(encoding, TextEncoding)):
+            return None
+        output = self.output_attrs.get(self.pooling.output)
+        return self.pooling if output and TOKENS not in output.shape else None
+
     def expect_texts(self, *, pair: bool) -> None:
         """Learn whether the reader names a second text, before it asks for the `encoding`."""
         return
@@ -81,7 +93,8 @@ class Target(Component, ABC):
     def encode(self, gold: Any, example: Example) -> list[Arrays]:
         """The label arrays of the first windows, without the batch axis. Gold is never None.
 
-        Windows left out, and rows with no annotation, are filled with IGNORE or NaN.
+        Windows left out, and rows with no annotation, are filled with IGNORE or NaN. With
+        `pooling`, here and in `decode`, each text counts as one window.
         """
 
     @abstractmethod

@@ -15,6 +15,7 @@ from palm.readers.reader import Reader
 from palm.targets.metrics import pearson, ranks
 from palm.targets.mistakes import Mistake, texts_of
 from palm.targets.options import check_number
+from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.spelling import read_number
 from palm.targets.target import Prediction, Target
@@ -27,6 +28,7 @@ class Values(Target):
     Unless given, `mean` and `scale` are the training values' mean and standard deviation.
     """
 
+    pooling = WindowPooling("values", signed=True)
     metric = "pearson"
     hub_task = "text-classification"
     baseline_rule = "always answering the mean"

@@ -37,6 +37,7 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
 _LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
 _ROWS_A_LABEL_TO_FINE_TUNE = 5
+_MOST_TOKENS_FOR_32 = 256
 _NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_start", "watch_heads"}
 """Of the settings that decide a run, those that still count when it makes no update."""
 
@@ -163,6 +164,8 @@ def _start(
         return Start.COSINE
     if method == "random":
         return Start.RANDOM
+    if name in task.corpus.told_by_one_window and head.is_linear:
+        return Start.WINDOW_PROBE
     if isinstance(head, Classify) and _classifies_a_text(task, head):
         if method == "fitted" or _has_few_rows(task, name):
             return _probe(task, name, head, settings, facts)
@@ -275,7 +278,7 @@ def _choose_length(
     first = next((name for name in tasks if not options[name].auxiliary), next(iter(tasks)))
     by_task = counts_epochs(options, settings)
     wanted: dict[str, dict[str, Any]] = {
-        "batch_size": {name: _batch_size(count) for name, count in rows.items()},
+        "batch_size": {name: _rows_in_batch(task, rows[name]) for name, task in tasks.items()},
         "epochs": {name: _epochs(task, rows[name]) for name, task in tasks.items()},
     }
     for key in [key for key in wanted if key not in written]:
@@ -291,6 +294,28 @@ def _choose_length(
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 
+def _window_lengths(task: Task) -> tuple[float, int]:
+    """The windows of a mean row, and the tokens of the longest one."""
+    corpus = task.corpus
+    rows = corpus.labelled or corpus.weak or corpus.unlabelled
+    if rows is None:
+        return 1.0, 1
+    lengths = rows.dataset.window_lengths
+    return len(lengths) / len(rows) / corpus.reader.encoder.together, int(lengths.max())
+
+
+def _rows_in_batch(task: Task, rows: int) -> int:
+    """Where each window has labels of its own, an update has about a batch of windows."""
+    windows, longest = _window_lengths(task)
+    pools = task.corpus.reader.encoder.pools and all(
+        head.target.window_pooling for head in task.heads.values()
+    )
+    size = _batch_size(rows if pools else round(rows * windows))
+    if pools:
+        return size // 2 if size > 16 and longest > _MOST_TOKENS_FOR_32 else size
+    return max(size >> round(math.log2(windows)), 1)
+
+
 def _batch_size(rows: int) -> int:
     return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32 * _workers_to_fill(rows)
 
@@ -301,10 +326,10 @@ def _workers_to_fill(rows: int) -> int:
 
 
 def _epochs(task: Task, rows: int) -> int:
-    """More passes over fewer rows, and half as many for a text's one class."""
+    """More passes over fewer windows, and half as many for a text's one class."""
     heads = task.heads.values()
     usual = max(0.5 if _classifies_a_text(task, head) else head.usual_passes for head in heads)
-    passes = round(200 * usual / math.sqrt(rows))
+    passes = round(200 * usual / math.sqrt(rows * _window_lengths(task)[0]))
     return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
@@ -333,6 +358,8 @@ def _choose_by_task(
 def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
     """A head that is fitted starts near its goal, and the full rate would only carry it away."""
     if start in (Start.PROBE, Start.SEMI_SUPERVISED_PROBE) and isinstance(head, Classify):
+        return 0.5
+    if start is Start.WINDOW_PROBE:
         return 0.5
     if not facts.pretrained:
         return 1

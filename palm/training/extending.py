@@ -133,7 +133,8 @@ def renew_layers(
     if not copies or source is None:
         return {}
     try:
-        encoder = load_backbone(source, revision=revision, pooling=model.backbone.pooling)
+        pooling = None if model.backbone.projections else model.backbone.pooling
+        encoder = load_backbone(source, revision=revision, pooling=pooling)
     except PalmError as error:
         raise PalmError(
             f"{error} The new layers start from that encoder. To start them from the earlier "

@@ -1,7 +1,8 @@
 """What a head may see in order to choose its first weights: the untrained encoder's vectors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,19 @@ from palm.attrs import IGNORE, Arrays
 from palm.backbones.backbone import Tensors
 from palm.data.example import Example, Window
 from palm.data.row import Row, Source
+from palm.datasets.dataset import Batch, later_batches
+from palm.datasets.key_tokens import key_scores, label_matrix
+from palm.datasets.reader_defaults import sample_examples
 from palm.datasets.rows import Rows, sample
 from palm.datasets.scoring import chunks
 from palm.model.frozen import frozen_vectors
 from palm.model.model import Model, to_tensors
 from palm.runtime import Tensor, paddle
+from palm.supervision.linear import Form, one_hot
 from palm.supervision.probe import MOST_ROWS, Labelled, Probe, fit_probe
+from palm.supervision.vectors import text_means
+from palm.supervision.window_probe import fit_window_probe
+from palm.targets import Classes, Values
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 
@@ -38,14 +46,48 @@ class FrozenSample:
         dataset = self.recipe.main.feeds[self.task.name].dataset
         rows = np.random.default_rng(self.recipe.settings.seed).permutation(len(dataset))[:most]
         vectors, labels = [], []
-        for batch in dataset.batches(rows, limit=_BATCH, seed=0, epoch=0):
-            found = vectors_of(self.model, batch.inputs, self.head, read)
+        for batch, found in self._by_text(
+            dataset.batches(rows, limit=_BATCH, seed=0, epoch=0), read
+        ):
             given = batch.labels[self.head]["labels"]
             known = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
             known = known.reshape(*found.shape[:-1], -1).all(axis=-1)
             vectors.append(found[known])
             labels.append(given[known])
         return np.concatenate(vectors), np.concatenate(labels)
+
+    def _by_text(
+        self, batches: Sequence[Batch], read: Callable[[Tensors], Tensor] | None
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Each batch with its vectors. A head that pools gets the mean over a text's windows."""
+        pools = self.task.heads[self.head].target.window_pooling is not None
+        for at, batch in enumerate(batches):
+            if pools and len(batch.continues):
+                continue
+            found = vectors_of(self.model, batch.inputs, self.head, read)
+            if pools and found.ndim == 2 and (later := later_batches(batches, at)):
+                found, counts = found.copy(), np.ones((len(found), 1), np.float32)
+                for more in later:
+                    np.add.at(
+                        found, more.continues, vectors_of(self.model, more.inputs, self.head, read)
+                    )
+                    np.add.at(counts, more.continues, 1)
+                found /= counts
+            yield batch, found
+
+    def window_probe(self) -> tuple[np.ndarray, np.ndarray]:
+        corpus, target = self.task.corpus, self.task.heads[self.head].target
+        assert corpus.train and target.pooling
+        examples = sample_examples(corpus.reader, corpus.rows("train"), len(corpus.train))
+        examples, wanted = label_matrix(target, examples)
+        vectors = self._frozen([window for example in examples for window in example.windows])
+        texts = np.split(vectors, np.cumsum([len(example.windows) for example in examples])[:-1])
+        keys = key_scores(examples, wanted)
+        form: Form = "value" if isinstance(target, Values) else "sigmoid"
+        if isinstance(target, Classes):
+            form = "softmax"
+            wanted = one_hot(wanted.argmax(axis=1), len(target.labels), target.label_weights)
+        return fit_window_probe(texts, keys, wanted, form, target.pooling)
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         reader, source = self.task.corpus.reader, Source("labels")
@@ -85,7 +127,10 @@ class FrozenSample:
         return Labelled(self._vectors([one for one, _ in known]), np.array([at for _, at in known]))
 
     def _vectors(self, examples: Sequence[Example]) -> np.ndarray:
-        windows = [example.windows[0] for example in examples]
+        texts = [example.text_windows for example in examples]
+        return text_means(self._frozen(list(chain(*texts))), list(map(len, texts)))
+
+    def _frozen(self, windows: Sequence[Window]) -> np.ndarray:
         if self.recipe.earlier and self.head in self.model.task_of:
             # Its private layers may not be copies of the encoder's, whose vectors are cached.
             return self._of_windows(windows)

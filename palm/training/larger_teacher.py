@@ -27,8 +27,12 @@ def request_for(encoder: str, recipe: Recipe, task: Task, name: str) -> Request:
     """It reads the same files, and holds out the same rows."""
     corpus, head = task.corpus, task.heads[name]
     backbone = load_backbone(encoder)
-    keys = corpus.reader.options()
+    # The larger encoder has prompts of its own.
+    chosen = [key for key in ("prefix", "pair_prefix") if corpus.reader.is_open(key)]
+    keys = {key: value for key, value in corpus.reader.options().items() if key not in chosen}
     keys["max_length"] = min(keys["max_length"], backbone.max_length or keys["max_length"])
+    if keys.get("window"):
+        keys["window"] = min(keys["window"], keys["max_length"])
     reader = type(corpus.reader)(Tokenizer.load(encoder), **keys)
     target = type(head.target)(**head.target.options() | _descriptions(head.target))
     layer = head.owner if isinstance(head, Shared) else head
@@ -55,7 +59,7 @@ def as_larger_teacher(model: Model, recipe: Recipe) -> Loaded:
         return teacher
     ((task, material),), (head,) = recipe.materials.items(), model.heads
     texts = sample(material.texts, MOST_ROWS, recipe.settings.seed)
-    windows = [one.windows[0] for rows in texts for chunk in rows.examples() for one in chunk]
+    windows = [w for rows in texts for chunk in rows.examples() for e in chunk for w in e.windows]
     reader = recipe.tasks[task].corpus.reader
     if not windows:
         return teacher

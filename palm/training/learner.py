@@ -1,5 +1,6 @@
 """One update: forward and backward over a task's batches, then the optimizers."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from palm import runtime
 from palm.config.section import make_component
 from palm.config.settings import Settings
-from palm.datasets.dataset import Batch
+from palm.datasets.dataset import Batch, later_batches
 from palm.errors import PalmError
 from palm.heads.dropout import Dropout
 from palm.kernels import choose_kernels
@@ -18,6 +19,7 @@ from palm.kernels.sparse import collecting_rows
 from palm.model.model import Model
 from palm.runtime import Tensor
 from palm.supervision.sources import TOKEN_VECTORS
+from palm.training.long_texts import LongTexts
 from palm.training.optim.averaging import AVERAGES, Average
 from palm.training.optim.groups import treat_parameters
 from palm.training.optim.precision import Precision
@@ -25,8 +27,10 @@ from palm.training.optim.updater import Updater
 from palm.training.optim.weighting import LossWeights
 from palm.training.parallel.sharding import own_parameters
 from palm.training.parallel.workers import Workers
-from palm.training.programs import Mode, Program
+from palm.training.programs import Mode, Program, Result
 from palm.training.task import Task
+
+log = logging.getLogger(__name__)
 
 
 class NotFiniteError(PalmError):
@@ -72,6 +76,7 @@ class Learner:
             self.average.share = partial(workers.share, self.parameters)
         self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
         self.precision = Precision(settings.precision, self.kernels, model.backbone)
+        self._warned: set[str] = set()
         self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
         self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
 
@@ -153,24 +158,26 @@ class Learner:
     ) -> Update:
         chosen = set(_taught(task) if heads is None else heads)
         work = [
-            (self.program(task, "train", batch.labelled & chosen), batch)
-            for batch in batches
+            (self.program(task, "train", batch.labelled & chosen), batch, at)
+            for at, batch in enumerate(batches)
             if batch.labelled & chosen
         ]
         # Each sum is divided by the whole update's count, which parts must learn beforehand.
         counts: dict[str, float] | None = None
         if len(work) > 1 or self.workers.count > 1:
             own: Counter[str] = Counter()
-            for program, batch in work:
+            for program, batch, _ in work:
                 own.update(program.counts(batch.inputs, batch.labels))
             counts = self.workers.add_up(own)
 
         means: Counter[str] = Counter()
         values: dict[str, list[float]] = {}
-        for part, (program, batch) in enumerate(work):
+        for part, (program, batch, at) in enumerate(work):
             runtime.seed(self.settings.seed, step, self.workers.rank, part)
+            with self.precision.frozen():
+                long = LongTexts(self.model, batch, later_batches(batches, at), program.heads)
             with self.precision.cast():
-                result = program(batch.inputs, batch.labels)
+                result = program(batch.inputs, long.labels)
             self.weights.check(result.losses)
             counts = counts or {name: float(loss.count) for name, loss in result.losses.items()}
             terms = {
@@ -185,6 +192,11 @@ class Learner:
             ]
             if weighted:
                 sum(weighted[1:], weighted[0]).backward()
+                for later_pass in long.later_passes(result.later_windows):
+                    with self.precision.cast():
+                        term = later_pass()
+                    term.backward()
+                self._warn_of_unread_windows(result)
             means.update({name: term.item() for name, term in terms.items()})
             for name, value in result.values.items():
                 values.setdefault(name, []).append(value.mean().item())
@@ -204,6 +216,15 @@ class Learner:
         )
         update.values = {name: sum(parts) / len(parts) for name, parts in seen.items()}
         return update
+
+    def _warn_of_unread_windows(self, result: Result) -> None:
+        for head, later in result.later_windows.items():
+            if later.grad is None and self.weights.of(head) and head not in self._warned:
+                self._warned.add(head)
+                log.warning(
+                    f"Head {head!r} learns only from the first window of a long text, as its loss "
+                    "reads none of the outputs that its target decodes. Let it read those."
+                )
 
     def _take_gradients(self, task: Task, update: Update) -> dict[str, Tensor]:
         # A static program gives zeros, not nothing, to a head whose loss was left out.

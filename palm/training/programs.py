@@ -16,7 +16,9 @@ from palm.model.model import Model, to_tensors
 from palm.model.state import leaving_no_trace
 from palm.runtime import Tensor, nn, paddle
 from palm.supervision.sources import TOKEN_VECTORS
+from palm.targets.pooling import WindowPooling
 from palm.targets.protocols import LearnsSoftLabels
+from palm.training.long_texts import FROM_LATER, of_whole_texts
 from palm.training.task import Task
 
 Mode = Literal["train", "eval", "predict"]
@@ -28,6 +30,8 @@ class Result(NamedTuple):
     outputs: dict[str, dict[str, Tensor]]
     losses: dict[str, Loss]
     values: dict[str, Tensor]
+    later_windows: dict[str, Tensor]
+    """By head, what long texts' later windows add to its output. It takes a gradient."""
 
 
 class Program:
@@ -76,6 +80,9 @@ class Program:
     def __call__(self, inputs: Arrays, labels: Mapping[str, Arrays] | None = None) -> Result:
         taught = () if self.mode == "predict" else self._taught
         arguments = to_tensors(inputs), {head: to_tensors((labels or {})[head]) for head in taught}
+        later = {head: own[FROM_LATER] for head, own in arguments[1].items() if FROM_LATER in own}
+        for constants in later.values():
+            constants.stop_gradient = False
         training = self.mode == "train"
         with self.model.mode(training=training), nullcontext() if training else paddle.no_grad():
             graph = self._compile(*arguments) if self.static else self._graph
@@ -86,6 +93,7 @@ class Program:
             {} if training else outputs,
             {name: Loss(sums[name], counts[name]) for name in sums},
             values,
+            later,
         )
 
     def counts(self, inputs: Arrays, labels: Mapping[str, Arrays]) -> dict[str, float]:
@@ -173,13 +181,15 @@ class _Graph(nn.Layer):
     ) -> tuple[dict[str, Tensor], ...]:
         sums, counts, values = {}, {}, {}
         for head in heads:
-            layer = self.task.heads[head]
-            given = layer.loss(outputs[head], {**inputs, **labels[head]})
+            layer, own = self.task.heads[head], outputs[head]
+            if FROM_LATER in labels[head]:
+                own = of_whole_texts(own, labels[head], cast(WindowPooling, layer.target.pooling))
+            given = layer.loss(own, {**inputs, **labels[head]})
             if "teacher" in labels[head]:
                 if not isinstance(given, tuple):
                     raise PalmError(f"Head {head!r} has several losses, so it can have no teacher.")
                 form = cast(LearnsSoftLabels, layer.target).teaching.form
-                given = with_soft_labels(given, form, outputs[head], labels[head])
+                given = with_soft_labels(given, form, own, labels[head])
             for name, item in _by_name(head, given).items():
                 if isinstance(item, tuple):
                     sums[name], counts[name] = item
@@ -225,6 +235,6 @@ def _specs(tensors: Tensors, attrs: Attrs, prefix: str) -> dict[str, Any]:
         axes = attrs[name].shape if name in attrs else (-1,) * tensor.ndim
         shape = [axis if isinstance(axis, int) else -1 for axis in axes]
         specs[name] = paddle.static.InputSpec(
-            shape, tensor.dtype, prefix + name, stop_gradient=True
+            shape, tensor.dtype, prefix + name, stop_gradient=tensor.stop_gradient
         )
     return specs

@@ -13,6 +13,7 @@ from palm.heads.shared import Shared
 from palm.model.private import check_private
 from palm.model.transfer import private_counts, renamed_heads
 from palm.plugins import name_class
+from palm.readers.encodings.text import TextEncoding
 from palm.supervision.sources import Distillation
 from palm.targets import Classes
 from palm.targets.classes.weights import check_class_weights
@@ -32,6 +33,9 @@ def resolve(request: Request) -> Recipe:
     given = validate(Settings, request.settings)
     if began:
         backbone.continue_from(began.get("backbone", {}))
+    if request.earlier:
+        backbone.continue_from(request.earlier.manifest.backbone.options)
+    unfitting = list(_pool_for_plugins(request))
     tasks, earlier = _read(request, given)
     _weigh_classes(tasks)
     kept = _kept(tasks, earlier)
@@ -54,14 +58,14 @@ def resolve(request: Request) -> Recipe:
     stages, main = planner.stages(settings, options, starts)
     warnings = [
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
+        *unfitting,
         *main.plan.warnings(),
         *_idle_length(given, main),
         *planner.warnings,
         *_left_out(earlier, tasks),
     ]
-    if given.head_start == "fitted" and not {Start.PROBE, Start.SEMI_SUPERVISED_PROBE} & {
-        *starts.values()
-    }:
+    probes = (Start.PROBE, Start.SEMI_SUPERVISED_PROBE, Start.WINDOW_PROBE)
+    if given.head_start == "fitted" and not any(start in probes for start in starts.values()):
         warnings.append(
             "trainer.head_start has no effect: only a new tag head, or a new classify head on one "
             "text, is fitted."
@@ -79,8 +83,38 @@ def resolve(request: Request) -> Recipe:
         planner.materials,
         unjudged,
         warnings,
-        planner.notes,
+        [*_how_texts_are_read(tasks), *planner.notes],
     )
+
+
+def _pool_for_plugins(request: Request) -> Iterator[str]:
+    """A plug-in head is promised a pooled vector of `hidden_size`."""
+    backbone, width = request.backbone, request.backbone.pooled_size
+    heads = (item for task in request.tasks for item in task.heads.items())
+    plugins = [n for n, head in heads if not head.has_built_in_layers and "pooled" in head.inputs]
+    if plugins and width != backbone.hidden_size:
+        backbone.continue_from({"pooling": "mean"})
+    if backbone.pooled_size != width:
+        yield (
+            f"The plug-in head {plugins[0]!r} takes a vector of {backbone.hidden_size} values, and "
+            f"the model's own modules give {width}. So every head reads the mean of the tokens."
+        )
+
+
+def _how_texts_are_read(tasks: Mapping[str, Task]) -> Iterator[str]:
+    for name, task in tasks.items():
+        reader, train = task.corpus.reader, task.corpus.train
+        if reader.prefix and reader.is_open("prefix") and not task.is_carried:
+            yield f"Task {name!r} puts the encoder's prompt {reader.prefix!r} before its texts."
+        if train and isinstance(reader.encoder, TextEncoding):
+            why = " About one sentence of each gives its label." * bool(
+                task.corpus.told_by_one_window
+            )
+            if long := int((train.windows_by_text > 1).sum()):
+                yield (
+                    f"Task {name!r} reads {long:,} training texts of over {reader.max_length} "
+                    f"tokens in windows of {reader.encoder.window_length}.{why}"
+                )
 
 
 def _idle_length(given: Settings, main: Stage) -> Iterator[str]:
@@ -93,7 +127,11 @@ def _read(request: Request, given: Settings) -> tuple[dict[str, Task], Earlier |
     """The tasks with their data read, among any that are carried over from the earlier model."""
     earlier, began, tasks = request.earlier, request.began, list(request.tasks)
     teachers = {one.student: one.spec for one in given.made(Distillation)}
+    encoder = request.backbone.encoder_input
+    if earlier:
+        encoder = encoder._replace(prefix=earlier.manifest.encoder_input.prefix, search=None)
     for task in tasks:
+        task.corpus.encoder = encoder._replace(positions=request.backbone.max_length)
         inherit(task.corpus, earlier, teachers, began)
     read_tasks(tasks)
     if earlier is None:

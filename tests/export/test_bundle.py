@@ -176,7 +176,7 @@ def test_verification_finds_a_faulty_graph(every_head, key, fault, message):
 
 def test_the_manifest_names_the_graphs_inputs_and_outputs(onnx_bundle):
     manifest = manifest_of(onnx_bundle)
-    assert (manifest["format_version"], manifest["kind"]) == (2, "bundle")
+    assert (manifest["format_version"], manifest["kind"]) == (3, "bundle")
     graph = manifest["graph"]
     assert list(graph["inputs"]) == ["input_ids", "attention_mask", "token_type_ids"]
     assert graph["outputs"]["intent_too"] == {"logits": "intent.logits"}

@@ -79,10 +79,13 @@ def job_of(folder, family, pooling):
         ),
         "again": (text, {"shared": {"type": "classify", "share": "intent", "label": "intent"}}),
         "pairs": (
-            pair | {"max_length": 31},
+            pair | {"max_length": 31, "truncate": True},
             {"same": {"type": "match", "label": "mood", "likeness": False}},
         ),
-        "ranks": (pair | {"max_length": 32}, {"better": {"type": "match", "pairwise": True}}),
+        "ranks": (
+            pair | {"max_length": 32, "truncate": True},
+            {"better": {"type": "match", "pairwise": True}},
+        ),
         "questions": ({"max_length": 64}, {"answer": {"type": "span"}}),
         "masks": (text, {"fill": {"type": "mlm"}}),
     }
@@ -131,12 +134,28 @@ class Exported:
         )
 
     def theirs(self, head, texts):
+        """The card's code reads the first and the last of `TEXTS`, which are long."""
+        import torch
+
+        if texts is not TEXTS:
+            return self.cut(head, texts)
+        read = self.from_card(head)["read"]
+        return torch.stack([read(TEXTS[0]), *self.cut(head, TEXTS[1:-1]), read(TEXTS[-1])])
+
+    def cut(self, head, texts):
         from sentence_transformers import SentenceTransformer
 
         if self.folders[head]["loader"] == "SentenceTransformer":
             return SentenceTransformer(str(self.out / head)).encode(texts, convert_to_tensor=True)
         model, tokenizer = self.load(head)
         return model(**tokenizer(texts, padding=True, truncation=True, return_tensors="pt")).logits
+
+    def from_card(self, head):
+        """What the card's code defines."""
+        card, names = (self.out / head / "README.md").read_text("utf-8"), {}
+        code = card.split("```python\n")[1].split("```")[0]
+        exec(code.replace("path/to/folder", (self.out / head).as_posix()), names)
+        return names
 
     def config(self, head):
         return json.loads((self.out / head / "config.json").read_text())
@@ -229,6 +248,20 @@ def test_a_words_tag_is_at_its_first_token(exported):
     assert list(model.config.id2label.values()) == ["B-city", "I-city", "O"]
 
 
+def test_the_cards_pipeline_tags_each_word_by_its_first_token(exported):
+    text = "the playing cats ran to unknowable places"
+    example, window, ours = raw_outputs(exported, "words", "slots", {"text": text})
+    assert len(window.ids) > len(example.words) + 2
+    best = ours["logits"][0, window.word_starts].argmax(-1)
+    tagged = [span for span, tag in zip(example.word_offsets, best, strict=True) if tag != 2]
+
+    def characters(spans):
+        return {at for start, end in spans for at in range(start, end) if text[at] != " "}
+
+    found = exported.from_card("slots")["find"](text)
+    assert characters((one["start"], one["end"]) for one in found) == characters(tagged)
+
+
 def test_answers(exported):
     model, tokenizer = exported.load("answer")
     _, _, ours = raw_outputs(
@@ -252,7 +285,5 @@ def test_fills(exported):
 
 def test_every_cards_code_runs(exported, capsys):
     for head in exported.folders:
-        card = (exported.out / head / "README.md").read_text("utf-8")
-        code = card.split("```python\n")[1].split("```")[0]
-        exec(code.replace("path/to/folder", (exported.out / head).as_posix()), {})
+        exported.from_card(head)
         assert "tensor(" in capsys.readouterr().out

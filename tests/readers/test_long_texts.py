@@ -4,6 +4,7 @@ import random
 from unittest.mock import Mock
 
 import pytest
+from tokenizers import Tokenizer
 
 from palm.readers.tokenizers import parts, tokenizer
 from tests.readers import tiny
@@ -73,8 +74,10 @@ def test_a_long_pair_is_cut_as_its_whole_texts_would_be(wordpiece, counts):
     first, second = "cat " * counts[0], "dog " * counts[1]
     reader = tiny.bound(wordpiece, text="a", text_pair="b", max_length=16)
     example = tiny.encode(reader, a=first, b=second)
-    whole = reader.encoder.window(*wordpiece.ids([first, second]))
-    assert (example.windows[0], example.length) == whole
+    peer = Tokenizer.from_str(wordpiece.backend.to_str())
+    peer.enable_truncation(16)
+    assert example.windows[0].ids == peer.encode(first, second).ids
+    assert example.length == sum(counts) + 3
 
 
 def test_a_tagger_reads_only_the_beginning_of_an_endless_word(wordpiece):

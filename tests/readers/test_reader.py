@@ -82,7 +82,7 @@ def test_other_values_are_refused_with_their_line(wordpiece, cell):
 @pytest.mark.parametrize(
     ("encoding", "options", "message"),
     [
-        ("text", {"stride": 8}, "stride` has no effect"),
+        ("text", {"stride": 127}, "would be skipped"),
         ("text", {"mask_rate": 0.15}, "mask_rate` has no effect"),
         ("words", {"text_pair": "b"}, "text_pair` has no effect"),
         ("words", {"max_question_length": 64}, "max_question_length` has no effect"),

@@ -15,7 +15,7 @@ def test_check_reports_what_a_count_by_hand_gives(tmp_path):
         "t": {
             "train": "a.tsv",
             "dev": "b.tsv",
-            "reader": {"max_length": 6},
+            "reader": {"max_length": 6, "truncate": True},
             "heads": {"h": "classify"},
         }
     }

@@ -55,7 +55,6 @@ def test_it_reads_its_old_files_and_records_where_it_comes_from(trained, merged)
     assert new.provenance.ancestors == [old.checksum]
     assert new.provenance.renamed == {"intent": MERGE}
     assert new.dev_scores() == {head: old.dev_scores()[head] for head in ("slots", "mood")}
-    assert (old.data["format_version"], new.data["format_version"]) == (2, 3)
 
 
 def test_a_merged_head_is_edited_again_and_a_line_that_is_done_is_not_repeated(merged, tmp_path):

@@ -62,7 +62,12 @@ def convert(model: Model, name: str, codec: Codec) -> Converted:
     files |= tokenizer_files(reader, given_words=tags, token_types=types)
     if loader == SENTENCE_TRANSFORMER:
         files["sentence_bert_config.json"] = {"max_seq_length": reader.max_length}
-    return Converted(loader, files, usage_of(loader, hub_task(target), reader, readout, tags=tags))
+        if reader.prefix or reader.pair_prefix:
+            prompts = {"query": reader.prefix, "document": reader.pair_prefix}
+            settings = {"prompts": prompts, "default_prompt_name": "query"}
+            files["config_sentence_transformers.json"] = settings
+    usage = usage_of(loader, hub_task(target), reader, target, readout, tags=tags)
+    return Converted(loader, files, usage)
 
 
 def _check_built_in(part: object, *harmless: str) -> None:

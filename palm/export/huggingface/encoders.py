@@ -68,7 +68,8 @@ class Encoder:
     config: dict[str, Any]
     weights: Weights
     """Under transformers' names, with no prefix and no pooler."""
-    pooler: Dense | None
+    pooler: tuple[Dense, ...]
+    """The layers on the pooled vector: BERT's pooler, or a sentence encoder's."""
 
     @property
     def architecture(self) -> Architecture:
@@ -86,9 +87,13 @@ def encoder_of(model: Model, head: str, pad_id: int) -> Encoder:
     options = keywords_of(type(backbone)) | backbone.options()
     options["attention_dropout"] = backbone.attention_dropout
     options["intermediate_size"] = options["intermediate_size"] or 4 * options["hidden_size"]
-    pooler = None
+    layers = {f"pooler.{at}": one for at, one in enumerate(backbone.projections)}
     if options["pooling"] == "pooler":
-        pooler = Dense(state.pop("pooler.weight"), state.pop("pooler.bias"), "tanh")
+        layers = {"pooler": {"activation": "tanh", "normalize": False}}
+    pooler = tuple(
+        Dense(state.pop(f"{n}.weight"), state.pop(f"{n}.bias"), one["activation"], one["normalize"])
+        for n, one in layers.items()
+    )
     # ERNIE is BERT with one more row added to every token.
     if (tasks := state.pop("embeddings.tasks", None)) is not None:
         state["embeddings.positions"] = state["embeddings.positions"] + tasks[0]

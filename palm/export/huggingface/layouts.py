@@ -8,6 +8,7 @@ import numpy as np
 from palm.errors import PalmError
 from palm.export.huggingface.encoders import ACTIVATIONS, Encoder, Weights
 from palm.heads.stack import Dense, Pair, Stack
+from palm.hub import pooling_config
 
 SENTENCE_TRANSFORMER = "SentenceTransformer"
 WEIGHTS = "model.safetensors"
@@ -31,9 +32,12 @@ def lay_out(encoder: Encoder, stack: Stack, task: str, sample: Callable[[], np.n
     """`sample` gives some of the vectors that the head reads."""
     if stack.norm and stack.word_bias is not None:
         return _masked_lm(encoder, stack.layers[0], stack.norm, stack.word_bias)
-    if stack.reads == "pooled" and encoder.options["pooling"] != "mean":
-        pooler = (encoder.pooler,) if encoder.pooler else ()
-        stack = stack._replace(reads="first", layers=(*pooler, *stack.layers))
+    if stack.reads == "pooled":
+        stack = stack._replace(layers=(*encoder.pooler, *stack.layers))
+        if encoder.options["pooling"] in ("first", "pooler"):
+            stack = stack._replace(reads="first")
+        if stack.unit or any(layer.normalize for layer in stack.layers):
+            return _sentence_transformer(encoder, stack)
     classifier = encoder.architecture.classifier
     activations = [layer.activation for layer in stack.layers]
     if stack.reads == "tokens":
@@ -109,13 +113,13 @@ def _sentence_transformer(encoder: Encoder, stack: Stack) -> Layout:
     files: dict[str, Any] = {
         "config.json": {"architectures": [f"{encoder.architecture.title}Model"], **encoder.config},
         WEIGHTS: weights,
-        "1_Pooling/config.json": {
-            "word_embedding_dimension": width,
-            "pooling_mode_cls_token": stack.reads == "first",
-            "pooling_mode_mean_tokens": stack.reads != "first",
-        },
+        "1_Pooling/config.json": {"word_embedding_dimension": width}
+        | pooling_config("first" if stack.reads == "first" else encoder.options["pooling"]),
     }
-    for at, layer in enumerate(stack.layers, 2):
+    kinds = ["Transformer", "Pooling"]
+    for layer in stack.layers:
+        kinds += [*["Normalize"] * layer.normalize, "Dense"]
+        at = len(kinds) - 1
         if layer.activation not in _TORCH_ACTIVATIONS:
             raise PalmError(
                 f"neither library has a head with the activation {layer.activation}. Train it with "
@@ -128,7 +132,7 @@ def _sentence_transformer(encoder: Encoder, stack: Stack) -> Layout:
             "bias": True,
             "activation_function": f"torch.nn.{_TORCH_ACTIVATIONS[layer.activation]}",
         }
-    kinds = ["Transformer", "Pooling", *["Dense"] * len(stack.layers), *["Normalize"] * stack.unit]
+    kinds += ["Normalize"] * stack.unit
     files["modules.json"] = [
         {
             "idx": at,

@@ -25,7 +25,7 @@ from palm.files.folders import writing_folder
 from palm.files.foreign import EXPORT_LIST
 from palm.inference.card import make_card
 from palm.inference.manifest import Manifest
-from palm.migrations.models import MODEL_VERSION
+from palm.migrations.models import EXPORT_LIST_VERSION
 from palm.model.finite import check_weights
 from palm.model.placing import on_device
 from palm.model.storage import load_model
@@ -58,7 +58,7 @@ def write_folders(
             lead = "transformers and sentence-transformers cannot compute these heads:"
             raise PalmError("\n".join([f"Nothing was written, as {lead}", *refusals, *rest]))
         listed = {"heads": written, "exported_from": manifest.checksum}
-        write_with_checksums(draft, EXPORT_LIST, {"format_version": MODEL_VERSION, **listed})
+        write_with_checksums(draft, EXPORT_LIST, {"format_version": EXPORT_LIST_VERSION, **listed})
         for head, card in cards.items():
             write_card(draft / places[head], card)
     return written
@@ -82,7 +82,7 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     try:
-        listed = dict(read_versioned(folder / EXPORT_LIST, version=MODEL_VERSION)["files"])
+        listed = dict(read_versioned(folder / EXPORT_LIST, version=EXPORT_LIST_VERSION)["files"])
     except (DamagedError, KeyError, TypeError, ValueError) as error:
         raise PalmError(
             f"{folder} is not an export for transformers, so it is left alone. Move it, or name "

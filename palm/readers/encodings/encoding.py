@@ -1,7 +1,7 @@
 """What all encodings share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +22,9 @@ class Client(Protocol):
     label: str | None
     paired: bool
     tokenizer: Tokenizer
+
+    @property
+    def window_pooling(self) -> object: ...
 
     def expect_texts(self, *, pair: bool) -> None: ...
 
@@ -52,7 +55,9 @@ class Encoding(ABC):
     hidden: ClassVar[tuple[str, ...]] = ()
     """Those `extras` that hold the ids of tokens taken out of the input, and IGNORE elsewhere."""
     together: ClassVar[int] = 1
-    """How many adjacent windows a training batch counts as one, and never parts."""
+    """How many adjacent texts a training batch counts as one, and never parts."""
+    pools = False
+    """Whether heads on a whole text read all its windows. The reader sets it."""
 
     def __init__(
         self, tokenizer: Tokenizer, targets: Mapping[str, Client], max_length: int
@@ -66,7 +71,7 @@ class Encoding(ABC):
 
     def can_train_on(self, example: Example) -> bool:
         """A training row for which this is false is counted as unlabelled and left out."""
-        return len(example.windows) % self.together == 0
+        return self.together == 1 or len(example.texts) % self.together == 0
 
     def redraw(self, inputs: Arrays, windows: np.ndarray, *, seed: int, epoch: int) -> None:
         """Change a padded training batch in place. `windows` are its indices in the data set."""
@@ -83,13 +88,21 @@ class Encoding(ABC):
     def check_stride(self, stride: int | None, room: int) -> None:
         if stride is not None and stride > room:
             raise PalmError(
-                f"`reader.stride` is {stride}, but a window of `max_length` {self.max_length} "
-                f"holds at most {room} tokens of text, so some would be skipped. Lower `stride`."
+                f"`reader.stride` is {stride}, but a window holds at most {room} tokens of text, "
+                "so some would be skipped. Lower `stride`."
             )
 
     def note_windows(self, example: Example) -> None:
-        """Count a row that sentence heads see only the beginning of."""
+        """Link a text's windows for the heads that pool them, and count the row for any others."""
         if len(example.windows) > 1:
-            for head, target in self.targets.items():
-                if not self.asked_by(target):
-                    example.row.note(f"rows cut to {self.max_length} tokens for the head {head!r}")
+            for window in example.windows[1:]:
+                window.continues = self.pools
+            self.note_unread(
+                example.row, [h for h, t in self.targets.items() if not self.asked_by(t)]
+            )
+
+    def note_unread(self, row: Row, heads: Iterable[str]) -> None:
+        """Count a row of several windows for those of these heads that see only the first."""
+        for head in heads:
+            if not (self.pools and self.targets[head].window_pooling):
+                row.note(f"rows cut to {self.max_length} tokens for the head {head!r}")

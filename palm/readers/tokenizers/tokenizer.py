@@ -5,6 +5,7 @@ import json
 import re
 import string
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -56,6 +57,12 @@ class Template:
             types += self.text_types[1:] * len(second) + last.types
         return Window(ids, types)
 
+    def with_prefix(self, ids: list[int]) -> "Template":
+        """With these tokens before the first text. They count among the special ones."""
+        before, *rest = self.specials
+        longer = Window(before.ids + ids, before.types + self.text_types[:1] * len(ids))
+        return Template([longer, *rest], self.text_types)
+
     def start(self, *earlier: list[int]) -> int:
         """The position at which the text after the `earlier` ones begins."""
         specials = self.specials[: len(earlier) + 1]
@@ -64,6 +71,11 @@ class Template:
 
 class Tokenizer:
     """A `tokenizers.Tokenizer` that never cuts or pads, so that threads can share it."""
+
+    gap = ""
+    """The spaces that end its prefix. They belong to the first token of a text."""
+    _plain: "Tokenizer | None" = None
+    """The one with no prefix, if this has one."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         backend.no_truncation()
@@ -102,6 +114,17 @@ class Tokenizer:
     ) -> "Tokenizer":
         """From a hub id at its `revision`, a model's or a run's folder, or one tokenizer file."""
         return cls(read_tokenizer(source, lowercase, revision))
+
+    def with_prefix(self, prefix: str) -> "Tokenizer":
+        """A copy whose templates put `prefix` before a text, so that no offset into it changes."""
+        if not (prefix or self._plain):
+            return self
+        plain = self._plain or self
+        prefixed, [ids] = copy(plain), self.ids([prefix.rstrip()])
+        prefixed._plain = plain
+        prefixed.single, prefixed.pair = plain.single.with_prefix(ids), plain.pair.with_prefix(ids)
+        prefixed.gap = prefix[len(prefix.rstrip()) :]
+        return prefixed
 
     def save(self, folder: str | Path) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,7 @@ from palm.targets.confidence import (
 )
 from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing, shown
 from palm.targets.target import Prediction
@@ -40,6 +41,7 @@ class Classes(Vocabulary):
             score on the dev rows from which new rows have that accuracy.
     """
 
+    pooling = WindowPooling("logits")
     teaching = ClassTeaching
     hub_task = "text-classification"
     label_unit = "rows"

@@ -25,6 +25,7 @@ from palm.targets.empty_cells import EmptyCells
 from palm.targets.metrics import macro_f1, share, sigmoid
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
 from palm.targets.options import check_number
+from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing, shown
 from palm.targets.target import Prediction
@@ -40,6 +41,7 @@ THRESHOLD_WITHOUT_DEV = 0.2
 class LabelSets(Vocabulary):
     """The gold is a frozenset of names. `[]` is the empty set; `empty` says if a blank is."""
 
+    pooling = WindowPooling("logits")
     metric = "f1"
     hub_task = "text-classification"
     baseline_rule = "always answering the commonest labels"

@@ -18,6 +18,7 @@ from palm.readers.encodings.text import ApartEncoding, TextEncoding
 from palm.readers.reader import Reader
 from palm.targets.metrics import pearson, ranks, share
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.pooling import WindowPooling
 from palm.targets.spelling import is_missing, read_number, shown
 from palm.targets.target import Prediction
 from palm.targets.vectors.neighbours import Query, search
@@ -43,6 +44,7 @@ class Vectors(Vocabulary):
         label: The column of the class or the score. By default `label`, which pairs may lack.
     """
 
+    pooling = WindowPooling("vectors", signed=True, unit=True)
     relates_rows = True
     label_unit: str | None = None
     hub_task = "sentence-similarity"
@@ -115,13 +117,13 @@ class Vectors(Vocabulary):
             super().settle()
 
     def gold(self, example: Example) -> Gold | None:
-        row = example.row
+        row, texts = example.row, [example.windows[text] for text in example.texts]
         value: str | float | None = None
         if self.kind == "classes":
-            value, windows = self._read_class(row), example.windows[:1]
-        elif len(windows := example.windows) == 2:
+            value, texts = self._read_class(row), texts[:1]
+        elif len(texts) == 2:
             value = self._read_score(row) if self.label else example.text_pair
-        return None if value is None else Gold([*map(_identity, windows)], value)
+        return None if value is None else Gold([*map(_identity, texts)], value)
 
     def encode(self, gold: Gold, example: Example) -> list[Arrays]:
         if self.kind == "classes":
@@ -243,7 +245,8 @@ class Vectors(Vocabulary):
             ) from None
 
 
-def _identity(window: Window) -> int:
+def _identity(windows: Sequence[Window]) -> int:
     """The same for texts that the encoder cannot tell apart, and never IGNORE."""
-    digest = hashlib.blake2b(np.array(window.ids, "<i4").tobytes(), digest_size=7).digest()
+    ids = [token for window in windows for token in window.ids]
+    digest = hashlib.blake2b(np.array(ids, "<i4").tobytes(), digest_size=7).digest()
     return int.from_bytes(digest, "little")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from palm.training.task import Task
     from palm.training.trainer import MultiHeadTrainer
 
-_FITTED = ("PROBE", "SEMI_SUPERVISED_PROBE", "COSINE")
+_FITTED = ("PROBE", "SEMI_SUPERVISED_PROBE", "WINDOW_PROBE", "COSINE")
 _MOST_UNKNOWN = 0.05
 _MOST_FOR_ONE_LABEL = 0.9
 _FULL_STOP = re.compile(r"[.。](?!\d)")
@@ -117,7 +117,8 @@ def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:
 
 def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
     tokenizer, lengths = corpus.reader.tokenizer, train.window_lengths
-    template = tokenizer.pair if corpus.reader.joined_pair else tokenizer.single
+    prefixed = corpus.reader.encoder.tokenizer
+    template = prefixed.pair if corpus.reader.joined_pair else prefixed.single
     text_tokens = int(lengths.sum()) - template.size * len(lengths)
     return train.count_token(tokenizer.unk_id) / max(text_tokens, 1)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from palm.attrs import BATCH, Attr
 from palm.data.example import Example
 from palm.datasets.scoring import chunks
 from palm.supervision.linear import Form, fit_linear
+from palm.supervision.vectors import text_means
 from palm.targets.protocols import FindsMistakes, offers
 from palm.training.initialization import vectors_of
 
@@ -87,6 +89,8 @@ def _obstacle(task: "Task", head: str) -> str | None:
         return "it does not give a whole text a label, a set of labels or a number"
     if corpus.reader.text_pair:
         return "the vector of a pair of texts says too little until the encoder is trained"
+    if head in corpus.told_by_one_window:
+        return "one sentence decides a long text's label, which the vector of the whole text hides"
     if (rows := corpus.train.labelled[head]) < _FEWEST_ROWS:
         return f"it has fewer than {_FEWEST_ROWS} labelled rows"
     if rows * _width(task, head) > _MOST_CELLS:
@@ -118,13 +122,12 @@ def _width(task: "Task", head: str) -> int:
 def _vectors(
     trainer: "MultiHeadTrainer", task: "Task", head: str, examples: Sequence[Example]
 ) -> np.ndarray:
-    vectors = []
-    for chunk in chunks(examples, _BATCH):
-        inputs = task.corpus.reader.pad([example.windows[0] for example in chunk])
-        read = vectors_of(trainer.model, inputs, head)
+    vectors, texts = [], [example.text_windows for example in examples]
+    for windows in chunks(chain.from_iterable(texts), _BATCH):
+        read = vectors_of(trainer.model, task.corpus.reader.pad(windows), head)
         # A head that is given every token's vector reads the first.
         vectors.append(np.array(read[:, 0] if read.ndim == 3 else read))
-    return np.concatenate(vectors)
+    return text_means(np.concatenate(vectors), list(map(len, texts)))
 
 
 def _label_issues(

@@ -95,8 +95,11 @@ def _task(task: TaskSpec, corpus: Corpus, specs: Mapping[str, HeadSpec]) -> Task
         return task.model_copy(update={"heads": heads})
     # The heads that go may have decided which columns are read, and how much of them.
     reader = {key: getattr(corpus.reader, key) for key in ("text", "text_pair", "max_length")}
-    takes = choose_encoding({name: corpus.targets[name] for name in heads}).takes
-    reader |= {key: None for key in ("stride", "max_question_length") if key not in takes}
+    targets = {name: corpus.targets[name] for name in heads}
+    if choose_encoding(targets) is not type(corpus.reader.encoder):
+        reader |= dict.fromkeys(("stride", "max_question_length"))
+    if not any(target.window_pooling for target in targets.values()):
+        reader |= dict.fromkeys(("truncate", "window"))
     return task.model_copy(update={"heads": heads, "reader": task.reader.model_copy(update=reader)})
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from palm.backbones.pretrained import load_backbone
 from palm.data.row import Row, Source
 from palm.datasets.codec import Codec
+from palm.datasets.reader_defaults import fit_to_encoder
 from palm.errors import PalmError
 from palm.hub.recommended import ENGLISH
 from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
@@ -27,6 +28,7 @@ from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.supervision.picking import pick_covering, weigh_by_uncertainty
 from palm.supervision.probe import MOST_ROWS
+from palm.supervision.vectors import text_means
 from palm.targets import Classes, Target
 from palm.tools.pick.guesses import (
     guessed_cells,
@@ -102,14 +104,16 @@ class _Picker:
 
     def pick(self, data: Data, count: int, options: Mapping[str, Any]) -> list[Record]:
         source, rows, reader = self._open(data, options)
-        length = min(Reader(self._tokenizer).max_length, self._backbone.max_length)
-        pair = reader.text_pair and "text_pair"
-        plain = Reader(self._tokenizer, text="text", text_pair=pair, max_length=length)
+        plain = Reader(self._tokenizer, text="text", text_pair=reader.text_pair and "text_pair")
+        plain.bind({"label": Classes()})  # It reads texts as a classifier would, to their ends.
+        encoder = self._backbone.encoder_input._replace(positions=self._backbone.max_length)
+        fit_to_encoder(plain, encoder)
         pool = self._sample(source, candidates_of(rows, reader, plain), plain, count)
         candidates, weights = self._weigh(pool.candidates, count)
-        windows = [one.window for one in chain(candidates, pool.labelled)]
+        texts = [one.windows for one in chain(candidates, pool.labelled)]
         with Precision("auto", self._backbone.kernels, self._backbone).frozen():
-            vectors = frozen_vectors(self._backbone, plain, windows)
+            vectors = frozen_vectors(self._backbone, plain, list(chain.from_iterable(texts)))
+        vectors = text_means(vectors, list(map(len, texts)))
         places = pick_covering(
             vectors[: len(candidates)],
             count,

@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
     """Its one or two texts alone, as `text` and `text_pair`."""
     key: bytes
     """What rows share if their texts differ only in case, spacing and punctuation."""
-    window: Window
+    windows: list[Window]
 
     def repeats(self, other: "Candidate") -> bool:
         """Whether each of its texts is mostly the other's, as a template with a new number is."""
@@ -53,7 +53,7 @@ class Sample:
     def add(self, candidate: Candidate) -> None:
         self.seen += 1
         if candidate.key not in self._kept:
-            self._kept[candidate.key] = window_key(candidate.window), candidate
+            self._kept[candidate.key] = window_key(candidate.windows[0]), candidate
         if len(self._kept) > 2 * self._most:
             self._kept = {one.key: (digest, one) for digest, one in self._lowest()}
 
@@ -67,7 +67,7 @@ class Sample:
 
 def candidates_of(rows: Iterable[Row], reader: Reader, plain: Reader) -> Iterator[Candidate]:
     """The rows that have a text, which `reader` finds and `plain` tokenises."""
-    unheard = Source("texts")  # That a text is cut for its vector does not concern the user.
+    unheard = Source("texts")  # What is noted as its vector is made does not concern the user.
     for chunk in row_chunks(rows):
         found = [(row, Row(_texts_of(row, reader), unheard, row.line)) for row in chunk]
         found = [(row, texts) for row, texts in found if texts["text"].strip()]
@@ -75,7 +75,7 @@ def candidates_of(rows: Iterable[Row], reader: Reader, plain: Reader) -> Iterato
             found = [(row, Row({"text_pair": "", **t}, unheard, t.line)) for row, t in found]
         examples = plain.encode([texts for _, texts in found]) if found else []
         for (row, texts), example in zip(found, examples, strict=True):
-            yield Candidate(row, texts, row_key(texts, plain), example.windows[0])
+            yield Candidate(row, texts, row_key(texts, plain), example.windows)
 
 
 def has_labels(row: Row, columns: Sequence[str]) -> bool:

@@ -34,13 +34,16 @@ def identify(trainer: Training, began: Identity | None = None) -> Identity:
         for name, task in trainer.tasks.items()
     }
     corpora = {name: task.corpus for name, task in trainer.tasks.items() if not task.is_carried}
+    rules = next(iter(corpora.values())).rules
+    for task in () if rules.fits_encoder else tasks.values():
+        task["reader"].pop("truncate", None)  # The rules say so already.
     identity = {
         "format_version": RUN_VERSION,
         "backbone": _known(backbone.options(), began.get("backbone"), backbone),
         "order": [[name, *task.heads] for name, task in trainer.tasks.items()],
         "tasks": tasks,
         "trainer": _known(trainer.settings.deciding(), began.get("trainer"), trainer.settings),
-        "rules": asdict(next(iter(corpora.values())).rules),
+        "rules": asdict(rules),
         "starting weights": {part: {"content": [crc]} for part, crc in trainer.origins.items()},
         "teachers": recipe.teacher_identities,
         **{
