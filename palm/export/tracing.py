@@ -16,7 +16,7 @@ from palm.inference.engines.graph import GRAPH_FILES, PADDLE_WEIGHTS
 from palm.inference.signature import Signature
 from palm.kernels import Kernels, choose_kernels
 from palm.model.model import Model
-from palm.runtime import Tensor, nn, paddle
+from palm.runtime import Tensor, forget_failed_trace, nn, paddle
 
 SWITCH = Attr((1,), "bool")
 
@@ -139,6 +139,7 @@ def _save(
             static = paddle.jit.to_static(layer, [specs], full_graph=True, backend=None)
             paddle.jit.save(static, str(prefix), skip_prune_program=True)
     except Exception as error:  # The layers may be the user's, and can raise anything.
+        forget_failed_trace()
         raise PalmError(
             f"{what} cannot be traced into a graph. A forward must use Paddle's operations alone, "
             f"with no .numpy() or .item(). Paddle says: {str(error).strip()}"

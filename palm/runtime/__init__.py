@@ -9,6 +9,7 @@ from palm.runtime.startup import paddle
 
 __all__ = [
     "Tensor",
+    "forget_failed_trace",
     "nn",
     "on_cpu",
     "paddle",
@@ -41,6 +42,17 @@ def seed(*parts: int) -> None:
     """Seed Paddle's generator, and so all dropout. Different parts give unrelated streams."""
     digest = hashlib.blake2b(repr([int(part) for part in parts]).encode(), digest_size=8).digest()
     paddle.seed(int.from_bytes(digest, "little") >> 1)
+
+
+def forget_failed_trace() -> None:
+    """Paddle keeps the values of a program that it failed to trace, by that program's address.
+
+    The next program at that address would take them for its own, and crash the process.
+    """
+    from paddle.jit.dy2static import parameter_recorder as recorder
+
+    recorder._global_parameter_recorder.__init__()
+    recorder._global_inplace_map.__init__()
 
 
 set_threads()

@@ -1,6 +1,3 @@
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import numpy as np
 import pytest
 
@@ -126,15 +123,11 @@ class RecurrentInABranch(Recurrent):
         return palm.Classify.forward(self, {"pooled": state})
 
 
-def test_a_loop_that_would_lose_its_gradient_is_refused(tmp_path):
-    """In a fresh process: in one that has run for long, Paddle now and then crashes here."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        list(fresh.map(refuse_and_go_on, [tmp_path] * 2, [Recurrent, RecurrentInABranch]))
-
-
-def refuse_and_go_on(tmp_path, head):
+@pytest.mark.parametrize("head", [Recurrent, RecurrentInABranch])
+def test_a_loop_that_would_lose_its_gradient_is_refused(tmp_path, head):
     with pytest.raises(palm.PalmError, match="'travel' has a Python loop of variable length"):
         record(tiny.task(tmp_path, heads={"intent": head("intent")}), static=True)
     assert paddle.in_dynamic_mode()
+    assert not paddle.jit.dy2static.parameter_recorder._global_parameter_recorder.tensor2value
     record(tiny.task(tmp_path, heads={"intent": head("intent")}), static=False)
     record(tiny.task(tmp_path), static=True)
