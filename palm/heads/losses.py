@@ -31,7 +31,13 @@ def cross_entropy(
     """
     logits = logits.astype("float32")
     present = (labels != IGNORE).astype("float32")
-    losses = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
+    # What `F.cross_entropy` calls, without the four further calls whose results it drops.
+    column = labels if labels.ndim == logits.ndim else labels.unsqueeze(-1)
+    _, losses = paddle._C_ops.cross_entropy_with_softmax(
+        logits, column, False, True, True, IGNORE, -1
+    )
+    if weights is None and not smoothing:
+        return Loss(losses.sum(), present.sum())
     losses = losses.reshape([-1])
     if smoothing:
         uniform = -F.log_softmax(logits).mean(axis=-1).reshape([-1])

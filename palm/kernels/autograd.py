@@ -11,13 +11,12 @@ import numpy as np
 
 from palm.errors import PalmError
 from palm.runtime import Tensor, paddle
+from palm.runtime.transfers import tensor_of
 
 Backward = Callable[[Tensor], Sequence[Tensor | None]]
 """From the output's gradient, which is contiguous, to each input's, or None if it is frozen."""
 
 _ops = paddle._C_ops
-# Paddle's Python wrapper of this is three times slower, and leaks a list at every call.
-_initialise = getattr(paddle, "original_init", Tensor.__init__)
 _CPU = paddle.CPUPlace()
 _SCALAR = paddle.to_tensor([0.0], "float32", _CPU)
 
@@ -30,10 +29,7 @@ class _Keeper(np.ndarray):
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """A tensor on the array's own memory."""
-    tensor = Tensor.__new__(Tensor)
-    persistable, zero_copy = False, True
-    _initialise(tensor, array, _CPU, persistable, zero_copy, "fused")
-    return tensor
+    return tensor_of(array, _CPU, copy=False)
 
 
 def record(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tensor:

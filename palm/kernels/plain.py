@@ -13,6 +13,8 @@ from palm.runtime import Tensor, nn, on_cpu, paddle
 from palm.runtime.devices import half_dtype
 
 F = nn.functional
+# On small tensors, the checks around these take about as long as the operations.
+_ops = paddle._C_ops
 
 
 class PlainKernels(TrainingKernels):
@@ -24,7 +26,9 @@ class PlainKernels(TrainingKernels):
         return Packed(mask)
 
     def dropout(self, vectors: Tensor, rate: float) -> Tensor:
-        return F.dropout(vectors, rate) if rate else vectors
+        if not rate:
+            return vectors
+        return _ops.dropout(vectors, None, rate, False, "upscale_in_train", 0, False)
 
     def embed(
         self,
@@ -48,13 +52,15 @@ class PlainKernels(TrainingKernels):
         spacing: Spacing | None = None,
     ) -> Tensor:
         rows, vectors, spacing = cast(Padded, layout), self.dense(tokens, qkv), spacing or BLIND
+        drop = partial(self.dropout, rate=dropout)
         if isinstance(rows, Packed) and rows.longest:
             method = device_attention.choose(
                 vectors.dtype, vectors.shape[1] // (3 * heads), spacing
             )
             if method is not None:
                 return device_attention.attend(method, vectors, rows, heads, dropout, spacing)
-        drop = partial(self.dropout, rate=dropout)
+            if spacing is BLIND:
+                return plain_attention.attend_packed(vectors, rows, heads, drop)
         context = plain_attention.attend(rows.spread(vectors), rows.real, heads, spacing, drop)
         return rows.collect(context)
 
@@ -77,13 +83,14 @@ class PlainKernels(TrainingKernels):
         return 0.5 * tokens * (1.0 + paddle.tanh(inner))
 
     def norm(self, tokens: Tensor, norm: Affine, *, epsilon: float) -> Tensor:
+        axis = len(tokens.shape) - 1
         # Paddle's CPU kernel gives the input a wrong gradient whenever the gain's is not asked for,
         # as when the gain is frozen, or in `paddle.grad`. Other devices may fall back on it.
         at_risk = norm.weight.stop_gradient or (paddle.in_dynamic_mode() and on_cpu())
         if at_risk and paddle.is_grad_enabled():
-            scaled = F.layer_norm(tokens, norm.weight.shape, epsilon=epsilon) * norm.weight
+            scaled = _ops.layer_norm(tokens, None, None, epsilon, axis) * norm.weight
             return scaled if norm.bias is None else scaled + norm.bias
-        return F.layer_norm(tokens, norm.weight.shape, norm.weight, norm.bias, epsilon=epsilon)
+        return _ops.layer_norm(tokens, norm.weight, norm.bias, epsilon, axis)
 
     def sum_of_squares(self, grads: Sequence[Tensor]) -> Tensor | float:
         return plain_optimizer.sum_of_squares(grads)

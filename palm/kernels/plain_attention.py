@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from palm.kernels.interface import MASKED_SCORE
+from palm.kernels.layouts import Packed
 from palm.kernels.spacing import Spacing
 from palm.runtime import Tensor, nn, paddle
 
@@ -33,6 +34,17 @@ def attend(
     if spacing.reach:
         context = paddle.gather(context.flatten(1, 2), paddle.arange(length), axis=1)
     return context.reshape([0, 0, width])
+
+
+def attend_packed(
+    qkv: Tensor, rows: Packed, heads: int, drop: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The context [N, H] of `qkv` [N, 3H], blind to distance, in half the calls of `attend`."""
+    size = qkv.shape[1] // (3 * heads)
+    query, key, value = rows.spread(qkv, [3, heads, size]).transpose([2, 0, 3, 1, 4]).unbind()
+    scores = paddle.matmul(query * size**-0.5, key, transpose_y=True) + rows.hidden(qkv.dtype)
+    context = paddle.matmul(drop(nn.functional.softmax(scores)), value)
+    return rows.collect(context.transpose([0, 2, 1, 3])).flatten(1)
 
 
 def rotate(query: Tensor, key: Tensor, places: Tensor, spacing: Spacing) -> tuple[Tensor, Tensor]:

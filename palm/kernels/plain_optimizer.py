@@ -4,6 +4,7 @@ An accelerator finishes most of them sooner than the host can ask for the next.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
@@ -18,8 +19,10 @@ def sum_of_squares(tensors: Sequence[Tensor]) -> Tensor | float:
     """Biases and norms are many and small, so they are joined. Matrices are not worth copying."""
     sums = []
     for alike in _by_dtype(tensors):
-        vectors = [tensor for tensor in alike if tensor.ndim == 1]
-        parts = [tensor for tensor in alike if tensor.ndim != 1]
+        vectors: list[Tensor] = []
+        parts: list[Tensor] = []
+        for tensor in alike:
+            (vectors if len(tensor.shape) == 1 else parts).append(tensor)
         parts += [paddle.concat(vectors)] if vectors else []
         wide = [part.astype("float32") for part in parts] if _is_half(parts[0]) else parts
         sums.append(paddle.concat([_ops.squared_l2_norm(part) for part in wide]).sum())
@@ -37,15 +40,15 @@ def adamw(param: Tensor, grad: Tensor, mean: Tensor, variance: Tensor, by: AdamS
     """The corrections for bias go into the rate and epsilon, so Paddle needs no state for them."""
     root = math.sqrt(1 - by.beta2**by.step)
     correction = root / (1 - by.beta1**by.step)
-    device = paddle.get_device()
-    rate = _number(by.rate * correction, _rate_dtype(param.dtype), device)
+    dtype, device = param.dtype, paddle.get_device()
+    rate = _number(by.rate * correction, _rate_dtype(dtype), device)
     if by.grad_scale != 1:
         grad = grad * by.grad_scale
     numbers = by.beta1, by.beta2, by.epsilon * root, by.weight_decay / correction
-    _adamw(param, grad, mean, variance, rate, _no_power(param.dtype, device), *numbers)
+    _adamw(param, grad, mean, variance, rate, _no_power(dtype, device), *numbers)
     if by.average is not None:
         with paddle.no_grad():
-            by.average.lerp_(param, _number(by.average_rate, param.dtype, device))
+            by.average.lerp_(param, _number(by.average_rate, dtype, device))
 
 
 def _adamw(
@@ -94,9 +97,9 @@ def _rate_dtype(dtype: paddle.dtype) -> paddle.dtype:
 
 
 def _by_dtype(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
-    groups: dict[paddle.dtype, list[Tensor]] = {}
+    groups: dict[paddle.dtype, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        groups.setdefault(tensor.dtype, []).append(tensor)
+        groups[tensor.dtype].append(tensor)
     return list(groups.values())
 
 

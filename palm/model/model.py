@@ -178,7 +178,10 @@ class Model(nn.Layer):
     @contextmanager
     def mode(self, *, training: bool) -> Iterator[None]:
         """Dropout on or off in every layer, for a while."""
-        before = [(layer, layer.training) for layer in self.sublayers(include_self=True)]
+        layers = [self]
+        for layer in layers:  # Quicker than `sublayers`, which also spells out each one's name.
+            layers += [child for child in layer._sub_layers.values() if child is not None]
+        before = [(layer, layer.training) for layer in layers]
         if all(was == training for _, was in before):
             yield
             return

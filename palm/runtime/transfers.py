@@ -5,18 +5,31 @@ waits for the host. So an update reads once, and takes shapes from the arrays th
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from palm.runtime.startup import paddle
 
+Key = TypeVar("Key")
+
+# Paddle's Python wrappers of this take several times as long, and leak a list at every call.
+_initialise = getattr(paddle, "original_init", paddle.Tensor.__init__)
+
+
+def tensor_of(array: np.ndarray, place: Any, *, copy: bool) -> Any:
+    """Only on a CPU can it do without a copy."""
+    tensor, persistable = paddle.Tensor.__new__(paddle.Tensor), False
+    _initialise(tensor, array, place, persistable, not copy)
+    return tensor
+
 
 def to_device(array: np.ndarray) -> Any:
     """A tensor that remembers its array, for `on_host`."""
-    tensor = paddle.to_tensor(array)
-    if paddle.in_dynamic_mode():
-        tensor.sent_from = array
+    if not (isinstance(array, np.ndarray) and paddle.in_dynamic_mode()):
+        return paddle.to_tensor(array)
+    tensor = tensor_of(array, paddle.framework._current_expected_place(), copy=True)
+    tensor.sent_from = array
     return tensor
 
 
@@ -26,14 +39,19 @@ def on_host(tensor: Any) -> np.ndarray:
     return tensor.numpy() if array is None or tensor.inplace_version else array
 
 
-def read_together(groups: Mapping[Any, Sequence[Any]]) -> dict[Any, list[float]]:
-    """The values of tensors that hold one number each, by one read. Plain numbers may be there."""
-    tensors = [one for group in groups.values() for one in group if paddle.is_tensor(one)]
-    flat = [one if one.ndim == 0 else one.reshape([]) for one in tensors]
-    flat = [one if one.dtype == paddle.float32 else one.astype("float32") for one in flat]
+def read_together(*groups: Mapping[Key, Sequence[Any]]) -> list[dict[Key, list[float]]]:
+    """Lists of numbers and of tensors that hold one number each, all as floats by one read."""
+    numbers = [one for group in groups for listed in group.values() for one in listed]
+    tensors = [
+        one if one.ndim == 0 else one.reshape([]) for one in filter(paddle.is_tensor, numbers)
+    ]
+    tensors = [one if one.dtype == paddle.float32 else one.astype("float32") for one in tensors]
     with paddle.no_grad():
-        values = iter(paddle.stack(flat).tolist() if flat else ())
-    return {
-        name: [next(values) if paddle.is_tensor(one) else float(one) for one in group]
-        for name, group in groups.items()
-    }
+        read = iter(paddle.stack(tensors).tolist() if tensors else ())
+    return [
+        {
+            key: [next(read) if paddle.is_tensor(one) else float(one) for one in listed]
+            for key, listed in group.items()
+        }
+        for group in groups
+    ]
