@@ -1,11 +1,10 @@
 """One update: forward and backward over a task's batches, then the optimizers."""
 
-import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Any
 
 from palm import runtime
@@ -15,22 +14,21 @@ from palm.datasets.dataset import Batch, later_batches
 from palm.errors import PalmError
 from palm.heads.dropout import Dropout
 from palm.kernels import choose_kernels
-from palm.kernels.sparse import collecting_rows
 from palm.model.model import Model
 from palm.runtime import Tensor
+from palm.runtime.devices import is_out_of_memory
+from palm.runtime.transfers import read_together
 from palm.supervision.sources import TOKEN_VECTORS
-from palm.training.long_texts import LongTexts
+from palm.training.backpropagation import Backpropagation, Measures, Part
 from palm.training.optim.averaging import AVERAGES, Average
 from palm.training.optim.groups import treat_parameters
 from palm.training.optim.precision import Precision
-from palm.training.optim.updater import Updater
+from palm.training.optim.updater import Gradient, Updater
 from palm.training.optim.weighting import LossWeights
 from palm.training.parallel.sharding import own_parameters
 from palm.training.parallel.workers import Workers
-from palm.training.programs import Mode, Program, Result
+from palm.training.programs import Mode, Program
 from palm.training.task import Task
-
-log = logging.getLogger(__name__)
 
 
 class NotFiniteError(PalmError):
@@ -49,6 +47,21 @@ class Update:
     tokens: int = 0
     losses: dict[str, float] = field(default_factory=dict)
     values: dict[str, float] = field(default_factory=dict)
+
+
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        said = " ".join(str(error).split())[-300:]
+        raise PalmError(
+            f"{runtime.paddle.get_device()} has too little memory for this update, even with one "
+            "row in the encoder at a time. Lower `batch_size` and raise `accumulate`, lower the "
+            f"reader's `max_length`, or take a smaller encoder. Paddle says: {said}"
+        ) from error
 
 
 class Learner:
@@ -70,14 +83,15 @@ class Learner:
             treatments, self.kernels, clip_norm=settings.clip_norm, average=self.average
         )
         shards = settings.shard and workers.count > 1
-        self.own = own_parameters(self.parameters, workers) if shards else None
+        self.own = own_parameters(self.parameters, self.updater.tables, workers) if shards else None
         """The parameters that this worker updates, if the workers divide them."""
         if self.average and shards:
-            self.average.share = partial(workers.share, self.parameters)
+            self.average.share = self._share
         self.weights = LossWeights(model.heads, learned=settings.loss_weighting == "uncertainty")
         self.precision = Precision(settings.precision, self.kernels, model.backbone)
-        self._warned: set[str] = set()
-        self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
+        self.backpropagation = Backpropagation(
+            model, self.updater, self.weights, self.precision, workers, settings.seed
+        )
         self._programs: dict[tuple[str, Mode, tuple[str, ...]], Program] = {}
 
     def program(self, task: Task, mode: Mode, heads: Collection[str] | None = None) -> Program:
@@ -88,6 +102,7 @@ class Learner:
             self._programs[key] = Program(self.model, task, mode, chosen, static=static)
         return self._programs[key]
 
+    @_explaining_lack_of_memory()
     def update(
         self,
         task: Task,
@@ -103,21 +118,23 @@ class Learner:
         if self.average and self.average.applied:
             raise PalmError("The averaged weights are in the model. Call restore() to train on.")
         update, gradients = self.gradients(task, batches, step, sparse=not hook)
-        update.loss += self.updater.penalise(gradients)
+        penalty = self.updater.penalise(gradients)
+        update.loss += penalty
         if not math.isfinite(update.loss):
             raise NotFiniteError(f"The loss is {update.loss}")
         if hook:
             # The same on every worker, or a hook that adds noise would part their weights.
             runtime.seed(self.settings.seed, step)
             hook(gradients)
-        update.gradient_norm = self.updater.norm(gradients)
+        if hook or penalty:
+            update.gradient_norm = self.updater.norm(gradients)
         if not math.isfinite(update.gradient_norm):
             raise NotFiniteError("A gradient is not finite")
         if self.own is not None:
             gradients = {name: one for name, one in gradients.items() if name in self.own}
-        self.updater.apply(gradients, update.gradient_norm, share)
+        self.updater.apply(gradients, update.gradient_norm, share, reuse=not hook)
         if self.own is not None:
-            self.workers.share(self.parameters, gradients)
+            self._share(gradients)
         self.weights.learn(update.losses, (self.settings.head_learning_rate or 0) * share)
         self.precision.advance()
         update.learning_rate = (self.settings.learning_rate or 0) * share
@@ -136,77 +153,45 @@ class Learner:
 
         With `sparse`, the gradient of a word table that was only looked up may be a `RowGradient`.
         """
-        tables = self.updater.sparse if sparse else {}
-        while True:
-            with collecting_rows(tables) as looked_up:
-                update = self._backward(task, batches, step, heads)
-            gradients: dict[str, Any]
-            gradients = self.workers.add_gradients(
-                self._take_gradients(task, update), self.parameters
-            )
-            for name, rows in self.workers.add_rows(looked_up).items():
-                whole = gradients.get(name)
-                gradients[name] = rows if whole is None else whole + rows.dense(tables[name])
-            if self.precision.scale == 1:
-                return update, gradients
-            unscaled = {name: grad / self.precision.scale for name, grad in gradients.items()}
-            if math.isfinite(self.updater.norm(unscaled)) or not self.precision.back_off():
-                return update, unscaled
-
-    def _backward(
-        self, task: Task, batches: Sequence[Batch], step: int, heads: Collection[str] | None
-    ) -> Update:
         chosen = set(_taught(task) if heads is None else heads)
-        work = [
-            (self.program(task, "train", batch.labelled & chosen), batch, at)
+        parts = [
+            Part(
+                self.program(task, "train", batch.labelled & chosen),
+                batch,
+                later_batches(batches, at),
+            )
             for at, batch in enumerate(batches)
             if batch.labelled & chosen
         ]
-        # Each sum is divided by the whole update's count, which parts must learn beforehand.
-        counts: dict[str, float] | None = None
-        if len(work) > 1 or self.workers.count > 1:
-            own: Counter[str] = Counter()
-            for program, batch, _ in work:
-                own.update(program.counts(batch.inputs, batch.labels))
-            counts = self.workers.add_up(own)
+        tables, tokens = self.updater.sparse if sparse else {}, sum(b.tokens for b in batches)
+        while True:
+            measures, gradients = self.backpropagation.run(task, parts, step, tables)
+            update = self._read(Update(step, task.name), measures, gradients, tokens)
+            if (is_finite := math.isfinite(update.gradient_norm)) or not self.precision.back_off():
+                break
+            del gradients
+        # A loss whose count turned out to be 0 has given zeros, which would still move the weights.
+        reached = self.backpropagation.reached(task, update.losses)
+        gradients = {name: one for name, one in gradients.items() if name in reached}
+        if is_finite and self.precision.scale != 1:
+            self.kernels.divide_in_place(list(gradients.values()), self.precision.scale)
+        return update, gradients
 
-        means: Counter[str] = Counter()
-        values: dict[str, list[float]] = {}
-        for part, (program, batch, at) in enumerate(work):
-            runtime.seed(self.settings.seed, step, self.workers.rank, part)
-            with self.precision.frozen():
-                long = LongTexts(self.model, batch, later_batches(batches, at), program.heads)
-            with self.precision.cast():
-                result = program(batch.inputs, long.labels)
-            self.weights.check(result.losses)
-            counts = counts or {name: float(loss.count) for name, loss in result.losses.items()}
-            terms = {
-                name: loss.sum / counts[name]
-                for name, loss in result.losses.items()
-                if counts[name]
-            }
-            weighted = [
-                term * (self.weights.of(name) * self.precision.scale)
-                for name, term in terms.items()
-                if self.weights.of(name) and not term.stop_gradient
-            ]
-            if weighted:
-                sum(weighted[1:], weighted[0]).backward()
-                for later_pass in long.later_passes(result.later_windows):
-                    with self.precision.cast():
-                        term = later_pass()
-                    term.backward()
-                self._warn_of_unread_windows(result)
-            means.update({name: term.item() for name, term in terms.items()})
-            for name, value in result.values.items():
-                values.setdefault(name, []).append(value.mean().item())
-
-        update = Update(step, task.name)
+    def _read(
+        self, update: Update, measures: Measures, gradients: Mapping[str, Gradient], tokens: int
+    ) -> Update:
+        """Fill in an update's numbers, by its one read from the device."""
+        counts = {name: [count] for name, count in measures.counts.items()}
+        squares = {"norm": self.updater.squares(gradients)}
+        counted, terms, values, norm = read_together(
+            counts, measures.terms, measures.values, squares
+        )
+        update.gradient_norm = math.sqrt(sum(norm["norm"])) / self.precision.scale
+        means = {name: sum(parts) for name, parts in terms.items() if any(counted[name])}
         sums: Counter[str] = Counter()
         seen: dict[str, list[float]] = {}
-        own_tokens = sum(batch.tokens for batch in batches)
-        for tokens, theirs, shown in self.workers.gather((own_tokens, dict(means), values)):
-            update.tokens += tokens
+        for their_tokens, theirs, shown in self.workers.gather((tokens, means, values)):
+            update.tokens += their_tokens
             sums.update(theirs)
             for name, parts in shown.items():
                 seen.setdefault(name, []).extend(parts)
@@ -217,29 +202,9 @@ class Learner:
         update.values = {name: sum(parts) / len(parts) for name, parts in seen.items()}
         return update
 
-    def _warn_of_unread_windows(self, result: Result) -> None:
-        for head, later in result.later_windows.items():
-            if later.grad is None and self.weights.of(head) and head not in self._warned:
-                self._warned.add(head)
-                log.warning(
-                    f"Head {head!r} learns only from the first window of a long text, as its loss "
-                    "reads none of the outputs that its target decodes. Let it read those."
-                )
-
-    def _take_gradients(self, task: Task, update: Update) -> dict[str, Tensor]:
-        # A static program gives zeros, not nothing, to a head whose loss was left out.
-        heads = {name.partition(".")[0] for name in update.losses if self.weights.of(name)}
-        reached = self._names_of(frozenset(heads & task.heads.keys()))
-        if TOKEN_VECTORS in update.losses:
-            reached |= set(self.model.path_of(next(iter(task.heads))).values())
-        gradients = {}
-        for name, parameter in self.parameters.items():
-            if (gradient := parameter.grad) is not None:
-                if name in reached:
-                    # A handle of its own, as clearing empties the parameter's.
-                    gradients[name] = gradient.detach().view(gradient.shape)
-                parameter.clear_gradient(False)
-        return gradients
+    def _share(self, names: Collection[str]) -> None:
+        """Trade the named parameters for the other shards'. All workers have the word tables."""
+        self.workers.share(self.parameters, [n for n in names if n not in self.updater.tables])
 
 
 def _taught(task: Task) -> tuple[str, ...]:

@@ -11,10 +11,11 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads import Loss
-from palm.heads.distillation import vector_loss, with_soft_labels
+from palm.heads.distillation import count_with_soft_labels, vector_loss, with_soft_labels
+from palm.heads.head import stated_counts
 from palm.model.model import Model, to_tensors
 from palm.model.state import leaving_no_trace
-from palm.runtime import Tensor, nn, paddle
+from palm.runtime import Tensor, forget_failed_trace, nn, paddle
 from palm.supervision.sources import TOKEN_VECTORS
 from palm.targets.pooling import WindowPooling
 from palm.targets.protocols import LearnsSoftLabels
@@ -85,7 +86,8 @@ class Program:
             constants.stop_gradient = False
         training = self.mode == "train"
         with self.model.mode(training=training), nullcontext() if training else paddle.no_grad():
-            graph = self._compile(*arguments) if self.static else self._graph
+            is_whole = self.model.gradient_cache is None
+            graph = self._compile(*arguments) if self.static and is_whole else self._graph
             outputs, *parts = graph(*arguments)
             late = self._graph.measure(outputs, *arguments, self._graph.eager)
         sums, counts, values = (early | rest for early, rest in zip(parts, late, strict=True))
@@ -98,6 +100,25 @@ class Program:
 
     def counts(self, inputs: Arrays, labels: Mapping[str, Arrays]) -> dict[str, float]:
         """Each loss's count, without the backbone's pass: counts follow from the labels alone."""
+        counts: dict[str, float] = {}
+        for head in self.heads:
+            layer, own = self.task.heads[head], labels[head]
+            stated = stated_counts(layer, {**inputs, **own})
+            if stated is None:
+                counts |= self._counts_by_running(inputs, head, own)
+            elif isinstance(stated, Mapping):
+                counts |= {f"{head}.{name}": count for name, count in stated.items()}
+            elif "teacher" in own:
+                form = cast(LearnsSoftLabels, layer.target).teaching.form
+                counts[head] = count_with_soft_labels(stated, form, own)
+            else:
+                counts[head] = stated
+        if TOKEN_VECTORS in self._taught:
+            counts[TOKEN_VECTORS] = float(inputs["attention_mask"].sum())
+        return counts
+
+    def _counts_by_running(self, inputs: Arrays, head: str, labels: Arrays) -> dict[str, float]:
+        """For a plug-in that does not state them: its loss, on blank features."""
         given = to_tensors(inputs)
         sizes = dict(zip((BATCH, TOKENS), inputs["attention_mask"].shape, strict=True))
         backbone = self.model.backbone
@@ -107,17 +128,14 @@ class Program:
                 table if name == "embedding_table" else _sized(attr, sizes), attr.dtype
             )
             for name, attr in backbone.outputs.items()
-            if any(name in self.model.heads[head].inputs for head in self.heads)
+            if name in self.model.heads[head].inputs
         }
         features = {**given, **blank, "mask": given["attention_mask"]}
         # In the program's own mode, as a head may have a loss for training alone.
         mode = self.model.mode(training=self.mode == "train")
         with mode, paddle.no_grad(), leaving_no_trace(self.model.heads):
-            outputs = self.model.run_heads(features, self.heads)
-            tensors = {head: to_tensors(labels[head]) for head in self.heads}
-            _, counts, _ = self._graph.measure(outputs, given, tensors, self.heads)
-        if TOKEN_VECTORS in self._taught:
-            counts[TOKEN_VECTORS] = inputs["attention_mask"].sum()
+            outputs = self.model.run_heads(features, [head])
+            _, counts, _ = self._graph.measure(outputs, given, {head: to_tensors(labels)}, (head,))
         return {name: float(count) for name, count in counts.items()}
 
     def reset(self) -> None:
@@ -211,6 +229,7 @@ def _has_loop(compiled: nn.Layer) -> bool:
         try:
             compiled.forward.concrete_program_specify_input_spec()
         except _LoopError:
+            forget_failed_trace()
             return True
     return False
 

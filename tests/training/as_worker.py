@@ -4,13 +4,14 @@ import json
 import os
 import signal
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 import palm
 from palm import runtime
 from palm.runtime import paddle
-from palm.training.parallel import workers as exchanges
+from palm.training.parallel import reducing
 from palm.training.parallel.channel import WorkerLostError
 from palm.training.parallel.workers import Workers
 from tests import tiny
@@ -46,7 +47,7 @@ def static_job(folder):
 def held_by(learner):
     sizes = {name: int(parameter.size) for name, parameter in learner.parameters.items()}
     states = learner.updater.slots, learner.average.means
-    return [{name: sizes[name] for name in state} for state in states]
+    return [{name: sizes[name] for name in state if "words" not in name} for state in states]
 
 
 class Watcher(palm.Callback):
@@ -66,6 +67,47 @@ class Watcher(palm.Callback):
         self.weights = sum(
             p.astype("float64").abs().sum().item() for p in trainer.model.parameters()
         )
+
+
+class Traffic:
+    """The shapes that are sent, and how many buckets have left when each backward pass ends."""
+
+    def __init__(self):
+        self.sent = defaultdict(list)
+        self._watch(paddle.distributed, "all_reduce", lambda tensor: list(tensor.shape))
+        self._watch(paddle.distributed, "broadcast", lambda tensor: list(tensor.shape))
+        self._watch(reducing.Reducer, "finish", lambda reducer: len(reducer._sent))
+
+    def _watch(self, owner, name, describe):
+        original = getattr(owner, name)
+
+        def watched(first, **options):
+            self.sent[name].append(describe(first))
+            return original(first, **options)
+
+        setattr(owner, name, watched)
+
+    def taken(self):
+        sent, self.sent = self.sent, defaultdict(list)
+        return sent
+
+
+class Cramped(palm.Callback):
+    """The second worker has memory for one row at a time."""
+
+    def __init__(self, traffic):
+        self.traffic = traffic
+
+    def options(self):
+        return {}
+
+    def on_start(self, trainer):
+        def refuse(layer, inputs):
+            if trainer.workers.rank and len(inputs[0]["input_ids"]) > 1:
+                raise MemoryError
+
+        trainer.model.backbone.register_forward_pre_hook(refuse)
+        self.traffic.taken()  # The first weights are sent whole.
 
 
 def error_of(work, *args, **options):
@@ -92,12 +134,15 @@ def main(root):
     home = root / str(workers.rank)
     seen = {"threads": runtime.threads(), "listening": listening()}
 
-    sizes, all_reduce = [], paddle.distributed.all_reduce
-    paddle.distributed.all_reduce = lambda flat: sizes.append(flat.shape[0]) or all_reduce(flat)
-    for optimizer, bucket in [("adamw", exchanges.BUCKET_SIZE), ("sgd", 5000)]:
-        watcher, exchanges.BUCKET_SIZE = Watcher(), bucket
+    traffic, usual = Traffic(), reducing.BUCKET_SIZE
+    for optimizer, reducing.BUCKET_SIZE in [("adamw", usual), ("sgd", 5000)]:
+        watcher = Watcher()
         results = palm.train(exact_job(home / optimizer, optimizer), callbacks=[watcher])
-        seen[optimizer] = {**vars(watcher), "results": results, "reduces": len(sizes)}
+        seen[optimizer] = {**vars(watcher), "results": results, **traffic.taken()}
+
+    job = exact_job(home / "cramped", "sgd")
+    palm.train(job, "trainer.shard=true", "trainer.kernels=plain", callbacks=[Cramped(traffic)])
+    seen["cramped"] = traffic.taken()
 
     palm.train(durable.job(home / "unbroken"))
     job = durable.job(home / "resumed")

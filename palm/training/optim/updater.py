@@ -58,7 +58,7 @@ class Updater:
             if treatment.l2:
                 sizes[treatment.l2].append(self.kernels.sum_of_squares([weights]))
                 gradients[name] = gradients[name] + weights * (2 * treatment.l2)
-        return sum(factor * sum(values) for factor, values in read_together(sizes).items())
+        return sum(factor * sum(values) for factor, values in read_together(sizes)[0].items())
 
     def squares(self, gradients: Mapping[str, Gradient]) -> list[Tensor | float]:
         """They add up to the squared norm, and may still be on the device."""
@@ -77,7 +77,7 @@ class Updater:
         norm: float,
         rate_share: float,
         *,
-        reuse: bool = False,
+        reuse: bool,
     ) -> None:
         """With `reuse`, nobody else holds the gradients, so they may be clipped in place."""
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0

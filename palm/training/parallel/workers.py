@@ -1,6 +1,5 @@
 """The processes that train one model together, on `paddle.distributed`."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -13,9 +12,6 @@ from palm.training.parallel.channel import WorkerLostError
 from palm.training.parallel.joining import join_workers
 
 ItemT = TypeVar("ItemT")
-
-BUCKET_SIZE = 1 << 22
-"""Numbers in one all-reduce: enough to hide its latency, few enough to need little memory."""
 
 
 class Workers:
@@ -60,22 +56,16 @@ class Workers:
                 totals[name] = totals.get(name, 0) + number
         return totals
 
-    def add_gradients(
-        self, gradients: dict[str, Tensor], parameters: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """The sums over all workers. A parameter that none of them touched stays without one."""
-        if self.count == 1:
-            return gradients
-        touched = {name for names in self.gather(list(gradients)) for name in names}
-        own = {
-            name: gradients[name] if name in gradients else paddle.zeros_like(parameter)
-            for name, parameter in parameters.items()
-            if name in touched
-        }
+    def all_reduce(self, tensor: Tensor) -> Any:
+        """Start to add up a tensor over all workers, in place. Gives a task to `wait` for."""
+        self.gather(None)
         with self._collectives():
-            for bucket in _buckets(own):
-                own.update(zip(bucket, _all_reduce([own[name] for name in bucket]), strict=True))
-        return own
+            return paddle.distributed.all_reduce(tensor, sync_op=False)
+
+    def wait(self, task: Any) -> None:
+        """On an accelerator, it is the later kernels that wait, and not the host."""
+        with self._collectives():
+            task.wait()
 
     def add_rows(self, parts: Mapping[str, list[RowGradient]]) -> dict[str, RowGradient]:
         """The sums over all workers, of the tables that any of them looked up."""
@@ -118,24 +108,3 @@ class Workers:
                 self._channel.close()
             why = str(error).strip().partition("\n")[0].rpartition("] ")[2]
             raise WorkerLostError(f"another worker ({why})") from error
-
-
-def _buckets(tensors: Mapping[str, Tensor]) -> list[list[str]]:
-    buckets: list[list[str]] = []
-    room, dtype = 0, None
-    for name, tensor in tensors.items():
-        size = math.prod(tensor.shape)
-        if size > room or tensor.dtype != dtype:
-            buckets.append([])
-            room, dtype = BUCKET_SIZE, tensor.dtype
-        buckets[-1].append(name)
-        room -= size
-    return buckets
-
-
-def _all_reduce(tensors: list[Tensor]) -> list[Tensor]:
-    rows = [tensor.contiguous().reshape([-1]) for tensor in tensors]
-    flat = paddle.concat(rows) if len(rows) > 1 else rows[0]
-    paddle.distributed.all_reduce(flat)
-    sums = paddle.split(flat, [row.shape[0] for row in rows]) if len(rows) > 1 else [flat]
-    return [total.reshape(tensor.shape) for total, tensor in zip(sums, tensors, strict=True)]

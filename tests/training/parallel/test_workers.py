@@ -92,7 +92,28 @@ def test_two_workers_train_as_one_does(pair, seen, tmp_path, optimizer, toleranc
 
 
 def test_gradients_travel_in_few_pieces(seen):
-    assert seen[0]["adamw"]["reduces"] == seen[0]["adamw"]["results"]["steps"]
+    assert len(seen[0]["adamw"]["all_reduce"]) == seen[0]["adamw"]["results"]["steps"]
+
+
+def test_buckets_leave_during_the_backward_pass(seen):
+    leader = seen[0]["sgd"]
+    buckets = [shape for shape in leader["all_reduce"] if len(shape) == 1]
+    assert sum(leader["finish"]) == len(buckets) > 4 * leader["results"]["steps"]
+
+
+def test_only_a_word_table_s_rows_in_use_are_sent_even_if_sharded(seen):
+    sent, table = seen[0]["cramped"], [len(tiny.VOCABULARY), 32]
+    rows = [shape[0] for shape in sent["all_reduce"] if len(shape) == 2]
+    assert len(rows) == len(sent["finish"]) and max(rows) < table[0]
+    assert [32, 96] in sent["broadcast"] and table not in sent["broadcast"]
+
+
+def test_one_worker_may_run_out_of_memory(pair):
+    one, two = (
+        read_tree(pair / f"0/{run}/run/model/model.safetensors") for run in ("sgd", "cramped")
+    )
+    for name, weights in one.items():
+        np.testing.assert_allclose(two[name], weights, atol=1e-5, rtol=0, err_msg=name)
 
 
 def test_resuming_is_exact_and_only_the_leader_needs_the_folder(pair):
