@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := cpu,onnx,export,serve,tune,parquet,tensorboard,dev
 
-.PHONY: install demo test lint parity bench
+.PHONY: install demo test lint device parity bench
 
 install: .venv/.installed
 
@@ -35,6 +35,9 @@ lint: install
 	$(BIN)/mypy palm paddlepalm benchmarks
 	$(BIN)/mypy heads backbones readers
 	$(BIN)/lint-imports --no-logo
+
+device: install
+	$(BIN)/python -m tests.devices --quiet
 
 parity: .venv/.peers
 	$(BIN)/python -m pytest --quiet -m parity tests/parity

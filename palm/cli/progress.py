@@ -41,9 +41,9 @@ class Progress(ShowsProgress):
     def on_start(self, trainer: "Training") -> None:
         if trainer.workers.leads:
             quotas = ", ".join(f"{task} {count:,}" for task, count in trainer.recipe.quotas.items())
-            kernels = trainer.learner.kernels.name
+            kernels = f"{trainer.learner.kernels.name} kernels{_where(trainer)}"
             if steps := trainer.recipe.steps:
-                say(f"Training {steps:,} updates ({quotas}) with {kernels} kernels.")
+                say(f"Training {steps:,} updates ({quotas}) with {kernels}.")
             self._task = self._bar.add_task("", total=trainer.recipe.steps, completed=trainer.step)
             self._bar.start()
 
@@ -63,3 +63,9 @@ class Progress(ShowsProgress):
     def on_end(self, trainer: "Training", results: dict[str, Any]) -> None:
         if self._bar.tasks:
             self._bar.remove_task(self._task)
+
+
+def _where(trainer: "Training") -> str:
+    from palm.runtime import on_cpu, paddle
+
+    return "" if on_cpu() else f", on {paddle.get_device()} in {trainer.learner.precision.name}"

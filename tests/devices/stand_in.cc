@@ -1,6 +1,7 @@
 // A stand-in for an accelerator: the Paddle custom device `standin`, which has two cards.
 //
-// It has no kernels, so Paddle copies each operation's inputs to the CPU and its outputs back.
+// It has only the kernels that Paddle cannot do without. For the rest, Paddle copies the inputs to
+// the CPU and back.
 // What it shares with a real device is that the host cannot touch its memory, that the memory
 // can run out, and that workers meet through its own collectives.
 
@@ -16,8 +17,10 @@
 #include <mutex>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "paddle/phi/backends/device_ext.h"
+#include "paddle/phi/capi/all.h"
 
 namespace {
 
@@ -135,6 +138,47 @@ C_Status Broadcast(void* values, size_t count, C_DataType type, size_t root, C_C
   });
 }
 
+// Paddle accumulates a parameter's gradient by the device's `add`, with no way back to the CPU.
+template <class T>
+void Add(const phi::Context& context, const phi::DenseTensor& x, const phi::DenseTensor& y,
+         phi::DenseTensor* out) {
+  const std::vector<int64_t> shape = out->dims();
+  std::vector<T> sums(out->numel(), T(0.0f));
+  for (const phi::DenseTensor* term : {&x, &y}) {
+    const std::vector<int64_t> own = term->dims();
+    auto* values = sums.empty() ? nullptr : reinterpret_cast<T*>(Reachable(term->data<T>()));
+    for (size_t at = 0; at < sums.size(); ++at) {
+      size_t rest = at, place = 0, stride = 1;
+      for (size_t back = 1; back <= own.size(); ++back) {  // An axis of 1 is broadcast.
+        size_t size = shape[shape.size() - back], own_size = own[own.size() - back];
+        place += rest % size % own_size * stride;
+        rest /= size, stride *= own_size;
+      }
+      sums[at] = T(float(sums[at]) + float(values[place]));
+    }
+  }
+  Copy(nullptr, context.Alloc<T>(out), sums.data(), sums.size() * sizeof(T));
+}
+
+// Paddle Inference moves tensors by these, around each operation that it leaves to the CPU.
+template <class T>
+void ToDevice(const phi::Context& context, const phi::DenseTensor& x, int, phi::DenseTensor* out) {
+  out->Resize(x.dims());
+  Copy(nullptr, context.Alloc<T>(out), x.data<T>(), x.numel() * sizeof(T));
+}
+
+template <class T>
+void Assign(const phi::Context& context, const paddle::optional<phi::DenseTensor>& x,
+            phi::DenseTensor* out) {
+  if (x) ToDevice<T>(context, *x, 0, out);
+}
+
+template <class T>
+void ToHost(const phi::Context& context, const phi::DenseTensor& x, int, phi::DenseTensor* out) {
+  out->Resize(x.dims());
+  Copy(nullptr, context.HostAlloc<T>(out), x.data<T>(), x.numel() * sizeof(T));
+}
+
 // All work is done when its call returns, so streams and events have nothing to do.
 constexpr auto kNothingToDo = [](auto...) { return C_SUCCESS; };
 
@@ -154,6 +198,11 @@ constexpr auto kNewHandle = [](const C_Device, auto* handle) {
 thread_local int current_card = 0;
 
 }  // namespace
+
+PD_BUILD_PHI_KERNEL(add, standin, ALL_LAYOUT, Add, float, phi::dtype::bfloat16) {}
+PD_BUILD_PHI_KERNEL(assign_raw, standin, ALL_LAYOUT, Assign, float, int32_t, int64_t, bool) {}
+PD_BUILD_PHI_KERNEL(memcpy_h2d, standin, ALL_LAYOUT, ToDevice, float, int32_t, int64_t, bool) {}
+PD_BUILD_PHI_KERNEL(memcpy_d2h, standin, ALL_LAYOUT, ToHost, float, int32_t, int64_t, bool) {}
 
 // For the tests: allow so many more bytes than are in use, and give the most that were added to
 // those since the last call.
