@@ -84,7 +84,9 @@ CASES: dict[str, Callable[[int], Case]] = {
 def measure(case: str, draw: int, truncate: bool, folder: Path) -> Result:
     encoder, train, scored = CASES[case](draw)
     task = {"train": train, "reader": {"truncate": truncate}, "heads": {"it": {"type": "classify"}}}
-    job = {"backbone": encoder, "output": folder / "run", "trainer": {"seed": draw}}
+    # The multilingual encoder would take many minutes for its default number of epochs.
+    trainer = {"seed": draw} | ({"epochs": 2} if encoder == MULTILINGUAL else {})
+    job = {"backbone": encoder, "output": folder / "run", "trainer": trainer}
     _, seconds = timed(palm.train, job | {"tasks": {"it": task}})
     accuracy = palm.load(folder / "run").evaluate(scored)["it"]["accuracy"]
     return {"accuracy": accuracy, "rows": len(scored), "seconds": seconds}
