@@ -13,6 +13,7 @@ from palm.job.revisions import head_options, revision_of
 from palm.migrations.runs import Identity
 from palm.plugins import construct, find_class, is_plugin
 from palm.readers import READERS
+from palm.readers.encodings.text import TextEncoding
 from palm.readers.reader import Reader
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.supervision.unlabelled import read_all
@@ -37,7 +38,7 @@ def read_data(job: Job, began: Identity | None = None) -> dict[str, Corpus]:
             with about(f"tasks.{name}.heads.{head}"):
                 targets[head] = _make_target(job, specs[spec.share or head], spec)
         with about(f"tasks.{name}.reader"):
-            reader = _make_reader(task, tokenizer, targets, encoder.positions)
+            reader = _make_reader(task, tokenizer, targets, encoder)
         files = {split: Split(data, f"tasks.{name}.{split}") for split, data in task.data().items()}
         corpora[name] = corpus = Corpus(
             reader,
@@ -88,15 +89,17 @@ def _make_target(job: Job, spec: HeadSpec, reading: HeadSpec) -> Target:
 
 
 def _make_reader(
-    task: TaskSpec, tokenizer: Tokenizer, targets: Mapping[str, Target], limit: int | None
+    task: TaskSpec, tokenizer: Tokenizer, targets: Mapping[str, Target], encoder: hub.EncoderInput
 ) -> Reader:
     cls = find_class(task.reader.type, READERS, Reader)
     options = task.reader.given(leaving=("type",))
     reader = construct(cls, tokenizer, **options)
     reader.bind(targets)
-    if limit and reader.max_length > limit:
+    if (limit := encoder.positions) and reader.max_length > limit:
         if "max_length" in options:
             raise PalmError(f"max_length should be at most {limit}, the backbone's positions.")
+        if isinstance(reader.encoder, TextEncoding):
+            limit = min(limit, encoder.trained_length or limit)
         return construct(cls, tokenizer, **options, max_length=limit)
     return reader
 

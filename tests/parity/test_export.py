@@ -249,6 +249,8 @@ def test_a_words_tag_is_at_its_first_token(exported):
 
 
 def test_the_cards_pipeline_tags_each_word_by_its_first_token(exported):
+    if "##" not in "".join(exported.load("slots")[1].get_vocab()):
+        pytest.skip("The pipeline knows the words of WordPiece alone.")
     text = "the playing cats ran to unknowable places"
     example, window, ours = raw_outputs(exported, "words", "slots", {"text": text})
     assert len(window.ids) > len(example.words) + 2

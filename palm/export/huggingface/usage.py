@@ -18,7 +18,8 @@ _WORDS = (
 )
 _AGGREGATION = (
     'Give a `pipeline` `aggregation_strategy="first"`. With `"simple"` it also reads the tags of '
-    "a word's later tokens, which were never trained, so its spans differ from palm's."
+    "a word's later tokens, which were never trained, so its spans differ from palm's. Unless the "
+    "tokenizer is WordPiece, the pipeline only guesses where words begin."
 )
 _EMPTY_WORDS = (
     "palm reads a word that gives no token, such as a zero-width space, as the unknown token; the "
