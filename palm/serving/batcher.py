@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from copy import copy
 from dataclasses import dataclass, field
+from math import ceil
 from typing import NamedTuple
 
 from palm.data.row import Source
@@ -13,6 +14,7 @@ from palm.errors import PalmError
 from palm.inference.choosing import with_heads
 from palm.inference.inputs import as_rows
 from palm.inference.predictor import Answer, Encoded, Predictor
+from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats.json_values import mend_surrogates
 from palm.serving.messages import PredictRequest
 from palm.serving.options import Limits
@@ -110,7 +112,10 @@ class Batcher:
                 task = list(predictor.codecs)
             rows = [mend_surrogates(row) for row in as_rows(asked.inputs, request.source)]
             request.encoded = predictor.encode(rows, task)
-            count = sum(len(example.windows) for row in request.encoded for _, example in row)
+            windows = (w for row in request.encoded for _, example in row for w in example.windows)
+            # A long text's windows may be tiny, and then cost only a share of a usual one.
+            usual = TextEncoding.default_length
+            count = ceil(sum(min(len(w.ids) / usual, 1) if w.continues else 1 for w in windows))
             if count > self._limits.windows:
                 raise PalmError(
                     f"These rows make {count:,} windows of text, and the limit is "

@@ -58,10 +58,12 @@ def test_rows_may_be_texts_words_or_objects(ask, predictor):
     assert ask({"inputs": []}) == (200, {"predictions": []})
 
 
-def test_a_cut_row_is_reported(ask):
-    status, reply = ask({"inputs": ["eat", "oslo " * 200], "task": "reviews"})
-    assert status == 200
-    assert reply["warnings"] == ["inputs: rows cut to 128 tokens: 1 (first at row 2)"]
+def test_a_long_row_is_read_to_its_end(ask, trained):
+    rows = ["oslo " * 400 + "good", "oslo " * 400 + "awful"]
+    status, reply = ask({"inputs": rows, "task": "reviews"})
+    wanted = palm.load(trained).predict(rows, "reviews")
+    assert (status, reply) == (200, {"predictions": close_to(wanted)})
+    assert wanted[0] != wanted[1]
 
 
 @pytest.mark.parametrize(
