@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy.stats import pearsonr, spearmanr
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 import palm
 from benchmarks.ledger import Result, timed
-from benchmarks.samples import ENCODER, PublicSet, Rows
+from benchmarks.samples import ENCODER, PublicSet, Rows, sentence_vectors
 from palm.job.reading import read_job
 from palm.job.running import prepare
 from palm.model.model import to_tensors
@@ -22,6 +24,8 @@ SETFIT_UPDATES = 100
 
 def frozen(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
     """Its regularisation and threshold are the best on the scored rows, which flatters it."""
+    if public.text_pair:
+        return cosine(public, rows)
     task = public.task("head", rows, folder)
     task["dev"] = public.task("scored", public.held_out(), folder)["train"]
     job = {"backbone": ENCODER, "output": folder / "run", "tasks": {"head": task}}
@@ -56,10 +60,21 @@ def frozen(public: PublicSet, rows: Rows, draw: int, folder: Path) -> Result:
     return {"score": max(scores)}
 
 
+def cosine(public: PublicSet, rows: Rows) -> Result:
+    """The cosine between a pair's texts, encoded apart. A classifier is fitted to it alone."""
+    scored = public.held_out()
+    both = scored if public.head == "regress" else scored + rows
+    vectors = normalize(sentence_vectors([r[key] for r in both for key in ("text", "text_pair")]))
+    cosines = (vectors[::2] * vectors[1::2]).sum(axis=1)
+    labels, end = [row["label"] for row in both], len(scored)
+    if public.head == "regress":
+        values = np.array(labels, np.float64)
+        return {"score": pearsonr(cosines, values)[0], "spearman": spearmanr(cosines, values)[0]}
+    model = LogisticRegression(C=max(STRENGTHS)).fit(cosines[end:, None], labels[end:])
+    return {"score": model.score(cosines[:end, None], labels[:end])}
+
+
 def _fit(head: str, x: np.ndarray, y: np.ndarray, strength: float, target: Any) -> tuple[Any, Any]:
-    if head == "regress":
-        ridge = Ridge(1 / strength).fit(x, y)
-        return ridge.coef_, ridge.intercept_
     weight, bias = np.zeros((x.shape[1], len(target.labels))), np.full(len(target.labels), -1e4)
     model = LogisticRegression(C=strength, max_iter=300)
     if head == "multilabel":

@@ -55,9 +55,11 @@ class PublicSet:
         write_text(folder / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         # With one row of each class, palm would otherwise take the labels for ids.
         labels = {"labels": sorted({row["label"] for row in rows})} if self.by_class else {}
+        # `benchmarks.pairs` measures bi-encoders, and the others' figures are of cross-encoders.
+        pair = {"text_pair": "text_pair", "bi_encoder": False} if self.text_pair else {}
         return {
             "train": folder / f"{name}.jsonl",
-            "reader": {"text": "text", **({"text_pair": "text_pair"} if self.text_pair else {})},
+            "reader": {"text": "text", **pair},
             "heads": {name: {"type": self.head, **labels}},
         }
 

@@ -87,6 +87,7 @@ keys:
   reader:
     text: The column of the text, a string or a list of words
     text_pair: The column of the second text, or of a question's passage
+    bi_encoder: Encode a pair's texts [apart](training.md#pairs). Chosen
     ignore: Columns to leave unread on purpose
     max_length: Tokens in a [window](data.md#long-texts), special ones included. Chosen
     window: The same for a text of over `max_length`, under the `text` encoding. Chosen
@@ -126,7 +127,7 @@ keys:
     abstain: "`{accuracy: 0.95}` or `{below: 0.6}`; see [abstaining](heads.md#abstaining)"
     class_weights: Weights by label, where others weigh 1
     label_smoothing: The share of each label that is spread over all classes
-    likeness: The [cosine feature](training.md#defaults) of a pair. Chosen
+    likeness: A cross-encoder's [cosine feature](training.md#pairs). Chosen
     separator: What stands between labels in a string
     threshold: The least score in an answer; [fitted](heads.md#multilabel) for `multilabel`, and 0.4 for `extract`
     mean: The labels' mean, learned by default

@@ -62,6 +62,7 @@ class ReaderSpec(Section):
     type: Name = "text"
     text: Name | None = None
     text_pair: Name | None = None
+    bi_encoder: bool | None = None
     max_length: Count | None = None
     window: Count | None = None
     stride: Count | None = None

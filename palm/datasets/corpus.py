@@ -36,6 +36,7 @@ class Rules:
         sees_rare_labels: Whether class weights and skewed labels bear on which model is kept.
         fits_encoder: Whether long texts are read whole, and a reader's lengths and prefix follow
             from the rows and the encoder.
+        tries_bi_encoders: Whether pairs are encoded apart where their labels speak for it.
     """
 
     fits_spans: bool = True
@@ -44,6 +45,7 @@ class Rules:
     updates_earlier: bool = True
     sees_rare_labels: bool = True
     fits_encoder: bool = True
+    tries_bi_encoders: bool = True
 
 
 @dataclass

@@ -82,19 +82,16 @@ class Classify(CosineHead):
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is one new dense layer on the pooled vector, which a probe can stand for."""
         return type(self).forward is Classify.forward and not self.activation and not self._start
-
-    @property
-    def can_add_cosine(self) -> bool:
-        return super().can_add_cosine and self.is_linear
 
     def build(self, backbone: Backbone) -> None:
         width = backbone.hidden_size if self.activation else backbone.pooled_size
         start = self._start
         if self.activation:
             self.dense = dense(width, width, start.dense if start else None)
-        self.output = dense(width, len(self.target.outputs()), start.output if start else None)
+        self.output = dense(
+            self._input_size(width), len(self.target.outputs()), start.output if start else None
+        )
         self._add_cosine()
         if self.class_weights is not None:
             labels, counts = self.target.labels, self.target.counts
@@ -131,6 +128,8 @@ class Classify(CosineHead):
         return fit_linear(vectors, wanted, "softmax", inverse_l2=inverse_l2, names=names)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        if self.target.bi_encoder:
+            return self._vector_outputs(inputs)
         if not self.activation:
             return {"logits": self._logits(inputs)}
         vectors = ACTIVATIONS[self.activation](self.dense(inputs["tokens"][:, 0]))

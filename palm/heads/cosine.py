@@ -1,7 +1,8 @@
-"""The cosine between the two texts of a pair, as a further input to a head's dense layer.
+"""Heads that start from the cosine between the two texts of a pair.
 
-A pair's pooled vector says little until the encoder has seen thousands of pairs, but the cosine
-between its two halves says much from the start.
+A joined pair's pooled vector says little until the encoder has seen thousands of pairs, but a
+cosine says much from the start. A bi-encoder's is between the texts' own vectors, and `likeness`
+gives a cross-encoder the one between the two halves of its window.
 """
 
 import logging
@@ -13,12 +14,13 @@ from palm.attrs import BATCH, TOKENS, Attr
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads.head import Head, Sample, Start
-from palm.heads.layers import TOKEN_VECTORS, assign, merged
+from palm.heads.layers import TOKEN_VECTORS, assign, merged, unit
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
-from palm.supervision.linear import fit_linear, one_hot
-from palm.targets import Classes, Target
+from palm.supervision.linear import Form, fit_linear, one_hot
+from palm.targets import Classes, Preferences, Target
 from palm.targets.options import check_flag
+from palm.targets.pairs import pair_logits
 
 log = logging.getLogger(__name__)
 
@@ -45,24 +47,50 @@ class CosineHead(Head):
         return super().options() | ({"likeness": True} if self.likeness else {})
 
     @property
-    def can_add_cosine(self) -> bool:
+    def is_linear(self) -> bool:
+        """Whether it is one new dense layer on the pooled vector, which a probe can stand for."""
         return self.has_built_in_layers
+
+    @property
+    def can_add_cosine(self) -> bool:
+        return self.has_built_in_layers and self.is_linear
 
     def initialize(self, start: Start, sample: Sample) -> None:
         if start is not Start.COSINE:
             return super().initialize(start, sample)
         log.info(f"Head {sample.head!r} starts from the cosine between each pair's texts.")
-        self.separator.set_value(np.array([self.target.tokenizer.pair.separator], np.int64))
-        cosines, labels = sample.labelled(_MOST_ROWS, self.pair_cosine)
-        if len(labels):
-            if isinstance(self.target, Classes):
-                wanted = one_hot(labels, len(self.target.labels), self.target.label_weights)
-                weight, bias = fit_linear(cosines, wanted, "softmax", inverse_l2=_INVERSE_L2)
-            else:
-                weight, bias = fit_linear(cosines, labels[:, None], "value", inverse_l2=_INVERSE_L2)
+        is_apart = self.target.bi_encoder
+        if not is_apart:
+            self.separator.set_value(np.array([self.target.tokenizer.pair.separator], np.int64))
+        cosines, labels = sample.labelled(
+            _MOST_ROWS, _cosine_to_next if is_apart else self.pair_cosine
+        )
+        if not len(labels):
+            return
+        weight, bias = self._fit_cosine(cosines, labels)
+        rest = np.zeros(self.output.weight.shape)
+        if is_apart:
+            rest[0] = weight[0]
+        else:
             assign(self.likeness_weight, weight[0])
-            assign(self.output.bias, bias)
-            assign(self.output.weight, np.zeros(self.output.weight.shape))
+        assign(self.output.weight, rest)
+        assign(self.output.bias, bias)
+
+    def _fit_cosine(self, cosines: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self.target, Classes):
+            wanted = one_hot(labels, len(self.target.labels), self.target.label_weights)
+            return fit_linear(cosines, wanted, "softmax", inverse_l2=_INVERSE_L2)
+        form: Form = "sigmoid" if isinstance(self.target, Preferences) else "value"
+        return fit_linear(cosines, labels[:, None].astype(np.float32), form, inverse_l2=_INVERSE_L2)
+
+    def _input_size(self, width: int) -> int:
+        """That of `output`, for pooled vectors of this width."""
+        return 1 + 2 * width if self.target.bi_encoder else width
+
+    def _vector_outputs(self, inputs: Tensors) -> dict[str, Tensor]:
+        """A bi-encoder's. With dropout on the vectors, cosines would be lower in training."""
+        weight, bias = self.output.weight * 1.0, self.output.bias * 1.0
+        return {"vectors": unit(inputs["pooled"].astype("float32")), "weight": weight, "bias": bias}
 
     def _add_cosine(self) -> None:
         """Once `output` is made. The weight is 0 until it is fitted or loaded."""
@@ -86,10 +114,10 @@ class CosineHead(Head):
         return (first * second).sum(axis=1, keepdim=True) / (squares[0].sqrt() * squares[1].sqrt())
 
     def as_stack(self) -> Stack:
-        if self.likeness:
+        if self.likeness or self.target.bi_encoder:
             raise PalmError(
-                "it adds the cosine between its two texts, which neither library does. Train it "
-                "with `likeness: false`"
+                "it reads the cosine between its two texts, which neither library does. Train it "
+                "with `likeness: false` and no `reader.bi_encoder`"
             )
         return Stack("pooled", (Dense.of(self.output),))
 
@@ -98,3 +126,19 @@ class CosineHead(Head):
         if self.likeness:
             logits = logits + self.pair_cosine(inputs) * self.likeness_weight
         return merged(logits, self.target)
+
+
+def of_pairs(outputs: Tensors, target: Target) -> Tensors:
+    """A bi-encoder's outputs as its loss reads them: for each text, those of it and the next."""
+    assert target.pooling
+    vectors = outputs["vectors"]
+    following = paddle.roll(vectors, -1, axis=0)
+    logits = pair_logits(vectors, following, outputs["weight"], outputs["bias"])
+    own = merged(logits, target) if isinstance(target, Classes) else logits.squeeze(-1)
+    return {target.pooling.output: own}
+
+
+def _cosine_to_next(inputs: Tensors) -> Tensor:
+    """A pair's second text comes right after its first: [B, 1]."""
+    vectors = unit(inputs["pooled"].astype("float32"))
+    return (vectors * paddle.roll(vectors, -1, axis=0)).sum(axis=1, keepdim=True)

@@ -9,7 +9,7 @@ from palm.backbones.backbone import Backbone, Tensors
 from palm.config.section import Positive, Share
 from palm.errors import PalmError
 from palm.heads.head import Head, Loss
-from palm.heads.layers import assign, check_target
+from palm.heads.layers import assign, check_target, unit
 from palm.heads.losses import count_labels, cross_entropy, sum_where
 from palm.heads.stack import Stack
 from palm.runtime import Tensor, nn, paddle
@@ -65,12 +65,12 @@ class Embed(Head):
 
     def start(self, vectors: np.ndarray, labels: np.ndarray) -> None:
         centres, sums = self.centres.numpy().copy(), np.zeros(self.centres.shape, np.float32)
-        np.add.at(sums, labels, _unit(paddle.to_tensor(vectors)).numpy())
-        centres[labels] = _unit(paddle.to_tensor(sums)).numpy()[labels]
+        np.add.at(sums, labels, unit(paddle.to_tensor(vectors)).numpy())
+        centres[labels] = unit(paddle.to_tensor(sums)).numpy()[labels]
         assign(self.centres, centres)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
-        return {"vectors": _unit(self.dropout(inputs["pooled"]).astype("float32"))}
+        return {"vectors": unit(self.dropout(inputs["pooled"]).astype("float32"))}
 
     def as_stack(self) -> Stack:
         return Stack("pooled", unit=True)
@@ -85,7 +85,7 @@ class Embed(Head):
         if "labels" in labels:
             if not self.target.labels:
                 raise PalmError("An embed head of classes shares one of pairs. Swap the two.")
-            return cross_entropy(self._logits(vectors, _unit(self.centres)), labels["labels"])
+            return cross_entropy(self._logits(vectors, unit(self.centres)), labels["labels"])
         # A pair's second text comes right after its first.
         first, second = vectors.reshape([-1, 2, vectors.shape[-1]]).unbind(1)
         if "scores" in labels:
@@ -97,10 +97,6 @@ class Embed(Head):
     def _logits(self, vectors: Tensor, others: Tensor) -> Tensor:
         cosines = paddle.matmul(vectors, others, transpose_y=True)
         return cosines.astype("float32") / self.temperature
-
-
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors / paddle.sqrt((vectors * vectors).sum(axis=-1, keepdim=True) + 1e-12)
 
 
 def _order_loss(logits: Tensor, scores: Tensor) -> Loss:

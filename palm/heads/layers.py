@@ -54,6 +54,10 @@ def merged(logits: Tensor, target: Target, key: str = "labels") -> Tensor:
     return (top + (grouped - top.unsqueeze(-1)).exp().sum(axis=-1).log()) * merge.temperature
 
 
+def unit(vectors: Tensor) -> Tensor:
+    return vectors / paddle.sqrt((vectors * vectors).sum(axis=-1, keepdim=True) + 1e-12)
+
+
 def assign(parameter: Tensor, array: np.ndarray | None) -> None:
     shape = [] if array is None else list(array.shape)
     if shape != list(parameter.shape):

@@ -61,10 +61,12 @@ class Match(CosineHead):
 
     def build(self, backbone: Backbone) -> None:
         outputs = len(self.target.outputs()) if isinstance(self.target, Classes) else 1
-        self.output = dense(backbone.pooled_size, outputs)
+        self.output = dense(self._input_size(backbone.pooled_size), outputs)
         self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        if self.target.bi_encoder:
+            return self._vector_outputs(inputs)
         logits = self._logits(inputs)
         return {"logits": logits.squeeze(-1) if self.pairwise else logits}
 
@@ -77,5 +79,6 @@ class Match(CosineHead):
             return cross_entropy(outputs["logits"], labels["labels"])
         scores = nn.functional.sigmoid(outputs["logits"].astype("float32"))
         # The worse pair comes right after the better one.
-        shortfall = nn.functional.relu(self.margin - scores + paddle.roll(scores, -1, axis=0))
+        worse = paddle.roll(scores, -2 if self.target.bi_encoder else -1, axis=0)
+        shortfall = nn.functional.relu(self.margin - scores + worse)
         return sum_where(shortfall, labels["labels"] == 1)

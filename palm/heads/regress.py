@@ -26,10 +26,12 @@ class Regress(CosineHead):
         return self.has_built_in_layers
 
     def build(self, backbone: Backbone) -> None:
-        self.output = dense(backbone.pooled_size, 1)
+        self.output = dense(self._input_size(backbone.pooled_size), 1)
         self._add_cosine()
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
+        if self.target.bi_encoder:
+            return self._vector_outputs(inputs)
         return {"values": self._logits(inputs).squeeze(-1)}
 
     def loss_counts(self, labels: Arrays) -> float:

@@ -13,7 +13,8 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.data.example import Example, Window
 from palm.datasets.codec import Codec
 from palm.readers.reader import Reader
-from palm.targets import Target
+from palm.targets import Classes, Target
+from palm.targets.pairs import pair_logits
 
 Runtime = Callable[[Arrays, tuple[str, ...]], dict[str, Arrays]]
 """Gives the outputs of the named heads for a padded batch, by one pass of the backbone."""
@@ -88,7 +89,21 @@ def run_examples(
 def _pooled(windows: list[Arrays], target: Target, example: Example) -> list[Arrays]:
     if len(windows) == 1 or (pooling := target.window_pooling) is None:
         return windows
-    return [pooling.of_text(windows[text]) for text in example.texts]
+    texts = [pooling.of_text(windows[text]) for text in example.texts]
+    return (
+        list(map(partial(_of_pair, target), texts[::2], texts[1::2]))
+        if target.bi_encoder
+        else texts
+    )
+
+
+def _of_pair(target: Target, first: Arrays, second: Arrays) -> Arrays:
+    """What a bi-encoder's head gives for two texts, as it would give it for them joined."""
+    assert target.pooling
+    logits = pair_logits(first["vectors"], second["vectors"], first["weight"], first["bias"])
+    if isinstance(target, Classes):
+        return {"logits": target.merge().apply(logits, target.labels)}
+    return {target.pooling.output: logits.squeeze(-1)}
 
 
 def is_too_long_to_hold(codec: Codec, example: Example) -> bool:

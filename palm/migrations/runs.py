@@ -27,7 +27,7 @@ def upgrade_identity(identity: Mapping[str, Any], version: int) -> Identity:
         identity = {**identity, "weak": {}}
         added = ("separates_duplicates", "calibrates_dev", "updates_earlier", "fits_encoder")
         rules = {"fits_spans": True, **dict.fromkeys(added, False)} | rules
-        rules = {"sees_rare_labels": False} | rules
+        rules = {"sees_rare_labels": False, "tries_bi_encoders": False} | rules
     return {**identity, "format_version": RUN_VERSION, "trainer": trainer, "rules": rules}
 
 

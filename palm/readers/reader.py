@@ -39,6 +39,7 @@ class Reader(Component):
         *,
         text: str | None = None,
         text_pair: str | None = None,
+        bi_encoder: bool | None = None,
         max_length: int | None = None,
         window: int | None = None,
         stride: int | None = None,
@@ -65,6 +66,7 @@ class Reader(Component):
         """Columns that look as if they should be read, and are left out on purpose."""
         self.targets: Mapping[str, Any] = {}
         self._set = _given(
+            bi_encoder=bi_encoder,
             max_length=max_length,
             window=window,
             stride=stride,
@@ -97,6 +99,11 @@ class Reader(Component):
         return self.encoder.max_length
 
     @property
+    def bi_encoder(self) -> bool:
+        """Whether the two texts of a pair are encoded apart, and heads compare their vectors."""
+        return bool(self._keys.get("bi_encoder"))
+
+    @property
     def truncate(self) -> bool:
         """Whether heads on a whole text read only its first window."""
         return bool(self._keys.get("truncate"))
@@ -118,7 +125,7 @@ class Reader(Component):
 
     @property
     def joined_pair(self) -> str | None:
-        """`text_pair`, if it shares a window with the first text, so that every row needs it."""
+        """`text_pair`, if it is answered together with the first text, so every row needs it."""
         return None if self.encoder.apart else self.text_pair
 
     def options(self) -> dict[str, Any]:
@@ -145,6 +152,13 @@ class Reader(Component):
         for target in targets.values():
             target.expect_texts(pair=self.text_pair is not None)
         kind = choose_encoding(targets)
+        for head, target in targets.items():
+            if self.bi_encoder and not (target.compares_vectors and "text_pair" in kind.takes):
+                raise PalmError(
+                    f"`reader.bi_encoder` is for regress, classify and match heads, and {head!r} "
+                    "is none. Remove the key, or give that head a task of its own."
+                )
+            target.bi_encoder = self.bi_encoder
         layout = {key: self._keys[key] for key in _LAYOUT_KEYS if key in self._keys}
         for key in _given(text_pair=self.text_pair, prefix=self.prefix or None, **layout):
             if key not in kind.takes and (key != "prefix" or kind.hidden):
@@ -157,8 +171,10 @@ class Reader(Component):
                 f"The head {paired[0]!r} reads a pair of texts, so it cannot be in a task that "
                 f"{kind.purpose}. Give it a task of its own."
             )
-        self._needs_pair = kind.needs_pair or bool(paired)
+        self._needs_pair = kind.needs_pair or bool(paired) or self.bi_encoder
         self.encoder = self._make_encoder(kind, targets, layout)
+        self.encoder.splits_pairs = self.bi_encoder
+        self.encoder.together = kind.together * (1 + self.bi_encoder)
         can_pool = any(target.window_pooling for target in targets.values())
         self.encoder.pools = can_pool and not self.truncate
         self.targets = targets
@@ -253,7 +269,7 @@ class Reader(Component):
 
     def _template_for(self, kind: type[Encoding], tokenizer: Tokenizer) -> Template:
         joined = not kind.apart and (self._needs_pair or self.text_pair is not None)
-        return tokenizer.pair if joined else tokenizer.single
+        return tokenizer.pair if joined and not self.bi_encoder else tokenizer.single
 
     def _make_encoder(
         self, kind: type[Encoding], targets: Mapping[str, Client], layout: Mapping[str, Any]
@@ -321,7 +337,7 @@ def single_label_columns(targets: Collection[Any]) -> list[str]:
 
 
 def _check_key(key: str, value: Any) -> None:
-    if key == "truncate":
+    if key in ("truncate", "bi_encoder"):
         is_right, wanted = isinstance(value, bool), "true or false"
     elif key.endswith("prefix"):
         is_right, wanted = isinstance(value, str), "a text"

@@ -69,6 +69,17 @@ def linear_loss(logits: np.ndarray, wanted: np.ndarray, form: Form) -> tuple[flo
     return float(np.square(logits - wanted).sum()) / 2, logits - wanted
 
 
+def variance_explained(vectors: np.ndarray, wanted: np.ndarray) -> float:
+    """The leave-one-out R² of ridge regression from `vectors` [N, H] to `wanted` [N, K]."""
+    from sklearn.linear_model import RidgeCV
+
+    if len(wanted) < 3 or not (variance := wanted.var(axis=0).mean()):
+        return 0.0
+    spread = float(np.sqrt(vectors.var(axis=0).sum())) or 1.0
+    ridge = RidgeCV(alphas=np.logspace(-2, 3, 6)).fit(vectors / np.float64(spread), wanted)
+    return float(1 + ridge.best_score_ / variance)
+
+
 def _weigh_names(names: np.ndarray, inputs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Names such as `3` or `LABEL_A` predict nothing, and so get no weight."""
     apart = names - names.mean(axis=0)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from palm.attrs import BATCH, Arrays, Attr, Attrs
+from palm.attrs import BATCH, IGNORE, Arrays, Attr, Attrs
 from palm.data.example import Example
 from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets.metrics import sigmoid
 from palm.targets.mistakes import Mistake, cell_of, texts_of
+from palm.targets.pairs import OUTPUTS
 from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.target import Prediction, Target
@@ -21,6 +22,7 @@ class Preferences(Target):
 
     encoding = PairwiseEncoding
     pooling = WindowPooling("logits")
+    compares_vectors = True
     hub_task = "text-ranking"
     baseline_rule = "tossing a coin"
     mistake_size = "margin"
@@ -34,17 +36,20 @@ class Preferences(Target):
 
     @property
     def output_attrs(self) -> Attrs:
-        return {"logits": Attr((BATCH,))}
+        return OUTPUTS if self.bi_encoder else {"logits": Attr((BATCH,))}
 
     def gold(self, example: Example) -> bool | None:
-        if len(texts := example.texts) < 2:
+        texts, half = example.texts, 1 + self.bi_encoder
+        if len(texts) < 2 * half:
             return None
-        if example.windows[texts[0]] == example.windows[texts[1]]:
+        if example.windows[: texts[half].start] == example.windows[texts[half].start :]:
             example.row.note("rows whose better and worse text give the same tokens")
         return True
 
     def encode(self, gold: bool, example: Example) -> list[Arrays]:
-        return [{"labels": np.array(label, np.int64)} for label in (1, 0)]
+        # A bi-encoder's pair has its label at the first of its two texts.
+        labels = (1, IGNORE, 0) if self.bi_encoder else (1, 0)
+        return [{"labels": np.array(label, np.int64)} for label in labels]
 
     def decode(self, outputs: Sequence[Arrays], example: Example) -> Prediction:
         scores = [float(sigmoid(window["logits"])) for window in outputs]

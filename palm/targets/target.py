@@ -12,6 +12,7 @@ from palm.readers.encodings.encoding import Encoding
 from palm.readers.encodings.text import TextEncoding
 from palm.readers.tokenizers.tokenizer import Tokenizer
 from palm.targets.merging import Merge
+from palm.targets.pairs import POOLING
 from palm.targets.pooling import WindowPooling
 
 Prediction = dict[str, Any]
@@ -32,6 +33,10 @@ class Target(Component, ABC):
     """The score that chooses the best model unless the job names another."""
     paired = False
     """Whether it is about two texts, so that the reader must find a second."""
+    compares_vectors = False
+    """Whether it can be a bi-encoder's, whose outputs are `pairs.OUTPUTS`."""
+    bi_encoder = False
+    """Whether it is one. Its reader sets it."""
     tokenizer: Tokenizer
     """Set when a reader takes this target on."""
     calibration: Mapping[str, Any] = {}
@@ -64,6 +69,8 @@ class Target(Component, ABC):
     @property
     def window_pooling(self) -> WindowPooling | None:
         """`pooling`, unless a subclass has turned to words or to other outputs."""
+        if self.bi_encoder:
+            return POOLING
         encoding = TextEncoding if self.encoding in ("text", "pairwise") else self.encoding
         if not (self.pooling and isinstance(encoding, type) and issubclass(encoding, TextEncoding)):
             return None

@@ -15,6 +15,7 @@ from palm.readers.reader import Reader
 from palm.targets.metrics import pearson, ranks
 from palm.targets.mistakes import Mistake, texts_of
 from palm.targets.options import check_number
+from palm.targets.pairs import OUTPUTS
 from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.spelling import read_number
@@ -30,6 +31,7 @@ class Values(Target):
 
     pooling = WindowPooling("values", signed=True)
     metric = "pearson"
+    compares_vectors = True
     hub_task = "text-classification"
     baseline_rule = "always answering the mean"
     teaching = ValueTeaching
@@ -60,7 +62,7 @@ class Values(Target):
 
     @property
     def output_attrs(self) -> Attrs:
-        return {"values": Attr((BATCH,))}
+        return OUTPUTS if self.bi_encoder else {"values": Attr((BATCH,))}
 
     def observe(self, row: Row) -> None:
         if not self._settled and (value := read_number(row, self.column)) is not None:

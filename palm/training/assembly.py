@@ -40,7 +40,7 @@ def assemble(backbone: Backbone, recipe: Recipe, device: str) -> Assembled:
     heads = {name: head for task in recipe.tasks.values() for name, head in task.heads.items()}
     for name, head in heads.items():
         if recipe.starts[name] is Start.COSINE and isinstance(head, CosineHead):
-            head.likeness = True
+            head.likeness = not head.target.bi_encoder
         if recipe.starts[name] is Start.GIVEN and head.built_on and head.built_on() is not backbone:
             log.warning(
                 f"Head {name!r} was built on another backbone, and keeps its weights. "

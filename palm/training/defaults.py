@@ -35,7 +35,7 @@ CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
-_LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
 _ROWS_A_LABEL_TO_FINE_TUNE = 5
 _MOST_TOKENS_FOR_32 = 256
 _NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_start", "watch_heads"}
@@ -51,6 +51,7 @@ class Facts:
         kept: The heads that come from an earlier model, with the private layers that they had.
         gaining: The tasks in which a kept head rehearses its old labels on made-up rows.
         taught: The heads that a saved model teaches.
+        unchecked: Bi-encoders that would likely overfit, with no dev rows to show it.
     """
 
     backbone: Backbone
@@ -62,6 +63,7 @@ class Facts:
     gaining: Collection[str]
     taught: Collection[str]
     materials: Mapping[str, Material]
+    unchecked: Collection[str]
 
     @property
     def trained(self) -> dict[str, Task]:
@@ -104,7 +106,7 @@ def choose(
             options[name] = TaskOptions(**saved | own.given())
             options[name].private_layers = options[name].private_layers or 0
     else:
-        if _probes_suffice(settings, written, starts, facts):
+        if _starts_suffice(settings, written, starts, facts):
             settings.steps, settings.epochs = 0, None
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
@@ -160,6 +162,9 @@ def _start(
         return Start.KEPT
     if head.built_on:
         return Start.GIVEN
+    if head.target.bi_encoder:
+        is_fitted = isinstance(head, CosineHead) and written.get("head_start") != "random"
+        return Start.COSINE if is_fitted else Start.RANDOM
     if isinstance(head, CosineHead) and _has_cosine(task, name, head, written, facts, began):
         return Start.COSINE
     if method == "random":
@@ -199,11 +204,12 @@ def _probe(task: Task, name: str, head: Classify, settings: Settings, facts: Fac
     return Start.PROBE if counts else Start.RANDOM
 
 
-def _probes_suffice(
+def _starts_suffice(
     settings: Settings, written: Mapping[str, Any], starts: Mapping[str, Start], facts: Facts
 ) -> bool:
     """With a few rows a class, fine-tuning only loses what a probe has learned from the text.
 
+    So it does what a weak cosine has found, as the pairs are then learned by heart.
     Any key about updates shows that the user wants some.
     """
     if written.keys() & settings.deciding().keys() - _NOT_OF_UPDATES:
@@ -212,7 +218,8 @@ def _probes_suffice(
         task = facts.tasks[name]
         if task.options.given().keys() & {*CHOSEN_BY_TASK, "mix_ratio"} - {"private_layers"}:
             return False
-        for head, layer in task.heads.items():
+        keeps_cosine = name in facts.unchecked and not (material.weak or material.teachers)
+        for head, layer in () if keeps_cosine else task.heads.items():
             teacher, gold = material.teachers.get(head), len(material.gold or material.weak or ())
             has_text = teacher is not None and isinstance(teacher.model, Snapshot)
             few = gold < _ROWS_A_LABEL_TO_FINE_TUNE * len(getattr(layer.target, "labels", ()))
@@ -250,12 +257,16 @@ def _has_cosine(
     others = (other for one in facts.tasks.values() for other in one.heads.values())
     shared = any(isinstance(other, Shared) and other.owner is head for other in others)
     fits = facts.pretrained and written.get("head_start") != "random"
-    return bool(fits and able and rows < _LITTLE_DATA and not shared and head.can_add_cosine)
+    return bool(fits and able and rows < LITTLE_DATA and not shared and head.can_add_cosine)
 
 
 def _classifies_a_text(task: Task, head: Head) -> bool:
     """Vectors of a pair or of single words say too little until the encoder has been trained."""
     return isinstance(head, Classify) and head.is_linear and not task.corpus.reader.text_pair
+
+
+def _is_cross_encoder(task: Task) -> bool:
+    return bool(task.corpus.reader.joined_pair) and not task.corpus.reader.bi_encoder
 
 
 def _only_classifies(task: Task) -> bool:
@@ -266,7 +277,7 @@ def _has_few_rows(task: Task, head: str) -> bool:
     """So few that a head at random would scramble what the encoder knew."""
     train, counts = task.corpus.train, getattr(task.heads[head].target, "counts", {})
     rows = train.labelled[head] if train else 0
-    return rows < max(_LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
+    return rows < max(LITTLE_DATA, _FEW_ROWS_A_LABEL * len(counts))
 
 
 def _choose_length(
@@ -317,18 +328,19 @@ def _rows_in_batch(task: Task, rows: int) -> int:
 
 
 def _batch_size(rows: int) -> int:
-    return 8 if rows < 500 else 16 if rows < _LITTLE_DATA else 32 * _workers_to_fill(rows)
+    return 8 if rows < 500 else 16 if rows < LITTLE_DATA else 32 * _workers_to_fill(rows)
 
 
 def _workers_to_fill(rows: int) -> int:
     """Each worker gets a whole batch, as far as that leaves an epoch enough updates."""
-    return min(max(rows // _LITTLE_DATA, 1), worker_count())
+    return min(max(rows // LITTLE_DATA, 1), worker_count())
 
 
 def _epochs(task: Task, rows: int) -> int:
-    """More passes over fewer windows, and half as many for a text's one class."""
+    """More passes over fewer windows, and half as many for a text's one class or a bi-encoder."""
     heads = task.heads.values()
-    usual = max(0.5 if _classifies_a_text(task, head) else head.usual_passes for head in heads)
+    is_quick = task.corpus.reader.bi_encoder
+    usual = max(0.5 if is_quick or _classifies_a_text(task, h) else h.usual_passes for h in heads)
     passes = round(200 * usual / math.sqrt(rows * _window_lengths(task)[0]))
     return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
@@ -390,6 +402,6 @@ def _private_layers(task: Task, facts: Facts) -> int:
     if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
-    if task.corpus.reader.joined_pair and not all(o.corpus.reader.joined_pair for o in others):
+    if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
         return max(depth - 1, 0)
     return math.ceil(2 * depth / 3) if extending else depth // 3

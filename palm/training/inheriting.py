@@ -233,6 +233,10 @@ def _inherit_reader(corpus: Corpus, saved: Options) -> None:
     if first and saved.get("text") and first.column(saved["text"]):
         keys.add("text")
     taken = {k: saved[k] for k in keys - corpus.reader_written if saved.get(k) is not None}
+    had = bool(saved.get("bi_encoder"))
+    if corpus.reader_keys.get("bi_encoder") not in (None, had):
+        raise PalmError(f"A head is kept, so `reader.bi_encoder` stays {had}. Remove the key.")
+    taken |= {"bi_encoder": True} if had else {}
     for head, target in corpus.targets.items():
         if isinstance(target, Vectors) and target.earlier:
             if target.earlier["labels"] and reader.text_pair:

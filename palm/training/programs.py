@@ -11,6 +11,7 @@ from palm.attrs import BATCH, TOKENS, Arrays, Attr, Attrs
 from palm.backbones.backbone import Tensors
 from palm.errors import PalmError
 from palm.heads import Loss
+from palm.heads.cosine import of_pairs
 from palm.heads.distillation import count_with_soft_labels, vector_loss, with_soft_labels
 from palm.heads.head import stated_counts
 from palm.model.model import Model, to_tensors
@@ -201,7 +202,11 @@ class _Graph(nn.Layer):
         for head in heads:
             layer, own = self.task.heads[head], outputs[head]
             if FROM_LATER in labels[head]:
-                own = of_whole_texts(own, labels[head], cast(WindowPooling, layer.target.pooling))
+                own = of_whole_texts(
+                    own, labels[head], cast(WindowPooling, layer.target.window_pooling)
+                )
+            if layer.target.bi_encoder:
+                own = of_pairs(own, layer.target)
             given = layer.loss(own, {**inputs, **labels[head]})
             if "teacher" in labels[head]:
                 if not isinstance(given, tuple):

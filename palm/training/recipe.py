@@ -80,6 +80,12 @@ class Recipe:
         """Each task's updates in all."""
         return self.updates_until(self.steps)
 
+    @cached_property
+    def cosine_heads(self) -> list[str]:
+        """Those of bi-encoders, which are as good as the encoder's cosine before any update."""
+        tasks = [t for t in self.tasks.values() if t.corpus.reader.bi_encoder and t.corpus.train]
+        return [head for task in tasks for head in task.heads if self.starts[head] is Start.COSINE]
+
     def first_step(self, stage: Stage) -> int:
         """The number of updates that come before a stage."""
         return sum(one.plan.steps for one in self.stages[: self.stages.index(stage)])

@@ -19,6 +19,7 @@ from palm.targets import Classes
 from palm.targets.classes.weights import check_class_weights
 from palm.targets.vocabulary import Vocabulary
 from palm.training import defaults
+from palm.training.bi_encoders import choose_bi_encoders, unchecked_warnings
 from palm.training.extending import carry_tasks, heads_to_carry
 from palm.training.inheriting import Earlier, inherit, same_type
 from palm.training.label_edits import by_new_names
@@ -37,8 +38,9 @@ def resolve(request: Request) -> Recipe:
         backbone.continue_from(request.earlier.manifest.backbone.options)
     unfitting = list(_pool_for_plugins(request))
     tasks, earlier = _read(request, given)
-    _weigh_classes(tasks)
     kept = _kept(tasks, earlier)
+    unchecked = choose_bi_encoders(request, tasks, kept)
+    _weigh_classes(tasks)
     planner = StagePlanner(request, tasks, given)
     facts = defaults.Facts(
         backbone,
@@ -50,6 +52,7 @@ def resolve(request: Request) -> Recipe:
         gaining=planner.gaining,
         taught=planner.taught,
         materials=planner.materials,
+        unchecked=unchecked,
     )
     settings, options, starts = defaults.choose(given, facts, began)
     for name, own in options.items():
@@ -60,6 +63,7 @@ def resolve(request: Request) -> Recipe:
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *unfitting,
         *main.plan.warnings(),
+        *unchecked_warnings(unchecked, trains=bool(main.plan.steps)),
         *_idle_length(given, main),
         *planner.warnings,
         *_left_out(earlier, tasks),

@@ -227,7 +227,11 @@ class MultiHeadTrainer:
         return {
             name: starts[name]
             for name, head in task.heads.items()
-            if (trains or starts[name] is Start.SEMI_SUPERVISED_PROBE)
+            if (
+                trains
+                or starts[name] is Start.SEMI_SUPERVISED_PROBE
+                or name in self.recipe.cosine_heads
+            )
             and starts[name] is not Start.GIVEN
             and not any(parameter.stop_gradient for parameter in head.parameters())
         }

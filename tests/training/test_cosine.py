@@ -38,7 +38,7 @@ def job(folder, encoder, name="run", **trainer):
     task = {
         "train": tiny.write_rows(folder / "pairs.jsonl", pairs(40, 0)),
         "dev": tiny.write_rows(folder / "dev.jsonl", pairs(200, 1)),
-        "reader": {"text": "a", "text_pair": "b"},
+        "reader": {"text": "a", "text_pair": "b", "bi_encoder": False},
         "heads": {head: dict(keys) for head, keys in HEADS.items()},
     }
     return {

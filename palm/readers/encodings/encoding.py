@@ -21,6 +21,8 @@ class Client(Protocol):
     encoding: "type[Encoding] | str"
     label: str | None
     paired: bool
+    compares_vectors: bool
+    bi_encoder: bool
     tokenizer: Tokenizer
 
     @property
@@ -54,10 +56,12 @@ class Encoding(ABC):
     extras: ClassVar[Attrs] = {}
     hidden: ClassVar[tuple[str, ...]] = ()
     """Those `extras` that hold the ids of tokens taken out of the input, and IGNORE elsewhere."""
-    together: ClassVar[int] = 1
+    together = 1
     """How many adjacent texts a training batch counts as one, and never parts."""
     pools = False
     """Whether heads on a whole text read all its windows. The reader sets it."""
+    splits_pairs = False
+    """Whether each text of a pair has its own windows, for a bi-encoder. The reader sets it."""
 
     def __init__(
         self, tokenizer: Tokenizer, targets: Mapping[str, Client], max_length: int

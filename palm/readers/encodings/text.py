@@ -39,6 +39,8 @@ class TextEncoding(Encoding):
 
     def encode(self, texts: Sequence[Texts]) -> list[Example]:
         of_rows = [self.readings(one) for one in texts]
+        if self.splits_pairs:
+            of_rows = [[(text,) for text in chain(*readings)] for readings in of_rows]
         if self.tokenizer_of(0).gap or self.tokenizer_of(1).gap:
             of_rows = [list(map(self._after_prefix, count(), readings)) for readings in of_rows]
         strings = list(set(chain.from_iterable(chain.from_iterable(of_rows))))

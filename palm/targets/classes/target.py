@@ -24,6 +24,7 @@ from palm.targets.confidence import (
 )
 from palm.targets.metrics import macro_f1, share, softmax
 from palm.targets.mistakes import LabelPair, Mistake, texts_of
+from palm.targets.pairs import OUTPUTS
 from palm.targets.pooling import WindowPooling
 from palm.targets.readout import Readout
 from palm.targets.spelling import is_missing, shown
@@ -43,6 +44,7 @@ class Classes(Vocabulary):
 
     pooling = WindowPooling("logits")
     teaching = ClassTeaching
+    compares_vectors = True
     hub_task = "text-classification"
     label_unit = "rows"
     mistake_size = "confidence"
@@ -92,7 +94,7 @@ class Classes(Vocabulary):
 
     @property
     def output_attrs(self) -> Attrs:
-        return {"logits": Attr((BATCH, len(self.labels)))}
+        return OUTPUTS if self.bi_encoder else {"logits": Attr((BATCH, len(self.labels)))}
 
     def observe(self, row: Row) -> None:
         if (name := self._read(row)) is not None:

@@ -118,7 +118,8 @@ def _lengths(corpus: Corpus, train: Dataset) -> dict[str, int]:
 def _unknown_rate(corpus: Corpus, train: Dataset) -> float:
     tokenizer, lengths = corpus.reader.tokenizer, train.window_lengths
     prefixed = corpus.reader.encoder.tokenizer
-    template = prefixed.pair if corpus.reader.joined_pair else prefixed.single
+    is_joined = corpus.reader.joined_pair and not corpus.reader.bi_encoder
+    template = prefixed.pair if is_joined else prefixed.single
     text_tokens = int(lengths.sum()) - template.size * len(lengths)
     return train.count_token(tokenizer.unk_id) / max(text_tokens, 1)
 

@@ -10,6 +10,7 @@ from palm.data.example import Example
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus
 from palm.datasets.scoring import chunks
+from palm.readers.encodings.text import PairwiseEncoding
 from palm.readers.reader import Reader
 from palm.targets import Target
 
@@ -48,7 +49,7 @@ def _conflicts(corpus: Corpus, repeated: set[int]) -> dict[str, list[Repeat]]:
     reader = corpus.reader
     found: dict[str, list[Repeat]] = {head: [] for head in corpus.targets}
     # A pair is rightly listed once for each of its worse texts.
-    if not repeated or (reader.encoder.together > 1 and reader.joined_pair):
+    if not repeated or isinstance(reader.encoder, PairwiseEncoding):
         return found
     targets = {head: target for head, target in corpus.targets.items() if target.label}
     first: dict[tuple[str, int], tuple[int, Place]] = {}

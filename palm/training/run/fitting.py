@@ -25,7 +25,7 @@ from palm.training.run.notes import stage_notes
 from palm.training.run.selection import Selection
 from palm.training.run.signals import Interrupted, deferring_signals
 from palm.training.run.tensorboard import TensorBoard
-from palm.training.run.verdicts import warn_of_failures
+from palm.training.run.verdicts import warn_of_failures, warn_of_lost_starts
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +116,9 @@ class Fit(Generic[TrainerT]):
         self.trainer.initialize()
         with deferring_signals() as signals:
             self.trainer.call("on_start")
-            if self.trainer.step == 0 and not self.trainer.recipe.stages[0].plan.steps:
-                # Heads may have their weights with no update, and later stages must do better.
+            recipe = self.trainer.recipe
+            if self.trainer.step == 0 and (not recipe.stages[0].plan.steps or recipe.cosine_heads):
+                # Heads may have their weights with no update, and training must do better.
                 self._evaluate()
             self._train(signals)
             results = self._finish()
@@ -229,7 +230,10 @@ class Fit(Generic[TrainerT]):
         self._failures = warn_of_failures(trainer)
         if self._failures:
             results["at_baseline"] = list(self._failures)
-        records = self.workers.lead(self.folder.records) if len(trainer.recipe.stages) > 1 else []
+        recipe = trainer.recipe
+        is_needed = len(recipe.stages) > 1 or recipe.cosine_heads
+        records = self.workers.lead(self.folder.records) if is_needed else []
+        warn_of_lost_starts(trainer, records)
         if notes := [
             *trainer.notes,
             *stage_notes(trainer.recipe, records, trainer.step, model_step),

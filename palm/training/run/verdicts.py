@@ -9,9 +9,10 @@ from typing import Any
 
 from palm.data.example import Example
 from palm.datasets.rows import sample
-from palm.datasets.scoring import Annotated, Scored
+from palm.datasets.scoring import Annotated, Scored, Scores
 from palm.hub import recommended
 from palm.inference.differences import difference, jackknife
+from palm.inference.provenance import Provenance
 from palm.targets import Classes
 from palm.targets.confidence import spread
 from palm.targets.protocols import HasBaseline, PairsLabels, offers
@@ -38,7 +39,7 @@ def warn_of_failures(trainer: Training) -> dict[str, str]:
             continue
         for head, (rows, scored) in _judges(trainer, task).items():
             if head not in recipe.unjudged and (verdict := _at_baseline(task, head, scored)):
-                advice = _advice(task, scored, trainer.provenance.base)
+                advice = _advice(task, scored, trainer.provenance)
                 failed[head] = (
                     f"Head {head!r} may have learned nothing: on {rows}, {verdict}. {advice}"
                 )
@@ -47,6 +48,22 @@ def warn_of_failures(trainer: Training) -> dict[str, str]:
     for warning in (*failed.values(), *said):
         log.warning(warning)
     return failed
+
+
+def warn_of_lost_starts(trainer: Training, records: Sequence[Mapping[str, Any]]) -> None:
+    """From the lines of `metrics.jsonl`. Other heads or the user's keys may keep such a model."""
+    first: Scores = next(
+        (line["dev"] for line in records if "dev" in line and not line["step"]), {}
+    )
+    for task in trainer.tasks.values():
+        for head in task.heads.keys() & first.keys() & {*trainer.recipe.cosine_heads}:
+            metric = selection_metric(task.corpus, head)
+            was, now = first[head][metric], trainer.scored["dev"][head].metrics()[metric]
+            if round(now, 3) < round(was, 3):
+                log.warning(
+                    f"Head {head!r} ends with {metric} {now:.3f} on dev, and the untrained cosine "
+                    f"gave {was:.3f}. To keep the better, train it alone, with `keep_model: best`."
+                )
 
 
 def _judges(trainer: Training, task: Task) -> dict[str, tuple[str, Scored]]:
@@ -86,7 +103,7 @@ def _at_baseline(task: Task, head: str, scored: Scored) -> str | None:
     return f"its {main} is {ours[main]:.3f}, and {rule} gives {theirs[main]:.3f}{noise}"
 
 
-def _advice(task: Task, scored: Scored, base: str | None) -> str:
+def _advice(task: Task, scored: Scored, origin: Provenance) -> str:
     """Names the encoder that is likeliest to do better on such rows."""
     if not recommended.looks_english(example.text for example in spread(scored.examples, 200)):
         of_words = any(example.words for example in scored.examples)
@@ -95,7 +112,9 @@ def _advice(task: Task, scored: Scored, base: str | None) -> str:
     elif task.corpus.reader.text_pair and isinstance(scored.target, Classes):
         better, why = [recommended.ENGLISH_PAIRS], "was pretrained to compare two texts"
     else:
-        better, why = [recommended.ENGLISH, recommended.LARGER_ENGLISH], "knows more of English"
+        better = [recommended.LARGER_ENGLISH if origin.pretrained else recommended.ENGLISH]
+        why = "is a strong start for English"
+    base = origin.base
     untried = better[better.index(base) + 1 :] if base in better else better
     more = "label more rows, or look for wrong labels with `palm check --suspects`"
     if not untried:
