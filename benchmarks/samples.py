@@ -46,6 +46,12 @@ class PublicSet:
             kept += [row] * (seen[row["label"]] <= each)
         return kept
 
+    def other_texts(self, rows: Rows, most: int, draw: int) -> Rows:
+        """Training rows that are not among these, without their labels."""
+        taken = {str(row["text"]) for row in rows}
+        others = [row for row in self._shuffled(self.train, draw) if str(row["text"]) not in taken]
+        return [{key: row[key] for key in row if key != "label"} for row in others[:most]]
+
     def held_out(self) -> Rows:
         return self._shuffled(self.scored, 0)[: self.scored_rows]
 
@@ -96,6 +102,14 @@ SETS = {
     "conll04": PublicSet("tag", "conll04/train.jsonl", "conll04/test.jsonl", "text", "entities"),
     "wnut17": PublicSet(
         "tag", "wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "tokens", "tags"
+    ),
+    "ewt_tags": PublicSet(
+        "tag",
+        "ud_english_ewt/en_ewt-ud-dev.conllu",
+        "ud_english_ewt/en_ewt-ud-test.conllu",
+        "tokens",
+        "upos",
+        scored_rows=500,
     ),
     "rte": PublicSet("classify", "rte/train.tsv", "rte/dev.tsv", "text_a", text_pair="text_b"),
     "stsb": PublicSet(

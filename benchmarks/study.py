@@ -1,77 +1,121 @@
-"""Does one MiniLM-L6 do the work of several? Each head, joint against alone.
+"""Does one MiniLM-L6 do the work of several? Each head in the merged model, against alone.
 
-    PALM_DATA=data PALM_THREADS=1 python -m benchmarks.study
+    PALM_DATA=data PALM_THREADS=1 python -m benchmarks.study [MIX[:TEXTS] ...] [--draws 0 1 2]
 
-Results are kept in runs/study, and several processes may share the work. The lone models are those
-of `little_data`, with the same rows.
+`TEXTS` is the number of unlabelled texts for each task. A run's own lone models are scored just
+before they are merged; with text, each task is also trained by itself on the same text. Results
+are kept in runs/study, and several processes may share the work.
 """
 
+import argparse
+import time
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import palm
 from benchmarks.ledger import Ledger, Result, timed
-from benchmarks.little_data import judge, trained
 from benchmarks.samples import ENCODER, ROOT, SETS
+from palm.training.callbacks.callback import Training
 
-FOLDER = ROOT / "runs" / "study"
+_UNRELATED = {"clinc150": 300, "conll04": 300, "sst2": 300, "atis_slots": 300}
+_FURTHER = {"goemotions": 300, "wnut17": 300, "atis_intents": 300, "ewt_tags": 300}
 MIXES = {
-    "unrelated": {"clinc150": 300, "conll04": 300, "sst2": 300, "stsb": 300},
-    "flights": {"atis_slots": 300, "atis_intents": 4478},
+    "four": _UNRELATED,
+    "eight": _UNRELATED | _FURTHER,
     "entities": {"wnut17": 300, "conll04": 922},
+    "flights": {"atis_intents": 300, "atis_slots": 1500},
+    "feelings": {"sst2": 300, "goemotions": 3000},
+    "grammar": {"wnut17": 300, "ewt_tags": 1000},
 }
-RUNS = [
-    *(("unrelated", "defaults", draw) for draw in range(3)),
-    *(("unrelated", arm, 2) for arm in ("shared", "pcgrad", "distilled")),
-    *((mix, arm, 0) for arm in ("defaults", "shared") for mix in ("flights", "entities")),
-]
+_OTHER_ROWS = 100
 
 
-def joint(mix: str, arm: str, draw: int, folder: Path) -> Result:
-    """Every arm but `defaults` shares the whole encoder."""
-    tasks: dict[str, Any] = {}
-    for name, size in MIXES[mix].items():
+def tasks_of(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> dict[str, Any]:
+    tasks = {}
+    for name, size in sizes.items():
         rows = SETS[name].sample(size, draw)
         tasks[name] = SETS[name].task(name, rows, folder)
-        if arm != "defaults":
-            tasks[name]["private_layers"] = 0
-        if arm == "distilled":
-            teacher = FOLDER / f"teacher-{name}-{draw}"
-            if not (teacher / "run" / "results.json").exists():
-                trained(SETS[name], rows, draw, teacher)
-            tasks[name]["heads"][name]["teacher"] = teacher / "run"
-    trainer = {"seed": draw, "pcgrad": arm == "pcgrad", "save_every": None}
+        if texts:
+            tasks[name]["unlabelled"] = SETS[name].other_texts(rows, texts, draw)
+    return tasks
+
+
+def judge(model: palm.Predictor) -> Result:
+    """Each head's score and, of an entity tagger, the share of each other set's words it tags."""
+    found: Result = {}
+    for name, codec in model.codecs.items():
+        target = codec.targets[name]
+        found[name] = {"score": model.evaluate(SETS[name].held_out(), name)[name][target.metric]}
+        tags_entities = getattr(target, "scheme", "plain") != "plain"
+        for other in [other for other in _UNRELATED if tags_entities and other != name]:
+            rows = [{"text": row["text"]} for row in SETS[other].held_out()[:_OTHER_ROWS]]
+            tags = [tag for answer in model.predict(rows, name) for tag in answer[name]["tags"]]
+            found[name][f"tagged in {other}"] = fmean(tag != "O" for tag in tags)
+    return found
+
+
+class ScoringLoneModels(palm.Callback):
+    def __init__(self) -> None:
+        self.started = time.process_time()
+
+    def before_merge(self, trainer: Training) -> None:
+        self.lone_seconds = time.process_time() - self.started
+        codecs = {name: task.codec for name, task in trainer.tasks.items()}
+        self.found, self.seconds = timed(judge, palm.Predictor(codecs, trainer.model.predict))
+
+
+def trained(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> Result:
+    """With no settings and no dev rows."""
+    tasks, lone = tasks_of(sizes, texts, draw, folder), ScoringLoneModels()
+    trainer = {"seed": draw, "save_every": None}
     job = {"backbone": ENCODER, "output": folder / "run", "tasks": tasks, "trainer": trainer}
-    results, seconds = timed(palm.train, job)
+    _, seconds = timed(partial(palm.train, job, callbacks=[lone]))
     model = palm.load(folder / "run")
-    heads = {name: judge(model, name, SETS[name]) for name in tasks}
-    return {"heads": heads, "seconds": seconds, "watched": results["on_other_tasks"]}
+    if len(tasks) == 1:
+        return {"heads": judge(model), "seconds": seconds}
+    found = {"heads": judge(model), "alone": lone.found, "lone_seconds": lone.lone_seconds}
+    return found | {"seconds": seconds - lone.seconds, "speed": speed_of_all_heads(model)}
 
 
-def print_rows(study: Ledger, lone: Ledger) -> None:
-    """For each arm, the means over its draws, beside those of the lone models on the same draws."""
-    for mix, arm in dict.fromkeys(run[:2] for run in RUNS):
-        found = {d: one for d in range(3) if (one := study.read(f"{mix}-{arm}-{d}"))}
-        for name, size in MIXES[mix].items() if found else ():
-            ours = [one["heads"][name] for one in found.values()]
-            alone = [one for d in found if (one := lone.read(f"palm-{name}-{size}-{d}"))]
-            for key in ours[0]:
-                means = [f"{fmean(one[key] for one in side):.3f}" for side in (ours, alone) if side]
-                print(f"{mix}, {arm}, {len(found)} draws: {name} {key}", " against ".join(means))
-        if found:
-            print(f"{mix}, {arm}: {fmean(one['seconds'] for one in found.values()):.0f} s")
+def speed_of_all_heads(model: palm.Predictor) -> float:
+    """On SST-2's sentences, as a share of the speed of the first head alone."""
+    texts, first = [row["text"] for row in SETS["sst2"].held_out()[:128]], next(iter(model.codecs))
+    rounds = ([timed(model.predict, texts, heads)[1] for heads in (first, None)] for _ in range(3))
+    return median(one / every for one, every in rounds)
+
+
+def print_mix(ledger: Ledger, mix: str, texts: int, draws: list[int]) -> None:
+    """Means over the draws, beside those of the lone models on the same draws."""
+    runs = {draw: one for draw in draws if (one := ledger.read(f"{mix}-{texts}-{draw}"))}
+    print(f"{mix} with {texts} texts, draws {list(runs)}:")
+    for name, size in MIXES[mix].items() if runs else ():
+        sides = {"merged": [one["heads"] for one in runs.values()]}
+        labelled = [one["alone"] for d in runs if (one := ledger.read(f"{mix}-0-{d}"))]
+        same = [one["heads"] for d in runs if (one := ledger.read(f"{name}-{size}-{texts}-{d}"))]
+        sides |= {"alone": labelled, "alone with the text": same}
+        for key in sides["merged"][0][name]:
+            means = (f"{s} {fmean(r[name][key] for r in of):.3f}" for s, of in sides.items() if of)
+            print(f"  {name} {key}:", ", ".join(means))
+    for key in ("seconds", "lone_seconds", "speed") if runs else ():
+        print(f"  {key}: {fmean(one[key] for one in runs.values()):.2f}")
 
 
 def main() -> None:
-    study, lone = Ledger(FOLDER), Ledger(ROOT / "runs" / "little_data")
-    for mix, arm, draw in RUNS:
-        for name, size in MIXES[mix].items():
-            measure = partial(trained, SETS[name], SETS[name].sample(size, draw), draw)
-            lone.fill(f"palm-{name}-{size}-{draw}", measure)
-        study.fill(f"{mix}-{arm}-{draw}", partial(joint, mix, arm, draw))
-    print_rows(study, lone)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mixes", nargs="*", default=[*MIXES, "four:1500", "eight:1500"])
+    parser.add_argument("--draws", nargs="*", type=int, default=[0, 1, 2])
+    parser.add_argument("--merged-only", action="store_true")
+    options, ledger = parser.parse_args(), Ledger(ROOT / "runs" / "study")
+    for mix, _, count in (one.partition(":") for one in options.mixes):
+        texts = int(count or 0)
+        for draw in options.draws:
+            ledger.fill(f"{mix}-{texts}-{draw}", partial(trained, MIXES[mix], texts, draw))
+            for name, size in MIXES[mix].items() if texts and not options.merged_only else ():
+                measure = partial(trained, {name: size}, texts, draw)
+                ledger.fill(f"{name}-{size}-{texts}-{draw}", measure)
+        print_mix(ledger, mix, texts, options.draws)
 
 
 if __name__ == "__main__":

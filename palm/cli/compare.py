@@ -56,6 +56,14 @@ def print_comparison(found: Mapping[str, Any]) -> None:
         say(f"Judged on dev, with the final weights, for want of a test file: {', '.join(on_dev)}")
     for task, ablated in found["ablations"].items():
         _print_verdicts(ablated, heads, "without", f"With and without the task {task}")
+    rates = [
+        [head, task, one["share"], one["alone"], "too high" * bool(one["strays"])]
+        for head, by_task in found["on_other_tasks"].items()
+        for task, one in by_task.items()
+    ]
+    if rates:
+        columns = ["head", "on the text of", "joint", "alone", ""]
+        print_table(columns, rates, "Firing rates on the other tasks' text", decimals=3)
     joint, alone = found["costs"]["joint"], found["costs"]["alone"]
     costs = {
         "parameters": "parameters",

@@ -115,6 +115,7 @@ class Settings(Section):
     average: AverageSpec | None = None
     pcgrad: bool = False
     self_training: bool = True
+    merge_encoders: bool | None = None
 
     eval_every: Count | None = None
     best_metric: Names | None = None

@@ -132,8 +132,12 @@ class Head(Component, nn.Layer):
     @property
     def has_built_in_layers(self) -> bool:
         """False for a plug-in that computes its outputs in its own way."""
-        own = type(self).build, type(self).forward
-        return all(method.__module__.startswith("palm.heads.") for method in own)
+        return _is_built_in(type(self).build) and _is_built_in(type(self).forward)
+
+    @property
+    def has_built_in_loss(self) -> bool:
+        """False for a plug-in with a loss of its own, which may not take a teacher."""
+        return _is_built_in(type(self).loss)
 
     @property
     def compares_rows(self) -> bool:
@@ -199,3 +203,7 @@ def stated_counts(head: Head, labels: Arrays) -> Counts | None:
     """Its `loss_counts`, unless those were written for the loss of a class that it overrides."""
     nearest = next(c for c in type(head).__mro__ if {"loss", "loss_counts"} & vars(c).keys())
     return head.loss_counts(labels) if "loss_counts" in vars(nearest) else None
+
+
+def _is_built_in(method: object) -> bool:
+    return method.__module__.startswith("palm.heads.")

@@ -45,6 +45,10 @@ class Shared(Head):
         """It has nothing to make."""
 
     @property
+    def has_built_in_loss(self) -> bool:
+        return self.owner.has_built_in_loss
+
+    @property
     def compares_rows(self) -> bool:
         return self.owner.compares_rows
 

@@ -23,7 +23,7 @@ def upgrade_identity(identity: Mapping[str, Any], version: int) -> Identity:
     if version < 2:
         trainer, rules = _SETTINGS_OF_1 | trainer, {"fits_spans": False}
     if version < 3:
-        trainer = {"self_training": False} | trainer
+        trainer = {"self_training": False, "merge_encoders": False} | trainer
         identity = {**identity, "weak": {}}
         added = ("separates_duplicates", "calibrates_dev", "updates_earlier", "fits_encoder")
         rules = {"fits_spans": True, **dict.fromkeys(added, False)} | rules

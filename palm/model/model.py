@@ -122,6 +122,8 @@ class Model(nn.Layer):
 
     def branch(self, task: str, heads: Iterable[str], count: int) -> None:
         """Give a task's heads copies of the encoder's top `count` layers, unless they have them."""
+        if 0 < count < self.private_count(task):
+            self.private[task].keep_top(count)
         if count != self.private_count(task):
             if task in self.private:
                 del self.private[task]
@@ -129,6 +131,10 @@ class Model(nn.Layer):
                 self.private[task] = PrivateLayers(self.backbone, count)
         others = {head: owner for head, owner in self.task_of.items() if owner != task}
         self.task_of = others | dict.fromkeys(heads if count else (), task)
+
+    def heads_of(self, task: str) -> list[str]:
+        """Those that read through its private layers."""
+        return [head for head, owner in self.task_of.items() if owner == task]
 
     def private_count(self, task: str) -> int:
         return self.private[task].count if task in self.private else 0

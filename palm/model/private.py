@@ -32,6 +32,13 @@ class PrivateLayers(nn.Layer):
         self.layers = nn.LayerDict({str(at): copy.deepcopy(backbone.layers[at]) for at in places})
         self.pooler = copy.deepcopy(getattr(backbone, "pooler", None))
 
+    def keep_top(self, count: int) -> None:
+        """Drop all below the top `count` layers."""
+        for at in range(self.first, self.first + self.count - count):
+            del self.layers[str(at)]
+            self.embeddings = None
+        self.count, self.first = count, self.first + self.count - count
+
     def pool(self, backbone: Transformer, state: State) -> dict[str, Tensor]:
         """The encoder's outputs, given the state after these layers."""
         outputs = backbone.pool(state, self.pooler)

@@ -43,6 +43,12 @@ class Feed:
     def __len__(self) -> int:
         return len(self._order)
 
+    @property
+    def tokens(self) -> int:
+        """In one pass over it."""
+        parts = self.supervisions
+        return sum(one.repeats * int(one.rows.dataset.window_lengths.sum()) for one in parts)
+
     def batches(
         self,
         rows: np.ndarray,
@@ -105,8 +111,10 @@ class Feed:
         labelled = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
         weight = teacher.weight + (teacher.final_weight - teacher.weight) * progress
         taught = known.any(axis=-1) if target.teaching.form == "softmax" else known
+        of_rows = np.array([one.weight for one in self.supervisions])[self._sources(batch)]
+        shares = taught * np.where(labelled, weight, 1)
         labels["teacher"] = np.nan_to_num(soft)
-        labels["teacher_share"] = (taught * np.where(labelled, weight, 1)).astype(np.float32)
+        labels["teacher_share"] = (shares.T * of_rows).T.astype(np.float32)
         labels["label_share"] = np.array([1 - weight], np.float32)
         labels["temperature"] = np.array([teacher.temperature], np.float32)
         if teacher.new_labels:

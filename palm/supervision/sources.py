@@ -84,12 +84,14 @@ class Supervision:
     Args:
         repeats: How often each row is seen in a pass over the stage.
         masking: The share of the rows' tokens that is hidden from the student.
+        weight: What a soft label of these rows counts, beside another row's label.
     """
 
     rows: Rows
     teachers: Mapping[str, Teacher] = field(default_factory=dict)
     repeats: int = 1
     masking: float = 0.0
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)

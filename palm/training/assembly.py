@@ -14,6 +14,7 @@ from palm.heads.cosine import CosineHead
 from palm.heads.head import Start
 from palm.model.model import Model
 from palm.model.origins import pretrained_origins
+from palm.model.private import PrivateLayers
 from palm.model.state import assign
 from palm.model.storage import WEIGHTS
 from palm.model.transfer import Transfer, private_counts, start_from
@@ -78,11 +79,9 @@ def follow_backbone(model: Model) -> None:
 
 
 def _branch(model: Model, recipe: Recipe) -> None:
-    counts = {name: options.private_layers or 0 for name, options in recipe.options.items()}
-    # If all have private layers, the encoder's own would lie idle, so one task takes those.
-    keeper = min(counts, key=counts.__getitem__)
-    for name, task in recipe.tasks.items():
-        model.branch(name, task.heads, 0 if name == keeper else counts[name])
+    for name, count in recipe.private_layers.items():
+        own = len(model.backbone.layers) if recipe.merged else count
+        model.branch(name, recipe.tasks[name].heads, own)
 
 
 def _freeze(model: Model, recipe: Recipe) -> list[Tensor]:
@@ -112,14 +111,14 @@ def sizes(model: Model, recipe: Recipe) -> Iterator[str]:
     had = private_counts(recipe.earlier.manifest) if recipe.earlier else {}
     sources = recipe.earlier.sources if recipe.earlier else {}
     for name, task in recipe.tasks.items():
-        count, new = model.private_count(name), [h for h in task.heads if h not in sources]
+        count, new = recipe.private_layers[name], [h for h in task.heads if h not in sources]
         before = max(had.get(sources.get(head, ""), 0) for head in task.heads)
         # Heads that were split off from their task take a second copy of its layers.
         is_split = task.is_carried and recipe.earlier and name not in recipe.earlier.manifest.tasks
         added = count if is_split else max(count - before, 0)
         if added or (new and sources):
             size = sum(_megabytes(model.heads[head]) for head in new)
-            size += _megabytes(model.private[name]) * added / count if added else 0
+            size += _megabytes(PrivateLayers(model.backbone, count)) * added / count if added else 0
             layers = f"{added} private layer{'s' * (added != 1)}"
             yield f"Task {name!r} adds {layers} and {size:,.1f} MB."
     if recipe.earlier:

@@ -29,6 +29,7 @@ from palm.training.task import Task
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "eval_every"),
     *("calibrate", "watch_heads", "decay_words", "precision", "self_training", "steps"),
+    "merge_encoders",
 )
 """The settings that a run keeps as it began with them, whatever a later palm would choose."""
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
@@ -111,6 +112,7 @@ def choose(
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
         _choose_by_task(settings, options, written, starts, facts)
+    _check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
         settings.batch_size = settings.batch_size_of(None) * _workers_to_fill(rows)
@@ -357,13 +359,16 @@ def _choose_by_task(
     )
     trains = bool(facts.trained) and settings.steps != 0
     branches = facts.pretrained and trains and _can_train_copies(facts, settings)
+    if settings.merge_encoders is None:
+        is_left_open = all(own.private_layers is None for own in options.values())
+        settings.merge_encoders = branches and is_left_open and _share_a_pass(facts)
     for name, own in options.items():
         task = facts.tasks[name]
         scale = max(_rate_scale(head, starts[h], facts) for h, head in task.heads.items())
         if own.rate_scale is None and not rates_set and scale != 1:
             own.rate_scale = scale
         if own.private_layers is None:
-            count = _private_layers(task, facts) if branches else 0
+            count = _private_layers(task, facts, settings) if branches else 0
             own.private_layers = max(count, facts.had_layers(task))
 
 
@@ -389,7 +394,24 @@ def _can_train_copies(facts: Facts, settings: Settings) -> bool:
     )
 
 
-def _private_layers(task: Task, facts: Facts) -> int:
+def _share_a_pass(facts: Facts) -> bool:
+    """Whether several new tasks of single texts are to be answered, and none is kept."""
+    answered = [task for task in facts.tasks.values() if not task.options.auxiliary]
+    singles = [task for task in answered if not task.corpus.reader.joined_pair]
+    return len(singles) > 1 and not (facts.kept or facts.extends)
+
+
+def _check_merging(settings: Settings, facts: Facts) -> None:
+    trains = len(facts.tasks) > 1 and settings.steps != 0
+    is_new = not (facts.kept or facts.extends)
+    if settings.merge_encoders and not (trains and is_new and can_branch(facts.backbone)):
+        raise PalmError(
+            "trainer.merge_encoders needs several tasks that train on palm's own encoder, and no "
+            "head from an earlier model. Remove it."
+        )
+
+
+def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
     tasks, depth = facts.tasks.values(), facts.depth
     others = [other for other in tasks if other is not task]
     extending = bool(facts.fixed)
@@ -404,4 +426,6 @@ def _private_layers(task: Task, facts: Facts) -> int:
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
         return max(depth - 1, 0)
+    if settings.merge_encoders:
+        return 0
     return math.ceil(2 * depth / 3) if extending else depth // 3

@@ -53,6 +53,7 @@ class Recipe:
         options: By task, with every default filled in.
         starts: How each head gets its first weights.
         main: The stage that trains on the labelled rows, whose length the settings give.
+        merged: The last stage, if until then each task trains a whole encoder of its own.
         unjudged: Kept heads whose rows, dev included, show too few of their old labels.
     """
 
@@ -62,6 +63,7 @@ class Recipe:
     starts: Mapping[str, Start]
     stages: Sequence[Stage]
     main: Stage
+    merged: Stage | None
     earlier: Earlier | None
     teacher_identities: Mapping[str, Mapping[str, Any]]
     """By head, what identifies the teacher that the user has named, or the earlier model."""
@@ -98,6 +100,18 @@ class Recipe:
     def updates_until(self, step: int) -> dict[str, int]:
         done = [one.plan.updates_until(max(step - self.first_step(one), 0)) for one in self.stages]
         return {task: sum(of[task] for of in done) for task in self.tasks}
+
+    @property
+    def private_layers(self) -> dict[str, int]:
+        """By task, as the run means to end."""
+        counts = {name: options.private_layers or 0 for name, options in self.options.items()}
+        # If all have private layers, the encoder's own would lie idle, so one task takes those.
+        return counts | {min(counts, key=counts.__getitem__): 0}
+
+    @property
+    def merge_step(self) -> int | None:
+        """The number of updates after which the tasks' encoders are merged."""
+        return self.first_step(self.merged) if self.merged else None
 
     def batch_size(self, task: str) -> int:
         return self.settings.batch_size_of(self.options[task].batch_size)

@@ -58,7 +58,7 @@ def resolve(request: Request) -> Recipe:
     for name, own in options.items():
         with about(f"Task {name!r}"):
             check_private(backbone, own.private_layers or 0)
-    stages, main = planner.stages(settings, options, starts)
+    stages, main, merged = planner.stages(settings, options, starts)
     warnings = [
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *unfitting,
@@ -82,6 +82,7 @@ def resolve(request: Request) -> Recipe:
         starts,
         stages,
         main,
+        merged,
         earlier,
         teachers,
         planner.materials,

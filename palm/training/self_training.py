@@ -80,14 +80,21 @@ class FurtherStages:
         if parts:
             yield self._stage("weak labels", parts, self.settings.seed + 1)
 
-    def of_unlabelled_text(self) -> Iterator[Stage]:
-        """In each round a teacher labels some texts, and the model learns them."""
+    def rounds(self) -> list[dict[str, list[Supervision]]]:
+        """In each, a teacher labels some texts of each task."""
         taught = {name: one for name, one in self.materials.items() if one.teachers}
-        for left in range(_ROUNDS_FOR_WORDS, 0, -1):
-            seed = self.settings.seed + 2 + _ROUNDS_FOR_WORDS - left
-            parts = {n: _round(one, seed) for n, one in taught.items() if _rounds(one) >= left}
-            if parts:
-                yield self._stage("unlabelled text", parts, seed)
+        most = max(map(_rounds, taught.values()), default=0)
+        return [
+            {n: _round(one, self._seed(left)) for n, one in taught.items() if _rounds(one) >= left}
+            for left in range(most, 0, -1)
+        ]
+
+    def of_unlabelled_text(self, rounds: list[dict[str, list[Supervision]]]) -> Iterator[Stage]:
+        for done, parts in enumerate(rounds):
+            yield self._stage("unlabelled text", parts, self._seed(len(rounds) - done))
+
+    def _seed(self, rounds_left: int) -> int:
+        return self.settings.seed + 2 + _ROUNDS_FOR_WORDS - rounds_left
 
     def _stage(self, name: str, parts: Mapping[str, list[Supervision]], seed: int) -> Stage:
         sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
@@ -103,19 +110,24 @@ class FurtherStages:
             feed = self.main.feeds.get(task) if share else None
             most = size if task in parts else share * size
             own = [
-                *(_resized(feed, share * size, most, seed) if feed else ()),
+                *(resized(feed, share * size, most, seed) if feed else ()),
                 *parts.get(task, ()),
             ]
             if own:
                 feeds[task] = Feed(own)
                 passes = 1 if is_self_taught else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
-                batch_size = self._batch_size(task, feeds[task])
+                batch_size = self.batch_size(task, feeds[task])
                 options[task] = TaskOptions(epochs=passes, batch_size=batch_size)
+        return self.planned(name, feeds, options, seed)
+
+    def planned(
+        self, name: str, feeds: Mapping[str, Feed], options: Mapping[str, TaskOptions], seed: int
+    ) -> Stage:
         rows = {task: len(feeds.get(task, ())) for task in options}
         settings = validate(Settings, {"accumulate": self.settings.accumulate, "seed": seed})
         return Stage(name, feeds, Plan(rows, options, settings))
 
-    def _batch_size(self, task: str, feed: Feed) -> int:
+    def batch_size(self, task: str, feed: Feed) -> int:
         """With so many rows, larger batches are quicker, as long as the rows are short."""
         fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
         usual = self.settings.batch_size_of(self.options[task].batch_size)
@@ -147,7 +159,7 @@ def _targets(material: Material) -> list[Target]:
     return [material.texts[0].codec.targets[head] for head in material.teachers]
 
 
-def _resized(feed: Feed, wanted: float, most: float, seed: int) -> list[Supervision]:
+def resized(feed: Feed, wanted: float, most: float, seed: int) -> list[Supervision]:
     """A feed's rows, repeated until there are about as many as `wanted`, or sampled to `most`."""
     if len(feed) <= most:
         times = max(round(wanted / len(feed)), 1)

@@ -13,7 +13,7 @@ from palm.config.schema import TaskOptions, TeacherSpec
 from palm.config.settings import Settings
 from palm.datasets.mixing import Plan
 from palm.errors import PalmError, about, suggest
-from palm.heads import Classify, Head
+from palm.heads import Classify
 from palm.heads.head import Start
 from palm.heads.shared import Shared
 from palm.supervision.feed import Feed
@@ -23,6 +23,7 @@ from palm.supervision.unlabelled import without_scored_rows
 from palm.training.forgetting import Rehearsal
 from palm.training.inheriting import Earlier
 from palm.training.larger_teacher import check_encoder
+from palm.training.merged_stage import merged_stage
 from palm.training.recipe import Request, Stage
 from palm.training.saved_teachers import open_teacher, take_thresholds
 from palm.training.self_training import (
@@ -83,24 +84,28 @@ class StagePlanner:
 
     def stages(
         self, settings: Settings, options: Mapping[str, TaskOptions], starts: Mapping[str, Start]
-    ) -> tuple[list[Stage], Stage]:
-        """All the stages in order, and the main one."""
+    ) -> tuple[list[Stage], Stage, Stage | None]:
+        """All the stages in order, the main one, and any that follows a merge of encoders."""
         for name in self.materials if settings.steps != 0 else ():
             self._check_sources(self.tasks[name], starts)
         feeds = {name: Feed(parts) for name, parts in self._main.items() if parts}
         length = settings if feeds else settings.model_copy(update={"steps": 0, "epochs": None})
         main = Stage("labelled rows", feeds, Plan(self.main_rows, options, length))
         if settings.steps == 0:
-            return [main], main
+            return [main], main, None
         further = FurtherStages(main, self.materials, settings, options)
-        stages = [*further.of_weak_labels(), main, *further.of_unlabelled_text()]
+        rounds, merged = further.rounds(), None
+        stages = [*further.of_weak_labels(), main, *further.of_unlabelled_text(rounds)]
+        if settings.merge_encoders:
+            merged = merged_stage(further, self.tasks, rounds[-1] if rounds else {})
+            stages[len(stages) - bool(rounds) :] = [merged]
         self._check_zero_shot(stages, starts)
         if settings.steps and len(stages) > 1:
             self.warnings.append(
-                "trainer.steps counts the updates on the labelled rows. Weak labels and unlabelled "
-                f"text add {sum(one.plan.steps for one in stages) - main.plan.steps:,} more."
+                "trainer.steps counts the updates on the labelled rows. The run's other stages "
+                f"add {sum(one.plan.steps for one in stages) - main.plan.steps:,} more."
             )
-        return stages, main
+        return stages, main, merged
 
     def _check_zero_shot(self, stages: list[Stage], starts: Mapping[str, Start]) -> None:
         """A head that has only its labels' names would not follow an encoder that others move."""
@@ -145,7 +150,7 @@ class StagePlanner:
                 teachers[name] = teacher_for(name, head.target, self._larger[name])
             elif name in taught or at_risk or not self_trains or not can_self_train(head.target):
                 continue
-            elif not (corpus.unlabelled or has_built_in_loss(head)):
+            elif not (corpus.unlabelled or head.has_built_in_loss):
                 continue  # A plug-in's loss may not take a teacher, and none was asked for.
             elif texts >= texts_needed(task, name):
                 teachers[name] = teacher_for(name, head.target, None)
@@ -245,8 +250,3 @@ class StagePlanner:
 
     def _at_risk(self, task: str) -> set[str]:
         return self._rehearsals[task].at_risk if task in self._rehearsals else set()
-
-
-def has_built_in_loss(head: Head) -> bool:
-    layer = head.owner if isinstance(head, Shared) else head
-    return type(layer).loss.__module__.startswith("palm.heads.")

@@ -20,11 +20,13 @@ from palm.datasets.dataset import Batch
 from palm.datasets.scoring import Scored, Scores
 from palm.errors import PalmError, filtered, suggest
 from palm.heads.head import Start
+from palm.model.merging import merge_encoders
 from palm.model.storage import save_model
 from palm.model.transfer import Transfer
 from palm.model.trees import Tree
 from palm.plugins import find_class
 from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
+from palm.training import lone_models
 from palm.training.assembly import assemble, follow_backbone, sizes
 from palm.training.calibration import prepare_calibration
 from palm.training.callbacks import BY_SETTING
@@ -46,7 +48,6 @@ from palm.training.resolve import resolve
 from palm.training.run.fitting import Fit
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import continues
-from palm.training.stages import has_built_in_loss
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -113,6 +114,7 @@ class MultiHeadTrainer:
         self.skipped: dict[str, int] = {}
         """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
+        self._lone: Tree = {}
         self._answers: StageAnswers | None = None
         self.provenance = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
@@ -123,7 +125,7 @@ class MultiHeadTrainer:
         for name, material in self.recipe.materials.items():
             for head in material.teachers:
                 layer = self.tasks[name].heads[head]
-                if not has_built_in_loss(layer) and head not in self.program(name, "train").losses:
+                if not layer.has_built_in_loss and head not in self.program(name, "train").losses:
                     raise PalmError(
                         f"Head {head!r} has several losses, so it cannot learn from `unlabelled`. "
                         "Remove that file, or give the head one loss."
@@ -248,15 +250,35 @@ class MultiHeadTrainer:
             if self.step == self.recipe.first_step(self.stage) > 0:
                 # Moments from the end of a stage, when gradients are tiny, would make wild steps.
                 self.learner.updater.set_extra_state({"counts": {}, "slots": {}})
+            if self.step == self.recipe.merge_step:
+                self._merge()
             plan = self.stage.plan
             task = self.tasks[plan.task_at(self.step - self.recipe.first_step(self.stage))]
             update = self._update(task, *plan.rows_at(task.name, self._done[task.name]))
             update.step = self.step = self.step + 1
             self._done[task.name] += 1
+            if self.recipe.merged and self.step == self.recipe.steps:
+                self._check_merged()
             self.seconds += time.perf_counter() - started
             self.tokens += update.tokens
             self.call("after_update", update)
             yield update
+
+    def _merge(self) -> None:
+        """The tasks' lone models label the stage's rows, and then become one."""
+        if self.average:
+            self.average.settle()
+        self.call("before_merge")
+        self._label()
+        self._lone = lone_models.remember(self)
+        merge_encoders(self.model, self.recipe.private_layers)
+        self.learner.follow_model()
+
+    def _check_merged(self) -> None:
+        if self.average:
+            self.average.settle()
+        self.notes += lone_models.restore_hurt(self, self._lone)
+        self._lone = {}
 
     def end_stage(self) -> None:
         """Leave out the rest of the stage. If it is the last, the run ends."""
@@ -302,9 +324,7 @@ class MultiHeadTrainer:
     def batches(self, task: Task, rows: np.ndarray, epoch: int) -> list[Batch]:
         """This worker's share of some of the stage's rows, with their teachers' labels."""
         stage = self.stage
-        if self._answers is None:
-            with self.averaged(), self.learner.precision.frozen():
-                self._answers = label_stage(stage, self._restored, self._load_teacher)
+        answers = self._label()
         done = self.step - self.recipe.first_step(stage)
         size = stage.plan.update_rows[task.name] // self.settings.accumulate
         return stage.feeds[task.name].batches(
@@ -312,9 +332,15 @@ class MultiHeadTrainer:
             limit=-(-size // self.workers.count),
             seed=self.settings.seed,
             epoch=epoch,
-            answers=self._answers[task.name],
+            answers=answers[task.name],
             progress=min(done / max(stage.plan.steps - 1, 1), 1),
         )
+
+    def _label(self) -> StageAnswers:
+        if self._answers is None:
+            with self.averaged(), self.learner.precision.frozen():
+                self._answers = label_stage(self.stage, self._restored, self._load_teacher)
+        return self._answers
 
     def _load_teacher(self, model: Snapshot | LargerEncoder, task: str, head: str) -> Loaded:
         if isinstance(model, Snapshot):
@@ -394,12 +420,14 @@ class MultiHeadTrainer:
         state = {key: getattr(self, key) for key in keys}
         goes_on = self.recipe.stage_at(self.step) is self.stage
         answers = unrepeatable(self.stage, self._answers or self._restored) if goes_on else {}
-        return state | {"soft_labels": answers}
+        return state | {"soft_labels": answers, "lone_models": self._lone}
 
     def set_extra_state(self, state: Tree) -> None:
         state = dict(state)
         answers = state.pop("soft_labels", {})
+        self._lone = state.pop("lone_models", {})
         vars(self).update(state)
+        self.learner.follow_model()
         self._seek(answers)
 
     def _seek(self, answers: StageAnswers) -> None:

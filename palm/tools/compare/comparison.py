@@ -1,7 +1,7 @@
 """Whether training together helped each head, against the same head trained alone."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
@@ -12,6 +12,7 @@ from palm.files.folders import remove, tidy, write_json
 from palm.files.locking import sole_writer
 from palm.inference.differences import difference
 from palm.job.reading import JobSource, read_job
+from palm.model.opening import open_predictor
 from palm.tools.compare import private_layers
 from palm.tools.compare.costs import estimate_seconds, measure_costs
 from palm.tools.compare.design import Design, design_for
@@ -20,6 +21,7 @@ from palm.tools.experiments import refuse_workers, without_repeated_messages
 from palm.tools.report import write_report
 from palm.tools.report.files import FORMAT_VERSION
 from palm.training.callbacks.callback import Callback
+from palm.training.callbacks.out_of_domain import Rates, firing_rates, judge_rate
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +111,7 @@ def _summarise(design: Design) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "heads": heads,
         "seeds": len(design.joint),
+        "on_other_tasks": _on_other_tasks(design),
         "costs": measure_costs(design.joint, list(design.alone.values()), design.corpora, timing),
         "affinity": _mean_affinity(design.joint) if design.job.trainer.affinity else None,
         "ablations": {
@@ -129,6 +132,24 @@ def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dic
         "interval": [found.low, found.high],
         "verdict": found.verdict(lower_is_better=design.lower_is_better(head)),
     }
+
+
+def _on_other_tasks(design: Design) -> dict[str, dict[str, Any]]:
+    """Each head's firing rate on the other tasks' text, in the joint model and alone."""
+
+    def rates(trials: Sequence[Trial], heads: Collection[str]) -> Rates:
+        models = (open_predictor(trial.run.path, allow_plugins=True) for trial in trials)
+        seeds = [firing_rates(model, heads, design.trainer.tasks) for model in models]
+        return {
+            head: {task: fmean(seed[head][task] for seed in seeds) for task in by_task}
+            for head, by_task in seeds[0].items()
+        }
+
+    found = {}
+    for head, joint in rates(design.joint, design.splits).items():
+        alone = rates(design.alone[head], [head]).get(head, {})
+        found[head] = {task: judge_rate(share, alone.get(task)) for task, share in joint.items()}
+    return found
 
 
 def _mean_affinity(trials: Sequence[Trial]) -> dict[str, Any]:

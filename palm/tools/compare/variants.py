@@ -27,6 +27,8 @@ def restrict(job: Job, corpora: Mapping[str, Corpus], plan: Plan, heads: Collect
         "tasks": tasks,
         "trainer": _settings(job.trainer, specs, sum(quotas.values()), plan.steps),
     }
+    if len(quotas) == 1:
+        changes["trainer"].merge_encoders = False
     if start := job.start_from:
         earlier = Manifest.open(start.model, allow_plugins=True)
         pairs = earlier.match_heads(list(job.heads()), start.heads)

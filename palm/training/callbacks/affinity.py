@@ -57,10 +57,10 @@ class Affinity(Callback):
 
 def _schedule(trainer: Training) -> tuple[set[int], float]:
     """The steps to probe after, evenly spread, and the share of an update's rows to probe with."""
-    main = trainer.recipe.main
+    main = trainer.recipe.merged or trainer.recipe.main
     plan, first, run, probe = main.plan, trainer.recipe.first_step(main), 0.0, 0.0
     for name, feed in main.feeds.items():
-        tokens = int(feed.dataset.window_lengths.sum()) / plan.epoch_updates[name]
+        tokens = feed.tokens / plan.epoch_updates[name]
         run += tokens * plan.quotas[name]
         probe += tokens * len(trainer.tasks[name].heads)
     affordable = _BUDGET * run / probe

@@ -87,6 +87,9 @@ class Callback(Component):
     def after_evaluation(self, trainer: Training, scores: Scores) -> None:
         """`fit` has scored the dev sets."""
 
+    def before_merge(self, trainer: Training) -> None:
+        """The model is still each task's lone model, and their encoders are about to be merged."""
+
     def on_end(self, trainer: Training, results: dict[str, Any]) -> None:
         """The model holds the weights that were kept, and `results` is about to be written."""
 

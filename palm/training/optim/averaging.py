@@ -61,6 +61,11 @@ class Average:
             assign(self.parameters[name], weights)
         self._training_weights = None
 
+    def settle(self) -> None:
+        """Make the averages the training weights, and start averaging anew."""
+        with self.apply(need_restore=False):
+            self.clear()
+
     def clear(self) -> None:
         """Drop the averages, once the model has been given weights that they know nothing of."""
         self.means, self.updates, self._training_weights = {}, {}, None

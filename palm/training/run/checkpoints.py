@@ -8,6 +8,7 @@ from palm.errors import PalmError
 from palm.files.checksums import DamagedError, damaged, read_versioned, verify, write_with_checksums
 from palm.files.folders import writing_folder
 from palm.migrations.runs import RUN_VERSION, upgrade_checkpoint, upgrade_state
+from palm.model.merging import trim_to
 from palm.model.model import Model
 from palm.model.state import load_state, taking_state
 from palm.model.trees import Tree, read_tree, write_tree
@@ -48,6 +49,7 @@ class Checkpoints:
     ) -> None:
         self.run, self.model, self.parts, self.workers = run, model, parts, workers
         self.identity, self.conditions, self.keep = identity, conditions, keep
+        self.exist = False
 
     def save(self, step: int) -> None:
         with taking_state(self.model) as weights:
@@ -55,6 +57,7 @@ class Checkpoints:
             own = None if self.workers.leads else self._own_share(weights, states)
             states["other_workers"] = self.workers.gather(own)[1:]
             self.workers.lead(self._write, step, weights, states)
+        self.exist = True
 
     def restore(self) -> bool:
         """Load the newest intact checkpoint. False if there is none at all."""
@@ -66,6 +69,8 @@ class Checkpoints:
         if not self.workers.leads and len(others) == self.workers.count - 1:
             own = others[self.workers.rank - 1]
             weights, states = weights | own["weights"], states | own["states"]
+        self.exist = True
+        trim_to(self.model, weights)
         load_state(self.model, weights, folder)
         for name, part in self.parts.items():
             if name in states:

@@ -120,6 +120,7 @@ class Fit(Generic[TrainerT]):
             if self.trainer.step == 0 and (not recipe.stages[0].plan.steps or recipe.cosine_heads):
                 # Heads may have their weights with no update, and training must do better.
                 self._evaluate()
+                self._choose_lone_models()
             self._train(signals)
             results = self._finish()
             if stop := self._agree_to_stop(signals):
@@ -178,12 +179,23 @@ class Fit(Generic[TrainerT]):
                     self.selection.waited = 0
                     trainer.end_stage()
                     step = trainer.step
+                self._choose_lone_models()
                 stop = self._agree_to_stop(signals)
-            if stop or (settings.save_every and step % settings.save_every == 0):
+            # An earlier one would need the lone models in `model`, which is soon replaced.
+            has_merged = step - 1 == trainer.recipe.merge_step and self.checkpoints.exist
+            if stop or has_merged or (settings.save_every and step % settings.save_every == 0):
                 self.workers.lead(self.folder.sync_log)
                 self.checkpoints.save(step)
             if stop:
                 raise Interrupted(f"saved step {step}. Continue with --resume.", stop)
+
+    def _choose_lone_models(self) -> None:
+        """The best so far are those that get merged, and none of them can be the run's model."""
+        trainer, selection = self.trainer, self.selection
+        if trainer.step == trainer.recipe.merge_step and not trainer.stopping:
+            if self.keeps_best and selection.best_step not in (None, trainer.step):
+                self.kept.load_weights()
+            selection.best = selection.best_step = None
 
     def _log(self, record: dict[str, Any]) -> None:
         stage = self.trainer.stage

@@ -12,6 +12,8 @@ def stage_notes(
     """From the lines of `metrics.jsonl`. The run ended at `step`, and `kept` is its model's."""
     dev = {record["step"]: record["dev"] for record in records if "dev" in record}
     after_main = recipe.first_step(recipe.main) + recipe.main.plan.steps
+    if recipe.merge_step is not None and step <= recipe.merge_step:
+        yield "The run ended before its tasks' encoders were merged, so each has a whole one."
     for name, task in recipe.tasks.items():
         material = recipe.materials.get(name)
         if material and material.weak and recipe.steps:

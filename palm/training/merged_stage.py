@@ -1,0 +1,100 @@
+"""The stage in which one encoder, merged from the tasks' own, learns to serve them all.
+
+The numbers come from `benchmarks.study`; the manual has the reasons.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from palm.config.schema import TaskOptions
+from palm.data.row import Row, Source
+from palm.datasets.rows import Rows, sample
+from palm.readers.reader import Reader
+from palm.supervision.feed import Feed
+from palm.supervision.sources import Snapshot, Supervision, Teacher
+from palm.targets.protocols import LearnsSoftLabels, offers
+from palm.training.recipe import Stage
+from palm.training.self_training import FurtherStages, can_self_train, resized
+from palm.training.task import Task
+
+_LENGTH = 0.5
+"""The labelled rows that a task sees, as a share of those that its lone model saw."""
+_OTHER_TEXTS, _OTHER_WEIGHT = 0.25, 0.3
+"""How many of the other tasks' texts stand beside each labelled row, and what each counts."""
+_MOST_OTHER_TEXTS = 10_000
+
+
+def merged_stage(
+    further: FurtherStages, tasks: Mapping[str, Task], texts: Mapping[str, list[Supervision]]
+) -> Stage:
+    """`texts` are the last round of self-training, by task.
+
+    A head would otherwise answer wildly on the others' texts, whose vectors they have moved. So it
+    learns what its lone model says of them.
+    """
+    main, seed = further.main, further.settings.seed + 4
+    own = {
+        name: [*(one.rows for one in feed.supervisions), *(one.rows for one in texts.get(name, ()))]
+        for name, feed in main.feeds.items()
+    } | {name: [one.rows for one in texts[name]] for name in texts.keys() - main.feeds.keys()}
+    feeds, options = {}, dict.fromkeys(tasks, TaskOptions())
+    for name in [name for name in tasks if name in own]:
+        task, plan = tasks[name], main.plan
+        seen = _LENGTH * plan.rows[name] * plan.quotas[name] / max(plan.epoch_updates[name], 1)
+        parts = resized(main.feeds[name], seen, seen, seed) if seen else []
+        parts += texts.get(name, ())
+        if not parts:
+            continue
+        others = {other: own[other] for other in own if _shares_a_pass(task, tasks[other])}
+        wanted = _OTHER_TEXTS * (seen or len(Feed(parts)))
+        feeds[name] = Feed([*parts, *_on_other_texts(task, parts, others, wanted, seed)])
+        usual = further.settings.batch_size_of(further.options[name].batch_size)
+        batch_size = min(2 * usual, further.batch_size(name, feeds[name]))
+        options[name] = TaskOptions(epochs=1, batch_size=batch_size)
+    return further.planned("all tasks in one encoder", feeds, options, seed)
+
+
+def _shares_a_pass(task: Task, other: Task) -> bool:
+    is_alike = bool(task.corpus.reader.text_pair) == bool(other.corpus.reader.text_pair)
+    return is_alike and other is not task and not task.options.auxiliary
+
+
+def _on_other_texts(
+    task: Task,
+    parts: Sequence[Supervision],
+    others: Mapping[str, list[Rows]],
+    wanted: float,
+    seed: int,
+) -> Iterator[Supervision]:
+    """About `wanted` rows, evenly from the other tasks, with the lone model as their teacher."""
+    # A feed takes a head's weights and temperature from any of its teachers, so they must agree.
+    given = {head: teacher for one in parts for head, teacher in one.teachers.items()}
+    teachers = {
+        name: replace(given.get(name) or lone, model=lone.model, output=name, sharpness=1.0)
+        for name, head in task.heads.items()
+        if can_self_train(head.target) and head.has_built_in_loss
+        for lone in [Teacher(Snapshot(), name)]
+    }
+    if not (teachers and others):
+        return
+    # A hard label has no weight, so there are fewer of those instead.
+    is_soft = all(offers(task.heads[name].target, LearnsSoftLabels) for name in teachers)
+    wanted, weight = (wanted, _OTHER_WEIGHT) if is_soft else (wanted * _OTHER_WEIGHT, 1.0)
+    each = math.ceil(min(wanted, _MOST_OTHER_TEXTS) / len(others))
+    drawn = [rows for own in others.values() for rows in sample(own, each, seed)]
+    held = list(as_rows_for(task.corpus.reader, drawn))
+    rows = Rows.of(held[0].source.name, task.codec, lambda: held)
+    yield Supervision(rows, teachers, repeats=max(round(wanted / len(rows)), 1), weight=weight)
+
+
+def as_rows_for(ours: Reader, parts: Sequence[Rows]) -> Iterator[Row]:
+    """Other tasks' texts with no labels, under the column names of this reader."""
+    source, line = Source("the other tasks' texts", unit="row"), 0
+    for rows in parts:
+        theirs = rows.codec.reader
+        keys = ("text", "text_pair") if ours.text_pair and theirs.text_pair else ("text",)
+        for row in rows.each():
+            line += 1
+            values = {getattr(ours, k) or k: row.value(getattr(theirs, k) or k) for k in keys}
+            yield Row(values, source, line)

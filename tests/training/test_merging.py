@@ -1,0 +1,213 @@
+"""Tasks that train alone, and are then merged into one encoder."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import palm
+from palm.model.merging import merge_encoders
+from palm.model.model import Model
+from palm.model.state import assign
+from tests import tiny
+
+TEXTS = [row["text"] for row in tiny.rows(12, seed=5)]
+
+
+@pytest.fixture
+def job(trained, tmp_path):
+    job = tiny.job(tmp_path, epochs=2) | {"backbone": str(trained)}
+    # Moods take the tiny encoder too long to learn.
+    job["tasks"]["reviews"]["heads"]["mood"]["label"] = "intent"
+    return job
+
+
+def weights(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def private_layers(run):
+    tasks = json.loads((run / "model" / "palm.json").read_text())["tasks"]
+    return {name: task.get("private_layers", 0) for name, task in tasks.items()}
+
+
+def assert_same(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_array_equal(ours[name], theirs[name], name)
+
+
+class Lone(palm.Callback):
+    """Notes the lone models' weights, and every batch that follows them."""
+
+    def __init__(self):
+        self.weights, self.batches = None, []
+
+    def before_merge(self, trainer):
+        self.weights = {name: one.numpy() for name, one in trainer.model.named_parameters()}
+
+    def on_batch(self, trainer, task, batch):
+        if self.weights:
+            self.batches.append((task.name, batch))
+
+
+class Spoil(palm.Callback):
+    """Makes the tagger useless just before the run's last update."""
+
+    def after_update(self, trainer, update):
+        if update.step == trainer.recipe.steps - 1:
+            output = trainer.model.heads["slots"].output
+            assign(output.weight, -output.weight.numpy())
+
+
+class Interrupt(palm.Callback):
+    def __init__(self, after_merge):
+        self.after_merge = after_merge
+
+    def after_update(self, trainer, update):
+        if update.step == min(trainer.recipe.merge_step + self.after_merge, trainer.recipe.steps):
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_each_layer_gets_the_changes_of_the_tasks_that_read_it():
+    model = Model(tiny.backbone(), {})
+    start = {name: one.numpy() for name, one in model.backbone.named_parameters()}
+    for task, change in {"a": 1, "b": 2, "c": 4}.items():
+        model.branch(task, [], 2)
+        for _, parameter in model.private[task].named_parameters():
+            assign(parameter, parameter.numpy() + np.float32(change))
+    merge_encoders(model, {"a": 0, "b": 0, "c": 1})
+    assert list(model.private) == ["c"]
+    own = dict(model.private["c"].named_parameters())
+    assert any(name.startswith("layers.1.") for name in own)
+    for name, parameter in model.backbone.named_parameters():
+        expected = 3 / 2**0.5 if name in own else 7 / 3**0.5
+        assert (name in own) == (not name.startswith(("layers.0.", "embeddings.")))
+        np.testing.assert_allclose(parameter.numpy() - start[name], expected, rtol=1e-5)
+    for name, parameter in own.items():
+        np.testing.assert_allclose(parameter.numpy() - start[name], 4, rtol=1e-5)
+
+
+def test_the_models_that_are_merged_are_those_that_the_tasks_would_get_alone(job, tmp_path):
+    job["trainer"]["keep_model"] = "last"
+    results = palm.train(job, callbacks=[lone := Lone()])
+    assert private_layers(tmp_path / "run") == {"travel": 0, "reviews": 0}
+    assert results["model_step"] == results["steps"]
+    assert "On dev, the merged model gives 'intent' accuracy" in results["notes"][0]
+    for name, task in job["tasks"].items():
+        palm.train(job | {"tasks": {name: task}, "output": str(tmp_path / name)})
+        for key, alone in weights(tmp_path / name).items():
+            ours = lone.weights[key.replace("backbone.", f"private.{name}.")]
+            np.testing.assert_array_equal(ours, alone, key)
+
+
+def test_a_head_learns_what_its_lone_model_says_of_the_other_tasks_text(job, tmp_path):
+    job["trainer"] |= {"keep_model": "last", "calibrate": False}
+    palm.train(job, callbacks=[lone := Lone()])
+    palm.train(job | {"tasks": {"reviews": job["tasks"]["reviews"]}, "output": str(tmp_path / "a")})
+    alone, others = palm.load(tmp_path / "a"), 0
+    for task, batch in lone.batches:
+        if task == "reviews":
+            labels = batch.labels["mood"]
+            is_other = labels["labels"] < 0
+            others += is_other.sum()
+            logits = alone.runtime(batch.inputs, ("mood",))["mood"]["logits"]
+            shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+            np.testing.assert_allclose(labels["teacher"][is_other], shares[is_other], atol=1e-4)
+            np.testing.assert_allclose(labels["teacher_share"], 0.3 * is_other)
+    assert others == 28 / 4
+
+
+def test_a_task_that_sharing_hurts_gets_private_layers(job, tmp_path, caplog):
+    job["trainer"]["epochs"] = 6
+    palm.train(job | {"output": str(tmp_path / "sound")})
+    assert "Sharing every layer hurt" not in caplog.text
+    results = palm.train(job, callbacks=[Spoil()])
+    counts = private_layers(tmp_path / "run")
+    assert counts["travel"] > 0 == counts["reviews"]
+    assert "Sharing every layer hurt head 'slots' on dev: f1 0." in caplog.text
+    assert f"So task 'travel' has {counts['travel']} private layer" in caplog.text
+    assert results["dev"]["slots"]["f1"] > 0.9
+    assert palm.load(tmp_path / "run").evaluate(tmp_path / "dev.jsonl")["slots"] == pytest.approx(
+        results["dev"]["slots"]
+    )
+    assert palm.train(job, resume=True) == results
+
+
+def test_with_no_dev_rows_the_run_says_that_it_has_not_checked(job):
+    del job["tasks"]["reviews"]["dev"]
+    assert palm.train(job)["notes"][-1].startswith("With `dev` rows for 'mood', palm would check")
+
+
+@pytest.mark.parametrize("after_merge", [-1, 0, 2, 1000])
+def test_a_run_resumes_exactly_on_either_side_of_the_merge(job, tmp_path, after_merge):
+    job["trainer"] |= {"epochs": 4, "average": {"type": "ema", "decay": 0.5}}
+    whole = palm.train(job | {"output": str(tmp_path / "whole")}, callbacks=[Spoil()])
+    with pytest.raises(KeyboardInterrupt):
+        palm.train(job, callbacks=[Spoil(), Interrupt(after_merge)])
+    resumed = palm.train(job, resume=True, callbacks=[Spoil()])
+    assert private_layers(tmp_path / "run")["travel"]
+    assert_same(weights(tmp_path / "run"), weights(tmp_path / "whole"))
+    for key in ("dev", "notes", "on_other_tasks"):
+        assert resumed[key] == whole[key]
+
+
+def test_the_best_lone_models_are_merged_and_not_the_last(job):
+    class Ruin(palm.Callback):
+        def after_update(self, trainer, update):
+            if update.step == trainer.recipe.merge_step:
+                output = trainer.model.heads["slots"].output
+                assign(output.weight, output.weight.numpy() * 0)
+
+    job["trainer"]["epochs"] = 4
+    palm.train(job, callbacks=[Ruin(), lone := Lone()])
+    assert lone.weights["heads.slots.output.weight"].any()
+
+
+def test_the_runs_own_job_repeats_it(job, tmp_path):
+    palm.train(job)
+    palm.train(tmp_path / "run" / "job.yaml", f"output={tmp_path / 'again'}")
+    assert_same(weights(tmp_path / "run"), weights(tmp_path / "again"))
+
+
+def test_any_private_layers_are_the_quick_way(job, tmp_path):
+    job["tasks"]["reviews"]["private_layers"] = 1
+    results = palm.train(job, callbacks=[lone := Lone()])
+    assert lone.weights is None
+    assert results["steps"] == 2 * (8 + 4)
+    assert results["on_other_tasks"]["slots"]["reviews"]["alone"] is None
+
+
+def test_a_task_of_pairs_keeps_its_upper_layers(job, tmp_path):
+    job["tasks"]["pairs"] = {
+        "train": str(tmp_path / "train.jsonl"),
+        "reader": {"text": "text", "text_pair": "intent"},
+        "heads": {"stars": {"type": "regress", "label": "stars"}},
+    }
+    palm.train(job)
+    assert private_layers(tmp_path / "run") == {"travel": 0, "reviews": 0, "pairs": 1}
+
+
+def test_unlabelled_text_is_learned_last_by_the_merged_encoder(job, tmp_path):
+    texts = [{"text": row["text"]} for row in tiny.rows(80, seed=7)]
+    job["tasks"]["reviews"]["unlabelled"] = texts
+    palm.train(job, callbacks=[lone := Lone()])
+    shares = [batch.labels["mood"]["teacher_share"] for t, batch in lone.batches if t == "reviews"]
+    assert (np.concatenate(shares) == 1).sum() == 80
+
+
+def test_a_run_that_ends_early_says_that_nothing_was_merged(job, tmp_path):
+    class Stop(palm.Callback):
+        def after_update(self, trainer, update):
+            trainer.stopping = True
+
+    assert "before its tasks' encoders" in palm.train(job, callbacks=[Stop()])["notes"][0]
+    assert len(palm.load(tmp_path / "run").predict(TEXTS)) == len(TEXTS)
+
+
+def test_one_task_has_nothing_to_merge(job):
+    del job["tasks"]["reviews"]
+    with pytest.raises(palm.PalmError, match="merge_encoders needs several tasks"):
+        palm.train(job, "trainer.merge_encoders=true")
