@@ -181,12 +181,13 @@ keys:
     average: "[Weight averaging](#average)"
     pcgrad: Remove conflicts between heads' gradients
     self_training: Learn from [unlabelled text and label names](few-labels.md)
+    merge_encoders: Train each task alone, then [merge them](training.md#one-encoder-for-all). Chosen
     eval_every: Updates between evaluations on dev. Chosen
     best_metric: "`head`, `head.metric` or a list, whose mean chooses the model"
     keep_model: With no dev rows, `best` is the last too
     patience: Stop after this many evaluations with no gain
     calibrate: Fit [scores and thresholds](heads.md#confidence) on dev
-    watch_heads: Measure heads [on other tasks' text](training.md#private-layers); on for several tasks
+    watch_heads: Measure heads [on other tasks' text](training.md#on-other-tasks-text); on for several tasks
     affinity: Report the cosines between heads' gradients
     log_every: Updates between lines of `metrics.jsonl`
     tensorboard: Also write TensorBoard's events

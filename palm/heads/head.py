@@ -46,7 +46,8 @@ class Start(Enum):
     GIVEN = "the program, as the head was built already"
     PROBE = "a linear probe on the untrained encoder"
     SEMI_SUPERVISED_PROBE = "a linear probe that also learns from names, text and weak labels"
-    PROBE_IF_LOW_VARIANCE = "a linear probe, if the encoder's token vectors hardly vary"
+    PROBE_IF_LOW_VARIANCE = "a linear probe if the token vectors hardly vary, or else the names"
+    NAMES = "the vectors of its labels' names"
     WINDOW_PROBE = "a linear probe on the windows that give long texts' labels away"
     COSINE = "the cosine between a pair's texts"
 
@@ -66,6 +67,9 @@ class Sample(Protocol):
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         """The head's first input for each text."""
+
+    def of_names(self, names: Sequence[str]) -> np.ndarray:
+        """One vector for each, even where the head reads one for every token."""
 
     def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """A classifier's weight and bias, from labels, their `names`, weak labels and text."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from palm.attrs import Arrays
 from palm.backbones.backbone import Backbone, Tensors
-from palm.heads.head import Head, Loss
+from palm.heads.head import Head, Loss, Sample, Start
 from palm.heads.init_from import fetch_labelled_head
+from palm.heads.label_names import add_names
 from palm.heads.layers import (
     ACTIVATIONS,
     LABEL_AXES,
@@ -23,6 +24,8 @@ from palm.heads.losses import binary_cross_entropy
 from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor
 from palm.targets import LabelSets, Target
+
+_NAME_LOGIT = 14.0
 
 
 class MultiLabel(Head):
@@ -71,6 +74,11 @@ class MultiLabel(Head):
             # Each label starts at its odds, or the first updates only teach that most are absent.
             seen = np.array([self.target.counts[name] for name in self.target.outputs()])
             assign(self.output.bias, np.log((seen + 1) / (self.target.rows - seen + 1)))
+
+    def initialize(self, start: Start, sample: Sample) -> None:
+        if start is not Start.NAMES:
+            return super().initialize(start, sample)
+        add_names(self.output, self.target.labels, sample, _NAME_LOGIT)
 
     def forward(self, inputs: Tensors) -> dict[str, Tensor]:
         if self.activation:

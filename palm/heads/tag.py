@@ -10,6 +10,7 @@ from palm.errors import PalmError
 from palm.heads.crf import crf_loss
 from palm.heads.head import Head, Loss, Sample, Start
 from palm.heads.init_from import fetch_labelled_head
+from palm.heads.label_names import add_names
 from palm.heads.layers import LABEL_AXES, TOKEN_VECTORS, assign, check_target, dense, merged
 from palm.heads.losses import count_labels, cross_entropy
 from palm.heads.stack import Dense, Stack
@@ -17,10 +18,12 @@ from palm.runtime import Tensor, nn
 from palm.supervision.linear import fit_linear, one_hot
 from palm.targets import Tags, Target
 from palm.targets.options import check_flag
+from palm.targets.schemes import parse_tag
 
 log = logging.getLogger(__name__)
 
 _ROWS_FOR_VARIANCE, _PROBED_ROWS, _INVERSE_L2 = 32, 256, 0.5
+_NAME_LOGIT = 7.0
 _LOW_DEVIATION = 0.3
 """Of each coordinate. MiniLM-L6's word vectors have 0.4, and all-mpnet-base's 0.1."""
 
@@ -79,6 +82,9 @@ class Tag(Head):
             vectors, _ = sample.labelled(_ROWS_FOR_VARIANCE)
             if len(vectors) > 1 and vectors.var(axis=0).mean() < _LOW_DEVIATION**2:
                 start = Start.PROBE
+            elif self.target.scheme != "plain":
+                kinds = [parse_tag(tag)[1] for tag in self.target.labels]
+                return add_names(self.output, kinds, sample, _NAME_LOGIT)
         if start is not Start.PROBE:
             return super().initialize(start, sample)
         vectors, ids = sample.labelled(_PROBED_ROWS)

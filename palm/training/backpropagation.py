@@ -70,7 +70,7 @@ class Backpropagation:
         if workers.count > 1:
             self._reducer = Reducer(workers, self.parameters, updater.tables)
         self._warned: set[str] = set()
-        self._names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
+        self.names_of = cache(lambda heads: frozenset(model.parameters_of(heads)))
 
     def run(
         self, task: Task, parts: Sequence[Part], step: int, tables: Mapping[str, Tensor]
@@ -102,7 +102,7 @@ class Backpropagation:
     def reached(self, task: Task, losses: Collection[str]) -> frozenset[str]:
         """The parameters that these losses train. A static program gives the others zeros."""
         heads = {name.partition(".")[0] for name in losses if self.weights.of(name)}
-        reached = self._names_of(frozenset(heads & task.heads.keys()))
+        reached = self.names_of(frozenset(heads & task.heads.keys()))
         if TOKEN_VECTORS in losses:
             reached |= set(self.model.path_of(next(iter(task.heads))).values())
         return reached

@@ -15,7 +15,7 @@ from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.datasets.mixing import Plan, counts_epochs
 from palm.errors import PalmError
-from palm.heads import Classify, Head, Tag
+from palm.heads import Classify, Head, MultiLabel, Tag
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Start
 from palm.heads.shared import Shared
@@ -179,6 +179,9 @@ def _start(
         return Start.RANDOM
     if rows and isinstance(head, Tag) and head.is_linear:
         return Start.PROBE if method == "fitted" else Start.PROBE_IF_LOW_VARIANCE
+    reads_one_text = not task.corpus.reader.text_pair
+    if rows and isinstance(head, MultiLabel) and head.is_linear and reads_one_text:
+        return Start.NAMES
     return Start.RANDOM
 
 
@@ -360,7 +363,9 @@ def _choose_by_task(
     trains = bool(facts.trained) and settings.steps != 0
     branches = facts.pretrained and trains and _can_train_copies(facts, settings)
     if settings.merge_encoders is None:
+        # PCGrad is another way to share layers, and acts only while they are shared.
         is_left_open = all(own.private_layers is None for own in options.values())
+        is_left_open &= not settings.pcgrad
         settings.merge_encoders = branches and is_left_open and _share_a_pass(facts)
     for name, own in options.items():
         task = facts.tasks[name]

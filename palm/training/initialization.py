@@ -90,9 +90,21 @@ class FrozenSample:
         return fit_window_probe(texts, keys, wanted, form, target.pooling)
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
+        return self._of_windows(self._first_windows(texts))
+
+    def of_names(self, names: Sequence[str]) -> np.ndarray:
+        means = []
+        for batch in map(self.task.corpus.reader.pad, chunks(self._first_windows(names), _BATCH)):
+            vectors, real = vectors_of(self.model, batch, self.head), batch["attention_mask"] == 1
+            means.append(
+                vectors.mean(axis=1, where=real[..., None]) if vectors.ndim > 2 else vectors
+            )
+        return np.concatenate(means)
+
+    def _first_windows(self, texts: Sequence[str]) -> list[Window]:
         reader, source = self.task.corpus.reader, Source("labels")
         rows = [Row({reader.text or "text": text}, source, 0) for text in texts]
-        return self._of_windows([example.windows[0] for example in reader.encode(rows)])
+        return [example.windows[0] for example in reader.encode(rows)]
 
     def probe(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         material, seed = self.recipe.materials[self.task.name], self.recipe.settings.seed

@@ -103,11 +103,8 @@ class Learner:
         return self._programs[key]
 
     def follow_model(self) -> None:
-        """Let go of private layers that the model has dropped, and of programs that used them."""
-        for name in self.parameters.keys() - dict(self.model.named_parameters()).keys():
-            del self.parameters[name]
-            self.updater.forget(name)
-        self._names_of.cache_clear()
+        """Forget which layers each head reads, as private layers have come or gone."""
+        self.backpropagation.names_of.cache_clear()
         self._programs.clear()
 
     @_explaining_lack_of_memory()

@@ -25,6 +25,7 @@ from palm.model.storage import save_model
 from palm.model.transfer import Transfer
 from palm.model.trees import Tree
 from palm.plugins import find_class
+from palm.runtime import Tensor
 from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
 from palm.training import lone_models
 from palm.training.assembly import assemble, follow_backbone, sizes
@@ -297,7 +298,7 @@ class MultiHeadTrainer:
         for batch in batches:
             self.call("on_batch", task, batch)
         hooked = changes_gradients(self.callbacks)
-        hook = partial(self.call, "before_update", task) if hooked else None
+        hook = partial(self._before_update, task) if hooked else None
         try:
             return self.learner.update(task, batches, clock, share, hook)
         except NotFiniteError as error:
@@ -306,6 +307,15 @@ class MultiHeadTrainer:
                 f"{self.stage.feeds[task.name].locate(rows)}. The update was not made. Check "
                 "those rows, or lower the learning rate."
             ) from None
+
+    def _before_update(self, task: Task, gradients: dict[str, Tensor]) -> None:
+        """To callbacks, a lone model's encoder is the backbone, as it would be in a run alone."""
+        is_lone = self.step < (self.recipe.merge_step or 0)
+        own = self.model.path_of(next(iter(task.heads))) if is_lone else {}
+        shown = {private: name for name, private in own.items()}
+        seen = {shown.get(name, name): gradients.pop(name) for name in list(gradients)}
+        self.call("before_update", task, seen)
+        gradients |= {own.get(name, name): gradient for name, gradient in seen.items()}
 
     def clock(self, task: str) -> tuple[int, float]:
         """The number that seeds the next update, and its share of the peak rate.

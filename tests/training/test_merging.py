@@ -207,6 +207,17 @@ def test_a_run_that_ends_early_says_that_nothing_was_merged(job, tmp_path):
     assert len(palm.load(tmp_path / "run").predict(TEXTS)) == len(TEXTS)
 
 
+def test_a_callback_sees_a_lone_models_encoder_as_the_backbone(job, trained, tmp_path):
+    class KeepWords(palm.Callback):
+        def before_update(self, trainer, task, gradients):
+            del gradients["backbone.embeddings.words"]
+
+    palm.train(job, callbacks=[KeepWords()])
+    before, after = weights(trained), weights(tmp_path / "run")
+    same = [name for name in before if np.array_equal(before[name], after[name])]
+    assert same == ["backbone.embeddings.words"]
+
+
 def test_one_task_has_nothing_to_merge(job):
     del job["tasks"]["reviews"]
     with pytest.raises(palm.PalmError, match="merge_encoders needs several tasks"):

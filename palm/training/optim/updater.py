@@ -31,7 +31,7 @@ class Updater:
         clip_norm: float | None,
         average: Average | None,
     ) -> None:
-        self.treatments = dict(treatments)
+        self.treatments = treatments
         self.kernels = kernels
         self.clip_norm = clip_norm
         self.average = average
@@ -129,10 +129,6 @@ class Updater:
             parameter.multiply_(treatment.max_norm / norms.clip(min=treatment.max_norm))
         if average is not None:
             average.add_((parameter - average) * pull)
-
-    def forget(self, name: str) -> None:
-        for by_name in (self.treatments, self.sparse, self.counts, self.slots):
-            by_name.pop(name, None)
 
     def get_extra_state(self) -> Tree:
         return {"counts": self.counts, "slots": self.slots}
