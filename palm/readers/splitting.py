@@ -48,7 +48,13 @@ def split_words(text: str, count: int | None = None) -> Offsets:
             return [(index, index + 1) for index in range(count)]
         if sum(end - start for start, end in spaced) == count:
             return [(index, index + 1) for start, end in spaced for index in range(start, end)]
-    return [word for match in _RUN.finditer(text) for word in _peeled(text, *match.span())]
+    words = []
+    for match in _RUN.finditer(text):
+        if match[0].isalnum():  # Most are, and each tagger of a model splits the text anew.
+            words.append(match.span())
+        else:
+            words += _peeled(text, *match.span())
+    return words
 
 
 def split_spaces(text: str) -> Offsets:
