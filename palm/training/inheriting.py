@@ -225,9 +225,12 @@ def _inherit_reader(corpus: Corpus, saved: Options) -> None:
     """How a file is written is its own matter, so only the keys that shape a window are taken."""
     reader = corpus.reader
     reader.bind(corpus.targets)
-    keys = {"max_length", *reader.encoder.takes}
+    keys, saved = {"max_length", "prefix", *reader.encoder.takes}, {"prefix": "", **saved}
     if corpus.rules.updates_earlier and not corpus.files:
-        keys |= keywords_of(type(reader)).keys()
+        keys |= keywords_of(type(reader)).keys() - {"truncate"}
+    if reader.encoder.pools and corpus.files.keys() <= {"dev", "test"}:
+        # A head that learns nothing goes on answering as it did.
+        keys.add("truncate")
     labelled = [split for split in corpus.files if split != "unlabelled"]
     first = next((row for split in labelled for row in corpus.rows(split)), None)
     if first and saved.get("text") and first.column(saved["text"]):
@@ -237,6 +240,8 @@ def _inherit_reader(corpus: Corpus, saved: Options) -> None:
     if corpus.reader_keys.get("bi_encoder") not in (None, had):
         raise PalmError(f"A head is kept, so `reader.bi_encoder` stays {had}. Remove the key.")
     taken |= {"bi_encoder": True} if had else {}
+    if corpus.reader_written & {"max_length", "window", "stride", "truncate"}:
+        taken.pop("window", None)  # It may not fit those.
     for head, target in corpus.targets.items():
         if isinstance(target, Vectors) and target.earlier:
             if target.earlier["labels"] and reader.text_pair:

@@ -212,8 +212,13 @@ def test_a_bundle_reads_it_alike(run, tmp_path, format):
         assert ours["mood"] == pytest.approx(theirs["mood"], abs=1e-4)
 
 
+def as_version_2(manifest):
+    manifest["format_version"] = 2
+    del manifest["tasks"]["whole"]["reader"]["options"]["window"]
+
+
 def test_an_older_model_goes_on_cutting_until_it_is_trained_further(run, tmp_path, caplog):
-    old = altered(run / "model", tmp_path / "old", lambda data: data.update(format_version=2))
+    old = altered(run / "model", tmp_path / "old", as_version_2)
     job = tiny.job(tmp_path, steps=1) | {"backbone": {}}
     kept = {"heads": {"mood": {"type": "classify", "label": "mood"}}}
     rows = tiny.write_rows(tmp_path / "more.jsonl", planted(8, 3, words=(5, 9)))
@@ -269,3 +274,11 @@ def test_a_key_that_cannot_work_is_refused(tmp_path, head, keys, message):
     heads = {"h": palm.Classify("mood") if head == "classify" else palm.Tag("tags")}
     with pytest.raises(palm.PalmError, match=message):
         palm.Trainer(tiny.backbone(), task_of(tmp_path, heads, planted(4), **keys))
+
+
+def test_an_older_head_whose_labels_are_renamed_goes_on_cutting(run, tmp_path):
+    old = altered(run / "model", tmp_path / "old", as_version_2)
+    tasks = {"whole": {"heads": {"mood": {"type": "classify", "rename": {"good": "fine"}}}}}
+    palm.train({"extend": str(old), "output": tmp_path / "run", "tasks": tasks})
+    good, bad = palm.load(tmp_path / "run").predict(LONG)
+    assert good["mood"] == bad["mood"]
