@@ -15,6 +15,7 @@ import palm
 from palm.kernels import Spacing, device_attention, plain_attention
 from palm.kernels.layouts import Packed
 from palm.runtime import devices, paddle
+from palm.tools.shrink import units
 from tests import tiny
 from tests.devices.counting import second_update
 from tests.training.rig import PLAIN_SGD, assert_close, record
@@ -178,6 +179,21 @@ def test_loss_scaling_needs_no_further_read(tmp_path, flash):
     trainer.learner.precision.scale = 256.0
     # The imitation of flash reads its bounds in each of the two layers.
     assert second_update(trainer).reads == 1 + 2
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("half", ["bfloat16"], indirect=True)
+def test_shrinking_weighs_units_in_float32(tmp_path, flash, monkeypatch):
+    dtypes, see = set(), units._Pruner.see
+
+    def watched(pruner, inputs, outputs, lengths):
+        dtypes.update([inputs.dtype, outputs.dtype])
+        see(pruner, inputs, outputs, lengths)
+
+    monkeypatch.setattr(units._Pruner, "see", watched)
+    palm.train(job := tiny.job(tmp_path, steps=1))
+    tiny.cli("shrink", job["output"], tmp_path / "small", "--max-drop", 1000, "--epochs", 0.1)
+    assert dtypes == {paddle.float32}
 
 
 @pytest.mark.device

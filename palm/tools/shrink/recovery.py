@@ -68,7 +68,7 @@ class Recovery:
         self,
         weights: Weights,
         teachers: Mapping[str, Mapping[str, Teacher]] | None = None,
-        **settings: float,
+        **settings: float | str,
     ) -> MultiHeadTrainer:
         codecs = {name: Codec(c.reader, c.targets) for name, c in self.corpora.items()}
         heads, tasks = make_heads(self.manifest, codecs), []
@@ -109,7 +109,8 @@ class Recovery:
         return trainer
 
     def with_fewer_units(self, weights: Weights, count: int) -> Weights:
-        trainer = self.trainer(weights)
+        # The pruners read the layers' values and gradients, which must be unrounded and unscaled.
+        trainer = self.trainer(weights, precision="fp32")
         for name, parameter in trainer.model.named_parameters():
             # Gradients have to flow through the layers, but none of their weights' is needed.
             if not name.startswith("heads.") and ".embeddings.norm." not in name:
