@@ -30,7 +30,7 @@ _TYPES = {
 class FineTuned:
     """It has a `Manifest`'s `folder`, `codecs` and `checksum`, but its files say less of it.
 
-    They do not say how long its texts are or whether they are pairs, so it follows its student.
+    They do not say whether it reads pairs, so in that it follows its student.
     """
 
     folder: Path
@@ -49,7 +49,9 @@ class FineTuned:
             Tokenizer.load(source),
             text="text",
             text_pair="text_pair" if reader.text_pair else None,
-            max_length=min(reader.max_length, hub.max_length(source) or reader.max_length),
+            max_length=hub.max_length(source) or reader.max_length,
+            # A classifier has learned from the beginnings of long texts, not from their windows.
+            truncate=True,
         )
         own.bind({OUTPUT: target})
         return cls(hub.locate(source), Codec(own, {OUTPUT: target}))

@@ -60,6 +60,13 @@ def test_a_classifier_gives_its_labels_and_its_scores(tmp_path, kind, squash):
     np.testing.assert_allclose(soft, wanted, atol=1e-4)
 
 
+def test_a_classifier_reads_as_much_of_a_long_text_as_its_positions_hold(tmp_path):
+    weights = fine_tuned(tmp_path, "ab")
+    _, soft = taught(tmp_path, palm.Classify(), ["fly " * 14 + "eat in rome " * 4])
+    wanted = softmax(logits(tmp_path, weights, [2, *[4] * 14, 3]))
+    np.testing.assert_allclose(soft, [wanted], atol=1e-4)
+
+
 def test_a_cased_tagger_reads_the_words_as_they_are_written(tmp_path):
     weights = fine_tuned(tmp_path, TAGS, "Token")
     target, soft = taught(tmp_path, palm.Tag())
