@@ -78,6 +78,8 @@ def _print_device(report: "DeviceReport") -> None:
 
 def _print_audit(found: dict[str, Any], suspects: bool) -> None:
     _print_tables(found["tasks"])
+    if "teachers" in found:
+        print_table(["head", "teacher"], map(list, found["teachers"].items()), "Teachers")
     if len(found["stages"]) > 1:
         print_table(
             ["stage", "rows", "updates"], ([*one.values()] for one in found["stages"]), "Stages"

@@ -286,6 +286,7 @@ def test_a_teacher_comes_from_the_hub(server, tmp_path):
     server.files = files_of_a_classifier(tmp_path / "files", "abc", "fly")
     palm.train(taught_by(tmp_path, "acme/tiny"))
     assert palm.load("out").codecs["t"].targets["h"].labels == ["a", "b", "c"]
+    assert palm.check("out/job.yaml")["teachers"] == {"h": "acme/tiny"}
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,13 @@ def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
         {"name": stage.name, "rows": sum(stage.plan.rows.values()), "updates": stage.plan.steps}
         for stage in trainer.recipe.stages
     ]
-    found = {"tasks": tasks, "stages": stages, "warnings": list(dict.fromkeys(warnings))}
+    found: dict[str, Any] = {
+        "tasks": tasks,
+        "stages": stages,
+        "warnings": list(dict.fromkeys(warnings)),
+    }
+    if teachers := job.teachers():
+        found["teachers"] = {head: spec.model or spec.backbone for head, spec in teachers.items()}
     if suspects:
         # Only now, as it loads Paddle, which a mistake in the data must not wait for.
         from palm.tools.check.label_issues import find_label_issues
