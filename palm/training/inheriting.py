@@ -11,7 +11,7 @@ from palm.datasets.corpus import Corpus, Rules
 from palm.errors import PalmError, about, suggest
 from palm.inference.manifest import Manifest, Part
 from palm.migrations.runs import Identity
-from palm.plugins import keywords_of, name_class
+from palm.plugins import find_class, is_plugin, keywords_of, name_class
 from palm.supervision.fine_tuned import fine_tuned_target, is_fine_tuned
 from palm.supervision.soft_labels import choose_head
 from palm.targets import TARGETS, Target, Vectors
@@ -192,7 +192,14 @@ def _teachers_target(model: str, spec: TeacherSpec, head: str, student: Target) 
     if is_fine_tuned(model):
         return fine_tuned_target(model, student)
     heads = Manifest.open(model, allow_plugins=spec.allow_plugins).heads()
-    return heads[choose_head(list(heads), head, spec.head)].target
+    saved = heads[output := choose_head(list(heads), head, spec.head)].target
+    theirs = None if is_plugin(saved.type) else find_class(saved.type, TARGETS, Target)
+    if theirs and getattr(theirs, "teaching", None) is not getattr(student, "teaching", None):
+        raise PalmError(
+            f"The teacher's head {output!r} is a {saved.type} head. Give this head that `type`, or "
+            "name another as the teacher's `head`."
+        )
+    return saved
 
 
 def _heir(target: Target, saved: Options, written: Collection[str]) -> Target:

@@ -213,6 +213,13 @@ def test_a_teacher_that_does_not_fit_is_refused_by_check(tmp_path, teacher, keys
     assert message in outcome.stderr
 
 
+def test_a_teacher_of_another_type_is_named_where_it_is_to_give_the_labels(tmp_path, trained):
+    job = unlabelled_job(tmp_path, trained)
+    del job["tasks"]["travel"]["train"]
+    with pytest.raises(palm.PalmError, match="teacher: The teacher's head 'slots' is a tag head"):
+        palm.check(job, "tasks.travel.heads.intent.teacher.head=slots")
+
+
 def test_a_run_never_replaces_its_own_teacher(tmp_path, trained):
     job = {**unlabelled_job(tmp_path, trained), "output": str(trained)}
     with pytest.raises(palm.PalmError, match="teacher: lies in `output`, where this run would"):
