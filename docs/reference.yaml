@@ -118,7 +118,7 @@ keys:
     weight: Scales its loss, or each named loss, such as `extract`'s `spans` and `relations`
     dropout: 0.1, but 0 for `embed` and `mlm`
     share: The head whose parameters and labels it uses
-    teacher: A [teacher](#teacher), or just a saved model's folder
+    teacher: A [teacher](#teacher), or just its `model`
     labels: The labels in order, learned by default. A classifier's may map names to descriptions
     rename: Old labels to new ones, or to `null`
     empty: Whether an [empty row](data.md#empty-rows) is `negative` or `unlabelled`
@@ -153,11 +153,11 @@ keys:
     top_k: Candidates for each mask
   teacher:
     backbone: A larger encoder to fit and [distil](few-labels.md#teachers)
-    model: Or a run, a model or a bundle, with the next keys
+    model: Or a run, a model, a bundle or a transformers classifier, with the next keys
     head: Its head, if that has another name
     weight: Its share of a labelled row's loss at the first update
     final_weight: That share at the last
-    temperature: Divides both models' logits
+    temperature: Divides both models' logits. Not for `regress`
     allow_plugins: Run the code that it names
   trainer:
     epochs: Passes over the rows; may be a fraction. Chosen
