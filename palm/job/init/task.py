@@ -287,7 +287,7 @@ class TaskDraft:
                 )
             elif head.type == "regress" and plan.text_pair:
                 yield (
-                    f"{task} reads both texts of a pair at once. For a vector of each text, to "
+                    f"{task} answers a pair with one number. For a vector of each text, to "
                     "search or cluster by, give its head `type: embed`."
                 )
 
