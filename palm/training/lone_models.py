@@ -1,21 +1,22 @@
-"""What a run remembers of each task's own model once the encoders are merged, to fall back on.
+"""Each task's own model, before the encoders are merged: its best weights, to merge and to keep.
 
-Any averaged weights must have become the model's own before either function is called.
+Averaged weights must be in the model whenever one of these methods is called.
 """
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from palm.datasets.scoring import Scored
 from palm.inference.differences import difference, jackknife, metric_of, points_lost
 from palm.model.state import load_state, named_tensors
 from palm.model.trees import Tree
 from palm.training.calibration import fit_thresholds, prepare_calibration
 from palm.training.callbacks.callback import Training
+from palm.training.run.selection import selection_metric
 
 log = logging.getLogger(__name__)
 
@@ -34,92 +35,119 @@ class _Change(NamedTuple):
         return f"{self.metric} {self.shared:.3f} against {self.alone:.3f} alone"
 
 
-def remember(trainer: Training) -> Tree:
-    """The lone models' scores on dev by head, and the weights of those that could be restored."""
-    model, scored = trainer.model, _score(trainer)
-    heads = [head for head in scored if not _is_auxiliary(trainer, head)]
-    scores = {head: np.array(jackknife(scored[head])[_metric(trainer, head)]) for head in heads}
-    scopes = _scopes(trainer, _tasks_of(trainer, heads))
-    tensors = named_tensors(model).items()
-    weights = {name: one.numpy() for name, one in tensors if name.startswith(scopes)}
-    return {"scores": scores, "weights": weights}
+class LoneModels:
+    """Only tasks with dev rows are remembered, as nothing could show the others to be hurt."""
 
+    def __init__(self, trainer: Training) -> None:
+        self.trainer, self.model = trainer, trainer.model
+        self._task_of = {head: task for task in trainer.tasks.values() for head in task.heads}
+        self._scores: dict[str, np.ndarray] = {}
+        """The `jackknife` on dev, by head."""
+        self._weights: dict[str, np.ndarray] = {}
+        self._step: int | None = None
 
-def restore_hurt(trainer: Training, lone: Tree) -> Iterator[str]:
-    """Give each task that sharing has hurt its own top layers back, and say how all have fared.
+    def remember(self) -> None:
+        """Of the tasks that are at their best, once the trainer has scored dev."""
+        scored, self._step = self.trainer.scored["dev"], self.trainer.step
+        judged = [head for head in scored if not self._task_of[head].options.auxiliary]
+        for tasks in dict.fromkeys(self._tasks_of([head]) for head in judged):
+            heads = [head for head in judged if self._task_of[head].name in tasks]
+            now = {head: np.array(jackknife(scored[head])[self._metric(head)]) for head in heads}
+            if self._is_best(now):
+                self._scores |= now
+                self._weights |= {name: one.numpy() for name, one in self._own(tasks).items()}
 
-    It gets a third of the encoder more until dev shows no loss. With all, it is its lone model.
-    """
-    model, alone = trainer.model, lone["scores"]
-    depth, shared = len(model.backbone.layers), _compare(trainer, alone)
-    now = shared
-    while hurt := [
-        task
-        for task in _tasks_of(trainer, [head for head, one in now.items() if one.is_hurt])
-        if model.private_count(task) < depth
-    ]:
-        for task in hurt:
-            count = min(model.private_count(task) + math.ceil(depth / 3), depth)
-            model.branch(task, trainer.tasks[task].heads, count)
-        own = [name for name in named_tensors(model) if name.startswith(_scopes(trainer, hurt))]
-        load_state(model, {name: lone["weights"][name] for name in own}, "the run", whole=False)
-        trainer.learner.follow_model()
-        now = _compare(trainer, alone)
-    for name, task in trainer.tasks.items():
-        for head in [head for head in task.heads if head in shared and shared[head].is_hurt]:
-            count = model.private_count(name)
+    def restore_best(self) -> None:
+        if self._step != self.trainer.step:
+            self._score()
+            self.remember()
+        load_state(self.model, self._weights, "the lone models", whole=False)
+
+    def restore_hurt(self) -> Iterator[str]:
+        """Give each task that sharing has hurt its top layers back, and say how all have fared.
+
+        It gets a third of the encoder more until dev shows no loss. With all, it is its lone model.
+        """
+        model, depth = self.model, len(self.model.backbone.layers)
+        now = shared = self._compare()
+        while hurt := [
+            task
+            for task in self._tasks_of([head for head, change in now.items() if change.is_hurt])
+            if model.private_count(task) < depth
+        ]:
+            for task in hurt:
+                count = min(model.private_count(task) + math.ceil(depth / 3), depth)
+                model.branch(task, self.trainer.tasks[task].heads, count)
+            own = {name: self._weights[name] for name in self._own(hurt)}
+            load_state(model, own, "the lone models", whole=False)
+            self.trainer.learner.follow_model()
+            now = self._compare()
+        self._weights = {}
+        for head in [head for head, change in shared.items() if change.is_hurt]:
+            count = model.private_count(task := self._task_of[head].name)
             log.warning(
-                f"Sharing every layer hurt head {head!r} on dev: {shared[head]}. So task {name!r} "
+                f"Sharing every layer hurt head {head!r} on dev: {shared[head]}. So task {task!r} "
                 f"has {count} private layer{'s' * (count != 1)}, and gets {now[head].shared:.3f}."
             )
-    if now:
-        changes = "; ".join(f"{head!r} {change}" for head, change in now.items())
-        yield f"On dev, the merged model gives {changes}."
-    heads = [head for task in trainer.tasks.values() for head in task.heads]
-    if unchecked := [h for h in heads if h not in alone and not _is_auxiliary(trainer, h)]:
-        yield (
-            f"With `dev` rows for {', '.join(map(repr, unchecked))}, palm would check what sharing "
-            "the encoder cost."
-        )
+        if changes := "; ".join(f"{head!r} {change}" for head, change in now.items()):
+            yield f"On dev, the merged model gives {changes}."
+        answered = (head for head, task in self._task_of.items() if not task.options.auxiliary)
+        if unchecked := ", ".join(repr(head) for head in answered if head not in now):
+            yield f"With `dev` rows for {unchecked}, palm would check what merging cost."
 
+    def get_extra_state(self) -> Tree:
+        return {"scores": self._scores, "weights": self._weights, "step": self._step}
 
-def _compare(trainer: Training, lone: Mapping[str, np.ndarray]) -> dict[str, _Change]:
-    scored, changes = _score(trainer) if lone else {}, {}
-    for head, alone in lone.items():
-        metric = _metric(trainer, head)
-        shared, lower = jackknife(scored[head])[metric], scored[head].target.lower_is_better(metric)
-        is_hurt = points_lost(alone[0], shared[0], lower_is_better=lower) > _MOST_POINTS
-        if is_hurt and len(alone) > 2:
-            is_hurt = difference([shared], [list(alone)]).verdict(lower_is_better=lower) == "hurt"
-        changes[head] = _Change(metric, shared[0], alone[0], is_hurt)
-    return changes
+    def set_extra_state(self, state: Tree) -> None:
+        self._scores, self._weights, self._step = state["scores"], state["weights"], state["step"]
 
+    def _is_best(self, now: dict[str, np.ndarray]) -> bool:
+        """Of equals, the later has trained longer."""
+        if self.trainer.settings.keep_model == "last" or not now.keys() <= self._scores.keys():
+            return True
+        signs = {head: -1 if self._lower_is_better(head) else 1 for head in now}
+        before = fmean(self._scores[head][0] * sign for head, sign in signs.items())
+        return math.isnan(before) or fmean(now[h][0] * sign for h, sign in signs.items()) >= before
 
-def _score(trainer: Training) -> dict[str, Scored]:
-    fit_thresholds(trainer)
-    trainer.evaluate()
-    prepare_calibration(trainer)
-    return trainer.scored["dev"]
+    def _compare(self) -> dict[str, _Change]:
+        if self._scores:
+            self._score()
+        changes = {}
+        for head, alone in self._scores.items():
+            metric, lower = self._metric(head), self._lower_is_better(head)
+            shared = jackknife(self.trainer.scored["dev"][head])[metric]
+            is_hurt = points_lost(alone[0], shared[0], lower_is_better=lower) > _MOST_POINTS
+            if is_hurt and len(alone) > 2:
+                gap = difference([shared], [list(alone)])
+                is_hurt = gap.verdict(lower_is_better=lower) == "hurt"
+            changes[head] = _Change(metric, shared[0], alone[0], is_hurt)
+        return changes
 
+    def _score(self) -> None:
+        fit_thresholds(self.trainer)
+        self.trainer.evaluate()
+        prepare_calibration(self.trainer)
 
-def _metric(trainer: Training, head: str) -> str:
-    return metric_of(head, trainer.model.heads[head].target, trainer.settings.best_metric or ())
+    def _metric(self, head: str) -> str:
+        """The one that would choose its model in a run alone."""
+        corpus, named = self._task_of[head].corpus, self.trainer.settings.best_metric
+        usual = selection_metric(corpus, head)
+        return metric_of(head, corpus.targets[head], named) if named else usual
 
+    def _lower_is_better(self, head: str) -> bool:
+        return self.model.heads[head].target.lower_is_better(self._metric(head))
 
-def _is_auxiliary(trainer: Training, head: str) -> bool:
-    return any(task.options.auxiliary for task in trainer.tasks.values() if head in task.heads)
+    def _tasks_of(self, heads: Collection[str]) -> tuple[str, ...]:
+        """Those of these heads, and all that are tied to them by shared heads."""
+        owner_of, tasks = self.model.owner_of, self.trainer.tasks
+        owners = set(map(owner_of, heads))
+        found = tuple(name for name in tasks if owners & set(map(owner_of, tasks[name].heads)))
+        tied = [head for name in found for head in tasks[name].heads]
+        return found if set(tied) == set(heads) else self._tasks_of(tied)
 
-
-def _tasks_of(trainer: Training, heads: Collection[str]) -> list[str]:
-    """Those of these heads, and all that are tied to them by shared heads."""
-    owner_of, tasks = trainer.model.owner_of, trainer.tasks
-    owners = set(map(owner_of, heads))
-    found = [name for name, task in tasks.items() if owners & set(map(owner_of, task.heads))]
-    tied = [head for name in found for head in tasks[name].heads]
-    return found if set(tied) == set(heads) else _tasks_of(trainer, tied)
-
-
-def _scopes(trainer: Training, tasks: Collection[str]) -> tuple[str, ...]:
-    """How the names of these tasks' own parameters begin."""
-    heads = (head for task in tasks for head in trainer.tasks[task].heads)
-    return (*(f"private.{task}." for task in tasks), *(f"heads.{head}." for head in heads))
+    def _own(self, tasks: Collection[str]) -> Tree:
+        """The tensors of these tasks' private layers and heads."""
+        heads = (head for task in tasks for head in self.trainer.tasks[task].heads)
+        scopes = (*(f"private.{task}." for task in tasks), *(f"heads.{head}." for head in heads))
+        tensors = named_tensors(self.model).items()
+        return {name: one for name, one in tensors if name.startswith(scopes)}

@@ -27,7 +27,6 @@ from palm.model.trees import Tree
 from palm.plugins import find_class
 from palm.runtime import Tensor
 from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
-from palm.training import lone_models
 from palm.training.assembly import assemble, follow_backbone, sizes
 from palm.training.calibration import prepare_calibration
 from palm.training.callbacks import BY_SETTING
@@ -38,6 +37,7 @@ from palm.training.initialization import FrozenSample
 from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrepeatable
 from palm.training.larger_teacher import as_larger_teacher, request_for
 from palm.training.learner import Learner, NotFiniteError, Update
+from palm.training.lone_models import LoneModels
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
@@ -115,7 +115,7 @@ class MultiHeadTrainer:
         self.skipped: dict[str, int] = {}
         """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
-        self._lone: Tree = {}
+        self.lone = LoneModels(self)
         self._answers: StageAnswers | None = None
         self.provenance = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
@@ -269,17 +269,21 @@ class MultiHeadTrainer:
         """The tasks' lone models label the stage's rows, and then become one."""
         if self.average:
             self.average.settle()
+        self.lone.restore_best()
         self.call("before_merge")
         self._label()
-        self._lone = lone_models.remember(self)
         merge_encoders(self.model, self.recipe.private_layers)
         self.learner.follow_model()
 
     def _check_merged(self) -> None:
         if self.average:
             self.average.settle()
-        self.notes += lone_models.restore_hurt(self, self._lone)
-        self._lone = {}
+        self.notes += self.lone.restore_hurt()
+
+    def remember_lone_models(self) -> None:
+        """Those that dev has just shown to be at their best, if they are still to be merged."""
+        if self.recipe.merge_step is not None and self.step <= self.recipe.merge_step:
+            self.lone.remember()
 
     def end_stage(self) -> None:
         """Leave out the rest of the stage. If it is the last, the run ends."""
@@ -430,12 +434,13 @@ class MultiHeadTrainer:
         state = {key: getattr(self, key) for key in keys}
         goes_on = self.recipe.stage_at(self.step) is self.stage
         answers = unrepeatable(self.stage, self._answers or self._restored) if goes_on else {}
-        return state | {"soft_labels": answers, "lone_models": self._lone}
+        return state | {"soft_labels": answers, "lone_models": self.lone.get_extra_state()}
 
     def set_extra_state(self, state: Tree) -> None:
         state = dict(state)
         answers = state.pop("soft_labels", {})
-        self._lone = state.pop("lone_models", {})
+        if lone := state.pop("lone_models", None):
+            self.lone.set_extra_state(lone)
         vars(self).update(state)
         self.learner.follow_model()
         self._seek(answers)

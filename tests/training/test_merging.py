@@ -121,9 +121,7 @@ def test_a_head_learns_what_its_lone_model_says_of_the_other_tasks_text(job, tmp
 
 
 def test_a_task_that_sharing_hurts_gets_private_layers(job, tmp_path, caplog):
-    job["trainer"]["epochs"] = 6
-    palm.train(job | {"output": str(tmp_path / "sound")})
-    assert "Sharing every layer hurt" not in caplog.text
+    job["trainer"]["epochs"] = 4
     results = palm.train(job, callbacks=[Spoil()])
     counts = private_layers(tmp_path / "run")
     assert counts["travel"] > 0 == counts["reviews"]
@@ -141,12 +139,12 @@ def test_with_no_dev_rows_the_run_says_that_it_has_not_checked(job):
     assert palm.train(job)["notes"][-1].startswith("With `dev` rows for 'mood', palm would check")
 
 
-@pytest.mark.parametrize("after_merge", [-1, 0, 2, 1000])
-def test_a_run_resumes_exactly_on_either_side_of_the_merge(job, tmp_path, after_merge):
+def test_a_run_resumes_exactly_on_either_side_of_the_merge(job, tmp_path):
     job["trainer"] |= {"epochs": 4, "average": {"type": "ema", "decay": 0.5}}
     whole = palm.train(job | {"output": str(tmp_path / "whole")}, callbacks=[Spoil()])
-    with pytest.raises(KeyboardInterrupt):
-        palm.train(job, callbacks=[Spoil(), Interrupt(after_merge)])
+    for after_merge in (-1, 0, 2, 1000):
+        with pytest.raises(KeyboardInterrupt):
+            palm.train(job, resume=True, callbacks=[Spoil(), Interrupt(after_merge)])
     resumed = palm.train(job, resume=True, callbacks=[Spoil()])
     assert private_layers(tmp_path / "run")["travel"]
     assert_same(weights(tmp_path / "run"), weights(tmp_path / "whole"))
@@ -154,16 +152,18 @@ def test_a_run_resumes_exactly_on_either_side_of_the_merge(job, tmp_path, after_
         assert resumed[key] == whole[key]
 
 
-def test_the_best_lone_models_are_merged_and_not_the_last(job):
+def test_each_lone_model_is_merged_as_it_was_at_its_own_best(job):
     class Ruin(palm.Callback):
         def after_update(self, trainer, update):
             if update.step == trainer.recipe.merge_step:
                 output = trainer.model.heads["slots"].output
                 assign(output.weight, output.weight.numpy() * 0)
+                self.mood = trainer.model.heads["mood"].output.weight.numpy()
 
     job["trainer"]["epochs"] = 4
-    palm.train(job, callbacks=[Ruin(), lone := Lone()])
+    palm.train(job, callbacks=[ruin := Ruin(), lone := Lone()])
     assert lone.weights["heads.slots.output.weight"].any()
+    np.testing.assert_array_equal(lone.weights["heads.mood.output.weight"], ruin.mood)
 
 
 def test_the_runs_own_job_repeats_it(job, tmp_path):

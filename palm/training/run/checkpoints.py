@@ -49,7 +49,6 @@ class Checkpoints:
     ) -> None:
         self.run, self.model, self.parts, self.workers = run, model, parts, workers
         self.identity, self.conditions, self.keep = identity, conditions, keep
-        self.exist = False
 
     def save(self, step: int) -> None:
         with taking_state(self.model) as weights:
@@ -57,7 +56,6 @@ class Checkpoints:
             own = None if self.workers.leads else self._own_share(weights, states)
             states["other_workers"] = self.workers.gather(own)[1:]
             self.workers.lead(self._write, step, weights, states)
-        self.exist = True
 
     def restore(self) -> bool:
         """Load the newest intact checkpoint. False if there is none at all."""
@@ -69,7 +67,6 @@ class Checkpoints:
         if not self.workers.leads and len(others) == self.workers.count - 1:
             own = others[self.workers.rank - 1]
             weights, states = weights | own["weights"], states | own["states"]
-        self.exist = True
         trim_to(self.model, weights)
         load_state(self.model, weights, folder)
         for name, part in self.parts.items():

@@ -120,7 +120,6 @@ class Fit(Generic[TrainerT]):
             if self.trainer.step == 0 and (not recipe.stages[0].plan.steps or recipe.cosine_heads):
                 # Heads may have their weights with no update, and training must do better.
                 self._evaluate()
-                self._choose_lone_models()
             self._train(signals)
             results = self._finish()
             if stop := self._agree_to_stop(signals):
@@ -167,6 +166,9 @@ class Fit(Generic[TrainerT]):
         trainer, settings = self.trainer, self.settings
         for update in trainer.updates():
             step, stop = update.step, self._agree_to_stop(signals)
+            if step - 1 == trainer.recipe.merge_step:
+                # The lone models cannot be the run's, however well they have scored.
+                self.selection.best = self.selection.best_step = None
             last = step == trainer.recipe.steps or trainer.stopping
             if last or step % settings.log_every == 0:
                 self._log(_record(update))
@@ -179,23 +181,12 @@ class Fit(Generic[TrainerT]):
                     self.selection.waited = 0
                     trainer.end_stage()
                     step = trainer.step
-                self._choose_lone_models()
                 stop = self._agree_to_stop(signals)
-            # An earlier one would need the lone models in `model`, which is soon replaced.
-            has_merged = step - 1 == trainer.recipe.merge_step and self.checkpoints.exist
-            if stop or has_merged or (settings.save_every and step % settings.save_every == 0):
+            if stop or (settings.save_every and step % settings.save_every == 0):
                 self.workers.lead(self.folder.sync_log)
                 self.checkpoints.save(step)
             if stop:
                 raise Interrupted(f"saved step {step}. Continue with --resume.", stop)
-
-    def _choose_lone_models(self) -> None:
-        """The best so far are those that get merged, and none of them can be the run's model."""
-        trainer, selection = self.trainer, self.selection
-        if trainer.step == trainer.recipe.merge_step and not trainer.stopping:
-            if self.keeps_best and selection.best_step not in (None, trainer.step):
-                self.kept.load_weights()
-            selection.best = selection.best_step = None
 
     def _log(self, record: dict[str, Any]) -> None:
         stage = self.trainer.stage
@@ -220,6 +211,7 @@ class Fit(Generic[TrainerT]):
         with trainer.averaged():
             fit_thresholds(trainer)
             scores = trainer.evaluate()
+            trainer.remember_lone_models()
             best = self.selection.judge(scores, trainer.step)
             if best and self.keeps_best:
                 self.kept.save()

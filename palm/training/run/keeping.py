@@ -42,23 +42,18 @@ class KeptModel:
     def load(self) -> int:
         """End the trainer's run with this model in it, and give the step that it is from."""
         trainer = self.trainer
-        step, calibrations = self.load_weights()
+        manifest = cache(lambda: Manifest.open(self.folder, allow_plugins=True))
+        step, calibrations = self.workers.lead(lambda: _step_and_calibrations(manifest()))
+        state = relay(self.workers, lambda: read_state(manifest()))
+        trim_to(trainer.model, state)
+        load_state(trainer.model, state, self.folder)
+        trainer.learner.follow_model()
         for name, head in trainer.model.heads.items():
             head.target.calibration = calibrations[name]
         trainer.stopping = True
+        if trainer.learner.average:
+            trainer.learner.average.clear()
         return step
-
-    def load_weights(self) -> tuple[int, Tree]:
-        """Into the trainer. Gives the step that they are from, and each head's calibration."""
-        manifest = cache(lambda: Manifest.open(self.folder, allow_plugins=True))
-        facts = self.workers.lead(lambda: _step_and_calibrations(manifest()))
-        state, learner = relay(self.workers, lambda: read_state(manifest())), self.trainer.learner
-        trim_to(learner.model, state)
-        load_state(learner.model, state, self.folder)
-        learner.follow_model()
-        if learner.average:
-            learner.average.clear()
-        return facts
 
     def is_intact(self) -> bool:
         """If it is not, a warning says what is wrong."""
