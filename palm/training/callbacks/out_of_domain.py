@@ -73,14 +73,15 @@ def judge_rate(share: float, alone: float | None) -> dict[str, Any]:
 
 def firing_rates(predictor: Predictor, heads: Collection[str], tasks: Mapping[str, Task]) -> Rates:
     """Of these heads of a model, on some labelled rows of each task but their own."""
-    texts = {name: rows for name, task in tasks.items() if (rows := task.corpus.labelled)}
+    texts = {name: own for name, task in tasks.items() if (own := task.corpus.labelled)}
     drawn = cache(lambda name: sample([texts[name]], _ROWS, seed=0))
     rates: Rates = {}
     for name, codec in predictor.codecs.items():
         for head, target in codec.targets.items() if not codec.auxiliary else ():
             if head not in heads or not offers(target, MeasuresFiringRate):
                 continue
-            alone = Predictor({name: Codec(codec.reader, {head: target})}, predictor.runtime)
+            own_codec = Codec(codec.reader, {head: codec.targets[head]})
+            alone = Predictor({name: own_codec}, predictor.runtime)
             for other in [other for other in texts if other != name]:
                 rows = list(filter(codec.reader.accepts, as_rows_for(codec.reader, drawn(other))))
                 if answers := [answer[head] for answer in alone.answer(alone.encode(rows))]:
