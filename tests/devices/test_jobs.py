@@ -149,7 +149,7 @@ def test_a_paddle_bundle_and_a_run_are_served_from_the_device(tmp_path, allow):
     assert allow() > 0
     for model, flags in [("run", []), ("run/bundle", ["--device", "standin:1"])]:
         with running.process(tmp_path / model, tmp_path / "log", *flags) as server:
-            assert server({"rows": TEXTS}) == (200, {"predictions": expected})
+            assert server({"inputs": TEXTS}) == (200, {"predictions": expected})
 
 
 def test_two_workers_add_up_through_the_device(tmp_path):
