@@ -131,8 +131,8 @@ def commands() -> Iterator[str]:
         yield f"`{usage}`: {' '.join(command.help.split())}"
         if own := [row for row in options[name] if row not in common]:
             yield table(["Option", "Meaning"], own)
-        if shared := [row[0] for row in options[name] if row in common]:
-            yield f"Common options: {', '.join(shared)}."
+        if shared := [row[0].strip("`").split()[0] for row in options[name] if row in common]:
+            yield f"Common options: `{'`, `'.join(shared)}`."
 
 
 def call_row(name: str, function: Any) -> tuple[str, str]:

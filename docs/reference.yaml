@@ -195,7 +195,7 @@ keys:
     keep_checkpoints: How many are kept
     callbacks: "[Plug-ins](plugins.md#optimizers-and-callbacks), each `{type: file.py:Class}` with its keys"
     device: "`auto`, `cpu`, or one such as `gpu` or `npu:1`"
-    precision: "`auto` is the [quickest](training.md#devices-and-speed) that the device has"
+    precision: "`auto` is the device's [quickest](training.md#devices-and-speed)"
     kernels: "`auto` is `fused` on a CPU"
     static: Compile each task's programs
     threads: By default, all usable cores

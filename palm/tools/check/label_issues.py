@@ -37,7 +37,8 @@ class LabelIssue(TypedDict):
     given: list[str]
     likely: list[str]
     doubt: float
-    """Its score: how far the fit's answer is from the label."""
+    """Its score: the likeliest other label's probability less the given one's; for a label set,
+    the highest probability of the opposite; for a number, the error in standard deviations."""
 
 
 class LabelIssues(TypedDict):
