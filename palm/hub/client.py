@@ -1,4 +1,8 @@
-"""One model's files on the Hugging Face hub: from the cache if there, else downloaded."""
+"""One model's files on the Hugging Face hub: from the cache if there, else downloaded.
+
+Files are fetched one by one, as `snapshot_download` cannot tell offline whether `modules.json` is
+absent or was never fetched.
+"""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The trials of one job over one space, which any number of processes take in turn."""
+"""The trials of one job over one space, which any number of processes take in turn.
+
+A trial is held by a file lock, which dies with its process. Optuna's journal is the study's record.
+"""
 
 import logging
 import os
