@@ -37,6 +37,11 @@ class Precision:
     def back_off(self) -> bool:
         """After an overflow, lower the scale. False if scaling cannot be what caused it."""
         if self.scale <= 1:
+            if self.name == "fp16":
+                log.warning(
+                    "float16 overflows at any loss scale. It ends at 65,504, which some encoders' "
+                    "values pass. If so, set trainer.precision: fp32."
+                )
             return False
         self.scale, self._clean_updates = self.scale / 2, 0
         return True
@@ -50,7 +55,9 @@ class Precision:
         return {"scale": self.scale, "clean_updates": self._clean_updates}
 
     def set_extra_state(self, state: Tree) -> None:
-        self.scale, self._clean_updates = state["scale"], state["clean_updates"]
+        """A run may resume in another precision, and only float16's scale is right for float16."""
+        if self.name == "fp16" and state["scale"] > 1:
+            self.scale, self._clean_updates = state["scale"], state["clean_updates"]
 
 
 def _choose(asked: str, kernels: Kernels, backbone: Backbone) -> str:

@@ -172,3 +172,25 @@ def test_fp16_lowers_its_scale_on_overflow_and_loses_no_update(tmp_path, casts):
         scaled.weights[-1],
         record(tiny.task(tmp_path), steps=2, precision="fp32", **PLAIN_SGD).weights[-1],
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "scale"),
+    [("fp32", "fp16", 2**15), ("fp16", "fp32", 1), ("fp16", "bf16", 1), ("fp16", "fp16", 2**14)],
+)
+def test_a_loss_scale_is_resumed_only_from_fp16_in_fp16(casts, before, now, scale):
+    earlier, resumed = (
+        precision.Precision(name, choose_kernels("plain"), tiny.backbone())
+        for name in (before, now)
+    )
+    earlier.back_off()
+    resumed.set_extra_state(earlier.get_extra_state())
+    assert resumed.scale == scale
+
+
+def test_an_overflow_that_no_scale_cures_points_to_fp32(tmp_path, caplog, casts):
+    backbone = tiny.backbone(layers=1)
+    backbone.embeddings.norm.bias.register_hook(lambda g: g * float("inf"))
+    with pytest.raises(palm.PalmError, match="A gradient is not finite"):
+        record(tiny.task(tmp_path), backbone, precision="fp16")
+    assert caplog.text.count("set trainer.precision: fp32") == 1
