@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,8 @@ from palm.runtime.startup import paddle
 _NAME = re.compile(r"(\w+)(?::([0-9]{1,4}))?")
 _BACKENDS = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
 _CUSTOM_BACKEND = "xccl"
+_PLUG_INS = ("npu", "mlu", "gcu")
+"""Common kinds, whose names are no misspellings of "gpu" where their plug-ins are missing."""
 _FIRST_GPU_POOL_MB = 256
 
 half_dtype: ContextVar[str | None] = ContextVar("half_dtype", default=None)
@@ -52,10 +55,13 @@ def _check_is_there(name: str) -> None:
         return
     cards = [f"{kind}:{card}" for kind, count in counts.items() for card in range(count)]
     choices = f"Use one of: {', '.join(['auto', 'cpu', *cards])}."
-    if not parts or parts[1] == "cpu":
+    if not parts or parts[1] in ("cpu", "auto"):
         raise PalmError(f"The device {name!r} is unknown. {choices}")
-    if parts[1] == "cuda":
+    if parts[1].lower() == "cuda":
         raise PalmError(f"The device {name!r} is unknown: Paddle calls it gpu. {choices}")
+    known = [*counts, *_BACKENDS, *_PLUG_INS, "auto"]
+    if parts[1] not in known and (near := get_close_matches(parts[1].lower(), known, n=1)):
+        raise PalmError(f"The device {name!r} is unknown. Did you mean {near[0]!r}? {choices}")
     build = f"paddlepaddle-{parts[1]}" if parts[1] in _BACKENDS else "its plug-in for Paddle"
     needs = "" if parts[1] in counts else f" It needs {build}, and a card with its driver."
     raise PalmError(f"The device {name!r} is not there.{needs} {choices}")

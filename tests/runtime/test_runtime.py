@@ -105,6 +105,11 @@ def test_devices():
         runtime.set_device("cuda")
     with pytest.raises(PalmError, match="needs its plug-in for Paddle.* Use one of: auto, cpu"):
         runtime.set_device("nothing:1")
+    with pytest.raises(PalmError, match="needs its plug-in"):
+        runtime.set_device("npu:1")
+    for typed, meant in {"GPU": "gpu", "gpu0": "gpu", "CPU": "cpu", "atuo": "auto"}.items():
+        with pytest.raises(PalmError, match=f"is unknown. Did you mean '{meant}'"):
+            runtime.set_device(typed)
 
 
 @pytest.mark.parametrize(
