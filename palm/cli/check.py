@@ -60,7 +60,7 @@ def _print_device(report: "DeviceReport") -> None:
             [
                 trial.precision,
                 trial.attention,
-                "not finite" if trial.gap is None else f"{trial.gap:.1e}",
+                "failed" if trial.gap is None else f"{trial.gap:.1e}",
                 f"{trial.allowed:g}",
                 round(trial.tokens_per_second),
             ]
@@ -68,10 +68,13 @@ def _print_device(report: "DeviceReport") -> None:
         ),
         f"A small encoder on {report.device}",
     )
+    for trial in report.trials:
+        if trial.error:
+            say(f"In {trial.precision}: {trial.error}")
     if report.passed:
         say(f"{report.device} trains as the CPU does. Jobs on it train in {report.precision}.")
     elif report.trials[-1].passed:
-        complain(f"{report.device} is wrong in {report.precision}. Set trainer.precision: fp32.")
+        complain(f"{report.device} fails in {report.precision}. Set trainer.precision: fp32.")
     else:
         complain(f"{report.device} does not train as the CPU does. Set trainer.device: cpu.")
 

@@ -94,7 +94,7 @@ def _first_that_works(dtype: paddle.dtype, head_size: int, device: str) -> Metho
 
 @paddle.enable_grad()
 def _agrees(method: Method, dtype: paddle.dtype, head_size: int) -> bool:
-    """In the context and the gradient, on rows of several lengths. Dropout must run too."""
+    """In the context and the gradient, on rows of several lengths, and with dropout."""
     heads, draw = 2, np.random.default_rng(0)
     rows = Packed(to_device((np.arange(19) < np.array([[19], [2], [11]])).astype(np.int64)))
     qkv, weights = (
@@ -110,9 +110,18 @@ def _agrees(method: Method, dtype: paddle.dtype, head_size: int) -> bool:
     plain = plain_attention.attend(rows.spread(qkv), rows.real, heads, BLIND, lambda kept: kept)
     own, dropped = (
         with_gradient(attend(method, qkv.astype(dtype), rows, heads, rate, BLIND))
-        for rate in (0.0, 0.1)
+        for rate in (0.0, 0.5)
     )
-    return all(np.isfinite(values).all() for values in dropped) and all(
-        np.abs(ours - right).max() <= _TOLERANCE * np.abs(right).max()
-        for ours, right in zip(own, with_gradient(rows.collect(plain)), strict=True)
+    # The context is linear in the values, so these two are equal if both passes drop the same.
+    forwards = (dropped[0] * weights.numpy()).sum(axis=0)
+    backwards = (dropped[1] * qkv.numpy()).sum(axis=0)[-len(forwards) :]
+    return (
+        all(map(_is_near, own, with_gradient(rows.collect(plain))))
+        and all(np.isfinite(values).all() for values in dropped)
+        and not _is_near(dropped[0], own[0])
+        and _is_near(backwards, forwards)
     )
+
+
+def _is_near(ours: np.ndarray, right: np.ndarray) -> bool:
+    return bool(np.abs(ours - right).max() <= _TOLERANCE * np.abs(right).max())

@@ -50,7 +50,7 @@ class Measures:
 
 
 class Backpropagation:
-    """It reads nothing from the device, so a lone worker's host can run ahead of it."""
+    """Only long texts and several workers make it read from the device, and so wait for it."""
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ import palm
 from palm.kernels import Spacing, device_attention, plain_attention
 from palm.kernels.layouts import Packed
 from palm.runtime import devices, paddle
+from palm.tools.check import device as device_check
 from palm.tools.shrink import units
 from tests import tiny
 from tests.devices.counting import second_update
@@ -105,7 +106,10 @@ def flash(half, monkeypatch):
         with devices.full_precision():
             q, k, v = (one.astype("float32").transpose([1, 0, 2]) for one in (query, key, value))
             rows = [slice(start, end) for start, end in pairwise(bounds)]
-            context = [F.softmax(q[:, row] @ k[:, row].mT * scale) @ v[:, row] for row in rows]
+            shares = [F.softmax(q[:, row] @ k[:, row].mT * scale) for row in rows]
+            context = [
+                F.dropout(of, dropout) @ v[:, row] for of, row in zip(shares, rows, strict=True)
+            ]
             return paddle.concat(context, 1).transpose([1, 0, 2]).astype(half), None
 
     monkeypatch.setattr(F.flash_attention, "flash_attn_unpadded", unpadded)
@@ -159,6 +163,21 @@ def test_a_kernel_that_does_not_apply_or_agree_is_not_used(flash, monkeypatch):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("fault", ["drops nothing", "drops others on the way back"])
+def test_a_kernel_with_wrong_dropout_is_not_used(flash, monkeypatch, fault):
+    def redrawn(query, key, value, *rest, kernel=F.flash_attention.flash_attn_unpadded, **options):
+        forwards, backwards = (kernel(query, key, value, *rest, **options)[0] for _ in "fb")
+        return forwards.detach() + (backwards + (backwards * -1).detach()), None
+
+    if fault == "drops nothing":
+        monkeypatch.setattr(F, "dropout", lambda shares, rate: shares)
+    else:
+        monkeypatch.setattr(F.flash_attention, "flash_attn_unpadded", redrawn)
+    assert device_attention.choose(paddle.float16, 16) is None
+    assert len(flash) == (2 if fault == "drops nothing" else 4), "It ran with dropout too."
+
+
+@pytest.mark.device
 @pytest.mark.parametrize("half", ["bfloat16"], indirect=True)
 def test_plain_attention_stays_in_half_precision(tmp_path, half, monkeypatch):
     dtypes, spread = set(), Packed.spread
@@ -197,8 +216,27 @@ def test_shrinking_weighs_units_in_float32(tmp_path, flash, monkeypatch):
 
 
 @pytest.mark.device
-def test_check_tries_both_precisions(flash):
+@pytest.mark.parametrize(
+    ("half", "name"), [("float16", "fp16"), ("bfloat16", "bf16")], indirect=["half"]
+)
+def test_check_tries_both_precisions(flash, name, monkeypatch):
+    monkeypatch.setitem(device_check._SETTINGS, "batch_size", 4)
     outcome = tiny.cli("check", "--device", "standin", "--json")
     half, full = json.loads(outcome.stdout)["device"]["trials"]
-    assert (outcome.status, half["precision"], half["attention"]) == (0, "fp16", "unpadded flash")
-    assert full["gap"] == 0 < half["gap"] < 0.01
+    assert (outcome.status, half["precision"], half["attention"]) == (0, name, "unpadded flash")
+    assert full["gap"] == 0 < half["gap"] < half["allowed"] / 3
+
+
+@pytest.mark.device
+def test_check_names_a_missing_half_kernel_and_still_tries_float32(half, monkeypatch):
+    def gelu(tokens, plain=F.gelu):
+        if tokens.dtype == half:
+            raise RuntimeError("(NotFound) The kernel `gelu` is not registered.")
+        return plain(tokens)
+
+    monkeypatch.setattr(F, "gelu", gelu)
+    monkeypatch.setitem(device_check._SETTINGS, "batch_size", 2)
+    outcome = tiny.cli("check", "--device", "standin")
+    assert outcome.status == 1
+    assert "In fp16: (NotFound) The kernel `gelu`" in outcome.stderr
+    assert "Set trainer.precision: fp32" in outcome.stderr

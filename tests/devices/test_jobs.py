@@ -18,7 +18,7 @@ from tests.export.bundles import ROWS, close_to, job_of_every_head
 from tests.serving import running
 from tests.training import durable
 from tests.training.as_worker import exact_job
-from tests.training.rig import assert_close, record
+from tests.training.rig import assert_close, moved, record
 
 pytestmark = [pytest.mark.device, pytest.mark.usefixtures("stand_in")]
 
@@ -94,6 +94,52 @@ def test_a_static_program_trains_as_an_eager_one(tmp_path):
         for static in (False, True)
     )
     assert_close(static, eager, 1e-5)
+
+
+def merging_job(folder, encoder, **trainer):
+    job = exact_job(folder, "sgd") | {"backbone": {"pretrained": str(encoder)}}
+    job["trainer"] |= {"kernels": "plain", "average": "ema", **trainer}
+    return job
+
+
+@pytest.fixture(scope="module")
+def encoder(library, tmp_path_factory):
+    """Only a pretrained one is merged."""
+    palm.train(job := exact_job(tmp_path_factory.mktemp("encoder"), "sgd"), "trainer.device=cpu")
+    return job["output"]
+
+
+def stages(run):
+    return {line.get("stage") for line in durable.records(run)}
+
+
+def test_lone_models_are_merged_as_on_the_cpu(encoder, tmp_path):
+    for device in DEVICES:
+        palm.train(merging_job(tmp_path / device, encoder, device=device))
+        assert "all tasks in one encoder" in stages(tmp_path / device / "run")
+    np.testing.assert_equal(*(weights(tmp_path / device / "run/model") for device in DEVICES))
+
+
+def test_long_texts_are_pooled_as_on_the_cpu(tmp_path):
+    rows = tiny.rows(16)
+    rows = [row | {"text": " ".join([row["text"]] * (1 + at % 5))} for at, row in enumerate(rows)]
+    heads = {"mood": {"type": "classify", "label": "mood"}}
+    heads |= {
+        "stars": {"type": "regress", "label": "stars"},
+        "near": {"type": "embed", "label": "mood"},
+    }
+    task = {"train": tiny.write_rows(tmp_path / "long.jsonl", rows), "heads": heads}
+    task["reader"] = {"text": "text", "max_length": 12}
+    for name, device, cut in [*((one, one, False) for one in DEVICES), ("cut", "cpu", True)]:
+        task["reader"]["truncate"] = cut
+        job = tiny.job(tmp_path / name, steps=3, device=device, kernels="plain")
+        palm.train(job | {"tasks": {"long": task}})
+    cpu, device, cut = (weights(tmp_path / name / "run/model") for name in (*DEVICES, "cut"))
+    np.testing.assert_equal(device, cpu)
+    assert moved(cut, cpu), "The later windows count."
+    texts = [row["text"] for row in rows]
+    ours, theirs = (palm.load(tmp_path / "cpu/run", device=one).predict(texts) for one in DEVICES)
+    assert ours == close_to(theirs)
 
 
 def test_it_extends(runs, tmp_path):
@@ -175,12 +221,23 @@ def test_check_proves_the_device_with_a_job(tmp_path):
     assert trial["gap"] == 0 and trial["tokens_per_second"] > 0
 
 
-@pytest.mark.parametrize("factor", [1.3, float("nan")])
-def test_check_fails_a_device_that_computes_wrongly(monkeypatch, factor):
-    gelu = paddle.nn.functional.gelu
-    monkeypatch.setattr(device_check, "_BATCH", 4)
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("gelu", lambda x: x * 1.3),
+        ("gelu", lambda x: x * float("nan")),
+        ("softmax", lambda x: x * 2),
+        ("softmax", lambda x: x.detach() + x * 0),
+    ],
+    ids=["activation", "not finite", "attention's scores", "attention's gradient"],
+)
+def test_check_fails_a_device_that_computes_wrongly(monkeypatch, name, spoil):
+    """Even by the limit of half precision."""
+    right = getattr(paddle.nn.functional, name)
+    monkeypatch.setitem(device_check._SETTINGS, "batch_size", 4)
+    monkeypatch.setattr(device_check, "_MOST_FULL_GAP", device_check._MOST_HALF_GAP)
     monkeypatch.setattr(
-        paddle.nn.functional, "gelu", lambda x: gelu(x) * (1 if runtime.on_cpu() else factor)
+        paddle.nn.functional, name, lambda x: right(x if runtime.on_cpu() else spoil(x))
     )
     outcome = tiny.cli("check", "--device", "standin")
     assert (outcome.status, "Set trainer.device: cpu" in outcome.stderr) == (1, True)

@@ -28,6 +28,8 @@ _BATCH, _WORDS, _HEADS, _HEAD_SIZE = 16, 200, 2, 64
 _VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(_WORDS))]
 _DTYPES = {"fp32": paddle.float32, "bf16": paddle.bfloat16, "fp16": paddle.float16}
 _MOST_FULL_GAP, _MOST_HALF_GAP = 0.01, 0.1
+_SPREAD = 0.08
+"""Of the first weights. At the usual 0.02, attention is so even that wrong scores would pass."""
 _SETTINGS: dict[str, Any] = {
     "steps": UPDATES,
     "batch_size": _BATCH,
@@ -43,7 +45,8 @@ class Trial:
 
     Args:
         gap: How far its weights end from the CPU's, as a share of how far those have moved. None
-            if they are not finite.
+            if they are not finite, or the updates failed.
+        error: Why they failed, if they did.
     """
 
     precision: str
@@ -51,6 +54,7 @@ class Trial:
     gap: float | None
     allowed: float
     tokens_per_second: float
+    error: str | None = None
 
     @property
     def passed(self) -> bool:
@@ -73,6 +77,7 @@ class _Run(NamedTuple):
     precision: str
     attention: str
     tokens_per_second: float
+    error: str | None = None
 
 
 def check_device(name: str) -> DeviceReport:
@@ -92,7 +97,8 @@ def _train(vocabulary: Path, start: Arrays | None, **settings: str) -> _Run:
     runtime.set_device(settings["device"])
     runtime.seed(0)
     sizes = {"hidden_size": _HEADS * _HEAD_SIZE, "attention_heads": _HEADS, "layers": 2}
-    backbone = Transformer(vocab_size=len(_VOCABULARY), dropout=0.0, **sizes)  # type: ignore[arg-type]
+    options: dict[str, Any] = {**sizes, "initializer_range": _SPREAD, "dropout": 0.0}
+    backbone = Transformer(vocab_size=len(_VOCABULARY), **options)
     heads = {"class": Classify("class", dropout=0.0), "tags": Tag("tags", dropout=0.0)}
     task = Task("trial", Reader(Tokenizer.load(vocabulary), text="tokens"), heads, train=_rows())
     trainer = Trainer(backbone, task, **_SETTINGS, **settings)
@@ -107,11 +113,18 @@ def _train(vocabulary: Path, start: Arrays | None, **settings: str) -> _Run:
         ends, tokens = zip(
             *[(time.perf_counter(), u.tokens) for u in trainer.updates()], strict=True
         )
-    except NotFiniteError:
-        return _Run(start, None, precision, attention, 0.0)
+    except Exception as error:  # A kernel that the device lacks may raise any built-in kind.
+        return _Run(start, None, precision, attention, 0.0, _reason(error))
     end = {name: parameter.numpy() for name, parameter in parameters.items()}
     speed = sum(tokens[_UNTIMED:]) / (ends[-1] - ends[_UNTIMED - 1])
     return _Run(start, end, precision, attention, speed)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, NotFiniteError):
+        return "A loss or gradient is not finite."
+    # Paddle's summary comes after its C++ traceback.
+    return " ".join(str(error).split())[-300:] or type(error).__name__
 
 
 def _rows() -> list[dict[str, object]]:
@@ -129,11 +142,11 @@ def _rows() -> list[dict[str, object]]:
 
 
 def _judge(run: _Run, reference: _Run) -> Trial:
-    assert reference.end
+    assert reference.end, reference.error
     gap = run.end and _distance(run.end, reference.end) / _distance(reference.start, reference.end)
     allowed = _MOST_FULL_GAP if run.precision == "fp32" else _MOST_HALF_GAP
     finite = gap if isinstance(gap, float) and math.isfinite(gap) else None
-    return Trial(run.precision, run.attention, finite, allowed, run.tokens_per_second)
+    return Trial(run.precision, run.attention, finite, allowed, run.tokens_per_second, run.error)
 
 
 def _distance(weights: Arrays, others: Arrays) -> float:
