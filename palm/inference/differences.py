@@ -107,7 +107,7 @@ def jackknife(scored: Scored) -> dict[str, list[float]]:
     rows = len(scored.golds)
     groups = np.random.default_rng(0).permutation(rows) % _MOST_GROUPS
     scores = [scored.metrics()]
-    for group in range(min(rows, _MOST_GROUPS)):
+    for group in range(min(rows, _MOST_GROUPS) if rows > 1 else 0):
         kept = np.flatnonzero(groups != group).tolist()
         golds, predictions = (
             [side[i] for i in kept] for side in (scored.golds, scored.predictions)

@@ -363,9 +363,7 @@ def _choose_by_task(
     trains = bool(facts.trained) and settings.steps != 0
     branches = facts.pretrained and trains and _can_train_copies(facts, settings)
     if settings.merge_encoders is None:
-        # PCGrad is another way to share layers, and acts only while they are shared.
-        is_left_open = all(own.private_layers is None for own in options.values())
-        is_left_open &= not settings.pcgrad
+        is_left_open = not _asks_for_joint_training(settings, options)
         settings.merge_encoders = branches and is_left_open and _share_a_pass(facts)
     for name, own in options.items():
         task = facts.tasks[name]
@@ -396,6 +394,16 @@ def _can_train_copies(facts: Facts, settings: Settings) -> bool:
     top = [(name, p) for name, p in facts.backbone.named_parameters() if name.startswith(last)]
     return bool(facts.fixed) or not all(
         is_frozen(f"backbone.{name}", parameter, settings.groups) for name, parameter in top
+    )
+
+
+def _asks_for_joint_training(settings: Settings, options: Mapping[str, TaskOptions]) -> bool:
+    """PCGrad acts only while layers are shared, and `patience` could not shorten a merged stage."""
+    patterns = (pattern for group in settings.groups for pattern in group.match)
+    return (
+        bool(settings.pcgrad or settings.patience)
+        or any(own.private_layers is not None for own in options.values())
+        or any(pattern.startswith("private") for pattern in patterns)
     )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palm.inference.differences import difference, jackknife, metric_of, points_lost
+from palm.inference.differences import difference, jackknife, points_lost
 from palm.model.state import load_state, named_tensors
 from palm.model.trees import Tree
 from palm.training.calibration import fit_thresholds, prepare_calibration
@@ -105,7 +105,8 @@ class LoneModels:
         """Of equals, the later has trained longer."""
         if self.trainer.settings.keep_model == "last" or not now.keys() <= self._scores.keys():
             return True
-        signs = {head: -1 if self._lower_is_better(head) else 1 for head in now}
+        deciding = [head for head in now if self._is_named(head)] or now
+        signs = {head: -1 if self._lower_is_better(head) else 1 for head in deciding}
         before = fmean(self._scores[head][0] * sign for head, sign in signs.items())
         return math.isnan(before) or fmean(now[h][0] * sign for h, sign in signs.items()) >= before
 
@@ -115,12 +116,14 @@ class LoneModels:
         changes = {}
         for head, alone in self._scores.items():
             metric, lower = self._metric(head), self._lower_is_better(head)
-            shared = jackknife(self.trainer.scored["dev"][head])[metric]
-            is_hurt = points_lost(alone[0], shared[0], lower_is_better=lower) > _MOST_POINTS
-            if is_hurt and len(alone) > 2:
-                gap = difference([shared], [list(alone)])
+            scored = self.trainer.scored["dev"][head]
+            shared = scored.metrics()[metric]
+            lost = points_lost(alone[0], shared, lower_is_better=lower)
+            # One row cannot tell a loss from noise.
+            if is_hurt := lost > _MOST_POINTS and len(scored.golds) > 1:
+                gap = difference([jackknife(scored)[metric]], [list(alone)])
                 is_hurt = gap.verdict(lower_is_better=lower) == "hurt"
-            changes[head] = _Change(metric, shared[0], alone[0], is_hurt)
+            changes[head] = _Change(metric, shared, alone[0], is_hurt)
         return changes
 
     def _score(self) -> None:
@@ -130,9 +133,13 @@ class LoneModels:
 
     def _metric(self, head: str) -> str:
         """The one that would choose its model in a run alone."""
-        corpus, named = self._task_of[head].corpus, self.trainer.settings.best_metric
-        usual = selection_metric(corpus, head)
-        return metric_of(head, corpus.targets[head], named) if named else usual
+        named = (name.partition(".") for name in self.trainer.settings.best_metric or ())
+        usual = selection_metric(self._task_of[head].corpus, head)
+        return next((metric for whose, _, metric in named if whose == head and metric), usual)
+
+    def _is_named(self, head: str) -> bool:
+        named = self.trainer.settings.best_metric or ()
+        return any(name.partition(".")[0] == head for name in named)
 
     def _lower_is_better(self, head: str) -> bool:
         return self.model.heads[head].target.lower_is_better(self._metric(head))

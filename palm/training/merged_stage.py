@@ -4,6 +4,7 @@ The numbers come from `benchmarks.study`; the manual has the reasons.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -46,7 +47,7 @@ def merged_stage(
         parts += texts.get(name, ())
         if not parts:
             continue
-        others = {other: own[other] for other in own if _shares_a_pass(task, tasks[other])}
+        others = {tasks[other]: own[other] for other in own if _shares_a_pass(task, tasks[other])}
         wanted = _OTHER_TEXTS * (seen or len(Feed(parts)))
         feeds[name] = Feed([*parts, *_on_other_texts(task, parts, others, wanted, seed)])
         usual = further.settings.batch_size_of(further.options[name].batch_size)
@@ -56,25 +57,27 @@ def merged_stage(
 
 
 def _shares_a_pass(task: Task, other: Task) -> bool:
-    is_alike = bool(task.corpus.reader.text_pair) == bool(other.corpus.reader.text_pair)
+    ours, theirs = task.corpus.reader, other.corpus.reader
+    # An embed head's pairs are read as single texts.
+    is_alike = theirs.text_pair is not None if ours.text_pair else not theirs.joined_pair
     return is_alike and other is not task and not task.options.auxiliary
 
 
 def _on_other_texts(
     task: Task,
     parts: Sequence[Supervision],
-    others: Mapping[str, list[Rows]],
+    others: Mapping[Task, list[Rows]],
     wanted: float,
     seed: int,
 ) -> Iterator[Supervision]:
     """About `wanted` rows, evenly from the other tasks, with the lone model as their teacher."""
     # A feed takes a head's weights and temperature from any of its teachers, so they must agree.
     given = {head: teacher for one in parts for head, teacher in one.teachers.items()}
+    lone = {name: given.get(name) or Teacher(Snapshot(), name) for name in task.heads}
     teachers = {
-        name: replace(given.get(name) or lone, model=lone.model, output=name, sharpness=1.0)
+        name: replace(lone[name], model=Snapshot(), output=name, sharpness=1.0, answers=None)
         for name, head in task.heads.items()
         if can_self_train(head.target) and head.has_built_in_loss
-        for lone in [Teacher(Snapshot(), name)]
     }
     if not (teachers and others):
         return
@@ -82,10 +85,16 @@ def _on_other_texts(
     is_soft = all(offers(task.heads[name].target, LearnsSoftLabels) for name in teachers)
     wanted, weight = (wanted, _OTHER_WEIGHT) if is_soft else (wanted * _OTHER_WEIGHT, 1.0)
     each = math.ceil(min(wanted, _MOST_OTHER_TEXTS) / len(others))
-    drawn = [rows for own in others.values() for rows in sample(own, each, seed)]
-    held = list(as_rows_for(task.corpus.reader, drawn))
-    rows = Rows.of(held[0].source.name, task.codec, lambda: held)
-    yield Supervision(rows, teachers, repeats=max(round(wanted / len(rows)), 1), weight=weight)
+    drawn: dict[tuple[str, ...], list[Rows]] = defaultdict(list)
+    for other, own in others.items():
+        # A task that shares a head has the right labels for its own texts.
+        heads = tuple(name for name in teachers if not other.trains(task.heads[name]))
+        drawn[heads] += sample(own, each, seed)
+    repeats = max(round(wanted / sum(len(rows) for some in drawn.values() for rows in some)), 1)
+    for heads in filter(None, drawn):
+        held = list(as_rows_for(task.corpus.reader, drawn[heads]))
+        rows = Rows.of(held[0].source.name, task.codec, held.copy)
+        yield Supervision(rows, {name: teachers[name] for name in heads}, repeats, weight=weight)
 
 
 def as_rows_for(ours: Reader, parts: Sequence[Rows]) -> Iterator[Row]:
@@ -96,5 +105,7 @@ def as_rows_for(ours: Reader, parts: Sequence[Rows]) -> Iterator[Row]:
         keys = ("text", "text_pair") if ours.text_pair and theirs.text_pair else ("text",)
         for row in rows.each():
             line += 1
-            values = {getattr(ours, k) or k: row.value(getattr(theirs, k) or k) for k in keys}
+            # `text` and `text_pair` stand in for any name that a reader has for them.
+            columns = {key: row.column(getattr(theirs, key) or key) or key for key in keys}
+            values = {getattr(ours, key) or key: row.value(own) for key, own in columns.items()}
             yield Row(values, source, line)

@@ -199,7 +199,9 @@ class StagePlanner:
             if spec.model is None:
                 return self._add_larger_teacher(task, head, spec.backbone or "")
             model, output = open_teacher(spec, task, head, may_rescale=self._stands_alone(head))
-            teacher = Teacher(model, output, spec.weight, spec.final_weight, spec.temperature)
+            # It remembers its answers, as a later stage may hold the same rows.
+            weights = spec.weight, spec.final_weight
+            teacher = Teacher(model, output, *weights, spec.temperature, answers={})
             theirs = TeacherHead(output, model.codecs(), task.codec, head)
             for warning in teaching_of(theirs, teacher).warnings():
                 self.warnings.append(f"{theirs.source.name} {warning}")

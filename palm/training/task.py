@@ -78,6 +78,11 @@ class Task:
     def has_training_rows(self) -> bool:
         return bool(self.corpus.files.keys() & {"train", "weak", "unlabelled"})
 
+    def trains(self, head: Head) -> bool:
+        """Whether it has that head, or another with the same parameters."""
+        ours = (one.owner if isinstance(one, Shared) else one for one in self.heads.values())
+        return (head.owner if isinstance(head, Shared) else head) in ours
+
     @property
     def codec(self) -> Codec:
         return Codec(self.corpus.reader, self.corpus.targets, self.options.auxiliary)

@@ -28,7 +28,7 @@ from palm.plugins import find_class
 from palm.runtime import Tensor
 from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
 from palm.training.assembly import assemble, follow_backbone, sizes
-from palm.training.calibration import prepare_calibration
+from palm.training.calibration import fit_thresholds, prepare_calibration
 from palm.training.callbacks import BY_SETTING
 from palm.training.callbacks.callback import Callback, changes_gradients
 from palm.training.evaluation import score_task
@@ -270,7 +270,11 @@ class MultiHeadTrainer:
         if self.average:
             self.average.settle()
         self.lone.restore_best()
+        # Callbacks get them with fitted thresholds, as the final model will have its own.
+        fit_thresholds(self)
         self.call("before_merge")
+        prepare_calibration(self)
+        log.info("The tasks' lone models now teach one encoder, which is merged from theirs.")
         self._label()
         merge_encoders(self.model, self.recipe.private_layers)
         self.learner.follow_model()
@@ -332,7 +336,10 @@ class MultiHeadTrainer:
         if self.model.private:
             own, length = self._done[task] + 1, plan.quotas[task]
             first = self.recipe.updates_until(first)[task]
-            warmup = max(round(warmup * length / plan.steps), 1) if warmup >= 1 else warmup
+        if warmup >= 1:
+            # The merged stage is shorter than the one for which the user has counted.
+            counted = self.recipe.main.plan if self.stage is self.recipe.merged else plan
+            warmup = max(round(warmup * length / (counted.steps or length)), 1)
         return first + own, make_schedule(self.settings.schedule, warmup, length)(own)
 
     def batches(self, task: Task, rows: np.ndarray, epoch: int) -> list[Batch]:

@@ -8,6 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import palm
+from palm.job.reading import read_job
+from palm.job.running import prepare
 from palm.model.merging import merge_encoders
 from palm.model.model import Model
 from palm.model.state import assign
@@ -152,7 +154,8 @@ def test_a_run_resumes_exactly_on_either_side_of_the_merge(job, tmp_path):
         assert resumed[key] == whole[key]
 
 
-def test_each_lone_model_is_merged_as_it_was_at_its_own_best(job):
+@pytest.mark.parametrize("best_metric", [None, "intent"])
+def test_each_lone_model_is_merged_as_it_was_at_its_own_best(job, best_metric):
     class Ruin(palm.Callback):
         def after_update(self, trainer, update):
             if update.step == trainer.recipe.merge_step:
@@ -160,9 +163,9 @@ def test_each_lone_model_is_merged_as_it_was_at_its_own_best(job):
                 assign(output.weight, output.weight.numpy() * 0)
                 self.mood = trainer.model.heads["mood"].output.weight.numpy()
 
-    job["trainer"]["epochs"] = 4
+    job["trainer"] |= {"epochs": 4, "best_metric": best_metric}
     palm.train(job, callbacks=[ruin := Ruin(), lone := Lone()])
-    assert lone.weights["heads.slots.output.weight"].any()
+    assert lone.weights["heads.slots.output.weight"].any() == (best_metric is None)
     np.testing.assert_array_equal(lone.weights["heads.mood.output.weight"], ruin.mood)
 
 
@@ -180,12 +183,16 @@ def test_any_private_layers_are_the_quick_way(job, tmp_path):
     assert results["on_other_tasks"]["slots"]["reviews"]["alone"] is None
 
 
-def test_a_task_of_pairs_keeps_its_upper_layers(job, tmp_path):
-    job["tasks"]["pairs"] = {
-        "train": str(tmp_path / "train.jsonl"),
+def task_of_pairs(folder):
+    return {
+        "train": str(folder / "train.jsonl"),
         "reader": {"text": "text", "text_pair": "intent"},
         "heads": {"stars": {"type": "regress", "label": "stars"}},
     }
+
+
+def test_a_task_of_pairs_keeps_its_upper_layers(job, tmp_path):
+    job["tasks"]["pairs"] = task_of_pairs(tmp_path)
     palm.train(job)
     assert private_layers(tmp_path / "run") == {"travel": 0, "reviews": 0, "pairs": 1}
 
@@ -193,7 +200,8 @@ def test_a_task_of_pairs_keeps_its_upper_layers(job, tmp_path):
 def test_unlabelled_text_is_learned_last_by_the_merged_encoder(job, tmp_path):
     texts = [{"text": row["text"]} for row in tiny.rows(80, seed=7)]
     job["tasks"]["reviews"]["unlabelled"] = texts
-    palm.train(job, callbacks=[lone := Lone()])
+    notes = palm.train(job, callbacks=[lone := Lone()])["notes"]
+    assert notes[-1].startswith("Head 'mood' had a round on 80 unlabelled texts")
     shares = [batch.labels["mood"]["teacher_share"] for t, batch in lone.batches if t == "reviews"]
     assert (np.concatenate(shares) == 1).sum() == 80
 
@@ -222,3 +230,102 @@ def test_one_task_has_nothing_to_merge(job):
     del job["tasks"]["reviews"]
     with pytest.raises(palm.PalmError, match="merge_encoders needs several tasks"):
         palm.train(job, "trainer.merge_encoders=true")
+
+
+def trainer_of(job):
+    return prepare(read_job(job, [])).trainer
+
+
+def other_texts(job, task, column):
+    """By the heads that learn from them, the texts that a task gets from the others."""
+    parts = trainer_of(job).recipe.merged.feeds[task].supervisions
+    return {
+        tuple(one.teachers): [row[column] for row in one.rows.each()]
+        for one in parts
+        if one.weight < 1
+    }
+
+
+@pytest.mark.parametrize(
+    "keys", [{"patience": 2}, {"groups": [{"match": "private.pairs.*", "frozen": True}]}]
+)
+def test_keys_that_a_merge_would_undo_keep_the_tasks_together(job, keys, tmp_path):
+    job["tasks"]["pairs"] = task_of_pairs(tmp_path)
+    job["trainer"] |= keys
+    assert trainer_of(job).recipe.merged is None
+
+
+def test_one_dev_row_cannot_show_a_task_to_be_hurt(job, tmp_path):
+    job["tasks"]["travel"]["dev"] = tiny.rows(1, seed=1)
+    results = palm.train(job, callbacks=[Spoil()])
+    assert "'slots' f1 0.000 against 1.000 alone" in results["notes"][0]
+    assert private_layers(tmp_path / "run") == {"travel": 0, "reviews": 0}
+
+
+def test_the_other_tasks_texts_are_found_under_a_stand_in_column(job):
+    texts = [row["text"] for row in tiny.rows(200, seed=7)]
+    job["tasks"]["travel"]["unlabelled"] = [{"text": text} for text in texts]
+    drawn = other_texts(job, "reviews", "text")["mood",]
+    assert all(drawn)
+    assert any(text in texts for text in drawn)
+
+
+def test_the_texts_of_an_embed_task_are_among_the_others(job):
+    pairs = [{"query": f"{text} please", "passage": text} for text in TEXTS]
+    reader, heads = {"text": "query", "text_pair": "passage"}, {"vector": {"type": "embed"}}
+    job["tasks"]["travel"] = {"train": pairs, "reader": reader, "heads": heads}
+    assert set(other_texts(job, "reviews", "text")["mood",]) <= {row["query"] for row in pairs}
+
+
+def test_a_shared_head_is_neither_taught_nor_watched_on_texts_that_it_has_labels_for(job):
+    job["tasks"]["reviews"]["heads"]["mood"] |= {"share": "intent"}
+    assert list(other_texts(job, "travel", "tokens")) == [("slots",)]
+    assert not other_texts(job, "reviews", "text")
+    assert list(palm.train(job)["on_other_tasks"]) == ["slots"]
+
+
+def test_a_warmup_in_steps_takes_the_same_share_of_the_merged_stage(job):
+    job["trainer"] |= {"epochs": 4, "warmup": 24}
+    trainer = trainer_of(job)
+    assert trainer.recipe.merge_step == 48
+    rates = [one.learning_rate for one in trainer.updates()][48:]
+    assert np.argmax(rates) + 1 == round(len(rates) / 2)
+
+
+def test_a_lone_models_rate_is_taken_at_its_fitted_thresholds(job, tmp_path):
+    def labelled(count, seed):
+        return [row | {"topics": [row["intent"], row["mood"]]} for row in tiny.rows(count, seed)]
+
+    heads = {"topics": {"type": "multilabel", "label": "topics"}}
+    task = {"train": labelled(28, 3), "dev": labelled(21, 1), "reader": {"text": "text"}}
+    job["tasks"]["reviews"] = task = task | {"heads": heads}
+    job["trainer"]["keep_model"] = "last"
+    found = palm.train(job)["on_other_tasks"]["topics"]["travel"]
+    palm.train(job | {"tasks": {"reviews": task}, "output": str(tmp_path / "alone")})
+    alone = palm.load(tmp_path / "alone")
+    answers = [one["topics"] for one in alone.predict([row["text"] for row in tiny.rows(60)])]
+    target = alone.codecs["reviews"].targets["topics"]
+    assert found["alone"] == pytest.approx(target.boldness(answers))
+
+
+def test_a_saved_teacher_does_not_read_its_rows_again_for_the_merged_stage(job, trained, caplog):
+    caplog.set_level("INFO", "palm")
+    job["tasks"]["reviews"]["heads"]["mood"]["teacher"] = {"model": trained, "head": "intent"}
+    palm.train(job)
+    assert caplog.text.count("The teacher of head 'mood' labels 28 rows.") == 1
+
+
+def test_a_trainer_that_has_merged_cannot_go_back_to_a_checkpoint_from_before(job):
+    class Crash(palm.Callback):
+        def after_update(self, trainer, update):
+            if update.step > trainer.recipe.merge_step:
+                raise ValueError
+
+    job["trainer"]["save_every"] = 24
+    trainer = trainer_of(job)
+    trainer.callbacks.append(Crash())
+    with pytest.raises(ValueError):
+        trainer.fit(job["output"])
+    with pytest.raises(palm.PalmError, match="Make the trainer and its backbone anew"):
+        trainer.fit(job["output"], resume=True)
+    assert trainer_of(job).fit(job["output"], resume=True)["model_step"] > 24

@@ -58,9 +58,11 @@ def search(design: Design, callbacks: Sequence[Callback]) -> dict[str, Any]:
             "What it shares with other heads holds it back: give it a task of its own."
         )
     _publish(design, trials[0])
+    saved = Manifest.open(trials[0].run.model, allow_plugins=True).tasks
     sides = {"joint": design.joint[0], "mended": trials[0]}
     return {
-        "private_layers": counts,
+        # A run that merges encoders may have added some by itself.
+        "private_layers": {name: max(n, saved[name].private_layers) for name, n in counts.items()},
         "heads": {h: {"alone": alone[h], "mended": scores[h], "hurt": h in hurt} for h in alone},
         "costs": {
             side: {
@@ -76,6 +78,9 @@ def _train(design: Design, counts: Mapping[str, int], callbacks: Sequence[Callba
     """With its last weights: dev judges here, so it must not also choose."""
     job = design.job.model_copy(deep=True)
     job.trainer.keep_model = "last"
+    if len(design.trainer.model.backbone.layers) in counts.values():
+        # Only with no merged stage does a whole private encoder train exactly as it would alone.
+        job.trainer.merge_encoders = False
     for name, count in counts.items():
         job.tasks[name].private_layers = count
     if job.model_dump() == design.job.model_dump():

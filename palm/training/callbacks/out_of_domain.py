@@ -72,7 +72,7 @@ def judge_rate(share: float, alone: float | None) -> dict[str, Any]:
 
 
 def firing_rates(predictor: Predictor, heads: Collection[str], tasks: Mapping[str, Task]) -> Rates:
-    """Of these heads of a model, on some labelled rows of each task but their own."""
+    """Of these heads of a model, on some labelled rows of each task that does not train them."""
     texts = {name: own for name, task in tasks.items() if (own := task.corpus.labelled)}
     drawn = cache(lambda name: sample([texts[name]], _ROWS, seed=0))
     rates: Rates = {}
@@ -82,7 +82,8 @@ def firing_rates(predictor: Predictor, heads: Collection[str], tasks: Mapping[st
                 continue
             own_codec = Codec(codec.reader, {head: codec.targets[head]})
             alone = Predictor({name: own_codec}, predictor.runtime)
-            for other in [other for other in texts if other != name]:
+            layer = tasks[name].heads[head]
+            for other in [other for other in texts if not tasks[other].trains(layer)]:
                 rows = list(filter(codec.reader.accepts, as_rows_for(codec.reader, drawn(other))))
                 if answers := [answer[head] for answer in alone.answer(alone.encode(rows))]:
                     rates.setdefault(head, {})[other] = target.boldness(answers)

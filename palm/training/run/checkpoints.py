@@ -1,5 +1,6 @@
 """Checkpoints: a mapping of objects that each give and take their state."""
 
+import fnmatch
 import logging
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -68,6 +69,12 @@ class Checkpoints:
             own = others[self.workers.rank - 1]
             weights, states = weights | own["weights"], states | own["states"]
         trim_to(self.model, weights)
+        copies = fnmatch.filter(weights, "private.*.weight")
+        if not dict(self.model.named_parameters()).keys() >= set(copies):
+            raise PalmError(
+                f"This trainer has merged its tasks' encoders since {folder} was written. Make "
+                "the trainer and its backbone anew, and resume with those."
+            )
         load_state(self.model, weights, folder)
         for name, part in self.parts.items():
             if name in states:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from palm.supervision.sources import Material
 from palm.training.recipe import Recipe, Stage
 
 
@@ -15,16 +16,18 @@ def stage_notes(
     if recipe.merge_step is not None and step <= recipe.merge_step:
         yield "The run ended before its tasks' encoders were merged, so each has a whole one."
     for name, task in recipe.tasks.items():
-        material = recipe.materials.get(name)
-        if material and material.weak and recipe.steps:
+        if (material := recipe.materials.get(name)) is None:
+            continue
+        if material.weak and recipe.steps:
             yield f"Task {name!r} first learned from {len(material.weak):,} rows with weak labels."
-        for head in material.teachers if material and step > after_main else ():
+        for head in material.teachers if step > after_main else ():
             later = recipe.stages[recipe.stages.index(recipe.main) + 1 :]
-            stages = [stage for stage in later if _texts(stage, name, head)]
+            stages = [stage for stage in later if _texts(stage, name, material)]
             if not stages:
                 continue
             rounds = f"{len(stages)} rounds on" if len(stages) > 1 else "a round on"
-            done = f"Head {head!r} had {rounds} {_texts(stages[0], name, head):,} unlabelled texts"
+            texts = _texts(stages[0], name, material)
+            done = f"Head {head!r} had {rounds} {texts:,} unlabelled texts"
             target = task.heads[head].target
             scores = {at: of[head][target.metric] for at, of in dev.items() if head in of}
             before = [score for at, score in scores.items() if at <= after_main]
@@ -38,7 +41,7 @@ def stage_notes(
             yield f"{done}: {change}." + " The model from before is kept." * is_undone
 
 
-def _texts(stage: Stage, task: str, head: str) -> int:
-    """How many rows a teacher of the run's own labels for a head."""
+def _texts(stage: Stage, task: str, material: Material) -> int:
+    """How many of a task's own texts a stage has its teachers label."""
     parts = stage.feeds[task].supervisions if task in stage.feeds else ()
-    return sum(len(one.rows) for one in parts if head in one.teachers)
+    return sum(len(one.rows) for one in parts if one.teachers is material.teachers)

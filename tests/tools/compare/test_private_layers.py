@@ -1,8 +1,12 @@
 import json
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import palm
+from palm.job.reading import read_job
+from palm.tools.compare.comparison import run_comparison
 from tests import tiny
 
 
@@ -34,6 +38,34 @@ def test_a_hurt_task_gets_private_layers_until_it_equals_its_baseline(tmp_path):
     assert scores["mood"]["accuracy"] == mended["heads"]["mood"]["mended"]
     again = palm.train(folder / "mended" / "job.yaml")
     assert again["dev"]["mood"]["accuracy"] == scores["mood"]["accuracy"]
+
+
+def test_a_whole_private_encoder_trains_as_it_would_alone_in_a_job_that_merges(tmp_path):
+    job = opposed(tmp_path)
+    job["trainer"] |= {"epochs": 2, "merge_encoders": True}
+    job["tasks"]["reviews"]["private_layers"] = 1
+    palm.compare(job, seeds=1, mend=True)
+    folder = tmp_path / "run" / "compare"
+    mended, alone = (
+        load_file(folder / run / "model" / "model.safetensors")["heads.mood.output.weight"]
+        for run in ("mended", "alone-mood/seed-0")
+    )
+    np.testing.assert_array_equal(mended, alone)
+
+
+def test_the_layers_that_a_merging_run_has_added_are_counted(trained, tmp_path):
+    job = tiny.job(tmp_path, epochs=4) | {"backbone": str(trained)}
+    del job["tasks"]["travel"]["heads"]["intent"], job["tasks"]["reviews"]["dev"]
+
+    class Spoil(palm.Callback):
+        def after_update(self, trainer, update):
+            if trainer.recipe.merged and update.step == trainer.recipe.steps - 1:
+                output = trainer.model.heads["slots"].output
+                output.weight.set_value(-output.weight)
+
+    found = run_comparison(read_job(job, []), seeds=1, ablate=False, mend=True, callbacks=[Spoil()])
+    assert found["mended"]["private_layers"]["travel"] > 0
+    assert not found["mended"]["heads"]["slots"]["hurt"]
 
 
 def test_it_needs_dev_rows(tmp_path):
