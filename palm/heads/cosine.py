@@ -58,15 +58,13 @@ class CosineHead(Head):
     def initialize(self, start: Start, sample: Sample) -> None:
         if start is not Start.COSINE:
             return super().initialize(start, sample)
-        log.info(f"Head {sample.head!r} starts from the cosine between each pair's texts.")
         is_apart = self.target.bi_encoder
         if not is_apart:
             self.separator.set_value(np.array([self.target.tokenizer.pair.separator], np.int64))
-        cosines, labels = sample.labelled(
-            _MOST_ROWS, _cosine_to_next if is_apart else self.pair_cosine
-        )
+        cosines, labels = sample.labelled(_MOST_ROWS, None if is_apart else self.pair_cosine)
         if not len(labels):
             return
+        log.info(f"Head {sample.head!r} starts from the cosine between each pair's texts.")
         weight, bias = self._fit_cosine(cosines, labels)
         rest = np.zeros(self.output.weight.shape)
         if is_apart:
@@ -136,9 +134,3 @@ def of_pairs(outputs: Tensors, target: Target) -> Tensors:
     logits = pair_logits(vectors, following, outputs["weight"], outputs["bias"])
     own = merged(logits, target) if isinstance(target, Classes) else logits.squeeze(-1)
     return {target.pooling.output: own}
-
-
-def _cosine_to_next(inputs: Tensors) -> Tensor:
-    """A pair's second text comes right after its first: [B, 1]."""
-    vectors = unit(inputs["pooled"].astype("float32"))
-    return (vectors * paddle.roll(vectors, -1, axis=0)).sum(axis=1, keepdim=True)

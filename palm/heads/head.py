@@ -62,7 +62,8 @@ class Sample(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each label of up to `most` rows: the head's first input there, and the label.
 
-        With `read`, what that makes of the head's inputs stands in for the first.
+        With `read`, what that makes of the head's inputs stands in for the first. A
+        bi-encoder gets each pair's cosine.
         """
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:

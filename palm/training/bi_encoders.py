@@ -2,6 +2,7 @@
 
 A cross-encoder needs thousands of pairs to learn to compare two texts, which a sentence encoder's
 cosine does from the start. So the training rows are asked which of the two predicts their labels.
+With no labels, a task reads as its teachers do.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -27,10 +28,14 @@ from palm.model.state import move
 from palm.readers.reader import Reader
 from palm.runtime import paddle
 from palm.supervision.linear import variance_explained
-from palm.supervision.vectors import text_means
 from palm.targets import Classes, Target
+from palm.targets.pairs import pair_cosines
 from palm.training.defaults import LITTLE_DATA
-from palm.training.inheriting import Earlier
+from palm.training.inheriting import Earlier, inherit
+from palm.config.schema import TeacherSpec
+from palm.inference.manifest import Manifest
+from palm.supervision.fine_tuned import is_fine_tuned
+from palm.supervision.soft_labels import choose_head
 from palm.training.recipe import Request
 from palm.training.task import Task, read_tasks
 
@@ -43,7 +48,10 @@ Training then refines it. A cross-encoder with many pairs learns more than a wea
 
 
 def choose_bi_encoders(
-    request: Request, tasks: Mapping[str, Task], kept: Collection[str]
+    request: Request,
+    tasks: Mapping[str, Task],
+    kept: Collection[str],
+    teachers: Mapping[str, TeacherSpec],
 ) -> list[str]:
     """Set `reader.bi_encoder` where it is open, and read those tasks' rows again.
 
@@ -65,11 +73,17 @@ def choose_bi_encoders(
         else:
             is_shared = any(task_of.get(id(h)) is task for t in tasks.values() for h in _shared(t))
             is_open = not is_shared and request.settings.get("head_start") != "random"
-            share = _explained_by_cosine(corpus, encoder) if is_open and _can_choose(task) else 0
-            wanted = share > 0
+            is_open = is_open and _can_choose(task)
+            if corpus.train or corpus.weak:
+                share = _explained_by_cosine(corpus, encoder) if is_open else 0
+                wanted = share > 0
+            else:
+                share = 0
+                wanted = is_open and all(_is_bi_encoder(teachers.get(h), h) for h in task.heads)
             unchecked += [task.name] * (0 < share < _STRONG and "dev" not in corpus.held_out)
         if wanted != corpus.reader.bi_encoder:
             corpus.reset()
+            inherit(corpus, request.earlier, teachers, request.began)
             keys: dict[str, Any] = corpus.reader_keys | {"bi_encoder": wanted or None}
             corpus.reader = type(corpus.reader)(corpus.reader.tokenizer, **keys)
             read_tasks(list(tasks.values()))
@@ -94,9 +108,7 @@ def _shared(task: Task) -> list[Head]:
 def _can_choose(task: Task) -> bool:
     """`likeness`, whether true or false, is a key of a cross-encoder's head."""
     corpus = task.corpus
-    return bool(
-        corpus.rules.tries_bi_encoders and corpus.train and corpus.reader.joined_pair
-    ) and all(
+    return bool(corpus.rules.tries_bi_encoders and corpus.reader.joined_pair) and all(
         isinstance(head, CosineHead)
         and head.is_linear
         and not head.built_on
@@ -104,6 +116,15 @@ def _can_choose(task: Task) -> bool:
         and task.written[name].get("likeness") is None
         for name, head in task.heads.items()
     )
+
+
+def _is_bi_encoder(teacher: TeacherSpec | None, student: str) -> bool:
+    if not (teacher and teacher.model) or is_fine_tuned(teacher.model):
+        return False
+    manifest = Manifest.open(teacher.model, allow_plugins=teacher.allow_plugins)
+    head = choose_head(list(manifest.heads()), student, teacher.head)
+    tasks = (task for task in manifest.tasks.values() if head in task.heads)
+    return bool(next(tasks).reader.options.get("bi_encoder"))
 
 
 def _check_heads(task: Task) -> None:
@@ -137,14 +158,12 @@ def _first_encoder(backbone: Backbone, earlier: Earlier | None) -> Backbone | No
 
 def _explained_by_cosine(corpus: Corpus, encoder: Callable[[], Backbone | None]) -> float:
     """The least share of any head's variance; 0 unless it beats chance and a joined probe."""
-    if (backbone := encoder()) is None or (train := corpus.labelled) is None:
+    if (backbone := encoder()) is None or (train := corpus.labelled or corpus.weak) is None:
         return 0
     rows = [row for some in sample([train], _MOST_ROWS, seed=0) for row in some.each()]
     reader, joined = _read(corpus, rows, bi_encoder=False)
     labels = [_labels(target, joined) for target in reader.targets.values()]
-    vectors = _vectors(backbone, *_read(corpus, rows, bi_encoder=True))
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
-    cosines = (vectors[::2] * vectors[1::2]).sum(axis=1, keepdims=True)
+    cosines = pair_cosines(_vectors(backbone, *_read(corpus, rows, bi_encoder=True)))
     apart = [variance_explained(cosines[at], wanted) for at, wanted in labels]
     # On rows that were left out, over 2 / rows is a correlation of two standard errors.
     least = _STRONG * (len(train) >= LITTLE_DATA)
@@ -153,7 +172,7 @@ def _explained_by_cosine(corpus: Corpus, encoder: Callable[[], Backbone | None])
         for share, (at, _) in zip(apart, labels, strict=True)
     ):
         return 0
-    pooled = _vectors(backbone, reader, joined)
+    pooled = np.stack([own.mean(axis=0) for own in _vectors(backbone, reader, joined)])
     probes = (variance_explained(pooled[at], wanted) for at, wanted in labels)
     return min(apart) * all(ours > theirs for ours, theirs in zip(apart, probes, strict=True))
 
@@ -166,10 +185,11 @@ def _read(corpus: Corpus, rows: Sequence[Row], *, bi_encoder: bool) -> tuple[Rea
     return reader, reader.encode([row.reread() for row in rows])
 
 
-def _vectors(backbone: Backbone, reader: Reader, examples: Sequence[Example]) -> np.ndarray:
-    """One for each text, or joined pair, of each row."""
+def _vectors(backbone: Backbone, reader: Reader, examples: Sequence[Example]) -> list[np.ndarray]:
+    """For each text or joined pair of each row, those of its windows."""
     texts = [example.windows[text] for example in examples for text in example.texts]
-    return text_means(frozen_vectors(backbone, reader, list(chain(*texts))), list(map(len, texts)))
+    vectors = frozen_vectors(backbone, reader, list(chain(*texts)))
+    return np.split(vectors, np.cumsum(list(map(len, texts)))[:-1])
 
 
 def _labels(target: Target, joined: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """What a head may see in order to choose its first weights: the untrained encoder's vectors."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -19,11 +19,15 @@ from palm.datasets.scoring import chunks
 from palm.model.frozen import frozen_vectors
 from palm.model.model import Model, to_tensors
 from palm.runtime import Tensor, paddle
+from palm.supervision.feed import Feed
+from palm.supervision.sources import Supervision
+from palm.training.labelling import as_teacher, label_stage
 from palm.supervision.linear import Form, one_hot
 from palm.supervision.probe import MOST_ROWS, Labelled, Probe, fit_probe
 from palm.supervision.vectors import text_means
 from palm.supervision.window_probe import fit_window_probe
 from palm.targets import Classes, Values
+from palm.targets.pairs import pair_cosines
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 
@@ -43,12 +47,8 @@ class FrozenSample:
     def labelled(
         self, most: int, read: Callable[[Tensors], Tensor] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        dataset = self.recipe.main.feeds[self.task.name].dataset
-        rows = np.random.default_rng(self.recipe.settings.seed).permutation(len(dataset))[:most]
         vectors, labels = [], []
-        for batch, found in self._by_text(
-            dataset.batches(rows, limit=_BATCH, seed=0, epoch=0), read
-        ):
+        for batch, found in self._by_text(self._batches(most), read):
             given = batch.labels[self.head]["labels"]
             known = given != IGNORE if given.dtype.kind == "i" else ~np.isnan(given)
             known = known.reshape(*found.shape[:-1], -1).all(axis=-1)
@@ -56,16 +56,44 @@ class FrozenSample:
             labels.append(given[known])
         return np.concatenate(vectors), np.concatenate(labels)
 
+    def _batches(self, most: int) -> list[Batch]:
+        """A bi-encoder with no labelled rows has its teacher's answers as their labels."""
+        main, name, seed = self.recipe.main, self.task.name, self.recipe.settings.seed
+        feed, corpus = main.feeds[name], self.task.corpus
+        teacher = feed.supervisions[0].teachers.get(self.head)
+        if corpus.train or corpus.weak or not (teacher and corpus.reader.bi_encoder):
+            rows = np.random.default_rng(seed).permutation(len(feed.dataset))[:most]
+            return feed.dataset.batches(rows, limit=_BATCH, seed=0, epoch=0)
+        [some] = sample([feed.supervisions[0].rows], most, seed)
+        feed = Feed([Supervision(some, {self.head: teacher})])
+        stage = replace(main, feeds={name: feed})
+        answers = label_stage(stage, {}, lambda *_: as_teacher(self.model, self.recipe.tasks))[name]
+        batches = feed.batches(np.arange(len(feed)), limit=_BATCH, seed=0, epoch=0, answers=answers)
+        for labels in (batch.labels[self.head] for batch in batches):
+            said, is_taught = labels["teacher"], labels["teacher_share"] > 0
+            labels["labels"][is_taught] = (said.argmax(axis=1) if said.ndim > 1 else said)[
+                is_taught
+            ]
+        return batches
+
     def _by_text(
         self, batches: Sequence[Batch], read: Callable[[Tensors], Tensor] | None
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         """Each batch with its vectors. A head that pools gets the mean over a text's windows."""
-        pools = self.task.heads[self.head].target.window_pooling is not None
+        target = self.task.heads[self.head].target
+        pools = target.window_pooling is not None
         for at, batch in enumerate(batches):
             if pools and len(batch.continues):
                 continue
             found = vectors_of(self.model, batch.inputs, self.head, read)
-            if pools and found.ndim == 2 and (later := later_batches(batches, at)):
+            if target.bi_encoder:
+                texts = [[vector] for vector in found]
+                for more in later_batches(batches, at):
+                    vectors = vectors_of(self.model, more.inputs, self.head)
+                    for text, vector in zip(more.continues, vectors, strict=True):
+                        texts[text].append(vector)
+                found = pair_cosines(map(np.stack, texts)).repeat(2, axis=0)
+            elif pools and found.ndim == 2 and (later := later_batches(batches, at)):
                 found, counts = found.copy(), np.ones((len(found), 1), np.float32)
                 for more in later:
                     np.add.at(

@@ -85,7 +85,9 @@ class Recipe:
     @cached_property
     def cosine_heads(self) -> list[str]:
         """Those of bi-encoders, which are as good as the encoder's cosine before any update."""
-        tasks = [t for t in self.tasks.values() if t.corpus.reader.bi_encoder and t.corpus.train]
+        tasks = [
+            t for t in map(self.tasks.__getitem__, self.main.feeds) if t.corpus.reader.bi_encoder
+        ]
         return [head for task in tasks for head in task.heads if self.starts[head] is Start.COSINE]
 
     def first_step(self, stage: Stage) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from palm.config.schema import TeacherSpec
 from palm.config.section import validate
 from palm.config.settings import Settings
 from palm.errors import PalmError, about
@@ -39,7 +40,7 @@ def resolve(request: Request) -> Recipe:
     unfitting = list(_pool_for_plugins(request))
     tasks, earlier = _read(request, given)
     kept = _kept(tasks, earlier)
-    unchecked = choose_bi_encoders(request, tasks, kept)
+    unchecked = choose_bi_encoders(request, tasks, kept, _teachers(given))
     _weigh_classes(tasks)
     planner = StagePlanner(request, tasks, given)
     facts = defaults.Facts(
@@ -128,16 +129,19 @@ def _idle_length(given: Settings, main: Stage) -> Iterator[str]:
             yield f"trainer.{key} is for labelled rows, and there are none. Remove it."
 
 
+def _teachers(given: Settings) -> dict[str, TeacherSpec]:
+    return {one.student: one.spec for one in given.made(Distillation)}
+
+
 def _read(request: Request, given: Settings) -> tuple[dict[str, Task], Earlier | None]:
     """The tasks with their data read, among any that are carried over from the earlier model."""
     earlier, began, tasks = request.earlier, request.began, list(request.tasks)
-    teachers = {one.student: one.spec for one in given.made(Distillation)}
     encoder = request.backbone.encoder_input
     if earlier:
         encoder = encoder._replace(prefix=earlier.manifest.encoder_input.prefix, search=None)
     for task in tasks:
         task.corpus.encoder = encoder._replace(positions=request.backbone.max_length)
-        inherit(task.corpus, earlier, teachers, began)
+        inherit(task.corpus, earlier, _teachers(given), began)
     read_tasks(tasks)
     if earlier is None:
         return {task.name: task for task in tasks}, None

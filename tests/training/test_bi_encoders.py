@@ -60,6 +60,34 @@ def test_a_head_starts_as_the_cosine_of_an_embed_head(encoder, tmp_path):
     assert pearsonr(values, cosines)[0] == pytest.approx(1, abs=1e-5)
 
 
+def test_the_start_is_fitted_to_the_cosines_of_whole_long_texts(encoder, tmp_path):
+    def rows(count, seed):
+        return [row | {key: f"{row[key]} " * 3 for key in "ab"} for row in pairs(count, seed)]
+
+    made = job(tmp_path, encoder, {"alike": HEADS["alike"]}, rows, steps=0)
+    palm.train(made, "tasks.pairs.reader.max_length=6", "tasks.pairs.reader.bi_encoder=true")
+    train = rows(60, 0)
+    values = [one["alike"]["value"] for one in palm.load(tmp_path / "run").predict(train)]
+    # A least-squares line leaves no error in the mean.
+    assert np.mean(values) == pytest.approx(np.mean([row["alike"] for row in train]), abs=0.01)
+
+
+def test_weak_labels_alone_start_a_bi_encoder(encoder, tmp_path):
+    made = job(tmp_path, encoder, **STILL)
+    made["tasks"]["pairs"]["weak"] = made["tasks"]["pairs"].pop("train")
+    assert palm.train(made)["dev"]["alike"]["pearson"] > 0.7 and is_apart(tmp_path / "run")
+
+
+def test_a_student_with_no_labels_starts_from_its_teachers_answers(run, encoder, tmp_path):
+    heads = {name: keys | {"teacher": {"model": str(run)}} for name, keys in HEADS.items()}
+    made = job(tmp_path, encoder, heads, **STILL)
+    made["tasks"]["pairs"]["unlabelled"] = made["tasks"]["pairs"].pop("train")
+    dev = palm.train(made)["dev"]
+    assert dev["alike"]["pearson"] > 0.7 and dev["same"]["accuracy"] > 0.8
+    assert is_apart(tmp_path / "run")
+    palm.train(made, resume=True)
+
+
 def test_training_that_ruins_the_start_is_not_kept(encoder, tmp_path, caplog):
     made = job(tmp_path, encoder, steps=4, learning_rate=1.0, head_learning_rate=5.0)
     results = palm.train(made)
