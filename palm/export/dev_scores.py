@@ -11,7 +11,7 @@ from palm.errors import PalmError, each_once, filtered, suggest
 from palm.inference.differences import Reference
 from palm.inference.manifest import Manifest
 from palm.inference.predictor import Predictor
-from palm.training.run.reopening import UnknownRowsError, reopen
+from palm.training.run.reopening import UnknownRowsError, reopen, unseen
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,14 @@ def dev_files_of_run(manifest: Manifest, tasks: Collection[str]) -> dict[str, li
             dev[task] = runs[task].dev_rows(codecs[task])
         except UnknownRowsError as error:
             log.warning(f"Task {task!r} is not scored: its dev rows are not known, as {error}.")
+    for other, codec in codecs.items():
+        scored = [task for task in dev if task != other]
+        has_labels = any(target.label for target in codec.targets.values())
+        # As in the run, a text's labels for one task can give away its labels for another.
+        if scored and has_labels and (trained := runs[other].training_data(codec)):
+            for task in scored:
+                left = unseen(dev[task], trained.rows("train"), codecs[task], codec)
+                dev[task] = left or dev[task]
     return dev
 
 

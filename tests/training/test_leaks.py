@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import palm
+from palm.export.dev_scores import dev_files_of_run
 from palm.job.reading import read_job
 from palm.job.running import prepare
 from palm.tools.compare.comparison import run_comparison
+from palm.tools.shrink.data import Data
 from tests import tiny
 
 
@@ -31,6 +33,17 @@ def test_another_tasks_training_texts_are_not_scored(tmp_path, caplog):
     assert "another task's training data, left out of the test scores: 5" in caplog.text
     job["tasks"]["reviews"] |= {"heads": {"words": {"type": "mlm"}}, "dev": None}
     assert len(scored_texts(job, "test")) == 19
+
+
+def test_shrinking_and_int8_score_the_rows_that_the_run_scored(tmp_path):
+    job, unseen = sharing_texts(tmp_path)
+    job["tasks"]["travel"]["dev"] = job["tasks"]["travel"]["test"]
+    palm.train(job)
+    manifest = palm.load(job["output"]).manifest
+    corpus = Data.find(manifest, {}).read()["travel"]
+    of_export = dev_files_of_run(manifest, ["travel"])["travel"]
+    for rows in (corpus.rows("dev"), corpus.rows("test"), of_export):
+        assert [row["text"] for row in rows] == unseen
 
 
 def test_a_comparison_scores_a_lone_head_on_the_joint_models_rows(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from palm.data.row import MissingColumnError, Row
 from palm.datasets.codec import Codec
-from palm.datasets.corpus import Corpus, Rules, read_corpora
+from palm.datasets.corpus import Corpus, Rules, leave_out_other_tasks_rows, read_corpora
 from palm.datasets.scoring import Annotated
 from palm.datasets.split import Split
 from palm.errors import PalmError, about, suggest
@@ -50,6 +50,7 @@ class Data:
                     corpora[task] = self._read(task, codec)
                 except MissingColumnError as error:
                     raise PalmError(error.by_renaming) from error
+        leave_out_other_tasks_rows(corpora.values(), corpora.values())
         return corpora
 
     def _read(self, task: str, codec: Codec) -> Corpus:

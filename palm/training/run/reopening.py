@@ -94,11 +94,17 @@ class TaskData:
         return rows
 
 
-def unseen(rows: Iterable[Row], seen: Iterable[Row], codec: Codec) -> list[Row]:
-    """Those that are no near-duplicates of a labelled row among the `seen`."""
-    keyed = [(row_key(row, codec.reader), row) for row in rows]
+def unseen(
+    rows: Iterable[Row], seen: Iterable[Row], codec: Codec, theirs: Codec | None = None
+) -> list[Row]:
+    """Those that are no near-duplicates of a labelled row among the `seen`.
+
+    Args:
+        theirs: What reads the `seen`, if they are another task's.
+    """
+    keyed, theirs = [(row_key(row, codec.reader), row) for row in rows], theirs or codec
     left = {key for key, _ in keyed}
-    left.difference_update(row_key(r, codec.reader) for r in seen if has_labels(r, codec.targets))
+    left.difference_update(row_key(r, theirs.reader) for r in seen if has_labels(r, theirs.targets))
     return [row for key, row in keyed if key in left]
 
 
