@@ -41,6 +41,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         backbone: A hub id or a folder, or the keys of a job's `backbone`.
         dev: The share of the rows to hold out, which choose the best step and calibrate it.
         max_length: The most tokens that are read at once. A longer text is read in windows.
+        class_weights: "balanced", or a weight by label.
         trainer_keys: The keys of a job's `trainer`, such as `epochs` and `learning_rate`.
     """
 
@@ -50,11 +51,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         *,
         dev: float | None = None,
         max_length: int | None = None,
+        class_weights: str | Mapping[Any, float] | None = None,
         **trainer_keys: Any,
     ) -> None:
         self.backbone = backbone
         self.dev = dev
         self.max_length = max_length
+        self.class_weights = class_weights
         # A misspelt one is kept too, for `fit` to refuse.
         self._given_keys = set(trainer_keys)
         self.__dict__.update(trainer_keys)
@@ -79,11 +82,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if not labelled.all():
             log.warning(f"Rows with -1, None or NaN, taken as unlabelled: {(~labelled).sum():,}")
         scratch = TemporaryDirectory(prefix="palm-")
+        head: dict[str, Any] = {"type": "classify", "label": _HEAD, "labels": names}
+        if isinstance(weights := self.class_weights, Mapping):
+            head["class_weights"] = {spell_label(key): weight for key, weight in weights.items()}
+        elif weights is not None:
+            head["class_weights"] = weights
         task = {
             "train": rows,
             "dev": self.dev,
             "reader": {"text": "text", "max_length": self.max_length},
-            "heads": {_HEAD: {"type": "classify", "label": _HEAD, "labels": names}},
+            "heads": {_HEAD: head},
         }
         job = {"backbone": self.backbone, "output": scratch.name, "tasks": {"texts": task}}
         # scikit-learn's users expect no calibration, and have just heard of the unlabelled rows.

@@ -80,6 +80,12 @@ def test_in_a_pipeline_a_search_and_cross_validation(unfitted, tmp_path, monkeyp
     assert list(tmp_path.iterdir()) == []
 
 
+def test_class_weights_name_labels_in_the_type_of_y(unfitted):
+    y = (TRAIN.mood == "positive").astype(int)
+    model = clone(unfitted).set_params(class_weights={0: 0}).fit(TRAIN.text, y)
+    assert set(model.predict(TRAIN.text)) == {1}
+
+
 def test_a_pickle_outlives_its_estimator(unfitted):
     model = clone(unfitted).fit(TRAIN.text, TRAIN.mood)
     expected, pickled, folder = model.predict_proba(TEST.text), pickle.dumps(model), model._model

@@ -176,4 +176,4 @@ def _setting(value: Any) -> Any:
 
 def _extremes(counts: dict[str, int]) -> list[str | None]:
     described = [f"{label} ({count:,})" for label, count in counts.items()]
-    return [described[0], described[-1]] if described else [None, None]
+    return [described[0], described[-1]] if any(counts.values()) else [None, None]

@@ -29,14 +29,13 @@ from palm.heads.stack import Dense, Stack
 from palm.runtime import Tensor, paddle
 from palm.supervision.linear import fit_linear, one_hot
 from palm.targets import Classes, Target
-from palm.targets.classes.weights import check_class_weights, weights_of
+from palm.targets.classes.weights import LEAST_WEIGHT, check_class_weights, weights_of
 from palm.targets.options import check_share
 from palm.targets.spelling import as_words
 
 log = logging.getLogger(__name__)
 
 _MOST_INVERSE_L2, _INVERSE_L2_A_LABEL = 2.0, 50.0
-_LEAST_WEIGHT = 1e-4
 
 
 class Classify(CosineHead):
@@ -108,7 +107,7 @@ class Classify(CosineHead):
         else:
             weight, bias = sample.probe(self.names)
             # By Bayes' rule, weighing a class multiplies its odds.
-            bias = bias + np.log(self.target.label_weights.clip(min=_LEAST_WEIGHT))
+            bias = bias + np.log(self.target.label_weights.clip(min=LEAST_WEIGHT))
         assign(self.output.weight, weight)
         assign(self.output.bias, bias)
 

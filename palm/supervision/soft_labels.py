@@ -15,10 +15,12 @@ from palm.datasets.codec import Codec
 from palm.datasets.labels import shelve_labels
 from palm.datasets.rows import Rows
 from palm.errors import PalmError, suggest
+from palm.inference.manifest import Manifest
 from palm.inference.passes import run_examples
 from palm.readers.splitting import split_units
 from palm.supervision.sources import Loaded, Teacher
-from palm.targets import Extractions, Trees
+from palm.targets import Classes, Extractions, Trees
+from palm.targets.classes.weights import LEAST_WEIGHT
 from palm.targets.extractions.findings import Extraction, with_findings
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.targets.teaching import Teaching
@@ -110,7 +112,21 @@ def soft_labels(rows: Rows, model: Loaded, theirs: TeacherHead, teacher: Teacher
             parts.append(np.full((size, *given.shape[1:]), np.nan, np.float32))
             parts[-1][: len(given)] = given
     soft = np.concatenate(parts)
-    return {"soft": _under_new_names(soft, teaching, student) if teacher.is_earlier else soft}
+    if teacher.is_earlier:
+        soft = _under_new_names(soft, teaching, student)
+    if isinstance(student, Classes) and student.class_weights and not _is_weighted(theirs, teacher):
+        # By Bayes' rule, weighing a class multiplies its odds.
+        soft *= student.label_weights.clip(min=LEAST_WEIGHT) ** (1 / teacher.temperature)
+        soft /= soft.sum(axis=1, keepdims=True)
+    return {"soft": soft}
+
+
+def _is_weighted(theirs: TeacherHead, teacher: Teacher) -> bool:
+    """Whether the teacher was trained with class weights, which its answers then show already."""
+    model = teacher.model
+    layer = model.heads()[model.owner(theirs.output)].layer if isinstance(model, Manifest) else None
+    saved = layer and layer.options.get("class_weights")
+    return bool(saved or getattr(theirs.target, "class_weights", None))
 
 
 def _under_new_names(soft: np.ndarray, teaching: Teaching, student: Any) -> np.ndarray:

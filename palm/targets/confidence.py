@@ -11,9 +11,7 @@ from palm.data.example import Example
 BINS = 15
 MOST_DEV_ROWS = 10_000
 """Of each head, on which it is calibrated. Their raw outputs are held at once."""
-UNCALIBRATED = (
-    "has no labelled dev rows, so its scores are uncalibrated. `dev: 0.2` holds out some."
-)
+UNCALIBRATED = "has no labelled dev rows, so its scores are uncalibrated."
 
 _REACH = 3.0
 """How far the logarithm of a temperature may lie from 0."""

@@ -8,6 +8,8 @@ from typing import Any
 from palm.data.similar_warnings import merge_similar
 from palm.errors import PalmError
 from palm.heads.head import Start
+from palm.targets import Classes
+from palm.targets.confidence import UNCALIBRATED
 from palm.targets.protocols import Calibrates, NeedsDevRows, offers
 from palm.training.callbacks.callback import Training
 from palm.training.evaluation import dev_outputs
@@ -68,6 +70,8 @@ def calibrate(trainer: Training) -> bool:
             except (LookupError, TypeError, ValueError) as error:
                 # A plug-in may extend a built-in target and read other outputs.
                 warnings = [f"cannot be calibrated: {error!r}"]
+            if warnings == [UNCALIBRATED]:
+                warnings = [f"{UNCALIBRATED} {_way_to_dev_rows(task, head)}"]
             said += [] if task.options.auxiliary else [f"Head {head!r} {one}" for one in warnings]
     said += _unchecked_promises(trainer)
     for warning in merge_similar(said):
@@ -75,18 +79,34 @@ def calibrate(trainer: Training) -> bool:
     return bool(work)
 
 
+def _way_to_dev_rows(task: Task, head: str) -> str:
+    train, has_dev = task.corpus.train, "dev" in task.corpus.held_out
+    if train and train.labelled[head] and not has_dev:
+        return "`dev: 0.2` holds out some."
+    return "Give its task a `dev` file with its labels."
+
+
 def _unchecked_promises(trainer: Training) -> Iterator[str]:
     """Of heads that keep an earlier threshold for `abstain`, though their scores have changed."""
     for task in trainer.tasks.values():
         for head, target in task.corpus.targets.items():
             trains = trainer.recipe.quotas[task.name]
-            changed = head in trainer.recipe.unjudged if trains else getattr(target, "edits", None)
+            changed = head in trainer.recipe.unjudged if trains else _loses_labels(trainer, head)
             if changed and "abstain_below" in target.calibration:
                 yield (
                     f"Head {head!r} has changed, but abstains at its earlier threshold, so "
                     "`abstain.accuracy` is no longer promised. To fit it again, train with dev "
                     "rows of all its labels."
                 )
+
+
+def _loses_labels(trainer: Training, head: str) -> bool:
+    """Whether `rename` drops or merges some of a kept head's labels. New names change no score."""
+    earlier, target = trainer.recipe.earlier, trainer.model.heads[head].target
+    if not (earlier and head in earlier.kept and isinstance(target, Classes)):
+        return False
+    before = earlier.manifest.heads()[earlier.kept[head]].target.options.get("labels", ())
+    return len(target.labels) < len(before)
 
 
 def _to_calibrate(trainer: Training) -> Iterator[tuple[Task, dict[str, Any]]]:

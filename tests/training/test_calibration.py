@@ -107,3 +107,9 @@ def test_a_comparison_holds_out_the_same_rows_for_every_head(tmp_path):
     models = [Manifest.open(path) for path in (tmp_path / "run" / "compare").glob("*/seed-*")]
     held = [dev_files_of_run(model, model.tasks) for model in models]
     assert len(held) == 3 and held[0] == held[1] == held[2]
+
+
+def test_a_new_name_voids_no_promise(run, tmp_path, caplog):
+    heads = {"intent": {"type": "classify", "rename": {"food": "meal"}}}
+    palm.train({"extend": str(run), "output": tmp_path, "tasks": {"travel": {"heads": heads}}})
+    assert "no longer promised" not in caplog.text

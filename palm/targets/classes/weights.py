@@ -10,6 +10,8 @@ from palm.targets.options import check_amount
 from palm.targets.spelling import spell_label
 
 ClassWeights = Literal["balanced"] | Mapping[str, float]
+LEAST_WEIGHT = 1e-4
+"""Stands in for 0 where a weight multiplies a class's odds."""
 
 
 def check_class_weights(given: Any, labels: Sequence[str]) -> ClassWeights:

@@ -26,6 +26,7 @@ from palm.tools.shrink.vocabulary import drop_scripts
 from palm.training.calibration import calibrate
 from palm.training.callbacks.callback import Callback
 from palm.training.provenance import record
+from palm.training.run.selection import selection_metric
 from palm.training.run.signals import postponing_signals
 from palm.training.trainer import MultiHeadTrainer
 
@@ -110,9 +111,10 @@ class Search:
         scores = original.evaluate("dev")
         for task, corpus in request.corpora.items():
             for head in [head for head in corpus.targets if head in scores]:
-                metric = metric_of(
-                    head, corpus.targets[head], request.data.of_run[task].best_metric
-                )
+                run = request.data.of_run[task]
+                metric = metric_of(head, corpus.targets[head], run.best_metric)
+                if run.rules.sees_rare_labels and not run.best_metric:
+                    metric = selection_metric(corpus, head)
                 self._references[head] = Reference(original.scored["dev"][head], metric)
         tasks = [task for task in original.tasks.values() if not task.options.auxiliary]
         self._judged = {head: self._references[head] for task in tasks for head in task.heads}

@@ -10,6 +10,7 @@ from typing import Any
 from palm.data.example import Example
 from palm.datasets.rows import sample
 from palm.datasets.scoring import Annotated, Scored, Scores
+from palm.heads.head import Start
 from palm.hub import recommended
 from palm.inference.differences import difference, jackknife
 from palm.inference.provenance import Provenance
@@ -35,15 +36,19 @@ def warn_of_failures(trainer: Training) -> dict[str, str]:
     """Once dev and test are scored. Gives the warning of each head that has learned nothing."""
     recipe, failed, said = trainer.recipe, {}, []
     for task in trainer.tasks.values():
-        if task.options.auxiliary or not task.has_training_rows:
+        is_zero_shot = Start.SEMI_SUPERVISED_PROBE in map(recipe.starts.get, task.heads)
+        if task.options.auxiliary or not (task.has_training_rows or is_zero_shot):
             continue
         for head, (rows, scored) in _judges(trainer, task).items():
-            if head not in recipe.unjudged and (verdict := _at_baseline(task, head, scored)):
+            verdict = head not in recipe.unjudged and _at_baseline(task, head, scored)
+            # A few dev rows may lack what the test rows show that it has learned.
+            tested = trainer.scored.get("test", {}).get(head, scored)
+            if verdict and (tested is scored or _at_baseline(task, head, tested)):
                 advice = _advice(task, scored, trainer.provenance)
                 failed[head] = (
                     f"Head {head!r} may have learned nothing: on {rows}, {verdict}. {advice}"
                 )
-            elif labels := _never_given(trainer, task, head, scored):
+            if labels := _never_given(trainer, task, head, scored):
                 said.append(_lost_labels(task, head, labels))
     for warning in (*failed.values(), *said):
         log.warning(warning)
@@ -105,11 +110,12 @@ def _at_baseline(task: Task, head: str, scored: Scored) -> str | None:
 
 def _advice(task: Task, scored: Scored, origin: Provenance) -> str:
     """Names the encoder that is likeliest to do better on such rows."""
+    reader = task.corpus.reader
     if not recommended.looks_english(example.text for example in spread(scored.examples, 200)):
         of_words = any(example.words for example in scored.examples)
         better = [recommended.MULTILINGUAL] * (not of_words) + [recommended.MULTILINGUAL_WORDS]
         why = "reads other languages than English"
-    elif task.corpus.reader.text_pair and isinstance(scored.target, Classes):
+    elif reader.text_pair and not reader.bi_encoder and isinstance(scored.target, Classes):
         better, why = [recommended.ENGLISH_PAIRS], "was pretrained to compare two texts"
     else:
         better = [recommended.LARGER_ENGLISH if origin.pretrained else recommended.ENGLISH]

@@ -81,6 +81,26 @@ def test_a_gain_within_the_noise_is_no_learning(tmp_path, monkeypatch):
         )
         job = job_of(tmp_path, noise(8, 0), dev, {"type": "classify"}, steps=1)
         assert palm.train(job, overwrite=True).get("at_baseline") == failed
+    job["tasks"]["t"] |= {"dev": dev[:3], "test": dev[3:]}
+    assert "at_baseline" not in palm.train(job, overwrite=True)
+
+
+def test_a_zero_shot_head_is_judged_and_advised_as_it_has_no_rows(trained, tmp_path):
+    task = {"heads": {"h": {"type": "classify", "labels": ["rome", "oslo"]}}}
+    job = {"backbone": str(trained), "output": tmp_path / "run", "tasks": {"t": task}}
+    palm.train(job)
+    assert warnings_of(tmp_path)[0].endswith("Give its task a `dev` file with its labels.")
+    checked = tiny.cli("check", tmp_path / "run/job.yaml")
+    assert checked.status == 0 and "(0)" not in checked.stdout
+    task["dev"] = [row | {"label": ["rome", "oslo"][row["label"] == "a"]} for row in noise(40, 1)]
+    assert palm.train(job, overwrite=True)["at_baseline"] == ["h"]
+
+
+def test_a_head_at_its_baseline_has_its_lost_label_named_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(Classes, "decode", lambda *_: {"label": "usual", "score": 0.9})
+    palm.train(job_of(tmp_path, skewed(90, 0), skewed(60, 1), {"type": "classify"}, steps=1))
+    said = warnings_of(tmp_path)
+    assert "learned nothing" in said[0] and "never gives 'rare'" in said[-1]
 
 
 @pytest.mark.parametrize(
@@ -134,3 +154,26 @@ def test_a_linear_start_weighs_rows_as_scikit_learn_does():
     weight, bias = fit_linear(vectors, wanted, "softmax", inverse_l2=1e4)
     peer = LogisticRegression(C=1e4, class_weight="balanced").fit(vectors, ids)
     np.testing.assert_allclose(vectors @ weight + bias, peer.decision_function(vectors), atol=0.02)
+
+
+@pytest.mark.parametrize(("theirs", "odds"), [(None, 9), ({"rare": 9}, 1)])
+def test_a_teachers_odds_are_weighted_once(tmp_path, theirs, odds):
+    def soft_odds(weights):
+        heads = {"h": palm.Classify(class_weights=weights)}
+        task = palm.Task("t", tiny.reader(tmp_path, text="text"), heads, train=rows)
+        taught = palm.Distillation("h", tmp_path / "run", temperature=2)
+        trainer = palm.Trainer(tiny.backbone(), task, callbacks=[taught])
+        soft = trainer.batches(task, np.arange(4), 0)[0].labels["h"]["teacher"]
+        ids = task.heads["h"].target.ids
+        return (soft[:, ids["rare"]] / soft[:, ids["usual"]]) ** 2
+
+    rows, head = skewed(60, 0), {"type": "classify"} | ({"class_weights": theirs} if theirs else {})
+    palm.train(job_of(tmp_path, rows, None, head, steps=1))
+    np.testing.assert_allclose(soft_odds({"rare": 9}), odds * soft_odds(None), rtol=1e-4)
+
+
+def test_shrinking_is_judged_as_the_model_was_chosen(tmp_path):
+    train, dev = (str(tiny.write_rows(tmp_path / f"{n}.jsonl", skewed(60, n))) for n in (0, 1))
+    palm.train(job_of(tmp_path, train, dev, {"type": "classify"}, steps=1))
+    said = tiny.cli("shrink", tmp_path / "run", tmp_path / "small", "--epochs", 0.1).stderr
+    assert "The original, on dev: h f1" in said
