@@ -15,6 +15,7 @@ import numpy as np
 
 from palm.backbones.backbone import Backbone
 from palm.backbones.pretrained import load_backbone
+from palm.config.schema import TeacherSpec
 from palm.data.example import Example
 from palm.data.row import Row
 from palm.datasets.corpus import Corpus
@@ -23,19 +24,18 @@ from palm.errors import PalmError
 from palm.heads.cosine import CosineHead
 from palm.heads.head import Head
 from palm.heads.shared import Shared
+from palm.inference.manifest import Manifest
 from palm.model.frozen import frozen_vectors
 from palm.model.state import move
 from palm.readers.reader import Reader
 from palm.runtime import paddle
+from palm.supervision.fine_tuned import is_fine_tuned
 from palm.supervision.linear import variance_explained
+from palm.supervision.soft_labels import choose_head
 from palm.targets import Classes, Target
 from palm.targets.pairs import pair_cosines
 from palm.training.defaults import LITTLE_DATA
 from palm.training.inheriting import Earlier, inherit
-from palm.config.schema import TeacherSpec
-from palm.inference.manifest import Manifest
-from palm.supervision.fine_tuned import is_fine_tuned
-from palm.supervision.soft_labels import choose_head
 from palm.training.recipe import Request
 from palm.training.task import Task, read_tasks
 

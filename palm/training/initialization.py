@@ -20,14 +20,14 @@ from palm.model.frozen import frozen_vectors
 from palm.model.model import Model, to_tensors
 from palm.runtime import Tensor, paddle
 from palm.supervision.feed import Feed
-from palm.supervision.sources import Supervision
-from palm.training.labelling import as_teacher, label_stage
 from palm.supervision.linear import Form, one_hot
 from palm.supervision.probe import MOST_ROWS, Labelled, Probe, fit_probe
+from palm.supervision.sources import Supervision
 from palm.supervision.vectors import text_means
 from palm.supervision.window_probe import fit_window_probe
 from palm.targets import Classes, Values
 from palm.targets.pairs import pair_cosines
+from palm.training.labelling import as_teacher, label_stage
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 

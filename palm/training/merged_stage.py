@@ -24,6 +24,8 @@ _LENGTH = 0.5
 _OTHER_TEXTS, _OTHER_WEIGHT = 0.25, 0.3
 """How many of the other tasks' texts stand beside each labelled row, and what each counts."""
 _MOST_OTHER_TEXTS = 10_000
+_WORDS, _CHARACTERS_A_WORD = 100, 6
+"""So much of another task's text is read, as whole documents would drown a task of sentences."""
 
 
 def merged_stage(
@@ -98,7 +100,10 @@ def _on_other_texts(
 
 
 def as_rows_for(ours: Reader, parts: Sequence[Rows]) -> Iterator[Row]:
-    """Other tasks' texts with no labels, under the column names of this reader."""
+    """Other tasks' texts with no labels, under the column names of this reader.
+
+    Long ones are cut.
+    """
     source, line = Source("the other tasks' texts", unit="row"), 0
     for rows in parts:
         theirs = rows.codec.reader
@@ -107,5 +112,11 @@ def as_rows_for(ours: Reader, parts: Sequence[Rows]) -> Iterator[Row]:
             line += 1
             # `text` and `text_pair` stand in for any name that a reader has for them.
             columns = {key: row.column(getattr(theirs, key) or key) or key for key in keys}
-            values = {getattr(ours, key) or key: row.value(own) for key, own in columns.items()}
+            values = {getattr(ours, k) or k: _start(row.value(own)) for k, own in columns.items()}
             yield Row(values, source, line)
+
+
+def _start(text: object) -> object:
+    if isinstance(text, str):
+        return text[: _WORDS * _CHARACTERS_A_WORD]
+    return text[:_WORDS] if isinstance(text, list) else text

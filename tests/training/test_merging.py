@@ -122,6 +122,17 @@ def test_a_head_learns_what_its_lone_model_says_of_the_other_tasks_text(job, tmp
     assert others == 28 / 4
 
 
+def test_another_tasks_documents_do_not_drown_a_task_of_sentences(job):
+    documents = [row | {"text": " ".join([row["text"]] * 100)} for row in tiny.rows(4, seed=3)]
+    job["tasks"]["reviews"] = job["tasks"]["reviews"] | {"train": documents, "dev": None}
+    job["trainer"]["epochs"] = 1
+    palm.train(job, callbacks=[lone := Lone()])
+    labels = [batch.labels["slots"] for task, batch in lone.batches if task == "travel"]
+    taught = sum(np.count_nonzero(one["teacher_share"]) for one in labels)
+    rows = 60 / 2 / 4
+    assert 100 * rows < taught < 200 * rows
+
+
 def test_a_task_that_sharing_hurts_gets_private_layers(job, tmp_path, caplog):
     job["trainer"]["epochs"] = 4
     results = palm.train(job, callbacks=[Spoil()])

@@ -53,7 +53,7 @@ class OutOfDomain(Callback):
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
                         f"{share:.0%} of {cast(Any, task.heads[head].target).boldness_of}, "
                         f"against {found['alone']:.0%} for its task alone. Give task "
-                        f"{task.name!r} some labelled rows of such text, or more `private_layers`."
+                        f"{task.name!r} some labelled rows of such text."
                     )
 
     def get_extra_state(self) -> Tree:
