@@ -90,6 +90,18 @@ class Recipe:
         ]
         return [head for task in tasks for head in task.heads if self.starts[head] is Start.COSINE]
 
+    @property
+    def scores_start(self) -> bool:
+        """Whether dev is scored before the first update, which training must then improve on.
+
+        Fine-tuning can lose a class of a few rows, which a weighted probe has found.
+        """
+        heads = (item for task in self.tasks.values() for item in task.heads.items())
+        weighted = (name for name, head in heads if getattr(head.target, "class_weights", None))
+        probes = (Start.PROBE, Start.SEMI_SUPERVISED_PROBE, Start.WINDOW_PROBE)
+        is_probed = any(self.starts[name] in probes for name in weighted)
+        return is_probed or bool(self.cosine_heads) or not self.stages[0].plan.steps
+
     def first_step(self, stage: Stage) -> int:
         """The number of updates that come before a stage."""
         return sum(one.plan.steps for one in self.stages[: self.stages.index(stage)])

@@ -116,9 +116,7 @@ class Fit(Generic[TrainerT]):
         self.trainer.initialize()
         with deferring_signals() as signals:
             self.trainer.call("on_start")
-            recipe = self.trainer.recipe
-            if self.trainer.step == 0 and (not recipe.stages[0].plan.steps or recipe.cosine_heads):
-                # Heads may have their weights with no update, and training must do better.
+            if self.trainer.step == 0 and self.trainer.recipe.scores_start:
                 self._evaluate()
             self._train(signals)
             results = self._finish()

@@ -138,6 +138,13 @@ def test_selection_sees_rare_classes(tmp_path, rows, weights, metric):
     assert Selection([task.corpus], trainer.settings).metrics == [("h", metric)]
 
 
+def test_a_weighted_probe_is_kept_if_training_loses_its_rare_class(trained, tmp_path):
+    head = {"type": "classify", "class_weights": "balanced"}
+    job = job_of(tmp_path, skewed(90, 0), skewed(60, 1), head, steps=4, learning_rate=1.0)
+    results = palm.train(job | {"backbone": str(trained)})
+    assert results["model_step"] == 0 and results["dev"]["h"]["weighted_accuracy"] > 0.7
+
+
 def test_a_saved_model_scores_by_its_weights(tmp_path):
     dev, head = skewed(60, 1), {"type": "classify", "class_weights": "balanced"}
     palm.train(job_of(tmp_path, skewed(90, 0), dev, head, epochs=2))
