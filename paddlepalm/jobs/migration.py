@@ -200,6 +200,8 @@ def _trainer(job: OldJob) -> dict[str, Any]:
         "weight_decay": keys.amount("weight_decay", 0),
         "warmup": warmup,
         "schedule": decay if warmup else "constant",
+        # PaddlePALM's epochs are those of the whole run.
+        "merge_encoders": False,
     }
     if keys.flag("use_ema", False):
         new["average"] = {"type": "ema", "decay": keys.amount("ema_decay", 0.999, below=1)}

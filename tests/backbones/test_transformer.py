@@ -155,7 +155,7 @@ def test_a_batch_longer_than_the_positions():
         ({"dropout": 1.0}, "dropout is 1.0"),
         ({"epsilon": 0.1}, "epsilon is 0.1"),
         ({"activation": "gleu"}, "Did you mean 'gelu'"),
-        ({"pooling": "max"}, "mean, first, pooler"),
+        ({"pooling": "median"}, "pooling.*median"),
     ],
 )
 def test_bad_options(options, message):

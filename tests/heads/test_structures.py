@@ -165,7 +165,10 @@ def test_a_kept_head_gains_labels_of_both_kinds(run, tmp_path):
 
 def test_a_kept_head_whose_relations_are_not_read_says_so(run, tmp_path, caplog):
     job = structures.job(tmp_path, steps=1) | {"start_from": str(run)}
-    del job["backbone"], job["tasks"]["travel"]["heads"]["facts"]["relations"]
+    del job["backbone"]
+    column = job["tasks"]["travel"]["heads"]["facts"].pop("relations")
+    for file in tmp_path.glob("*.jsonl"):
+        file.write_text(file.read_text().replace(f'"{column}"', '"other"'))
     palm.train(job)
     assert "'facts' names no `relations` column" in caplog.text
 

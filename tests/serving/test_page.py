@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import palm
+from palm.datasets.codec import Codec
 from tests.chromium import MILLISECONDS, PHONE, browser  # noqa: F401
 from tests.export import bundles
 from tests.serving.running import PATIENCE, STORED, Gate, checksum_of, serving
@@ -258,20 +259,29 @@ def test_a_blank_text_is_not_asked_and_its_message_does_not_stay(page, stored):
     assert page.get_by_role("alert").count() == 0
 
 
+def cutting_moods(run):
+    predictor = palm.load(run)
+    codec = predictor.codecs["reviews"]
+    reader = palm.Reader(codec.reader.tokenizer, **codec.reader.options() | {"truncate": True})
+    reader.bind(codec.targets)
+    codecs = {**predictor.codecs, "reviews": Codec(reader, codec.targets)}
+    return palm.Predictor(codecs, predictor.runtime)
+
+
 def test_a_long_text_leaves_every_head_within_reach_with_its_own_warning(page, trained):
-    with opened(page, palm.load(trained)):
+    with opened(page, cutting_moods(trained)):
         type_in(page, ("fly in new york good " * 2500)[:50_000])
     assert page.evaluate("document.documentElement.scrollHeight") < 2000
     assert page.locator("nav a").all_inner_texts() == ["intent", "slots", "mood"]
-    length = palm.load(trained).codecs["travel"].reader.max_length
+    length = palm.load(trained).codecs["reviews"].reader.max_length
     cut = [f"The text is too long for this head, which read {length} tokens."]
     heads = ("intent", "slots", "mood")
-    assert [card(page, h).locator(".warning").all_inner_texts() for h in heads] == [cut, [], cut]
+    assert [card(page, h).locator(".warning").all_inner_texts() for h in heads] == [[], [], cut]
     expect(card(page, "slots").locator(".cue").first).to_be_visible()
 
 
 def test_a_task_that_fails_leaves_the_others_their_answers(page, trained):
-    with opened(page, palm.load(trained), windows=1):
+    with opened(page, cutting_moods(trained), windows=1):
         type_in(page, "fly in rome " * 500)
     assert "the limit is 1" in card(page, "slots").locator(".problem").inner_text()
     assert card(page, "mood").locator(".verdict").is_visible()

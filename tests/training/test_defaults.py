@@ -158,7 +158,7 @@ def test_names_count_only_as_far_as_they_predict(classes):
     assert change(np.random.default_rng(1).normal(size=centres.shape)) < 0.1
 
 
-def test_several_tasks_get_private_layers_and_a_pair_more(tmp_path):
+def test_tasks_that_are_not_merged_get_private_layers_and_a_pair_more(tmp_path):
     job = tiny.job(tmp_path, steps=0)
     job["backbone"]["layers"] = 6
     palm.train(job)
@@ -167,11 +167,13 @@ def test_several_tasks_get_private_layers_and_a_pair_more(tmp_path):
     def counts(*overrides):
         return [task["private_layers"] for task in chosen(tmp_path, job, *overrides).values()]
 
-    assert counts() == [2, 2]
+    assert counts() == [0, 0]
+    assert counts("trainer.merge_encoders=false") == [2, 2]
     assert counts("tasks.reviews.reader.text_pair=intent") == [2, 5]
     assert counts("tasks.reviews.auxiliary=true") == [0, 0]
     assert counts("trainer.groups=[{match: backbone, frozen: true}]") == [0, 0]
-    assert counts("trainer.groups=[{match: backbone.layers.4, frozen: true}]") == [2, 2]
+    frozen = "trainer.groups=[{match: backbone.layers.4, frozen: true}]"
+    assert counts(frozen, "trainer.merge_encoders=false") == [2, 2]
 
 
 @pytest.mark.parametrize(

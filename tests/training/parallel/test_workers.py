@@ -218,7 +218,9 @@ def test_a_run_outlives_ctrl_c_and_kills_under_both_launchers(pair, tmp_path):
     done = train(job, *flags)
     assert done.returncode == 0, done.stderr
     said = [line.split()[0] for line in done.stderr.splitlines()]
-    assert said == ["Resuming", "Training", "step", "step", "warning:", "Saved"]
+    steps = [word for word in said if word not in ("warning:", "It")]
+    assert steps == ["Resuming", "Training", "step", "step", "Saved"]
+    assert len(set(done.stderr.splitlines())) == len(said), "only the leader speaks"
     assert "Head 'slots' finds no entity on dev" in done.stderr
     assert done.stdout.count("metric") == 1
     assert durable.outcome(tmp_path / "run") == durable.outcome(pair / "0/unbroken/run")

@@ -38,8 +38,9 @@ def test_a_new_process_resumes_bit_for_bit(unbroken, crashed, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "checkpoints/step-5." in done.stderr and "fused kernels" in done.stderr
-    # So short a run finds no entity to calibrate on.
-    assert done.stderr.count("warning") == done.stderr.count("uncalibrated")
+    # So short a run finds no entity to calibrate on, and beats no baseline.
+    expected = map(done.stderr.count, ("uncalibrated", "learned nothing", "never gives"))
+    assert done.stderr.count("warning") == sum(expected)
     assert outcome(crashed["output"]) == outcome(unbroken)
 
     updates = [record for record in durable.records(crashed["output"]) if "task" in record]
