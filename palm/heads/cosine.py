@@ -115,7 +115,7 @@ class CosineHead(Head):
         if self.likeness or self.target.bi_encoder:
             raise PalmError(
                 "it reads the cosine between its two texts, which neither library does. Train it "
-                "with `likeness: false` and no `reader.bi_encoder`"
+                "with `likeness: false` and `reader.bi_encoder: false`"
             )
         return Stack("pooled", (Dense.of(self.output),))
 

@@ -83,7 +83,7 @@ def job_of(folder, family, pooling):
             {"same": {"type": "match", "label": "mood", "likeness": False}},
         ),
         "ranks": (
-            pair | {"max_length": 32, "truncate": True},
+            pair | {"max_length": 32, "truncate": True, "bi_encoder": False},
             {"better": {"type": "match", "pairwise": True}},
         ),
         "questions": ({"max_length": 64}, {"answer": {"type": "span"}}),
