@@ -25,9 +25,7 @@ MIXES = {
     "four": _UNRELATED,
     "eight": _UNRELATED | _FURTHER,
     "entities": {"wnut17": 300, "conll04": 922},
-    "flights": {"atis_intents": 300, "atis_slots": 1500},
     "feelings": {"sst2": 300, "goemotions": 3000},
-    "grammar": {"wnut17": 300, "ewt_tags": 1000},
 }
 _OTHER_ROWS = 100
 
@@ -37,6 +35,8 @@ def tasks_of(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> dict
     for name, size in sizes.items():
         rows = SETS[name].sample(size, draw)
         tasks[name] = SETS[name].task(name, rows, folder)
+        if len(sizes) > 1:
+            tasks[name]["private_layers"] = 0
         if texts:
             tasks[name]["unlabelled"] = SETS[name].other_texts(rows, texts, draw)
     return tasks
@@ -67,9 +67,9 @@ class ScoringLoneModels(palm.Callback):
 
 
 def trained(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> Result:
-    """With no settings and no dev rows."""
+    """With no dev rows, and every layer shared."""
     tasks, lone = tasks_of(sizes, texts, draw, folder), ScoringLoneModels()
-    trainer = {"seed": draw, "save_every": None}
+    trainer = {"seed": draw, "save_every": None, "merge_encoders": len(tasks) > 1}
     job = {"backbone": ENCODER, "output": folder / "run", "tasks": tasks, "trainer": trainer}
     _, seconds = timed(partial(palm.train, job, callbacks=[lone]))
     model = palm.load(folder / "run")

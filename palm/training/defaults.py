@@ -439,6 +439,8 @@ def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
         return max(depth - 1, 0)
-    if settings.merge_encoders:
+    # Label sets lose most by sharing, so they do only where dev rows can show a loss.
+    sets = (name for name, head in task.heads.items() if isinstance(head, MultiLabel))
+    if settings.merge_encoders and all(map(task.corpus.has_dev, sets)):
         return 0
     return math.ceil(2 * depth / 3) if extending else depth // 3

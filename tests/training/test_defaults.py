@@ -169,6 +169,9 @@ def test_tasks_that_are_not_merged_get_private_layers_and_a_pair_more(tmp_path):
 
     assert counts() == [0, 0]
     assert counts("trainer.merge_encoders=false") == [2, 2]
+    label_sets = "tasks.reviews.heads.mood.type=multilabel"
+    assert counts(label_sets, f"tasks.reviews.dev={tmp_path / 'dev.jsonl'}") == [0, 0]
+    assert counts(label_sets, "tasks.reviews.dev=null") == [0, 2]
     assert counts("tasks.reviews.reader.text_pair=intent") == [2, 5]
     assert counts("tasks.reviews.auxiliary=true") == [0, 0]
     assert counts("trainer.groups=[{match: backbone, frozen: true}]") == [0, 0]
