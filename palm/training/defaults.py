@@ -4,11 +4,9 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manua
 """
 
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
-from palm.backbones.backbone import Backbone
 from palm.config.machine import worker_count
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
@@ -20,10 +18,10 @@ from palm.heads.cosine import CosineHead
 from palm.heads.head import Start
 from palm.heads.shared import Shared
 from palm.migrations.runs import Identity
-from palm.model.private import can_branch
 from palm.supervision.probe import says_nothing
-from palm.supervision.sources import Material, Snapshot
-from palm.training.optim.groups import is_frozen
+from palm.supervision.sources import Snapshot
+from palm.training.facts import Facts
+from palm.training.sharing import check_merging, choose_sharing
 from palm.training.task import Task
 
 CHOSEN = (
@@ -41,49 +39,6 @@ _ROWS_A_LABEL_TO_FINE_TUNE = 5
 _MOST_TOKENS_FOR_32 = 256
 _NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_start", "watch_heads"}
 """Of the settings that decide a run, those that still count when it makes no update."""
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What the defaults follow from.
-
-    Args:
-        rows: How many rows each task trains on.
-        kept: The heads that come from an earlier model, with the private layers that they had.
-        gaining: The tasks in which a kept head rehearses its old labels on made-up rows.
-        taught: The heads that a saved model teaches.
-        unchecked: Bi-encoders that would likely overfit, with no dev rows to show it.
-    """
-
-    backbone: Backbone
-    tasks: Mapping[str, Task]
-    rows: Mapping[str, int]
-    kept: Mapping[str, int]
-    extends: bool
-    pretrained: bool
-    gaining: Collection[str]
-    taught: Collection[str]
-    materials: Mapping[str, Material]
-    unchecked: Collection[str]
-
-    @property
-    def trained(self) -> dict[str, Task]:
-        return {name: task for name, task in self.tasks.items() if self.rows[name]}
-
-    @property
-    def fixed(self) -> list[Task]:
-        """The tasks that come from an earlier model and learn nothing, so must not change."""
-        idle = (task for task in self.tasks.values() if not task.has_training_rows)
-        return [task for task in idle if task.heads.keys() <= self.kept.keys()]
-
-    def had_layers(self, task: Task) -> int:
-        """How many private layers its kept heads had."""
-        return max(self.kept.get(head, 0) for head in task.heads)
-
-    @property
-    def depth(self) -> int:
-        names = (name for name, _ in self.backbone.named_parameters())
-        return max(map(self.backbone.depth_of, names), default=0)
 
 
 def choose(
@@ -111,8 +66,9 @@ def choose(
             settings.steps, settings.epochs = 0, None
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, facts)
-        _choose_by_task(settings, options, written, starts, facts)
-    _check_merging(settings, facts)
+        _choose_rate_scales(settings, options, written, starts, facts)
+        choose_sharing(settings, options, facts)
+    check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
         settings.batch_size = settings.batch_size_of(None) * _workers_to_fill(rows)
@@ -270,10 +226,6 @@ def _classifies_a_text(task: Task, head: Head) -> bool:
     return isinstance(head, Classify) and head.is_linear and not task.corpus.reader.text_pair
 
 
-def _is_cross_encoder(task: Task) -> bool:
-    return bool(task.corpus.reader.joined_pair) and not task.corpus.reader.bi_encoder
-
-
 def _only_classifies(task: Task) -> bool:
     return all(_classifies_a_text(task, head) for head in task.heads.values())
 
@@ -350,7 +302,7 @@ def _epochs(task: Task, rows: int) -> int:
     return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
-def _choose_by_task(
+def _choose_rate_scales(
     settings: Settings,
     options: Mapping[str, TaskOptions],
     written: Mapping[str, Any],
@@ -360,19 +312,11 @@ def _choose_by_task(
     rates_set = bool({"learning_rate", "head_learning_rate"} & written.keys()) or any(
         group.learning_rate is not None for group in settings.groups
     )
-    trains = bool(facts.trained) and settings.steps != 0
-    branches = facts.pretrained and trains and _can_train_copies(facts, settings)
-    if settings.merge_encoders is None:
-        is_left_open = not _asks_for_joint_training(settings, options)
-        settings.merge_encoders = branches and is_left_open and _share_a_pass(facts)
     for name, own in options.items():
         task = facts.tasks[name]
         scale = max(_rate_scale(head, starts[h], facts) for h, head in task.heads.items())
         if own.rate_scale is None and not rates_set and scale != 1:
             own.rate_scale = scale
-        if own.private_layers is None:
-            count = _private_layers(task, facts, settings) if branches else 0
-            own.private_layers = max(count, facts.had_layers(task))
 
 
 def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
@@ -384,63 +328,3 @@ def _rate_scale(head: Head, start: Start, facts: Facts) -> float:
     if not facts.pretrained:
         return 1
     return 0.5 if start is Start.COSINE or getattr(head, "likeness", False) else head.usual_rate
-
-
-def _can_train_copies(facts: Facts, settings: Settings) -> bool:
-    """Copies of frozen layers would be frozen too, unless `extend` is what froze them."""
-    if not can_branch(facts.backbone):
-        return False
-    last = f"layers.{facts.depth - 1}."
-    top = [(name, p) for name, p in facts.backbone.named_parameters() if name.startswith(last)]
-    return bool(facts.fixed) or not all(
-        is_frozen(f"backbone.{name}", parameter, settings.groups) for name, parameter in top
-    )
-
-
-def _asks_for_joint_training(settings: Settings, options: Mapping[str, TaskOptions]) -> bool:
-    """PCGrad acts only while layers are shared, and `patience` could not shorten a merged stage."""
-    patterns = (pattern for group in settings.groups for pattern in group.match)
-    return (
-        bool(settings.pcgrad or settings.patience)
-        or any(own.private_layers is not None for own in options.values())
-        or any(pattern.startswith("private") for pattern in patterns)
-    )
-
-
-def _share_a_pass(facts: Facts) -> bool:
-    """Whether several new tasks of single texts are to be answered, and none is kept."""
-    answered = [task for task in facts.tasks.values() if not task.options.auxiliary]
-    singles = [task for task in answered if not task.corpus.reader.joined_pair]
-    return len(singles) > 1 and not (facts.kept or facts.extends)
-
-
-def _check_merging(settings: Settings, facts: Facts) -> None:
-    trains = len(facts.tasks) > 1 and settings.steps != 0
-    is_new = not (facts.kept or facts.extends)
-    if settings.merge_encoders and not (trains and is_new and can_branch(facts.backbone)):
-        raise PalmError(
-            "trainer.merge_encoders needs several tasks that train on palm's own encoder, and no "
-            "head from an earlier model. Remove it."
-        )
-
-
-def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
-    tasks, depth = facts.tasks.values(), facts.depth
-    others = [other for other in tasks if other is not task]
-    extending = bool(facts.fixed)
-    if task.heads.keys() & facts.kept.keys() and (extending or facts.extends):
-        # It trains the layers that are its own already, and gets some only if it has none.
-        shares_all = any(not facts.had_layers(other) for other in facts.fixed)
-        needs_own = shares_all and task not in facts.fixed and not facts.had_layers(task)
-        return max(depth // 3, 1) if needs_own else 0
-    # An auxiliary task is there to be shared with, so it alone is no reason for any.
-    if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
-        return 0
-    # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
-    if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
-        return max(depth - 1, 0)
-    # Label sets lose most by sharing, so they do only where dev rows can show a loss.
-    sets = (name for name, head in task.heads.items() if isinstance(head, MultiLabel))
-    if settings.merge_encoders and all(map(task.corpus.has_dev, sets)):
-        return 0
-    return math.ceil(2 * depth / 3) if extending else depth // 3

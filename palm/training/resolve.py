@@ -22,6 +22,7 @@ from palm.targets.vocabulary import Vocabulary
 from palm.training import defaults
 from palm.training.bi_encoders import choose_bi_encoders, unchecked_warnings
 from palm.training.extending import carry_tasks, heads_to_carry
+from palm.training.facts import Facts
 from palm.training.inheriting import Earlier, inherit, same_type
 from palm.training.label_edits import by_new_names
 from palm.training.recipe import Recipe, Request, Stage
@@ -43,7 +44,7 @@ def resolve(request: Request) -> Recipe:
     unchecked = choose_bi_encoders(request, tasks, kept, _teachers(given))
     _weigh_classes(tasks)
     planner = StagePlanner(request, tasks, given)
-    facts = defaults.Facts(
+    facts = Facts(
         backbone,
         tasks,
         rows=planner.main_rows,
