@@ -130,7 +130,10 @@ def _advice(task: Task, scored: Scored, origin: Provenance) -> str:
 
 def _never_given(trainer: Training, task: Task, head: str, scored: Scored) -> list[str]:
     """The labels that the head gives neither on the scored rows nor on its own training rows."""
-    found = {gold for gold, given in scored.label_pairs() if gold == given}
+    try:
+        found = {gold for gold, given in scored.label_pairs() if gold == given}
+    except (LookupError, TypeError, ValueError):
+        return []  # A plug-in may extend a built-in target and have other answers.
     missing = _training_rows(task, head, found)
     for part in _ROWS_TRIED:
         if examples := [example for own in missing.values() for example in own[part]]:
