@@ -23,8 +23,12 @@ _CORRELATIONS = ("pearson", "spearman")
 
 def metric_of(head: str, target: Target, best_metric: Sequence[str]) -> str:
     """The head's main metric, unless a job's `best_metric` names another."""
+    return named_metric(head, best_metric) or target.metric
+
+
+def named_metric(head: str, best_metric: Sequence[str]) -> str | None:
     named = (name.partition(".") for name in best_metric)
-    return next((metric for whose, _, metric in named if whose == head and metric), target.metric)
+    return next((metric for whose, _, metric in named if whose == head and metric), None)
 
 
 def points_lost(before: float, after: float, *, lower_is_better: bool) -> float:

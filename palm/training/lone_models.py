@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palm.inference.differences import difference, jackknife, points_lost
+from palm.inference.differences import difference, jackknife, named_metric, points_lost
 from palm.model.state import load_state, named_tensors
 from palm.model.trees import Tree
 from palm.training.calibration import fit_thresholds, prepare_calibration
@@ -133,9 +133,8 @@ class LoneModels:
 
     def _metric(self, head: str) -> str:
         """The one that would choose its model in a run alone."""
-        named = (name.partition(".") for name in self.trainer.settings.best_metric or ())
-        usual = selection_metric(self._task_of[head].corpus, head)
-        return next((metric for whose, _, metric in named if whose == head and metric), usual)
+        named = named_metric(head, self.trainer.settings.best_metric or ())
+        return named or selection_metric(self._task_of[head].corpus, head)
 
     def _is_named(self, head: str) -> bool:
         named = self.trainer.settings.best_metric or ()

@@ -53,7 +53,6 @@ class Recipe:
         options: By task, with every default filled in.
         starts: How each head gets its first weights.
         main: The stage that trains on the labelled rows, whose length the settings give.
-        merged: The last stage, if until then each task trains a whole encoder of its own.
         unjudged: Kept heads whose rows, dev included, show too few of their old labels.
     """
 
@@ -63,7 +62,6 @@ class Recipe:
     starts: Mapping[str, Start]
     stages: Sequence[Stage]
     main: Stage
-    merged: Stage | None
     earlier: Earlier | None
     teacher_identities: Mapping[str, Mapping[str, Any]]
     """By head, what identifies the teacher that the user has named, or the earlier model."""
@@ -123,6 +121,11 @@ class Recipe:
         return counts | {min(counts, key=counts.__getitem__): 0}
 
     @property
+    def merged(self) -> Stage | None:
+        """The last stage, if until then each task trains a whole encoder of its own."""
+        return self.stages[-1] if self.settings.merge_encoders else None
+
+    @cached_property
     def merge_step(self) -> int | None:
         """The number of updates after which the tasks' encoders are merged."""
         return self.first_step(self.merged) if self.merged else None

@@ -60,7 +60,7 @@ def resolve(request: Request) -> Recipe:
     for name, own in options.items():
         with about(f"Task {name!r}"):
             check_private(backbone, own.private_layers or 0)
-    stages, main, merged = planner.stages(settings, options, starts)
+    stages, main = planner.stages(settings, options, starts)
     warnings = [
         *(warning for task in tasks.values() for warning in task.corpus.warnings()),
         *unfitting,
@@ -84,7 +84,6 @@ def resolve(request: Request) -> Recipe:
         starts,
         stages,
         main,
-        merged,
         earlier,
         teachers,
         planner.materials,

@@ -4,8 +4,9 @@ The numbers come from `benchmarks.unlabelled`; the manual has the reasons.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
@@ -58,6 +59,13 @@ def texts_needed(task: Task, head: str) -> int:
     return max(_FEWEST_TEXTS, train.labelled[head] if train else 0)
 
 
+class Round(NamedTuple):
+    """The texts of one round of self-training, by task."""
+
+    texts: dict[str, list[Supervision]]
+    seed: int
+
+
 @dataclass(frozen=True)
 class FurtherStages:
     """Makes the stages around the `main` one, whose rows take part in each.
@@ -80,21 +88,17 @@ class FurtherStages:
         if parts:
             yield self._stage("weak labels", parts, self.settings.seed + 1)
 
-    def rounds(self) -> list[dict[str, list[Supervision]]]:
+    def rounds(self) -> Iterator[Round]:
         """In each, a teacher labels some texts of each task."""
         taught = {name: one for name, one in self.materials.items() if one.teachers}
-        most = max(map(_rounds, taught.values()), default=0)
-        return [
-            {n: _round(one, self._seed(left)) for n, one in taught.items() if _rounds(one) >= left}
-            for left in range(most, 0, -1)
-        ]
+        for left in range(_ROUNDS_FOR_WORDS, 0, -1):
+            seed = self.settings.seed + 2 + _ROUNDS_FOR_WORDS - left
+            parts = {n: _round(one, seed) for n, one in taught.items() if _rounds(one) >= left}
+            if parts:
+                yield Round(parts, seed)
 
-    def of_unlabelled_text(self, rounds: list[dict[str, list[Supervision]]]) -> Iterator[Stage]:
-        for done, parts in enumerate(rounds):
-            yield self._stage("unlabelled text", parts, self._seed(len(rounds) - done))
-
-    def _seed(self, rounds_left: int) -> int:
-        return self.settings.seed + 2 + _ROUNDS_FOR_WORDS - rounds_left
+    def of_unlabelled_text(self, rounds: Iterable[Round]) -> Iterator[Stage]:
+        return (self._stage("unlabelled text", parts, seed) for parts, seed in rounds)
 
     def _stage(self, name: str, parts: Mapping[str, list[Supervision]], seed: int) -> Stage:
         sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}

@@ -84,28 +84,29 @@ class StagePlanner:
 
     def stages(
         self, settings: Settings, options: Mapping[str, TaskOptions], starts: Mapping[str, Start]
-    ) -> tuple[list[Stage], Stage, Stage | None]:
-        """All the stages in order, the main one, and any that follows a merge of encoders."""
+    ) -> tuple[list[Stage], Stage]:
+        """All the stages in order, and the main one."""
         for name in self.materials if settings.steps != 0 else ():
             self._check_sources(self.tasks[name], starts)
         feeds = {name: Feed(parts) for name, parts in self._main.items() if parts}
         length = settings if feeds else settings.model_copy(update={"steps": 0, "epochs": None})
         main = Stage("labelled rows", feeds, Plan(self.main_rows, options, length))
         if settings.steps == 0:
-            return [main], main, None
+            return [main], main
         further = FurtherStages(main, self.materials, settings, options)
-        rounds, merged = further.rounds(), None
+        rounds = list(further.rounds())
+        # The merged stage takes the place of the last round.
+        last = rounds.pop().texts if settings.merge_encoders and rounds else {}
         stages = [*further.of_weak_labels(), main, *further.of_unlabelled_text(rounds)]
         if settings.merge_encoders:
-            merged = merged_stage(further, self.tasks, rounds[-1] if rounds else {})
-            stages[len(stages) - bool(rounds) :] = [merged]
+            stages.append(merged_stage(further, self.tasks, last))
         self._check_zero_shot(stages, starts)
         if settings.steps and len(stages) > 1:
             self.warnings.append(
                 "trainer.steps counts the updates on the labelled rows. The run's other stages "
                 f"add {sum(one.plan.steps for one in stages) - main.plan.steps:,} more."
             )
-        return stages, main, merged
+        return stages, main
 
     def _check_zero_shot(self, stages: list[Stage], starts: Mapping[str, Start]) -> None:
         """A head that has only its labels' names would not follow an encoder that others move."""
