@@ -126,7 +126,7 @@ async def _predict(service: Service, body: bytes, context: RequestContext) -> Re
         raise HTTPException(422, "Give either `task` or `heads`, not both: a head names its task.")
     context.checksum, context.rows = served.info.checksum, len(asked.inputs)
     with _as_http_errors(context):
-        reply = await asyncio.wrap_future(service.batcher.submit(served.predictor, asked))
+        reply = await service.answer(served, asked)
         predictions = with_ids(reply.predictions, asked.inputs, served.info.heads)
         warnings = {"warnings": reply.source.warnings()} if reply.source.notes else {}
         response = _json({"predictions": predictions, **warnings})
@@ -146,7 +146,7 @@ async def _try_texts(service: Service, body: bytes, context: RequestContext) -> 
             continue
         try:
             with _as_http_errors(context):
-                reply = await asyncio.wrap_future(service.batcher.submit(served.predictor, asked))
+                reply = await service.answer(served, asked)
                 heads += answered(task, served.info, reply)
         except HTTPException as error:
             heads += unanswered(task, served.info, error=error.detail)

@@ -1,4 +1,4 @@
-"""One worker that answers, together, all the requests that came while it was busy."""
+"""Workers that answer, in batches, the requests that came while they were busy."""
 
 import threading
 from collections import deque
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
+from palm.config.machine import thread_count
 from palm.data.row import Source
 from palm.errors import PalmError
 from palm.inference.choosing import with_heads
@@ -18,6 +19,9 @@ from palm.readers.encodings.text import TextEncoding
 from palm.readers.formats.json_values import mend_surrogates
 from palm.serving.messages import PredictRequest
 from palm.serving.options import Limits
+
+_TURNS = 3
+"""The batches into which a worker cuts its share of the load, so that no request waits for long."""
 
 
 class BusyError(Exception):
@@ -34,53 +38,86 @@ class Reply(NamedTuple):
 class _Request:
     predictor: Predictor
     asked: PredictRequest
+    on_one_thread: Predictor | None
     source: Source = field(default_factory=lambda: Source("inputs", unit="row"))
     encoded: list[Encoded] = field(default_factory=list)
     future: "Future[Reply]" = field(default_factory=Future)
 
 
 class Batcher:
-    """No request waits for a batch to fill: batches grow only as the load does."""
+    """No request waits for a batch to fill: batches grow only as the load does.
+
+    A batch with the server to itself gets every core. Under load each core runs batches of its own,
+    if the model allows that, as threads that share a batch wait for one another at every operator.
+    """
 
     def __init__(self, limits: Limits, count_batch: Callable[[int], object]) -> None:
         self._limits, self._count_batch = limits, count_batch
         self._waiting: deque[_Request] = deque()
         self.unanswered = 0
-        self._closed = False
-        self._changed = threading.Condition()
-        self._worker = threading.Thread(target=self._work, name="palm-batcher", daemon=True)
-        self._worker.start()
+        self._closed, self._busy = False, 0
+        self._lock = threading.Lock()
+        self._idle: list[threading.Condition] = []
+        """The worker that was busy last is woken first, as its core's caches are warm."""
+        self._workers = [
+            threading.Thread(target=self._work, name="palm-batcher", daemon=True)
+            for _ in range(thread_count())
+        ]
+        for worker in self._workers:
+            worker.start()
 
-    def submit(self, predictor: Predictor, asked: PredictRequest) -> "Future[Reply]":
-        request = _Request(predictor, asked)
-        with self._changed:
+    def submit(
+        self, predictor: Predictor, asked: PredictRequest, on_one_thread: Predictor | None = None
+    ) -> "Future[Reply]":
+        """`on_one_thread` is the same model, for batches side by side."""
+        request = _Request(predictor, asked, on_one_thread)
+        with self._lock:
             if self._closed:
                 raise BusyError("The server is stopping.")
             if self.unanswered >= self._limits.queue:
                 raise BusyError(f"The queue is full, at {self._limits.queue:,} requests.")
             self.unanswered += 1
             self._waiting.append(request)
-            self._changed.notify()
+            self._wake_one()
         return request.future
 
     def close(self, *, answer: bool = True) -> None:
-        """Stop, after answering what was accepted or only the batch that is running."""
-        with self._changed:
+        """Stop, after answering what was accepted or only the batches that are running."""
+        with self._lock:
             while self._waiting and not answer:
                 self._waiting.pop().future.cancel()
             self._closed = True
-            self._changed.notify()
-        self._worker.join()
+            while self._idle:
+                self._wake_one()
+        for worker in self._workers:
+            worker.join()
 
     def _work(self) -> None:
-        while self._wait():
+        woken = threading.Condition(self._lock)
+        while self._take_turn(woken):
             # In a call of its own, so that an idle worker holds on to no model.
             self._run_batch()
+            with self._lock:
+                self._busy -= 1
 
-    def _wait(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            return bool(self._waiting)
+    def _wake_one(self) -> None:
+        if self._idle:
+            self._idle.pop().notify()
+
+    def _take_turn(self, woken: threading.Condition) -> bool:
+        """Wait until this worker may run a batch. False if none is left to run."""
+        with self._lock:
+            while not self._may_start(self._busy):
+                # A worker that is busy will see to whatever this one may not start.
+                if self._closed:
+                    return False
+                self._idle.append(woken)
+                woken.wait()
+            self._busy += 1
+            return True
+
+    def _may_start(self, others: int) -> bool:
+        return bool(self._waiting and (not others or self._waiting[0].on_one_thread))
 
     def _run_batch(self) -> None:
         batch: list[_Request] = []
@@ -93,14 +130,21 @@ class Batcher:
                 break
         if batch:
             self._count_batch(sum(len(request.encoded) for request in batch))
-            self._answer(batch)
+            is_alone = self._busy == 1 and not self._waiting
+            self._answer(batch, (not is_alone and batch[0].on_one_thread) or batch[0].predictor)
 
     def _next(self, batch: list[_Request]) -> _Request | None:
-        """The request that has waited longest, if it is for the same model as the batch."""
-        with self._changed:
-            if self._waiting and (not batch or self._waiting[0].predictor is batch[0].predictor):
-                return self._waiting.popleft()
-            return None
+        """The request that has waited longest, if it belongs in the batch."""
+        with self._lock:
+            if not self._may_start(self._busy - 1):
+                return None
+            if batch:
+                shares = _TURNS * len(self._workers) if batch[0].on_one_thread else 1
+                has_its_share = len(batch) >= self.unanswered / shares
+                if has_its_share or self._waiting[0].predictor is not batch[0].predictor:
+                    self._wake_one()
+                    return None
+            return self._waiting.popleft()
 
     def _encode(self, request: _Request) -> int:
         """How many windows the request has to run; 0 if it is already answered or refused."""
@@ -128,25 +172,25 @@ class Batcher:
             self._finish(request, Reply([], request.source))
         return count
 
-    def _answer(self, batch: list[_Request]) -> None:
+    def _answer(self, batch: list[_Request], predictor: Predictor) -> None:
         rows = [row for request in batch for row in request.encoded]
         top_ks = [request.asked.top_k for request in batch for _ in request.encoded]
         try:
-            answers = iter(batch[0].predictor.answer(rows, top_ks=top_ks))
+            answers = iter(predictor.answer(rows, top_ks=top_ks))
         except Exception as error:
             if len(batch) == 1:
                 self._finish(batch[0], error)
                 return
             # One by one, so that only the request at fault fails.
             for request in batch:
-                self._answer([request])
+                self._answer([request], predictor)
             return
         for request in batch:
             own = [next(answers) for _ in request.encoded]
             self._finish(request, Reply(own, request.source))
 
     def _finish(self, request: _Request, outcome: Reply | Exception) -> None:
-        with self._changed:
+        with self._lock:
             self.unanswered -= 1
         if request.future.set_running_or_notify_cancel():
             if isinstance(outcome, Exception):

@@ -5,6 +5,7 @@ import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from copy import copy
 from dataclasses import replace
 from importlib import metadata
 
@@ -321,3 +322,49 @@ def test_a_run_of_version_1_gives_the_dev_scores_that_are_of_its_model(tmp_path)
     for other in (json.dumps(results | {"model_step": 3}), "{", "[]"):
         (run / "results.json").write_text(other)
         assert palm.load(run).manifest.dev_scores() == {}
+
+
+class Divisible(Gate):
+    """A gate with two threads, whose form for one thread is a gate of its own."""
+
+    threads = 2
+
+    def __init__(self, predictor):
+        self.single = Gate(copy(predictor))
+        super().__init__(predictor)
+
+    def on_one_thread(self):
+        return self.single
+
+
+def test_under_load_each_core_runs_batches_and_a_lone_request_gets_all(predictor, monkeypatch):
+    monkeypatch.setenv("PALM_THREADS", "2")
+    texts = [row["text"] for row in tiny.rows(13)]
+    wanted, whole = predictor.predict(texts, "reviews"), Divisible(predictor)
+    whole.single.opened.set()
+
+    def ask_for(text):
+        return ask({"inputs": [text], "task": "reviews"})[1]["predictions"][0]
+
+    with serving(predictor) as ask, ThreadPoolExecutor(13) as pool:
+        first = pool.submit(ask_for, texts[0])
+        assert whole.reached.wait(PATIENCE)
+        # These are all answered while the first is still held.
+        assert list(pool.map(ask_for, texts[1:])) == close_to(wanted[1:])
+        whole.opened.set()
+        assert first.result() == close_to(wanted[0])
+    assert whole.sizes == [1]
+    assert max(whole.single.sizes) <= 3
+
+
+def test_a_model_that_cannot_be_divided_runs_one_batch_at_a_time(predictor, monkeypatch):
+    monkeypatch.setenv("PALM_THREADS", "4")
+    gate, batcher = Gate(predictor), Batcher(Limits(), lambda rows: None)
+    asked = [PredictRequest(inputs=["good " * count], task="reviews") for count in range(1, 7)]
+    futures = [batcher.submit(predictor, asked[0])]
+    assert gate.reached.wait(PATIENCE)
+    futures += [batcher.submit(predictor, one) for one in asked[1:]]
+    gate.opened.set()
+    batcher.close()
+    assert all(future.result(0).predictions for future in futures)
+    assert gate.sizes == [1, 5]

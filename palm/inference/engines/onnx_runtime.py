@@ -33,6 +33,8 @@ class OnnxEngine:
         options.log_severity_level = _FATAL_ONLY
         # A memory plan saves a fiftieth of a sentence's time, but long rows take 40% more memory.
         options.enable_mem_pattern = False
+        # Threads that spin after a run take the cores of other bundles, and of the server.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._file, self._version = file.absolute(), _version(file)
             self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
