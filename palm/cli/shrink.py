@@ -23,7 +23,7 @@ def shrink(
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the model.")],
     max_drop: Annotated[
-        float, typer.Option(metavar="POINTS", help="The most that any head may lose on dev.")
+        float, typer.Option(metavar="POINTS", help="The most that any head may lose on new text.")
     ] = 1.0,
     vocabulary: Annotated[
         bool, typer.Option("--vocabulary", help="Also drop the words of scripts not in the data.")
@@ -45,7 +45,7 @@ def shrink(
     as_json: AsJson = False,
     allow_plugins: AllowPlugins = False,
 ) -> None:
-    """Write the smallest model found whose heads all stay within --max-drop on dev."""
+    """Write the smallest model found whose heads, as dev shows, all stay within --max-drop."""
     from palm.cli.progress import Progress
     from palm.tools.shrink.request import checked_request
     from palm.training.run.signals import exiting_on_sigterm
@@ -85,9 +85,12 @@ def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
         scores = [f"{one['scores'][h]:.4f}" if h in one["scores"] else None for h in heads]
         speed = round(one["sentences_per_second"])
         sizes = [*(one[key] for key in shape), one["bytes"] / 1e6]
-        rows.append([*sizes, speed, *scores, verdict if at else "original"])
+        bound = max(one["bounds"].values()) if at else None
+        rows.append([*sizes, speed, *scores, bound, verdict if at else "original"])
     columns = [*shape, "MB", "texts/s", *(f"{h}\n{of['metric']}" for h, of in heads.items())]
-    print_table([*columns, ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1)
+    print_table(
+        [*columns, "may\nlose", ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1
+    )
     tested = [[h, of["metric"], *of["test"]] for h, of in heads.items() if of.get("test")]
     print_table(["head", "metric", "original", "shrunk"], tested, "On test, which chose nothing")
 
@@ -106,9 +109,12 @@ def _conclude(search: "Search", out: Path, *, trains: bool) -> None:
         return
     reason = "There was nothing to remove."
     if search.tried[1:]:
-        nearest = min(search.tried[1:], key=lambda one: max(one.drops.values()))
-        head, drop = max(nearest.drops.items(), key=lambda item: item[1])
-        more = ", raise --epochs or add --unlabelled text" * trains
-        reason = f"At best, head {head!r} loses {drop:.2f} points. Raise --max-drop{more}."
+        nearest = min(search.tried[1:], key=lambda one: max(one.bounds.values()))
+        head, bound = max(nearest.bounds.items(), key=lambda item: item[1])
+        more = " or --epochs, or add --unlabelled text or --dev rows" * trains
+        reason = (
+            f"At best, head {head!r} loses {nearest.drops[head]:.2f} points on dev, and may lose "
+            f"{bound:.2f} on new text. Raise --max-drop{more}."
+        )
     say(f"Nothing fits, so {out} was not written. {reason}", "yellow")
     raise typer.Exit(1)

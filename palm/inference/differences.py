@@ -17,6 +17,8 @@ from palm.errors import PalmError
 from palm.targets import Target
 
 LEVEL = 0.95
+_ONE_SIDED_90 = 1.282 / 1.96
+"""A one-sided 90% bound lies at this share of a two-sided 95% margin."""
 _MOST_GROUPS = 100
 _CORRELATIONS = ("pearson", "spearman")
 
@@ -90,6 +92,11 @@ class Reference:
         # Even if no row differs, up to three in as many others may: the rule of three.
         unseen = 3 / rows if _is_share(self.score, self.lower_is_better) else 0
         return max(gap.high - gap.mean, unseen)
+
+    def most_drop(self, other: Scored) -> float:
+        """The points that it may lose on new rows: a one-sided 90% bound."""
+        margin = _ONE_SIDED_90 * self.margin(other) / self.point
+        return self.drop(other.metrics()[self.metric]) + margin
 
 
 class Difference(NamedTuple):

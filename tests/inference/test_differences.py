@@ -114,3 +114,20 @@ def test_a_few_rows_that_all_agree_still_leave_a_margin():
     # The share of errors at which 40 rows would show none only once in twenty times.
     exact = 1 - 0.05 ** (1 / 40)
     assert Reference(perfect, "accuracy").margin(perfect) == pytest.approx(exact, rel=0.05)
+
+
+def test_a_model_that_loses_a_point_is_seldom_shown_to_lose_less():
+    """It spoils 2.5% of the answers and mends 1.5%. The drop alone would pass half of the draws."""
+    draw, target = np.random.default_rng(0), palm.Classes(labels=["a", "b"])
+
+    def scored(right):
+        answers = [{"label": "a" if one else "b", "score": 1.0} for one in right]
+        return Scored(target, golds=["a"] * len(right), predictions=answers)
+
+    bounds = []
+    for _ in range(60):
+        fate = draw.random(300)
+        reference = Reference(scored((fate < 0.025) | (fate > 0.1)), "accuracy")
+        bounds.append(reference.most_drop(scored(fate > 0.085)))
+    assert np.mean(np.array(bounds) < 1) <= 0.2
+    assert np.median(bounds) == pytest.approx(1 + 1.282 * 100 * math.sqrt(0.04 / 300), abs=0.5)

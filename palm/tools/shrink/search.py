@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from palm.datasets.corpus import Corpus
-from palm.datasets.scoring import Scored, Scores
+from palm.datasets.scoring import Scores
 from palm.errors import PalmError, each_once, filtered
 from palm.files.folders import writing_folder
 from palm.files.foreign import carry_over
@@ -50,6 +50,8 @@ class Tried:
     """On dev, by head."""
     drops: dict[str, float]
     """In points, of the heads that are judged: all but those of auxiliary tasks."""
+    bounds: dict[str, float]
+    """The most that each may lose on new rows, allowing for the noise of dev."""
     fits: bool
 
 
@@ -64,7 +66,6 @@ class Search:
         """The original comes first."""
         self.chosen: Tried | None = None
         self._references: dict[str, Reference] = {}
-        self._scored: Mapping[str, Scored] = {}
         self._tests: dict[str, Scores] = {}
         self._margins: dict[str, float] = {}
         self._scripts: list[str] | None = None
@@ -82,11 +83,12 @@ class Search:
             for part in (MultiHeadTrainer, calibrate, writing_folder, carry_over):
                 stack.enter_context(filtered(part.__module__, each_once()))
             self._begin()
+            if layers:
+                self._check_dev_suffices()
             if vocabulary:
                 self._drop_words()
             if layers:
                 self._cut()
-        self._warn_of_margins()
 
     def report(self) -> dict[str, Any]:
         heads = {
@@ -123,14 +125,20 @@ class Search:
                 raise PalmError(
                     f"Head {head!r} has no {reference.metric} on dev. Give other --dev."
                 )
-            if (rows := len(reference.scored.golds)) * (request.max_drop or 1) < 100:
-                log.warning(
-                    f"Head {head!r} has {rows} dev rows, so one row is worth about "
-                    f"{100 / rows:.1f} points, and a smaller drop cannot be seen. Give more rows "
-                    "with --dev."
-                )
         self._measure(original, self._weights)
         self._tests["original"] = original.evaluate("test")
+
+    def _check_dev_suffices(self) -> None:
+        """Refuse a search in which even a model with all the original's answers could not fit."""
+        limit = self.request.max_drop
+        for head, reference in self._judged.items():
+            if (least := reference.most_drop(reference.scored)) > limit:
+                rows = len(reference.scored.golds)
+                raise PalmError(
+                    f"Head {head!r} has {rows:,} dev rows, too few to show that it loses at most "
+                    f"{limit:g} on new text: they cannot rule out {least:.1f} points. Give more "
+                    "rows with --dev, or a --max-drop well above that."
+                )
 
     def _recovery_of(self, weights: Weights, corpora: Mapping[str, Corpus]) -> Recovery:
         manifest, runs, epochs = (
@@ -188,7 +196,8 @@ class Search:
         if refitted:
             trainer = self._recovery.trainer(weights)
             calibrate(trainer)
-            if self._fits(trainer.evaluate("dev")):
+            trainer.evaluate("dev")
+            if max(self._bounds(trainer).values()) <= self.request.max_drop:
                 return self._keep_if_it_fits(trainer)
         # After a small cut, the run's own rate would do more harm than the cut did.
         gently = weights.layers > 3 / 4 * self._weights.layers
@@ -197,14 +206,9 @@ class Search:
         trainer.evaluate("dev")
         return self._keep_if_it_fits(trainer)
 
-    def _drops(self, scores: Scores) -> dict[str, float]:
-        return {
-            head: reference.drop(scores[head][reference.metric])
-            for head, reference in self._judged.items()
-        }
-
-    def _fits(self, scores: Scores) -> bool:
-        return max(self._drops(scores).values()) <= self.request.max_drop
+    def _bounds(self, trainer: MultiHeadTrainer) -> dict[str, float]:
+        scored = trainer.scored["dev"]
+        return {head: one.most_drop(scored[head]) for head, one in self._judged.items()}
 
     def _keep_if_it_fits(self, trainer: MultiHeadTrainer) -> bool:
         """Once it has been evaluated on dev."""
@@ -212,17 +216,25 @@ class Search:
         tried = self._measure(trainer, weights)
         if tried.fits:
             self._save(trainer, tried)
-            self._weights, self._scored = weights, trainer.scored["dev"]
+            self._weights = weights
+            for head, reference in self._judged.items():
+                margin = reference.margin(trainer.scored["dev"][head]) / reference.point
+                self._margins[head] = margin
         return tried.fits
 
     def _measure(self, trainer: MultiHeadTrainer, weights: Weights) -> Tried:
         dev = {head: scored.metrics() for head, scored in trainer.scored["dev"].items()}
         scores = {head: dev[head][reference.metric] for head, reference in self._references.items()}
-        drops, fits = self._drops(dev), self._fits(dev)
+        drops = {head: one.drop(scores[head]) for head, one in self._judged.items()}
+        first = self.tried[0] if self.tried else weights
+        # Dropping words changes no answer in the scripts that stay, so there is no noise in that.
+        is_cut = (weights.layers, weights.units) != (first.layers, first.units)
+        bounds = self._bounds(trainer) if is_cut else drops
+        fits = max(bounds.values()) <= self.request.max_drop
         shape = weights.layers, weights.units, weights.words, weights.size
-        self.tried.append(Tried(*shape, _rows_a_second(trainer), scores, drops, fits))
+        self.tried.append(Tried(*shape, _rows_a_second(trainer), scores, drops, bounds, fits))
         said = ", ".join(f"{h} {self._references[h].metric} {s:.4f}" for h, s in scores.items())
-        verdict = "The original" if len(self.tried) == 1 else "Fits" if fits else "Loses too much"
+        verdict = "The original" if len(self.tried) == 1 else "Fits" if fits else "Does not fit"
         log.info(f"{verdict}, on dev: {said}.")
         return self.tried[-1]
 
@@ -246,20 +258,6 @@ class Search:
         with postponing_signals():
             save_model(self.request.out, trainer.model, codecs, **notes)
             self.chosen = tried
-
-    def _warn_of_margins(self) -> None:
-        """Say where dev cannot tell the chosen model's drop from a greater one."""
-        if not self.layers_are_cut:
-            return
-        for head, reference in self._judged.items():
-            self._margins[head] = margin = reference.margin(self._scored[head]) / reference.point
-            drop = reference.drop(self._scored[head].metrics()[reference.metric])
-            if drop + margin > self.request.max_drop:
-                log.warning(
-                    f"Head {head!r} changes by {0 - drop:+.1f} ± {margin:.1f} points (95%) on its "
-                    f"{len(reference.scored.golds):,} dev rows. They are too few to show that it "
-                    f"loses at most {self.request.max_drop:g} on other text."
-                )
 
 
 def _rows_a_second(trainer: MultiHeadTrainer) -> float:

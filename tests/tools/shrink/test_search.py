@@ -34,7 +34,7 @@ def shapes(report):
 @pytest.fixture(scope="module")
 def shrunk(trained, tmp_path_factory):
     out = tmp_path_factory.mktemp("shrunk") / "small"
-    return out, shrink(trained, out, "--max-drop", 5, "--epochs", 1)
+    return out, shrink(trained, out, "--max-drop", 15, "--epochs", 1)
 
 
 @pytest.fixture
@@ -58,7 +58,9 @@ def test_the_report_is_what_the_saved_models_score(trained, shrunk):
         assert report["heads"]["slots"]["test"][side] == test["slots"]["f1"]
         assert tried["bytes"] == pytest.approx((model / "model.safetensors").stat().st_size, 0.1)
     assert all(chosen["scores"][head] >= score - 0.05 for head, score in first["scores"].items())
-    assert report["heads"]["mood"]["margin"] > 5
+    assert (
+        5 < chosen["bounds"]["mood"] - chosen["drops"]["mood"] < report["heads"]["mood"]["margin"]
+    )
     assert "shrunk from 2 layers to 1 and from 128" in (out / "README.md").read_text()
     assert "shrunk" not in Manifest.open(trained).data["provenance"]
 
@@ -142,7 +144,7 @@ def test_large_cuts_come_first_each_from_the_last_that_fitted(
         return fits
 
     monkeypatch.setattr(Search, "_recovers", recovers)
-    tiny.cli("shrink", job["output"], tmp_path / "out")
+    tiny.cli("shrink", job["output"], tmp_path / "out", *ANYTHING)
     assert " ".join(f"{layers}x{units}" for layers, units in seen) == expected
 
 
@@ -152,12 +154,18 @@ def test_it_says_so_when_nothing_fits(trained, tmp_path, monkeypatch):
         weight.set_value(-weight.numpy())
 
     monkeypatch.setattr("palm.tools.shrink.search.calibrate", wreck)
-    outcome = tiny.cli("shrink", trained, tmp_path / "out", "--epochs", 0.1)
+    outcome = tiny.cli("shrink", trained, tmp_path / "out", "--epochs", 0.1, "--max-drop", 15)
     assert (outcome.status, (tmp_path / "out").exists()) == (1, False)
     assert "Nothing fits" in outcome.stderr
     assert "head 'slots' loses" in outcome.stderr
-    assert "one row is worth about 4.8 points" in outcome.stderr
     assert all(word in outcome.stdout for word in ("MB", "original", "slots"))
+
+
+def test_dev_rows_that_could_never_show_the_limit_are_refused_at_once(trained, tmp_path):
+    outcome = tiny.cli("shrink", trained, tmp_path / "out")
+    assert (outcome.status, (tmp_path / "out").exists()) == (2, False)
+    assert "too few to show that it loses at most 1 on new text" in outcome.stderr
+    assert "Cutting" not in outcome.stderr
 
 
 def test_a_search_that_is_stopped_leaves_the_last_model_that_fitted(trained, tmp_path, monkeypatch):
