@@ -15,7 +15,7 @@ from palm.training.defaults import CHOSEN, CHOSEN_BY_TASK
 
 def as_chosen(job: Job, trainer: Training) -> Job:
     """The job with what the trainer has chosen for it, as if the user had written that."""
-    settings = job.trainer.model_copy(update=trainer.settings.model_dump(include=set(CHOSEN)))
+    settings = job.trainer.model_copy(update={k: getattr(trainer.settings, k) for k in CHOSEN})
     tasks = {
         name: spec.model_copy(
             update=trainer.recipe.options[name].model_dump(include=set(CHOSEN_BY_TASK))

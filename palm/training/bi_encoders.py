@@ -34,9 +34,9 @@ from palm.supervision.linear import variance_explained
 from palm.supervision.soft_labels import choose_head
 from palm.targets import Classes, Target
 from palm.targets.pairs import pair_cosines
-from palm.training.defaults import LITTLE_DATA
 from palm.training.inheriting import Earlier, inherit
 from palm.training.recipe import Request
+from palm.training.small_jobs import LITTLE_DATA
 from palm.training.task import Task, read_tasks
 
 _MOST_ROWS = 300

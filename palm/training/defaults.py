@@ -4,7 +4,7 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manua
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from palm.config.machine import worker_count
@@ -20,21 +20,24 @@ from palm.heads.shared import Shared
 from palm.migrations.runs import Identity
 from palm.supervision.probe import says_nothing
 from palm.supervision.sources import Snapshot
+from palm.training import small_jobs
 from palm.training.facts import Facts
 from palm.training.sharing import check_merging, choose_sharing
+from palm.training.small_jobs import LITTLE_DATA
 from palm.training.task import Task
 
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "eval_every"),
     *("calibrate", "watch_heads", "decay_words", "precision", "self_training", "steps"),
-    "merge_encoders",
+    *("merge_encoders", "optimizer", "patience"),
 )
 """The settings that a run keeps as it began with them, whatever a later palm would choose."""
+_OPEN_IF_NULL = set(CHOSEN) - {"patience"}
 CHOSEN_BY_TASK = ("epochs", "batch_size", "rate_scale", "private_layers")
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
 _MOST_EVALUATIONS = 5
-LITTLE_DATA, _FEW_ROWS_A_LABEL = 2500, 150
+_FEW_ROWS_A_LABEL = 150
 _ROWS_A_LABEL_TO_FINE_TUNE = 5
 _MOST_TOKENS_FOR_32 = 256
 _NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_start", "watch_heads"}
@@ -46,7 +49,7 @@ def choose(
 ) -> tuple[Settings, dict[str, TaskOptions], dict[str, Start]]:
     """The trainer's settings, each task's, and how each head starts."""
     written = {k: v for k, v in given if k in given.model_fields_set}
-    written = {k: v for k, v in written.items() if v is not None or k not in CHOSEN}
+    written = {k: v for k, v in written.items() if v is not None or k not in _OPEN_IF_NULL}
     earlier = {k: v for k, v in began["trainer"].items() if k in CHOSEN} if began else {}
     settings = validate(Settings, earlier | written)
     _choose_settings(settings, written, facts)
@@ -64,10 +67,15 @@ def choose(
     else:
         if _starts_suffice(settings, written, starts, facts):
             settings.steps, settings.epochs = 0, None
+        small = small_jobs.small_tasks(starts, facts) if settings.steps != 0 else set()
         if facts.trained and settings.steps is None:
-            _choose_length(settings, options, written, facts)
-        _choose_rate_scales(settings, options, written, starts, facts)
+            _choose_length(settings, options, written, small, facts)
+        _choose_rate_scales(settings, options, written, starts, small, facts)
         choose_sharing(settings, options, facts)
+        if small and "optimizer" not in written:
+            settings.optimizer = small_jobs.OPTIMIZER
+        if small and small == facts.trained.keys() and _may_stop_early(written, facts):
+            settings.patience = small_jobs.PATIENCE
     check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
@@ -238,7 +246,11 @@ def _has_few_rows(task: Task, head: str) -> bool:
 
 
 def _choose_length(
-    settings: Settings, options: Mapping[str, TaskOptions], written: Mapping[str, Any], facts: Facts
+    settings: Settings,
+    options: Mapping[str, TaskOptions],
+    written: Mapping[str, Any],
+    small: Collection[str],
+    facts: Facts,
 ) -> None:
     """Each task gets what it would get alone. The trainer has the first one's."""
     tasks = facts.trained
@@ -246,8 +258,8 @@ def _choose_length(
     first = next((name for name in tasks if not options[name].auxiliary), next(iter(tasks)))
     by_task = counts_epochs(options, settings)
     wanted: dict[str, dict[str, Any]] = {
-        "batch_size": {name: _rows_in_batch(task, rows[name]) for name, task in tasks.items()},
-        "epochs": {name: _epochs(task, rows[name]) for name, task in tasks.items()},
+        "batch_size": {n: _rows_in_batch(task, rows[n], n in small) for n, task in tasks.items()},
+        "epochs": {n: _epochs(task, rows[n], n in small) for n, task in tasks.items()},
     }
     for key in [key for key in wanted if key not in written]:
         setattr(settings, key, wanted[key][first])
@@ -262,23 +274,31 @@ def _choose_length(
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 
-def _window_lengths(task: Task) -> tuple[float, int]:
-    """The windows of a mean row, and the tokens of the longest one."""
-    corpus = task.corpus
-    rows = corpus.labelled or corpus.weak or corpus.unlabelled
-    if rows is None:
-        return 1.0, 1
-    lengths = rows.dataset.window_lengths
-    return len(lengths) / len(rows) / corpus.reader.encoder.together, int(lengths.max())
+def _may_stop_early(written: Mapping[str, Any], facts: Facts) -> bool:
+    """If palm has chosen the length, and dev would show any head that is still improving.
+
+    A head with class weights has its start among the evaluations, and takes longer to pass that.
+    """
+    if written.keys() & {"epochs", "steps", "patience", "eval_every", "keep_model", "best_metric"}:
+        return False
+    return all(
+        task.corpus.has_dev(name)
+        and not (task.options.epochs or task.options.auxiliary)
+        and not getattr(head.target, "class_weights", None)
+        for task in facts.trained.values()
+        for name, head in task.heads.items()
+    )
 
 
-def _rows_in_batch(task: Task, rows: int) -> int:
+def _rows_in_batch(task: Task, rows: int, is_small: bool) -> int:
     """Where each window has labels of its own, an update has about a batch of windows."""
-    windows, longest = _window_lengths(task)
+    windows, longest = task.windows_a_row, task.window_lengths.max()
     pools = task.corpus.reader.encoder.pools and all(
         head.target.window_pooling for head in task.heads.values()
     )
     size = _batch_size(rows if pools else round(rows * windows))
+    if is_small:
+        size = max(size, small_jobs.least_batch(task))
     if pools:
         return size // 2 if size > 16 and longest > _MOST_TOKENS_FOR_32 else size
     return max(size >> round(math.log2(windows)), 1)
@@ -293,13 +313,15 @@ def _workers_to_fill(rows: int) -> int:
     return min(max(rows // LITTLE_DATA, 1), worker_count())
 
 
-def _epochs(task: Task, rows: int) -> int:
+def _epochs(task: Task, rows: int, is_small: bool) -> int:
     """More passes over fewer windows, and half as many for a text's one class or a bi-encoder."""
     heads = task.heads.values()
     is_quick = task.corpus.reader.bi_encoder
     usual = max(0.5 if is_quick or _classifies_a_text(task, h) else h.usual_passes for h in heads)
-    passes = round(200 * usual / math.sqrt(rows * _window_lengths(task)[0]))
-    return min(max(passes, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    passes = min(200 * usual / math.sqrt(rows * task.windows_a_row), _MOST_EPOCHS)
+    if is_small:
+        return max(round(passes * small_jobs.PASSES), small_jobs.FEWEST_EPOCHS)
+    return max(round(passes), _FEWEST_EPOCHS)
 
 
 def _choose_rate_scales(
@@ -307,6 +329,7 @@ def _choose_rate_scales(
     options: Mapping[str, TaskOptions],
     written: Mapping[str, Any],
     starts: Mapping[str, Start],
+    small: Collection[str],
     facts: Facts,
 ) -> None:
     rates_set = bool({"learning_rate", "head_learning_rate"} & written.keys()) or any(
@@ -315,6 +338,7 @@ def _choose_rate_scales(
     for name, own in options.items():
         task = facts.tasks[name]
         scale = max(_rate_scale(head, starts[h], facts) for h, head in task.heads.items())
+        scale *= small_jobs.RATE if name in small else 1
         if own.rate_scale is None and not rates_set and scale != 1:
             own.rate_scale = scale
 

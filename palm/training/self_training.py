@@ -4,7 +4,7 @@ The numbers come from `benchmarks.unlabelled`; the manual has the reasons.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -71,12 +71,14 @@ class FurtherStages:
     """Makes the stages around the `main` one, whose rows take part in each.
 
     Without them the shared layers would drift away from the labels, and from any saved teacher.
+    The tasks that are `apart` share nothing until a merge, so they sit out the others' stages.
     """
 
     main: Stage
     materials: Mapping[str, Material]
     settings: Settings
     options: Mapping[str, TaskOptions]
+    apart: Collection[str]
 
     def of_weak_labels(self) -> Iterator[Stage]:
         """They come first, so that the gold labels have the last word."""
@@ -106,7 +108,7 @@ class FurtherStages:
         is_self_taught = any(isinstance(teacher.model, Snapshot) for teacher in teachers)
         quotas, feeds = self.main.plan.quotas, {}
         options = dict.fromkeys(self.options, TaskOptions())
-        for task in self.options:
+        for task in [task for task in self.options if task in parts or task not in self.apart]:
             size, share = sizes.get(task, max(sizes.values())), _GOLD_SHARE
             if task not in parts:
                 # A task that has a small part in the main stage has no larger one here.

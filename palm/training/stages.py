@@ -13,7 +13,7 @@ from palm.config.schema import TaskOptions, TeacherSpec
 from palm.config.settings import Settings
 from palm.datasets.mixing import Plan
 from palm.errors import PalmError, about, suggest
-from palm.heads import Classify
+from palm.heads import Classify, Head
 from palm.heads.head import Start
 from palm.heads.shared import Shared
 from palm.supervision.feed import Feed
@@ -93,7 +93,8 @@ class StagePlanner:
         main = Stage("labelled rows", feeds, Plan(self.main_rows, options, length))
         if settings.steps == 0:
             return [main], main
-        further = FurtherStages(main, self.materials, settings, options)
+        apart = self._sharing_no_head() if settings.merge_encoders else ()
+        further = FurtherStages(main, self.materials, settings, options, apart)
         rounds = list(further.rounds())
         # The merged stage takes the place of the last round.
         last = rounds.pop().texts if settings.merge_encoders and rounds else {}
@@ -107,6 +108,12 @@ class StagePlanner:
                 f"add {sum(one.plan.steps for one in stages) - main.plan.steps:,} more."
             )
         return stages, main
+
+    def _sharing_no_head(self) -> list[str]:
+        def trainers(head: Head) -> int:
+            return sum(task.trains(head) for task in self.tasks.values())
+
+        return [n for n, task in self.tasks.items() if max(map(trainers, task.heads.values())) == 1]
 
     def _check_zero_shot(self, stages: list[Stage], starts: Mapping[str, Start]) -> None:
         """A head that has only its labels' names would not follow an encoder that others move."""

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from palm.config.schema import TaskOptions
 from palm.config.section import validate
 from palm.datasets.codec import Codec
 from palm.datasets.corpus import Corpus
+from palm.datasets.rows import Rows
 from palm.datasets.split import Split
 from palm.errors import PalmError
 from palm.heads import Head
@@ -77,6 +80,23 @@ class Task:
     @property
     def has_training_rows(self) -> bool:
         return bool(self.corpus.files.keys() & {"train", "weak", "unlabelled"})
+
+    @property
+    def window_lengths(self) -> np.ndarray:
+        """The tokens of each window that it trains on."""
+        rows = self._training_rows
+        return rows.dataset.window_lengths if rows else np.ones(1, np.int64)
+
+    @property
+    def windows_a_row(self) -> float:
+        """On average. The windows of a pair's two texts count as one."""
+        if not (rows := self._training_rows):
+            return 1.0
+        return len(self.window_lengths) / len(rows) / self.corpus.reader.encoder.together
+
+    @property
+    def _training_rows(self) -> Rows | None:
+        return self.corpus.labelled or self.corpus.weak or self.corpus.unlabelled
 
     def trains(self, head: Head) -> bool:
         """Whether it has that head, or another with the same parameters."""
