@@ -21,9 +21,10 @@ from palm.inference.choosing import TEXT_KEYS, with_heads, with_texts
 from palm.inference.frames import frame_records
 from palm.inference.inputs import Input, as_rows, file_rows, labelled_rows, row_chunks
 from palm.inference.manifest import Manifest
+from palm.inference.matching import unlabelled, unreadable, whose_columns, with_other_heads_labels
 from palm.inference.passes import Runtime, Streamed, is_too_long_to_hold, run_examples
 from palm.inference.tally import Tally
-from palm.targets.protocols import KnowsItsLabels, Ranks, offers
+from palm.targets.protocols import Ranks, offers
 from palm.targets.target import Prediction
 
 if TYPE_CHECKING:
@@ -159,17 +160,17 @@ class Predictor:
         if (first := next(rows, None)) is None:
             raise PalmError(f"{source.name} has no rows to evaluate.")
         readable = self._readers_of(first, codecs, all_must=task is not None)
-        chosen = _whose_columns(readable, first) if task is None else readable
+        chosen = whose_columns(readable, first) if task is None else readable
         tallies = {n: Tally(r, keep, mistakes=mistakes) for n, r in codecs.items() if r in chosen}
         failures = self._count(chain([first], rows), tallies)
         scored: dict[str, Scored] = {}
         for name, tally in tallies.items():
             scored |= (own := tally.close(source))
             if not own and task is not None:
-                failures[name] = _unlabelled(first, [tally.codec])
+                failures[name] = unlabelled(first, [tally.codec])
         if not scored:
-            raise next(iter(failures.values()), None) or _unlabelled(first, readable)
-        unrelated = _with_other_heads_labels(scored)
+            raise next(iter(failures.values()), None) or unlabelled(first, readable)
+        unrelated = with_other_heads_labels(scored)
         scored = {head: one for head, one in scored.items() if head not in unrelated}
         warn(
             *(f"Task {n!r} cannot be scored on this file: {why}" for n, why in failures.items()),
@@ -320,7 +321,7 @@ class Predictor:
         able = [codec for codec in codecs.values() if codec.reader.accepts(row)]
         if not able or (all_must and len(able) < len(codecs)):
             unable = {name: codec for name, codec in codecs.items() if codec not in able}
-            raise _unreadable(row, unable, "not every named task" if able else "no task")
+            raise unreadable(row, unable, "not every named task" if able else "no task")
         return able
 
 
@@ -336,27 +337,6 @@ def _having(texts: Mapping[str, str], row: Row, option: str) -> Row:
     return row
 
 
-def _unreadable(row: Row, codecs: Mapping[str, Codec], who: str) -> PalmError:
-    needs = [
-        f"{name!r} reads "
-        + " and ".join(repr(c) for c in (r.reader.text or "text", r.reader.joined_pair) if c)
-        for name, r in codecs.items()
-    ]
-    return row.error(
-        f"{who} can read this row, whose columns are: {', '.join(map(str, row)) or 'none'}. "
-        f"Task {'; task '.join(needs)}. Rename the column, or name it: in Python with "
-        'text="COLUMN", and for a command with --reader text=COLUMN.'
-    )
-
-
-def _unlabelled(row: Row, codecs: Sequence[Codec]) -> PalmError:
-    labels = [t.label for codec in codecs for t in codec.targets.values() if t.label]
-    return row.error(
-        f"no head has labels to be scored on. They read {', '.join(map(repr, labels))}; "
-        f"the columns are: {', '.join(map(str, row))}."
-    )
-
-
 def _check_finite(head: str, windows: Sequence[Arrays], row: Row) -> None:
     for name, output in chain.from_iterable(window.items() for window in windows):
         if output.size <= _FEW_VALUES and math.isfinite(sum(output.ravel().tolist())):
@@ -368,37 +348,3 @@ def _check_finite(head: str, windows: Sequence[Arrays], row: Row) -> None:
                 "model has diverged: train it again with a lower `trainer.learning_rate`."
             )
             raise NotFiniteError(*problem.args)
-
-
-def _whose_columns(codecs: list[Codec], row: Row) -> list[Codec]:
-    """The tasks that a labelled file is for: those that read the most of its very columns.
-
-    Many tasks call their labels `label`, and one's labels mean nothing to another.
-    """
-
-    def columns_read(codec: Codec) -> int:
-        if not any(t.label is None or row.column(t.label) for t in codec.targets.values()):
-            return -1
-        texts = (codec.reader.text, codec.reader.text_pair)
-        return sum(bool(column and row.column(column)) for column in texts)
-
-    def clashes(codec: Codec) -> bool:
-        own = {target.label for target in codec.targets.values()}
-        return any(
-            columns_read(other) > columns_read(codec) >= 0
-            and own & {target.label for target in other.targets.values()}
-            for other in codecs
-        )
-
-    return [codec for codec in codecs if not clashes(codec)]
-
-
-def _with_other_heads_labels(scored: Mapping[str, Scored]) -> list[str]:
-    """The heads that know none of a column's labels, where another head knows them."""
-    unrelated = [
-        head
-        for head, one in scored.items()
-        if offers(one.target, KnowsItsLabels) and not one.target.knows_any(one.golds)
-    ]
-    known = {one.target.label for head, one in scored.items() if head not in unrelated}
-    return [head for head in unrelated if scored[head].target.label in known]

@@ -14,7 +14,6 @@ from palm.heads.cosine import CosineHead
 from palm.heads.head import Start
 from palm.model.model import Model
 from palm.model.origins import pretrained_origins
-from palm.model.private import PrivateLayers
 from palm.model.state import assign
 from palm.model.storage import WEIGHTS
 from palm.model.transfer import Transfer, private_counts, start_from
@@ -118,7 +117,7 @@ def sizes(model: Model, recipe: Recipe) -> Iterator[str]:
         added = count if is_split else max(count - before, 0)
         if added or (new and sources):
             size = sum(_megabytes(model.heads[head]) for head in new)
-            size += _megabytes(PrivateLayers(model.backbone, count)) * added / count if added else 0
+            size += _layers_megabytes(model.backbone, count) * added / count if added else 0
             layers = f"{added} private layer{'s' * (added != 1)}"
             yield f"Task {name!r} adds {layers} and {size:,.1f} MB."
     if recipe.earlier:
@@ -126,6 +125,14 @@ def sizes(model: Model, recipe: Recipe) -> Iterator[str]:
             shapes = [stored.get_slice(name).get_shape() for name in stored.keys()]  # noqa: SIM118
         was = sum(4 * math.prod(shape) for shape in shapes) / 1e6
         yield f"The model has {_megabytes(model):,.1f} MB, and the earlier one {was:,.1f} MB."
+
+
+def _layers_megabytes(backbone: Backbone, count: int) -> float:
+    """Of so many private layers. With every layer come the embeddings."""
+    depth = len(backbone.layers)
+    parts = [*list(backbone.layers)[depth - count :], getattr(backbone, "pooler", None)]
+    parts += [backbone.embeddings] * (count == depth)
+    return sum(_megabytes(part) for part in parts if part is not None)
 
 
 def _megabytes(layer: nn.Layer) -> float:

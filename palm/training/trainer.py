@@ -38,13 +38,14 @@ from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrep
 from palm.training.larger_teacher import as_larger_teacher, request_for
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.lone_models import LoneModels
+from palm.training.objections import batch_warnings, check_teachers
 from palm.training.optim.averaging import Average
 from palm.training.optim.groups import is_frozen
 from palm.training.optim.schedules import make_schedule
 from palm.training.parallel.workers import Workers
 from palm.training.programs import Mode, Program
 from palm.training.provenance import origin_of, record
-from palm.training.recipe import Recipe, Request, Stage
+from palm.training.recipe import Request, Stage
 from palm.training.resolve import resolve
 from palm.training.run.fitting import Fit
 from palm.training.run.folder import RunFolder
@@ -104,7 +105,7 @@ class MultiHeadTrainer:
         self.scored: dict[str, dict[str, Scored]] = {}
         """For each split, each head's rows and predictions at the latest evaluation."""
         self.warnings = merge_similar(
-            [*recipe.warnings, *_batch_warnings(recipe, self.workers.count)]
+            [*recipe.warnings, *batch_warnings(recipe, self.workers.count)]
         )
         for warning in [warning for warning in self.warnings if warning not in said]:
             log.warning(warning)
@@ -119,18 +120,7 @@ class MultiHeadTrainer:
         self._answers: StageAnswers | None = None
         self.provenance = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
-        self._check_teachers()
-
-    def _check_teachers(self) -> None:
-        """A plug-in that cannot take a teacher must fail now, and not after the first stage."""
-        for name, material in self.recipe.materials.items():
-            for head in material.teachers:
-                layer = self.tasks[name].heads[head]
-                if not layer.has_built_in_loss and head not in self.program(name, "train").losses:
-                    raise PalmError(
-                        f"Head {head!r} has several losses, so it cannot learn from `unlabelled`. "
-                        "Remove that file, or give the head one loss."
-                    )
+        check_teachers(recipe, self.learner)
 
     def start_from(
         self,
@@ -465,20 +455,3 @@ class Trainer(MultiHeadTrainer):
 
     def __init__(self, backbone: Backbone, task: Task, **settings: Any) -> None:
         super().__init__(backbone, [task], **settings)
-
-
-def _batch_warnings(recipe: Recipe, workers: int) -> Iterator[str]:
-    """Of heads that compare rows, which only meet those of their own pass."""
-    for task in [task for task in recipe.tasks.values() if recipe.quotas[task.name]]:
-        rows = -(-recipe.batch_size(task.name) // workers)
-        for name in [name for name, head in task.heads.items() if head.compares_rows]:
-            if rows == 1:
-                raise PalmError(
-                    f"Head {name!r} learns by comparing the rows of a batch, and each has one. "
-                    f"Raise `batch_size` to at least {2 * workers}."
-                )
-            if recipe.settings.accumulate > 1 or workers > 1:
-                yield (
-                    f"Head {name!r} compares each row only with the {rows - 1} others of its pass, "
-                    "and neither `accumulate` nor workers add any. For more, raise `batch_size`."
-                )

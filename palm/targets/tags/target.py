@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import compress
-from operator import eq, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from palm.targets.confidence import (
     spread,
 )
 from palm.targets.metrics import share
-from palm.targets.mistakes import LabelPair, Mistake, around
+from palm.targets.mistakes import LabelPair, Mistake
 from palm.targets.options import check_flag
 from palm.targets.readout import Readout
 from palm.targets.renaming import Renaming
@@ -39,6 +38,7 @@ from palm.targets.schemes import (
 )
 from palm.targets.spelling import shown
 from palm.targets.tags.chain import entity_scores
+from palm.targets.tags.scoring import UNKNOWN, Tagging, label_pairs, metrics, mistakes
 from palm.targets.tags.viterbi import best_path
 from palm.targets.target import Prediction
 from palm.targets.teaching import TagTeaching
@@ -47,30 +47,8 @@ from palm.targets.words.target import WordLabels
 
 _CALIBRATION_ROWS = 500
 """Rows with entities enough to fit one number."""
-UNKNOWN = ""
-"""In a row's gold, the tag of a word that is not annotated. It is neither taught nor scored."""
 _FEATURE_COLUMNS = ("feats", "misc")
 """In an annotated sentence of CoNLL-U, `_` in these says that the word has no features."""
-
-
-class Tagging(NamedTuple):
-    """A row's gold."""
-
-    tags: list[str]
-    """As the row gives them, or as its spans are spelled."""
-    spans: set[Entity]
-    """Label, start and end, in characters."""
-    taught: list[str]
-    """The tags with any breach of the scheme corrected."""
-    known: Sequence[tuple[int, int]] | None = None
-    """If only some words are annotated, their starts and ends in characters."""
-
-    def judges(self, start: int, end: int) -> bool:
-        """Whether a span touches an annotated word, and so can be called right or wrong."""
-        return self.known is None or any(s < end and start < e for s, e in self.known)
-
-    def judged_spans(self, answer: Prediction) -> list[Prediction]:
-        return [span for span in answer.get("spans", ()) if self.judges(span["start"], span["end"])]
 
 
 class Tags(WordLabels):
@@ -292,23 +270,7 @@ class Tags(WordLabels):
     def score(
         self, golds: Sequence[Tagging], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        words = right = wanted = given = hits = 0
-        for gold, prediction in zip(golds, predictions, strict=True):
-            tags, guesses = gold.tags, prediction["tags"]
-            words += len(tags) - tags.count(UNKNOWN)
-            right += len(tags) if tags == guesses else sum(map(eq, tags, guesses))
-            wanted += len(gold.spans)
-            for span in gold.judged_spans(prediction):
-                given += 1
-                hits += (span["label"], span["start"], span["end"]) in gold.spans
-        if self.scheme == "plain":
-            return {"accuracy": share(right, words)}
-        return {
-            "f1": share(2 * hits, wanted + given),
-            "precision": share(hits, given),
-            "recall": share(hits, wanted),
-            "accuracy": share(right, words),
-        }
+        return metrics(golds, predictions, plain=self.scheme == "plain")
 
     def boldness(self, answers: Sequence[Prediction]) -> float:
         tags = [tag for answer in answers for tag in answer["tags"]]
@@ -317,35 +279,12 @@ class Tags(WordLabels):
         return share(len(tags) - tags.count(OUTSIDE), len(tags))
 
     def pair_labels(self, gold: Tagging, answer: Prediction) -> Iterator[LabelPair]:
-        if self.scheme == "plain":
-            yield from (pair for pair in zip(gold.tags, answer["tags"], strict=True) if pair[0])
-            return
-        found = {(span["start"], span["end"]): span["label"] for span in gold.judged_spans(answer)}
-        # Hits first, as two gold entities can have the same edges.
-        for label, start, end in sorted(gold.spans, key=lambda s: (found.get(s[1:]) != s[0], s)):
-            yield label, found.pop((start, end), None)
-        yield from ((None, label) for label in found.values())
+        return label_pairs(gold, answer, plain=self.scheme == "plain")
 
     def find_mistakes(
         self, gold: Tagging, answer: Prediction, example: Example, reader: Reader
     ) -> Iterator[Mistake]:
-        if self.scheme == "plain":
-            words = list(zip(gold.tags, answer["tags"], example.word_offsets, strict=True))
-            wanted = {(tag, *at) for tag, _, at in words if tag}
-            given = {(guess, *at) for tag, guess, at in words if tag}
-        else:
-            wanted = gold.spans
-            given = {(s["label"], s["start"], s["end"]) for s in gold.judged_spans(answer)}
-        if wrong := wanted ^ given:
-            missed, invented = (
-                [
-                    f"{example.text[s:e]} → {label}"
-                    for label, s, e in sorted(side, key=itemgetter(1, 2, 0))
-                ]
-                for side in (wanted - given, given - wanted)
-            )
-            text = around(example.text, min(start for _, start, _ in wrong))
-            yield Mistake(len({span[1:] for span in wrong}), [text], missed, invented)
+        return mistakes(gold, answer, example, plain=self.scheme == "plain")
 
     def sample_rows(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         if self.labels:
