@@ -30,8 +30,8 @@ def chosen(folder, job, *overrides):
 def test_each_task_gets_what_it_would_get_alone(trained, tmp_path):
     job = bare_job(tmp_path, trained)
     both = chosen(tmp_path, job)
-    # 200 / sqrt(60) with a tagger, and 100 / sqrt(28) for classes alone.
-    assert (both["travel"]["passes"], both["reviews"]["passes"]) == (26, 19)
+    # 120 / sqrt(60) with a tagger, and 60 / sqrt(28) for classes alone.
+    assert (both["travel"]["passes"], both["reviews"]["passes"]) == (15, 11)
     assert (both["travel"]["fitted_heads"], both["reviews"]["fitted_heads"]) == (
         ["intent"],
         ["mood"],
@@ -81,18 +81,41 @@ def test_a_tasks_epochs_are_never_ignored(tmp_path):
 def test_the_runs_job_shows_the_choices_and_a_resumed_run_keeps_them(
     trained, tmp_path, monkeypatch
 ):
-    job = bare_job(tmp_path, trained) | {"trainer": {"save_every": 20}}
+    job = bare_job(tmp_path, trained) | {"trainer": {"save_every": 5}}
     del job["tasks"]["travel"]
-    crash(job, 30)
+    crash(job, 7)
     shown = yaml.safe_load((tmp_path / "run/job.yaml").read_text())
-    assert {"epochs": 19, "batch_size": 8, "head_start": "auto"}.items() <= shown["trainer"].items()
+    wanted = {"epochs": 11, "batch_size": 16, "head_start": "auto", "patience": 2}
+    assert wanted.items() <= shown["trainer"].items()
+    assert shown["trainer"]["optimizer"]["beta1"] == 0.7
     monkeypatch.setattr("palm.training.defaults._epochs", lambda *_: 1)
-    assert palm.train(job, resume=True)["steps"] == 19 * 4
+    monkeypatch.setattr("palm.training.small_jobs.OPTIMIZER", None)
+    assert palm.train(job, resume=True)["updates"]["reviews"]["planned"] == 11 * 2
     palm.train(tmp_path / "run/job.yaml", f"output={tmp_path / 'again'}")
     weights = [
         (tmp_path / run / "model/model.safetensors").read_bytes() for run in ("run", "again")
     ]
     assert weights[0] == weights[1]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "steps"),
+    [
+        ((), 15),
+        (("trainer.patience=null",), 22),
+        (("trainer.epochs=11",), 22),
+        (("tasks.reviews.dev=null",), 22),
+    ],
+)
+def test_a_small_job_stops_once_dev_is_as_good_as_it_gets(trained, tmp_path, overrides, steps):
+    job = bare_job(tmp_path, trained)
+    del job["tasks"]["travel"]
+    assert palm.train(job, *overrides)["steps"] == steps
+
+
+def test_a_task_with_no_dev_rows_is_never_cut_short_by_another(trained, tmp_path):
+    results = palm.train(bare_job(tmp_path, trained), "tasks.travel.dev=null")
+    assert all(one["done"] == one["planned"] for one in results["updates"].values())
 
 
 def test_a_fitted_head_is_right_before_it_has_learned(trained, tmp_path):

@@ -58,9 +58,8 @@ def test_the_report_is_what_the_saved_models_score(trained, shrunk):
         assert report["heads"]["slots"]["test"][side] == test["slots"]["f1"]
         assert tried["bytes"] == pytest.approx((model / "model.safetensors").stat().st_size, 0.1)
     assert all(chosen["scores"][head] >= score - 0.05 for head, score in first["scores"].items())
-    assert (
-        5 < chosen["bounds"]["mood"] - chosen["drops"]["mood"] < report["heads"]["mood"]["margin"]
-    )
+    allowed = chosen["bounds"]["mood"] - chosen["drops"]["mood"]
+    assert 5 < allowed < report["heads"]["mood"]["margin"]
     assert "shrunk from 2 layers to 1 and from 128" in (out / "README.md").read_text()
     assert "shrunk" not in Manifest.open(trained).data["provenance"]
 
