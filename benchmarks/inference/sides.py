@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import tokenizers
 
@@ -14,6 +14,8 @@ from benchmarks.inference.peer import Classifier
 from palm.config.machine import thread_count
 
 BATCH_SIZE = 32
+
+Item = TypeVar("Item")
 
 _classify: Classifier
 
@@ -64,7 +66,7 @@ def by_length(texts: Sequence[str], model: Path) -> list[str]:
     return sorted(texts, key=lambda text: len(tokenizer.encode(text)))
 
 
-def batched(texts: Sequence[str], size: int) -> list[Sequence[str]]:
+def batched(texts: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [texts[start : start + size] for start in range(0, len(texts), size)]
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import palm
 from benchmarks.inference import peer
 from benchmarks.inference.load import latencies, serving
+from benchmarks.inference.products import product_share
 from benchmarks.inference.sides import (
     BATCH_SIZE,
     Side,
@@ -127,22 +128,30 @@ def sharing(setting: Setting) -> str:
 
 
 def server(setting: Setting) -> str:
+    """Each rate is set against that at which the same bundle has just answered a file."""
     figures: dict[tuple[str, int], list[list[float]]] = {}
+    kinds, texts = ("ONNX float32", "ONNX int8"), setting.texts
     with ExitStack() as stack:
-        kinds = ("ONNX float32", "ONNX int8")
         ports = {kind: stack.enter_context(serving(setting.bundle(kind))) for kind in kinds}
-        for port in ports.values():
-            asyncio.run(latencies(port, setting.texts, 32, 0.5))
-        for _, kind, clients in product(range(ROUNDS), kinds, (1, 32)):
+        offline = {kind: palm.load(setting.bundle(kind)) for kind in kinds}
+        for kind in kinds:
+            offline[kind].predict(texts[:320])
+            asyncio.run(latencies(ports[kind], texts, 32, 0.5))
+        for _, kind in product(range(ROUNDS), kinds):
             started = time.perf_counter()
-            taken = asyncio.run(latencies(ports[kind], setting.texts, clients, LOAD_SECONDS))
-            rate, cuts = len(taken) / (time.perf_counter() - started), quantiles(taken, n=100)
-            figures.setdefault((kind, clients), []).append([rate, 1000 * cuts[49], 1000 * cuts[98]])
-    rows = []
+            of_file = len(offline[kind].predict(texts)) / (time.perf_counter() - started)
+            for clients in (1, 32):
+                started = time.perf_counter()
+                taken = asyncio.run(latencies(ports[kind], texts, clients, LOAD_SECONDS))
+                rate, cuts = len(taken) / (time.perf_counter() - started), quantiles(taken, n=100)
+                found = [rate, rate / of_file, 1000 * cuts[49], 1000 * cuts[98]]
+                figures.setdefault((kind, clients), []).append(found)
+    rows, shares = [], {kind: product_share(setting.bundle(kind), texts[:128]) for kind in kinds}
     for (kind, clients), rounds in figures.items():
-        rate, middle, slow = map(median, zip(*rounds, strict=True))
-        rows.append([kind, str(clients), f"{rate:,.0f}", f"{middle:.1f}", f"{slow:.1f}"])
-    return _table("Bundle|Clients|Requests/s|p50, ms|p99, ms", rows)
+        rate, share, middle, slow = map(median, zip(*rounds, strict=True))
+        cells = f"{rate:,.0f}", f"{share:.2f}", f"{middle:.1f}", f"{slow:.1f}"
+        rows.append([kind, str(clients), *cells, f"{shares[kind]:.0%}"])
+    return _table("Bundle|Clients|Requests/s|Of a file's|p50, ms|p99, ms|Graph in products", rows)
 
 
 def int8_scores(reports: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manua
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from palm.config.machine import worker_count
@@ -29,7 +29,7 @@ from palm.training.task import Task
 CHOSEN = (
     *("epochs", "batch_size", "learning_rate", "head_learning_rate", "head_start", "eval_every"),
     *("calibrate", "watch_heads", "decay_words", "precision", "self_training", "steps"),
-    *("merge_encoders", "optimizer", "patience"),
+    *("merge_encoders", "optimizer", "layer_decay", "patience"),
 )
 """The settings that a run keeps as it began with them, whatever a later palm would choose."""
 _OPEN_IF_NULL = set(CHOSEN) - {"patience"}
@@ -67,15 +67,13 @@ def choose(
     else:
         if _starts_suffice(settings, written, starts, facts):
             settings.steps, settings.epochs = 0, None
-        small = small_jobs.small_tasks(starts, facts) if settings.steps != 0 else set()
+        small = settings.steps != 0 and small_jobs.is_small(starts, facts)
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, small, facts)
-        _choose_rate_scales(settings, options, written, starts, small, facts)
+        _choose_rate_scales(settings, options, written, starts, facts)
         choose_sharing(settings, options, facts)
-        if small and "optimizer" not in written:
-            settings.optimizer = small_jobs.OPTIMIZER
-        if small and small == facts.trained.keys() and _may_stop_early(written, facts):
-            settings.patience = small_jobs.PATIENCE
+        if small:
+            _choose_for_small_job(settings, written, facts)
     check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
@@ -113,6 +111,18 @@ def _choose_settings(settings: Settings, written: Mapping[str, Any], facts: Fact
     if settings.watch_heads is None:
         # Tasks added by `extend` train nothing together.
         settings.watch_heads = learns and len(trained) == len(facts.tasks) > 1
+
+
+def _choose_for_small_job(settings: Settings, written: Mapping[str, Any], facts: Facts) -> None:
+    if "optimizer" not in written:
+        settings.optimizer = small_jobs.OPTIMIZER
+    if small_jobs.may_stop_early(written, facts):
+        settings.patience = small_jobs.PATIENCE
+    has_rates = any(group.learning_rate is not None for group in settings.groups)
+    if not (has_rates or {"learning_rate", "layer_decay"} & written.keys()):
+        scale = facts.backbone.usual_rate * small_jobs.RATE
+        settings.learning_rate = default_rate(facts.backbone.hidden_size, facts.depth, scale)
+        settings.layer_decay = round(small_jobs.EMBEDDINGS_RATE ** (1 / max(facts.depth, 1)), 2)
 
 
 def _start(
@@ -249,7 +259,7 @@ def _choose_length(
     settings: Settings,
     options: Mapping[str, TaskOptions],
     written: Mapping[str, Any],
-    small: Collection[str],
+    small: bool,
     facts: Facts,
 ) -> None:
     """Each task gets what it would get alone. The trainer has the first one's."""
@@ -258,8 +268,8 @@ def _choose_length(
     first = next((name for name in tasks if not options[name].auxiliary), next(iter(tasks)))
     by_task = counts_epochs(options, settings)
     wanted: dict[str, dict[str, Any]] = {
-        "batch_size": {n: _rows_in_batch(task, rows[n], n in small) for n, task in tasks.items()},
-        "epochs": {n: _epochs(task, rows[n], n in small) for n, task in tasks.items()},
+        "batch_size": {n: _rows_in_batch(task, rows[n], small) for n, task in tasks.items()},
+        "epochs": {n: _epochs(task, rows[n], small) for n, task in tasks.items()},
     }
     for key in [key for key in wanted if key not in written]:
         setattr(settings, key, wanted[key][first])
@@ -272,22 +282,6 @@ def _choose_length(
         and (settings.epochs or 0) > _MOST_EVALUATIONS
     ):
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
-
-
-def _may_stop_early(written: Mapping[str, Any], facts: Facts) -> bool:
-    """If palm has chosen the length, and dev would show any head that is still improving.
-
-    A head with class weights has its start among the evaluations, and takes longer to pass that.
-    """
-    if written.keys() & {"epochs", "steps", "patience", "eval_every", "keep_model", "best_metric"}:
-        return False
-    return all(
-        task.corpus.has_dev(name)
-        and not (task.options.epochs or task.options.auxiliary)
-        and not getattr(head.target, "class_weights", None)
-        for task in facts.trained.values()
-        for name, head in task.heads.items()
-    )
 
 
 def _rows_in_batch(task: Task, rows: int, is_small: bool) -> int:
@@ -329,7 +323,6 @@ def _choose_rate_scales(
     options: Mapping[str, TaskOptions],
     written: Mapping[str, Any],
     starts: Mapping[str, Start],
-    small: Collection[str],
     facts: Facts,
 ) -> None:
     rates_set = bool({"learning_rate", "head_learning_rate"} & written.keys()) or any(
@@ -338,7 +331,6 @@ def _choose_rate_scales(
     for name, own in options.items():
         task = facts.tasks[name]
         scale = max(_rate_scale(head, starts[h], facts) for h, head in task.heads.items())
-        scale *= small_jobs.RATE if name in small else 1
         if own.rate_scale is None and not rates_set and scale != 1:
             own.rate_scale = scale
 

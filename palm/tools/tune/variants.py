@@ -64,13 +64,8 @@ class Variants:
         self.standing = {key: standing_value(job, filled, key, ranges[key]) for key in ranges}
         if not ranges:
             self.ranges, self.standing = usual_space(job, trainer)
-        # A rate that is set would undo the scale that palm chose, and so move the range's centre.
-        self._scales = {
-            f"tasks.{name}.rate_scale": scale
-            for name, task in job.tasks.items()
-            if (scale := trainer.recipe.options[name].rate_scale) != task.rate_scale
-            and any(key.endswith("learning_rate") for key in self.ranges)
-        }
+        searches_rates = any(key.endswith("learning_rate") for key in self.ranges)
+        self._scales = _chosen_scales(job, trainer) if searches_rates else {}
 
     def check(self, ranges: Mapping[str, Range]) -> None:
         """Meet the mistakes that only a model shows, at each end and choice."""
@@ -135,6 +130,19 @@ def _unweighted_metrics(fit: Fit, ranges: Mapping[str, Range]) -> dict[str, Any]
         return {}
     metrics = [f"{head}.{'f1' if head in varied else own}" for head, own in fit.selection.metrics]
     return {"trainer.best_metric": metrics}
+
+
+def _chosen_scales(job: Job, trainer: Training) -> dict[str, float | None]:
+    """A rate that is set would undo them, and so move the centre of its range."""
+    scales = {
+        f"tasks.{name}.rate_scale": scale
+        for name, task in job.tasks.items()
+        if (scale := trainer.recipe.options[name].rate_scale) != task.rate_scale
+    }
+    if trainer.settings.layer_decay != job.trainer.layer_decay:
+        scales["trainer.layer_decay"] = trainer.settings.layer_decay
+        scales["trainer.learning_rate"] = trainer.settings.learning_rate
+    return scales
 
 
 def _old_defaults(job: Job, trainer: Training, began: Identity) -> dict[str, Any]:
