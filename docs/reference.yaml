@@ -38,7 +38,7 @@ page: |
   | Setting | Why |
   | --- | --- |
   | `HF_HUB_DISABLE_TELEMETRY=1`, `ORT_DISABLE_TELEMETRY=1` | Those libraries send telemetry by default. A program that imports them first must set these itself |
-  | `MKL_DEBUG_CPU_TYPE=5`, on AMD with AVX2 | Paddle's MKL otherwise takes a slow path. It must come before Paddle's first matrix product |
+  | `MKL_DEBUG_CPU_TYPE` on AMD: 5 with AVX2, 7 with AVX-512 | Paddle's MKL otherwise takes a slow path. It must come before Paddle's first matrix product |
   | `KMP_BLOCKTIME=1` | Idle threads sleep instead of spinning |
   | glibc's mmap and trim thresholds, 1 GB | Large tensors are reused, so the process stays near its peak size |
   | `FLAGS_embedding_deterministic=1` | A GPU then adds up in order |

@@ -38,9 +38,12 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, min([cores, *map(math.floor, _quotas(root))]))
 
 
-def is_amd_with_avx2(root: Path = Path("/")) -> bool:
-    first_processor = _read(root / "proc/cpuinfo").partition("\n\n")[0]
-    return {"AuthenticAMD", "avx2", "fma"} <= set(first_processor.split())
+def amd_code_path(root: Path = Path("/")) -> int | None:
+    """MKL's number for the widest instructions of an AMD processor: 5 is AVX2, and 7 AVX-512."""
+    words = set(_read(root / "proc/cpuinfo").partition("\n\n")[0].split())
+    if not {"AuthenticAMD", "avx2", "fma"} <= words:
+        return None
+    return 7 if {f"avx512{part}" for part in ("f", "cd", "bw", "dq", "vl")} <= words else 5
 
 
 def processor_name() -> str:

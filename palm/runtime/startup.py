@@ -12,7 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from palm.config.machine import is_amd_with_avx2
+from palm.config.machine import amd_code_path
 from palm.errors import PalmError
 
 __all__ = ["mkl_code_path", "onednn", "openmp", "paddle"]
@@ -41,20 +41,20 @@ def _loaded_library(name: str) -> ctypes.CDLL | None:
 
 
 def mkl_code_path() -> int | None:
-    """The instruction set that MKL has chosen, where 5 is AVX2; None if it has yet to load."""
+    """The instruction set that MKL has chosen, as in `amd_code_path`; None if it has yet to load."""
     detect = getattr(_loaded_library("libmklml_intel.so"), "mkl_serv_cpu_detect", None)
     return detect() if detect else None
 
 
-def _choose_avx2() -> bool:
-    """Paddle's MKL runs three times slower on AMD unless it is told to use AVX2.
+def _choose_code_path() -> int | None:
+    """Paddle's MKL runs several times slower on AMD unless it is told which instructions to use.
 
     It reads this at its first product, so importing Paddle earlier does no harm.
     """
-    if is_amd_with_avx2() and "MKL_DEBUG_CPU_TYPE" not in os.environ:
-        os.environ["MKL_DEBUG_CPU_TYPE"] = "5"
-        return True
-    return False
+    if "MKL_DEBUG_CPU_TYPE" in os.environ or (path := amd_code_path()) is None:
+        return None
+    os.environ["MKL_DEBUG_CPU_TYPE"] = str(path)
+    return path
 
 
 def _keep_freed_memory() -> None:
@@ -94,7 +94,7 @@ if find_spec("paddle") is None:
         "This needs PaddlePaddle, which is not installed. For a CPU, run: pip install "
         "paddlepaddle setuptools. For a GPU, install paddlepaddle-gpu from Paddle's own index."
     )
-_chose_avx2 = _choose_avx2()
+_chosen_path = _choose_code_path()
 _keep_freed_memory()
 os.environ.setdefault("GLOG_minloglevel", "2")  # Its C++ notes are for its own developers.
 # Else a GPU adds up a table's gradient in any order, and a resumed run drifts from a whole one.
@@ -104,8 +104,8 @@ with _undoing_side_effects():
 # Paddle says this of its own code whenever a graph is traced.
 warnings.filterwarnings("ignore", message="Tensor do not have .place. interface")
 _let_idle_threads_sleep()
-if _chose_avx2 and mkl_code_path() not in (None, 5):
+if _chosen_path and mkl_code_path() not in (None, _chosen_path):
     logging.getLogger(__name__).warning(
-        "Paddle multiplied matrices before palm could choose AVX2, so products will be three "
-        "times slower. Import palm.runtime first, or set MKL_DEBUG_CPU_TYPE=5."
+        "Paddle multiplied matrices before palm could choose MKL's instructions, so products will "
+        f"be much slower. Import palm.runtime first, or set MKL_DEBUG_CPU_TYPE={_chosen_path}."
     )

@@ -53,17 +53,22 @@ def test_cores_follow_affinity_and_quota(tmp_path, monkeypatch, files, cores):
     assert machine.usable_cores(tree(tmp_path, files)) == cores
 
 
+AVX512 = "avx512f avx512cd avx512bw avx512dq avx512vl"
+
+
 @pytest.mark.parametrize(
     ("described", "expected"),
     [
-        ("vendor_id : AuthenticAMD\nflags : sse fma avx2\n", True),
-        ("vendor_id : AuthenticAMD\nflags : sse avx\n", False),
-        ("vendor_id : GenuineIntel\nflags : sse fma avx2\n", False),
-        ("Features : fp asimd\n", False),
+        ("vendor_id : AuthenticAMD\nflags : sse fma avx2\n", 5),
+        ("vendor_id : AuthenticAMD\nflags : fma avx2 avx512f avx512cd\n", 5),
+        (f"vendor_id : AuthenticAMD\nflags : fma avx2 {AVX512}\n", 7),
+        ("vendor_id : AuthenticAMD\nflags : sse avx\n", None),
+        (f"vendor_id : GenuineIntel\nflags : sse fma avx2 {AVX512}\n", None),
+        ("Features : fp asimd\n", None),
     ],
 )
-def test_avx2_is_forced_only_on_amd_that_has_it(tmp_path, described, expected):
-    assert machine.is_amd_with_avx2(tree(tmp_path, {"proc/cpuinfo": described})) is expected
+def test_only_amd_is_told_its_instructions(tmp_path, described, expected):
+    assert machine.amd_code_path(tree(tmp_path, {"proc/cpuinfo": described})) == expected
 
 
 def test_threads_come_from_the_caller_the_environment_or_the_machine(monkeypatch):
@@ -158,14 +163,14 @@ def test_the_settings_take_hold_when_paddle_was_imported_first():
     )
     spin, threads, code_path = json.loads(done.stdout)
     assert (spin, threads) == (1, 2)
-    assert code_path == 5 or not machine.is_amd_with_avx2()
+    assert machine.amd_code_path() in (None, code_path)
     assert "slower" not in done.stderr
 
 
-@pytest.mark.skipif(not machine.is_amd_with_avx2(), reason="MKL is slow only on AMD")
-def test_coming_too_late_for_avx2_is_said():
+@pytest.mark.skipif(not machine.amd_code_path(), reason="MKL is slow only on AMD")
+def test_coming_too_late_for_mkl_is_said():
     done = python("import paddle; paddle.ones([9, 9]) @ paddle.ones([9, 9]); import palm.runtime")
-    assert "MKL_DEBUG_CPU_TYPE=5" in done.stderr
+    assert f"MKL_DEBUG_CPU_TYPE={machine.amd_code_path()}" in done.stderr
 
 
 def test_embeddings_are_made_deterministic_before_paddle_loads(tmp_path):
