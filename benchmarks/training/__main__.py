@@ -27,7 +27,8 @@ def measure(name: str, data: Path) -> dict[str, list[Round]]:
         for number in range(case.rounds):
             print(f"{name}: round {number + 1} of {case.rounds}", file=sys.stderr)
             for worker in reversed(workers) if number % 2 else workers:
-                rounds[worker.side].append(worker.train(case.steps, products=worker.side == "palm"))
+                is_palm = worker.side in ("palm", "bf16")
+                rounds[worker.side].append(worker.train(case.steps, products=is_palm))
     return rounds
 
 

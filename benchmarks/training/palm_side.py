@@ -1,7 +1,6 @@
 """palm's side: a job, run by the real trainer. Its batching is timed too."""
 
 import json
-import time
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.training.cases import CLIP_NORM, GROUPED_BATCHES, LEARNING_RATE, WEIGHT_DECAY, Case
+from benchmarks.training.products import product_seconds
 from palm.job.building import build_trainer
 from palm.job.data import read_data
 from palm.job.reading import read_job
-from palm.runtime import paddle
 
 
 class PalmSide:
@@ -61,20 +60,8 @@ class PalmSide:
         return sum(self.counts) / self.passes
 
     def time_products(self) -> float:
-        """The seconds that the dense layers' matrix products of the latest round take alone."""
-        parameters = self.trainer.model.backbone.layers.parameters()
-        weights = [parameter.detach() for parameter in parameters if parameter.ndim == 2]
-        seconds = 0.0
-        for count in self.counts:
-            rows = {n: paddle.ones([count, n]) for n in {n for w in weights for n in w.shape}}
-            started = time.perf_counter()
-            for weight in weights:
-                inputs, grad = (rows[size] for size in weight.shape)
-                paddle.matmul(inputs, weight)
-                paddle.matmul(grad, weight, transpose_y=True)
-                paddle.matmul(inputs, grad, transpose_x=True)
-            seconds += time.perf_counter() - started
-        return seconds
+        """Those of the latest round."""
+        return product_seconds(self.trainer, self.counts)
 
     def _write_batches(self, path: Path) -> None:
         """The rows that the trainer is about to draw, in order, for the peer to train on."""

@@ -18,6 +18,7 @@ _MATCHES = {
     ("bf16", "autocast"): "grouped by length; both sides in bfloat16",
 }
 """A side of palm, and the peer that it is set against."""
+_PRECISIONS = {"palm": "float32", "bf16": "bfloat16"}
 
 
 def report(results: Results) -> str:
@@ -28,9 +29,10 @@ def report(results: Results) -> str:
             ours, peer = (sides[side] for side in match)
             memory = f"{ours[-1].peak_megabytes:,.0f} / {peer[-1].peak_megabytes:,.0f}"
             speeds.append([title, _MATCHES[match], *_compare(ours, peer), memory])
-        step = _spread([1000 * r.seconds / CASES[name].steps for r in palm], ",.0f")
-        share = _spread([(r.product_seconds or 0) / r.seconds for r in palm], ".0%")
-        shares.append([title, step, share])
+        for side in [side for side in _PRECISIONS if side in sides]:
+            step = _spread([1000 * r.seconds / CASES[name].steps for r in sides[side]], ",.0f")
+            share = _spread([(r.product_seconds or 0) / r.seconds for r in sides[side]], ".0%")
+            shares.append([f"{title}, {_PRECISIONS[side]}", step, share])
         if "separate" in sides:
             joint.append([title, *_compare(palm, sides["separate"])])
     tables = [

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from palm.kernels.autograd import as_tensor
-from palm.kernels.memory import aligned
+from palm.kernels.memory import aligned, empty
 from palm.kernels.native.library import launch
 from palm.kernels.native.onednn import Form, Matmul
 from palm.kernels.native.processor import processor
@@ -77,11 +76,11 @@ def multiply(tokens: Tensor, weight: Tensor) -> Product:
     def backward(grad: Tensor) -> Sequence[Tensor | None]:
         slopes = narrowed(grad, padded)
         return (
-            None if tokens.stop_gradient else as_tensor(_product(slopes, right.T)[:rows]),
-            None if weight.stop_gradient else as_tensor(_product(left.T, slopes)),
+            None if tokens.stop_gradient else _product(slopes, right.T)._slice(0, rows),
+            None if weight.stop_gradient else _product(left.T, slopes),
         )
 
-    return Product(as_tensor(_product(left, right)[:rows]), (tokens, weight), backward)
+    return Product(_product(left, right)._slice(0, rows), (tokens, weight), backward)
 
 
 def narrowed(matrix: Tensor | np.ndarray, rows: int) -> np.ndarray:
@@ -92,16 +91,18 @@ def narrowed(matrix: Tensor | np.ndarray, rows: int) -> np.ndarray:
     return pairs.view(np.uint16)[:, :width]
 
 
-def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    output = aligned(len(left), right.shape[1])
-    forms = Form.of(left), Form.of(right), Form.of(output)
-    _matmul(forms, threads(), get_ident())(left, right, output)
+def _product(left: np.ndarray, right: np.ndarray) -> Tensor:
+    """It is written in Paddle's own memory, as making a tensor of an array is slow."""
+    output = empty([len(left), right.shape[1]])
+    matmul = _matmul(Form.of(left), Form.of(right), threads(), get_ident())
+    matmul(left.ctypes.data, right.ctypes.data, output.data_ptr())
     return output
 
 
 @lru_cache(1024)
-def _matmul(forms: tuple[Form, ...], threads: int, caller: int) -> Matmul:
+def _matmul(left: Form, right: Form, threads: int, caller: int) -> Matmul:
     """Its code is for one number of threads, and it holds the arguments of one caller."""
     library = onednn()
     assert library is not None
-    return Matmul(library, *forms)
+    rows, columns = left.shape[0], right.shape[1]
+    return Matmul(library, left, right, Form(4, (rows, columns), (4 * columns, 4)))

@@ -120,7 +120,7 @@ def test_code_that_needs_scratch_memory_is_given_it_and_keeps_none(monkeypatch):
     left, right = np.random.default_rng(0).integers(-9, 9, (2, 208, 132)).astype(np.float32)
     matrices = left.T, right, np.empty((132, 132), np.float32)
     matmul = calls.Matmul(onednn(), *map(calls.Form.of, matrices))
-    matmul(*matrices)
+    matmul(*(matrix.ctypes.data for matrix in matrices))
     np.testing.assert_array_equal(matrices[2], left.T @ right)
     assert kept.value == 0 < matmul._scratch_bytes
 

@@ -11,21 +11,21 @@ import numpy as np
 _CPU, _IN_ORDER = 1, 1
 _ROLES = 1, 33, 17, 80  # Source, weights, destination and scratch memory.
 _CALLERS_SCRATCH, _SCRATCH_LAYOUT = 1, 136
-_TYPES = {"uint16": 2, "float32": 3}  # NumPy has no bfloat16, so its bits are held as integers.
+_TYPES = {2: 2, 4: 3}
+"""By their bytes: bfloat16, whose bits NumPy holds as integers, and float32."""
 _Dimensions = c_int64 * 12
 
 
 class Form(NamedTuple):
-    """How a matrix lies in memory. Strides count elements."""
+    """How a matrix lies in memory, as NumPy gives it: in bytes."""
 
-    dtype: str
+    itemsize: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Form":
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        return cls(array.dtype.name, array.shape, strides)
+        return cls(array.itemsize, array.shape, array.strides)
 
 
 class _Argument(ctypes.Structure):
@@ -55,15 +55,16 @@ class Matmul:
         self._memories = [self._own("memory", layout, engine, None) for layout in layouts]
         self._arguments = (_Argument * 4)(*map(_Argument, _ROLES, self._memories))
 
-    def __call__(self, *matrices: np.ndarray) -> None:
-        arrays = *matrices, np.empty(self._scratch_bytes, np.uint8)
-        for memory, array in zip(self._memories, arrays, strict=True):
-            _call(self._library, "memory_set_data_handle", memory, c_void_p(array.ctypes.data))
+    def __call__(self, *addresses: int) -> None:
+        scratch = np.empty(self._scratch_bytes, np.uint8)
+        for memory, address in zip(self._memories, (*addresses, scratch.ctypes.data), strict=True):
+            _call(self._library, "memory_set_data_handle", memory, c_void_p(address))
         _call(self._library, "primitive_execute", self._primitive, self._stream, 4, self._arguments)
         _call(self._library, "stream_wait", self._stream)
 
     def _describe(self, form: Form) -> c_void_p:
-        layout = _Dimensions(*form.shape), _TYPES[form.dtype], _Dimensions(*form.strides)
+        strides = (stride // form.itemsize for stride in form.strides)
+        layout = _Dimensions(*form.shape), _TYPES[form.itemsize], _Dimensions(*strides)
         return self._own("memory_desc", 2, *layout, by="memory_desc_create_with_strides")
 
     def _own(self, kind: str, *arguments: Any, by: str | None = None) -> c_void_p:
