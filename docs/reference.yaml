@@ -169,8 +169,8 @@ keys:
     learning_rate: The backbone's peak rate. Chosen
     head_learning_rate: The heads' peak rate. Chosen
     head_start: "`fitted` is linear-probe initialisation. `auto` on a pretrained encoder"
-    layer_decay: Each layer's rate, as a share of the one above
-    optimizer: A type, or [its keys](#optimizer)
+    layer_decay: Each layer's rate, as a share of the one above. Chosen
+    optimizer: A type, or [its keys](#optimizer). Chosen
     weight_decay: Biases and norms are spared
     decay_words: Whether the word table decays too; by default, only if you set `weight_decay`
     clip_norm: The most that the gradient's norm may be, or `null`
@@ -185,7 +185,7 @@ keys:
     eval_every: Updates between evaluations on dev. Chosen
     best_metric: "`head`, `head.metric` or a list, whose mean chooses the model"
     keep_model: With no dev rows, `best` is the last too
-    patience: Stop after this many evaluations with no gain
+    patience: Stop after this many evaluations with no gain. Chosen
     calibrate: Fit [scores and thresholds](heads.md#confidence) on dev
     watch_heads: Measure heads [on other tasks' text](training.md#on-other-tasks-text); on for several tasks
     affinity: Report the cosines between heads' gradients
