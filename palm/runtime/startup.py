@@ -41,7 +41,7 @@ def _loaded_library(name: str) -> ctypes.CDLL | None:
 
 
 def mkl_code_path() -> int | None:
-    """The instruction set that MKL has chosen, as in `amd_code_path`; None if it has yet to load."""
+    """The instruction set that MKL has chosen, as in `amd_code_path`; None before it loads."""
     detect = getattr(_loaded_library("libmklml_intel.so"), "mkl_serv_cpu_detect", None)
     return detect() if detect else None
 

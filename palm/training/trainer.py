@@ -267,6 +267,7 @@ class MultiHeadTrainer:
         log.info("The tasks' lone models now teach one encoder, which is merged from theirs.")
         self._label()
         merge_encoders(self.model, self.recipe.private_layers)
+        self.workers.align(self.model)
         self.learner.follow_model()
 
     def _check_merged(self) -> None:

@@ -6,11 +6,12 @@ import signal
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy.linalg import polar
 
 import palm
 from palm.job.reading import read_job
 from palm.job.running import prepare
-from palm.model.merging import merge_encoders
+from palm.model.merging import merge_encoders, merge_singular_vectors
 from palm.model.model import Model
 from palm.model.state import assign
 from tests import tiny
@@ -87,9 +88,29 @@ def test_each_layer_gets_the_changes_of_the_tasks_that_read_it():
     for name, parameter in model.backbone.named_parameters():
         expected = 3 / 2**0.5 if name in own else 7 / 3**0.5
         assert (name in own) == (not name.startswith(("layers.0.", "embeddings.")))
+        if name.startswith("layers.") and parameter.ndim == 2:
+            # Changes in one and the same direction are averaged.
+            expected = 3 / 2 if name in own else 7 / 3
         np.testing.assert_allclose(parameter.numpy() - start[name], expected, rtol=1e-5)
     for name, parameter in own.items():
         np.testing.assert_allclose(parameter.numpy() - start[name], 4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (30, 12), (12, 12)])
+@pytest.mark.parametrize("tasks", [1, 2, 5])
+def test_singular_vectors_are_merged_as_by_full_decompositions(shape, tasks):
+    changes = list(np.random.default_rng(0).normal(size=(tasks, *shape)))
+    rank, parts = 12 // tasks, [np.linalg.svd(change) for change in changes]
+    left = polar(np.hstack([u[:, :rank] for u, _, _ in parts]))[0]
+    right = polar(np.vstack([v[:rank] for _, _, v in parts]))[0]
+    expected = left @ np.diag(np.hstack([s[:rank] for _, s, _ in parts])) @ right
+    np.testing.assert_allclose(merge_singular_vectors(changes), expected, atol=1e-7)
+
+
+def test_a_frozen_matrix_adds_nothing_to_a_merge():
+    still, moved = np.zeros((6, 9)), np.outer(np.arange(6), np.arange(9))
+    np.testing.assert_array_equal(merge_singular_vectors([still, still]), still)
+    np.testing.assert_allclose(merge_singular_vectors([still, moved]), moved, atol=1e-9)
 
 
 def test_the_models_that_are_merged_are_those_that_the_tasks_would_get_alone(job, tmp_path):

@@ -88,7 +88,7 @@ class Signature:
     def _address(self, parameter: Parameter, array: Any) -> int:
         if isinstance(array, np.ndarray):
             if array.dtype == parameter.dtype and array.flags.c_contiguous:
-                return ctypes.addressof(ctypes.c_char.from_buffer(array))
+                return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
         elif array.dtype in _DTYPES[parameter.dtype] and array.is_contiguous():
             if (address := array.data_ptr()) and (_CPU_ONLY or array.place.is_cpu_place()):
                 return int(address)
