@@ -84,10 +84,11 @@ def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
         verdict = "chosen" if at == report["chosen"] else "fits" if one["fits"] else "fails"
         scores = [f"{one['scores'][h]:.4f}" if h in one["scores"] else None for h in heads]
         speed = round(one["sentences_per_second"])
-        sizes = [*(one[key] for key in shape), one["bytes"] / 1e6]
+        sizes = [" x ".join(str(one[key]) for key in shape), one["bytes"] / 1e6]
         bound = max(one["bounds"].values()) if at else None
         rows.append([*sizes, speed, *scores, bound, verdict if at else "original"])
-    columns = [*shape, "MB", "texts/s", *(f"{h}\n{of['metric']}" for h, of in heads.items())]
+    metrics = (f"{head}\n{of['metric']}" for head, of in heads.items())
+    columns = ["\nx ".join(shape), "MB", "texts/s", *metrics]
     print_table(
         [*columns, "may\nlose", ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1
     )

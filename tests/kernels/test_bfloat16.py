@@ -1,4 +1,7 @@
 import ctypes
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -139,4 +142,7 @@ def test_training_off_the_main_thread_has_all_the_threads(set_threads):
 def test_a_processor_that_has_the_instructions_is_not_turned_away(fused):
     if "+avx512bf16" not in processor.processor()[2] or onednn() is None:
         pytest.skip("this processor has no AVX-512 BF16")
-    assert bfloat16.obstacle() is None
+    # In a process of its own, as the tests turn the instructions off in this one.
+    code = "from palm.kernels import bfloat16; print(bfloat16.obstacle())"
+    variables = os.environ | {"ONEDNN_MAX_CPU_ISA": "ALL"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=variables).strip() == b"None"

@@ -296,10 +296,12 @@ def test_check_shows_the_stages(trained, tmp_path):
 
 
 def test_another_tasks_text_leaves_a_saved_teacher_and_a_small_share_as_they_are(trained, tmp_path):
-    made = job(tmp_path, trained, ["slots"], unlabelled=texts(300))
+    made = job(tmp_path, trained, ["slots"], unlabelled=texts(300), trainer={"batch_size": 8})
     side = tiny.write_rows(tmp_path / "side.jsonl", tiny.rows(2000, 5))
     heads = {"intent": HEADS["intent"] | {"teacher": str(trained)}}
     made["tasks"]["side"] = {"train": str(side), "mix_ratio": 0.25, "heads": heads}
+    assert "side" not in stages(made)[1].feeds
+    made["trainer"]["merge_encoders"] = False
     _, first, _ = stages(made)
     (anchor,) = first.feeds["side"].supervisions
     assert (len(anchor.rows), list(anchor.teachers)) == (75, ["intent"])

@@ -65,11 +65,12 @@ def test_what_palm_chose_holds_when_a_rate_or_the_length_is_set(tmp_path, traine
     job = tiny.job(tmp_path) | {"backbone": str(trained / "model"), "trainer": {}}
     job["tasks"] = {"the.reviews": job["tasks"]["reviews"]}
     variants = variants_of(job)
-    assert variants.standing["trainer.epochs"] == 19
+    assert variants.standing["trainer.epochs"] == 11
     longer = variants.make(variants.standing | {"trainer.epochs": 30}, tmp_path)
     assert longer.job["tasks"]["the.reviews"]["rate_scale"] == 0.5
-    # 28 rows in batches of 8, and five evaluations as the job has.
-    assert longer.job["trainer"]["eval_every"] == 30 * 4 // 5
+    assert longer.job["trainer"]["layer_decay"] < 1
+    # 28 rows in batches of 16, and five evaluations as the job has.
+    assert longer.job["trainer"]["eval_every"] == 30 * 2 // 5
 
 
 def test_held_out_rows_must_be_the_same_for_all(tmp_path):
