@@ -85,6 +85,7 @@ class Supervision:
         repeats: How often each row is seen in a pass over the stage.
         masking: The share of the rows' tokens that is hidden from the student.
         weight: What a soft label of these rows counts, beside another row's label.
+        is_round: Whether they are the task's unlabelled texts for one round of self-training.
     """
 
     rows: Rows
@@ -92,6 +93,7 @@ class Supervision:
     repeats: int = 1
     masking: float = 0.0
     weight: float = 1.0
+    is_round: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,22 @@ from dataclasses import replace
 
 from palm.config.schema import TaskOptions
 from palm.data.row import Row, Source
+from palm.datasets.mixing import Plan
 from palm.datasets.rows import Rows, sample
 from palm.readers.reader import Reader
 from palm.supervision.feed import Feed
 from palm.supervision.sources import Snapshot, Supervision, Teacher
+from palm.targets import Values
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.training.recipe import Stage
 from palm.training.self_training import FurtherStages, can_self_train, resized
+from palm.training.small_jobs import LITTLE_DATA
 from palm.training.task import Task
 
-_LENGTH = 0.5
-"""The labelled rows that a task sees, as a share of those that its lone model saw."""
+_LENGTH, _FEWEST_PASSES, _FEW_ROWS = 0.5, 4, 1200
+"""A task sees half as many labelled rows as its lone model did, or four passes over a few."""
+_LONE_WEIGHT, _TEMPERATURE = 0.5, 3.0
+"""Its lone model knows those rows by heart, so only softened answers show more than the labels."""
 _OTHER_TEXTS, _OTHER_WEIGHT = 0.25, 0.3
 """How many of the other tasks' texts stand beside each labelled row, and what each counts."""
 _MOST_OTHER_TEXTS = 10_000
@@ -43,10 +48,11 @@ def merged_stage(
     } | {name: [one.rows for one in texts[name]] for name in texts.keys() - main.feeds.keys()}
     feeds, options = {}, dict.fromkeys(tasks, TaskOptions())
     for name in [name for name in tasks if name in own]:
-        task, plan = tasks[name], main.plan
-        seen = _LENGTH * plan.rows[name] * plan.quotas[name] / max(plan.epoch_updates[name], 1)
+        task, seen = tasks[name], _rows_to_see(main.plan, name)
         parts = resized(main.feeds[name], seen, seen, seed) if seen else []
         parts += texts.get(name, ())
+        if seen and main.plan.rows[name] < LITTLE_DATA:
+            parts = _taught_by_lone_model(task, parts)
         if not parts:
             continue
         others = {tasks[other]: own[other] for other in own if _shares_a_pass(task, tasks[other])}
@@ -56,6 +62,32 @@ def merged_stage(
         batch_size = min(2 * usual, further.batch_size(name, feeds[name]))
         options[name] = TaskOptions(epochs=1, batch_size=batch_size)
     return further.planned("all tasks in one encoder", feeds, options, seed)
+
+
+def _rows_to_see(plan: Plan, task: str) -> float:
+    seen = plan.rows[task] * plan.quotas[task] / max(plan.epoch_updates[task], 1)
+    return max(_LENGTH * seen, min(_FEWEST_PASSES * plan.rows[task], _FEW_ROWS, 2 * seen))
+
+
+def _taught_by_lone_model(task: Task, parts: Sequence[Supervision]) -> list[Supervision]:
+    """A few labels alone would let a head drift. One that has another teacher keeps that."""
+    teachers = (item for one in parts for item in one.teachers.items())
+    taken = {head for head, teacher in teachers if not isinstance(teacher.model, Snapshot)}
+    heads = [
+        name
+        for name, head in task.heads.items()
+        if offers(head.target, LearnsSoftLabels) and head.has_built_in_loss and name not in taken
+    ]
+
+    def lone(head: str, part: Supervision) -> Teacher:
+        sharpness = part.teachers[head].sharpness if head in part.teachers else 1.0
+        temperature = 1.0 if isinstance(task.heads[head].target, Values) else _TEMPERATURE
+        return Teacher(Snapshot(), head, _LONE_WEIGHT, _LONE_WEIGHT, temperature, sharpness)
+
+    return [
+        replace(one, teachers={**one.teachers, **{head: lone(head, one) for head in heads}})
+        for one in parts
+    ]
 
 
 def _shares_a_pass(task: Task, other: Task) -> bool:

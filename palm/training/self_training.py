@@ -153,7 +153,7 @@ def _round(material: Material, seed: int) -> list[Supervision]:
     # A masked text seldom changes its class, but its similarity or its score does change.
     has_value = any(isinstance(target, Values) for target in _targets(material))
     masking = 0.0 if has_larger or has_value else _MASKING
-    return [Supervision(rows, material.teachers, masking=masking) for rows in texts]
+    return [Supervision(rows, material.teachers, masking=masking, is_round=True) for rows in texts]
 
 
 def _has_larger_teacher(material: Material) -> bool:

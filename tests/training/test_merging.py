@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from scipy.linalg import polar
+from scipy.special import softmax
 
 import palm
 from palm.job.reading import read_job
@@ -126,7 +127,7 @@ def test_the_models_that_are_merged_are_those_that_the_tasks_would_get_alone(job
             np.testing.assert_array_equal(ours, alone, key)
 
 
-def test_a_head_learns_what_its_lone_model_says_of_the_other_tasks_text(job, tmp_path):
+def test_a_head_learns_what_its_lone_model_says_of_every_tasks_text(job, tmp_path):
     job["trainer"] |= {"keep_model": "last", "calibrate": False}
     palm.train(job, callbacks=[lone := Lone()])
     palm.train(job | {"tasks": {"reviews": job["tasks"]["reviews"]}, "output": str(tmp_path / "a")})
@@ -137,10 +138,9 @@ def test_a_head_learns_what_its_lone_model_says_of_the_other_tasks_text(job, tmp
             is_other = labels["labels"] < 0
             others += is_other.sum()
             logits = alone.runtime(batch.inputs, ("mood",))["mood"]["logits"]
-            shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
-            np.testing.assert_allclose(labels["teacher"][is_other], shares[is_other], atol=1e-4)
-            np.testing.assert_allclose(labels["teacher_share"], 0.3 * is_other)
-    assert others == 28 / 4
+            np.testing.assert_allclose(labels["teacher"], softmax(logits / 3, axis=1), atol=1e-4)
+            np.testing.assert_allclose(labels["teacher_share"], np.where(is_other, 0.3, 0.5))
+    assert others == 4 * 28 / 4
 
 
 def test_another_tasks_documents_do_not_drown_a_task_of_sentences(job):
@@ -149,8 +149,8 @@ def test_another_tasks_documents_do_not_drown_a_task_of_sentences(job):
     job["trainer"]["epochs"] = 1
     palm.train(job, callbacks=[lone := Lone()])
     labels = [batch.labels["slots"] for task, batch in lone.batches if task == "travel"]
-    taught = sum(np.count_nonzero(one["teacher_share"]) for one in labels)
-    rows = 60 / 2 / 4
+    taught = sum(np.count_nonzero(one["teacher_share"][one["labels"] < 0]) for one in labels)
+    rows = 2 * 60 / 4
     assert 100 * rows < taught < 200 * rows
 
 
@@ -343,6 +343,7 @@ def test_a_lone_models_rate_is_taken_at_its_fitted_thresholds(job, tmp_path):
 def test_a_saved_teacher_does_not_read_its_rows_again_for_the_merged_stage(job, trained, caplog):
     caplog.set_level("INFO", "palm")
     job["tasks"]["reviews"]["heads"]["mood"]["teacher"] = {"model": trained, "head": "intent"}
+    job["trainer"]["epochs"] = 1
     palm.train(job)
     assert caplog.text.count("The teacher of head 'mood' labels 28 rows.") == 1
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from palm.supervision.sources import Material
 from palm.training.recipe import Recipe, Stage
 
 
@@ -22,11 +21,11 @@ def stage_notes(
             yield f"Task {name!r} first learned from {len(material.weak):,} rows with weak labels."
         for head in material.teachers if step > after_main else ():
             later = recipe.stages[recipe.stages.index(recipe.main) + 1 :]
-            stages = [stage for stage in later if _texts(stage, name, material)]
+            stages = [stage for stage in later if _texts(stage, name)]
             if not stages:
                 continue
             rounds = f"{len(stages)} rounds on" if len(stages) > 1 else "a round on"
-            texts = _texts(stages[0], name, material)
+            texts = _texts(stages[0], name)
             done = f"Head {head!r} had {rounds} {texts:,} unlabelled texts"
             target = task.heads[head].target
             scores = {at: of[head][target.metric] for at, of in dev.items() if head in of}
@@ -41,7 +40,7 @@ def stage_notes(
             yield f"{done}: {change}." + " The model from before is kept." * is_undone
 
 
-def _texts(stage: Stage, task: str, material: Material) -> int:
+def _texts(stage: Stage, task: str) -> int:
     """How many of a task's own texts a stage has its teachers label."""
     parts = stage.feeds[task].supervisions if task in stage.feeds else ()
-    return sum(len(one.rows) for one in parts if one.teachers is material.teachers)
+    return sum(len(one.rows) for one in parts if one.is_round)
