@@ -192,14 +192,33 @@ def test_tasks_that_are_not_merged_get_private_layers_and_a_pair_more(tmp_path):
 
     assert counts() == [0, 0]
     assert counts("trainer.merge_encoders=false") == [2, 2]
-    label_sets = "tasks.reviews.heads.mood.type=multilabel"
-    assert counts(label_sets, f"tasks.reviews.dev={tmp_path / 'dev.jsonl'}") == [0, 0]
-    assert counts(label_sets, "tasks.reviews.dev=null") == [0, 2]
     assert counts("tasks.reviews.reader.text_pair=intent") == [2, 5]
     assert counts("tasks.reviews.auxiliary=true") == [0, 0]
     assert counts("trainer.groups=[{match: backbone, frozen: true}]") == [0, 0]
     frozen = "trainer.groups=[{match: backbone.layers.4, frozen: true}]"
     assert counts(frozen, "trainer.merge_encoders=false") == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "rows", "has_dev", "layers"),
+    [(5, 10, False, 1), (4, 10, False, 0), (5, 30, False, 0), (5, 10, True, 0)],
+)
+def test_a_few_rows_a_class_stay_apart_from_many_tasks(tmp_path, tasks, rows, has_dev, layers):
+    job = tiny.job(tmp_path, steps=0)
+    job["backbone"]["layers"] = 3
+    palm.train(job)
+    job = bare_job(tmp_path, tmp_path / "run") | {"output": str(tmp_path / "next")}
+    job["tasks"] = {
+        f"task{at}": {
+            "train": str(tiny.write_rows(tmp_path / f"{at}.jsonl", tiny.rows(60 if at else rows))),
+            "dev": str(tmp_path / "dev.jsonl") if has_dev else None,
+            "reader": {"text": "text"},
+            "heads": {f"head{at}": {"type": "classify", "label": "intent"}},
+        }
+        for at in range(tasks)
+    }
+    counts = [task["private_layers"] for task in chosen(tmp_path, job).values()]
+    assert counts == [layers] + [0] * (tasks - 1)
 
 
 @pytest.mark.parametrize(
