@@ -47,15 +47,15 @@ class _Request:
 class Batcher:
     """No request waits for a batch to fill: batches grow only as the load does.
 
-    A batch with the server to itself gets every core. Under load each core runs batches of its own,
-    if the model allows that, as threads that share a batch wait for one another at every operator.
+    One batch at a time gets every core. Once there is a request for each core, each runs batches of
+    its own, if the model allows that, as threads that share a batch wait for one another.
     """
 
     def __init__(self, limits: Limits, count_batch: Callable[[int], object]) -> None:
         self._limits, self._count_batch = limits, count_batch
         self._waiting: deque[_Request] = deque()
         self.unanswered = 0
-        self._closed, self._busy = False, 0
+        self._closed = self._has_all_cores = False
         self._lock = threading.Lock()
         self._idle: list[threading.Condition] = []
         """The worker that was busy last is woken first, as its core's caches are warm."""
@@ -94,57 +94,55 @@ class Batcher:
 
     def _work(self) -> None:
         woken = threading.Condition(self._lock)
+        # In a call of its own, so that an idle worker holds on to no model.
         while self._take_turn(woken):
-            # In a call of its own, so that an idle worker holds on to no model.
-            self._run_batch()
-            with self._lock:
-                self._busy -= 1
+            pass
 
     def _wake_one(self) -> None:
         if self._idle:
             self._idle.pop().notify()
 
     def _take_turn(self, woken: threading.Condition) -> bool:
-        """Wait until this worker may run a batch. False if none is left to run."""
+        """Run a batch, once this worker may. False if none is left for it to run."""
         with self._lock:
-            while not self._may_start(self._busy):
+            while not self._waiting or (self._has_all_cores and not self._model_for_one_core()):
                 # A worker that is busy will see to whatever this one may not start.
                 if self._closed:
                     return False
                 self._idle.append(woken)
                 woken.wait()
-            self._busy += 1
-            return True
+            on_one_core, first = self._model_for_one_core(), self._waiting.popleft()
+            self._has_all_cores |= not on_one_core
+        if batch := self._batch_from(first, _TURNS * len(self._workers) if on_one_core else 1):
+            self._count_batch(sum(len(request.encoded) for request in batch))
+            self._answer(batch, on_one_core or first.predictor)
+        if not on_one_core:
+            with self._lock:
+                self._has_all_cores = False
+        return True
 
-    def _may_start(self, others: int) -> bool:
-        return bool(self._waiting and (not others or self._waiting[0].on_one_thread))
+    def _model_for_one_core(self) -> Predictor | None:
+        """For the next request, if the load is enough to keep every core busy in that way."""
+        is_loaded = self.unanswered >= len(self._workers)
+        return self._waiting[0].on_one_thread if is_loaded else None
 
-    def _run_batch(self) -> None:
+    def _batch_from(self, first: _Request, shares: int) -> list[_Request]:
+        """The requests that have waited longest, up to one of so many `shares` of the load."""
         batch: list[_Request] = []
-        windows = 0
-        while request := self._next(batch):
+        request, windows = first, 0
+        while True:
             if count := self._encode(request):
                 batch.append(request)
                 windows += count
-            if windows >= request.predictor.batch_size:
-                break
-        if batch:
-            self._count_batch(sum(len(request.encoded) for request in batch))
-            is_alone = self._busy == 1 and not self._waiting
-            self._answer(batch, (not is_alone and batch[0].on_one_thread) or batch[0].predictor)
-
-    def _next(self, batch: list[_Request]) -> _Request | None:
-        """The request that has waited longest, if it belongs in the batch."""
-        with self._lock:
-            if not self._may_start(self._busy - 1):
-                return None
-            if batch:
-                shares = _TURNS * len(self._workers) if batch[0].on_one_thread else 1
+            with self._lock:
+                if not self._waiting:
+                    return batch
+                is_full = windows >= first.predictor.batch_size
                 has_its_share = len(batch) >= self.unanswered / shares
-                if has_its_share or self._waiting[0].predictor is not batch[0].predictor:
+                if is_full or has_its_share or self._waiting[0].predictor is not first.predictor:
                     self._wake_one()
-                    return None
-            return self._waiting.popleft()
+                    return batch
+                request = self._waiting.popleft()
 
     def _encode(self, request: _Request) -> int:
         """How many windows the request has to run; 0 if it is already answered or refused."""

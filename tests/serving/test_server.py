@@ -357,13 +357,17 @@ def test_under_load_each_core_runs_batches_and_a_lone_request_gets_all(predictor
     assert max(whole.single.sizes) <= 3
 
 
-def test_a_model_that_cannot_be_divided_runs_one_batch_at_a_time(predictor, monkeypatch):
-    monkeypatch.setenv("PALM_THREADS", "4")
+@pytest.mark.parametrize(("cores", "divisible"), [("4", False), ("16", True)])
+def test_few_clients_or_a_model_that_cannot_be_divided_get_all_cores_for_each_batch(
+    predictor, monkeypatch, cores, divisible
+):
+    monkeypatch.setenv("PALM_THREADS", cores)
+    on_one_thread = copy(predictor) if divisible else None
     gate, batcher = Gate(predictor), Batcher(Limits(), lambda rows: None)
     asked = [PredictRequest(inputs=["good " * count], task="reviews") for count in range(1, 7)]
-    futures = [batcher.submit(predictor, asked[0])]
+    futures = [batcher.submit(predictor, asked[0], on_one_thread)]
     assert gate.reached.wait(PATIENCE)
-    futures += [batcher.submit(predictor, one) for one in asked[1:]]
+    futures += [batcher.submit(predictor, one, on_one_thread) for one in asked[1:]]
     gate.opened.set()
     batcher.close()
     assert all(future.result(0).predictions for future in futures)
