@@ -59,8 +59,8 @@ class Recovery:
         for name, options in self.original.recipe.options.items():
             passes = (options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
             self._options[name]["epochs"] = epochs or passes
-        rates = [run.learning_rate or 0 for run in runs.values()]
-        self._rate = max(usual.learning_rate or 0, *rates)
+        rates = [(one.learning_rate or 0, one.layer_decay) for one in (usual, *runs.values())]
+        self._rate, self._settings["layer_decay"] = max(rates)
         self._teachers = self._make_teachers()
         self._units = weights.units
 

@@ -133,11 +133,11 @@ class Search:
         limit = self.request.max_drop
         for head, reference in self._judged.items():
             if (least := reference.most_drop(reference.scored)) > limit:
-                rows = len(reference.scored.golds)
+                rows, more = len(reference.scored.golds), "more rows with --dev, or " * (limit > 0)
                 raise PalmError(
                     f"Head {head!r} has {rows:,} dev rows, too few to show that it loses at most "
-                    f"{limit:g} on new text: they cannot rule out {least:.1f} points. Give more "
-                    "rows with --dev, or a --max-drop well above that."
+                    f"{limit:g} on new text: they cannot rule out {least:.1f} points. Give "
+                    f"{more}a --max-drop well above that. --vocabulary-only needs no such proof."
                 )
 
     def _recovery_of(self, weights: Weights, corpora: Mapping[str, Corpus]) -> Recovery:

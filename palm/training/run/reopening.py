@@ -51,6 +51,7 @@ class TaskData:
     rules: Rules = field(default_factory=Rules)
     batch_size: int | None = None
     learning_rate: float | None = None
+    layer_decay: float = 1.0
     best_metric: Sequence[str] = ()
 
     def missing(self, split: str) -> str | None:
@@ -132,6 +133,7 @@ def reopen(manifest: Manifest, *, seen: Collection[str] = ()) -> dict[str, TaskD
                 rules=Rules(**began["rules"]),
                 batch_size=task.get("batch_size") or trainer["batch_size"],
                 learning_rate=trainer["learning_rate"],
+                layer_decay=trainer["layer_decay"],
                 best_metric=trainer["best_metric"] or (),
             )
         extended = (job.get("extend") or {}).get("model")
