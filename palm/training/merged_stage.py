@@ -15,7 +15,7 @@ from palm.datasets.rows import Rows, sample
 from palm.readers.reader import Reader
 from palm.supervision.feed import Feed
 from palm.supervision.sources import Snapshot, Supervision, Teacher
-from palm.targets import Values
+from palm.targets import Tags, Values
 from palm.targets.protocols import LearnsSoftLabels, offers
 from palm.training.recipe import Stage
 from palm.training.self_training import FurtherStages, can_self_train, resized
@@ -70,9 +70,16 @@ def _rows_to_see(plan: Plan, task: str) -> float:
 
 
 def _taught_by_lone_model(task: Task, parts: Sequence[Supervision]) -> list[Supervision]:
-    """A few labels alone would let a head drift. One that has another teacher keeps that."""
-    teachers = (item for one in parts for item in one.teachers.items())
-    taken = {head for head, teacher in teachers if not isinstance(teacher.model, Snapshot)}
+    """A few labels alone would let a head drift. One that has another teacher keeps that.
+
+    So does a tagger that self-trains, as softened answers would undo what it gains from the text.
+    """
+    taken = {
+        head
+        for one in parts
+        for head, teacher in one.teachers.items()
+        if not isinstance(teacher.model, Snapshot) or isinstance(task.heads[head].target, Tags)
+    }
     heads = [
         name
         for name, head in task.heads.items()
@@ -84,10 +91,12 @@ def _taught_by_lone_model(task: Task, parts: Sequence[Supervision]) -> list[Supe
         temperature = 1.0 if isinstance(task.heads[head].target, Values) else _TEMPERATURE
         return Teacher(Snapshot(), head, _LONE_WEIGHT, _LONE_WEIGHT, temperature, sharpness)
 
-    return [
-        replace(one, teachers={**one.teachers, **{head: lone(head, one) for head in heads}})
-        for one in parts
-    ]
+    def taught(part: Supervision) -> Supervision:
+        has_label = part.rows.dataset.has_label
+        own = (head for head in heads if head in part.teachers or has_label(head).any())
+        return replace(part, teachers={**part.teachers, **{head: lone(head, part) for head in own}})
+
+    return list(map(taught, parts))
 
 
 def _shares_a_pass(task: Task, other: Task) -> bool:

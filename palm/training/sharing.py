@@ -77,12 +77,13 @@ def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
         needs_own = shares_all and task not in facts.fixed and not facts.had_layers(task)
         return max(depth // 3, 1) if needs_own else 0
     # An auxiliary task is there to be shared with, so it alone is no reason for any.
-    if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
+    answered = [one for one in tasks if not one.options.auxiliary]
+    if not extending and len(answered) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
         return max(depth - 1, 0)
-    if settings.merge_encoders and not (len(tasks) > _FEW_TASKS and _could_lose_unseen(task)):
+    if settings.merge_encoders and not (len(answered) > _FEW_TASKS and _could_lose_unseen(task)):
         return 0
     return math.ceil(2 * depth / 3) if extending else depth // 3
 
@@ -94,7 +95,8 @@ def _could_lose_unseen(task: Task) -> bool:
         for name, head in task.heads.items()
         if isinstance(head, Classify) and not task.corpus.has_dev(name)
     )
-    return any(sum(one.values()) < _FEW_ROWS_A_CLASS * len(one) for one in counts)
+    has_few = any(sum(one.values()) < _FEW_ROWS_A_CLASS * len(one) for one in counts)
+    return has_few and not task.options.auxiliary
 
 
 def _is_cross_encoder(task: Task) -> bool:

@@ -238,6 +238,14 @@ def test_unlabelled_text_is_learned_last_by_the_merged_encoder(job, tmp_path):
     assert (np.concatenate(shares) == 1).sum() == 80
 
 
+def test_a_head_that_does_not_self_train_learns_nothing_from_the_text(job, trained):
+    job["tasks"]["travel"]["unlabelled"] = [{"tokens": row["tokens"]} for row in tiny.rows(80, 7)]
+    job["tasks"]["travel"]["heads"]["intent"]["teacher"] = trained
+    job["trainer"]["self_training"] = False
+    gold, texts, *_ = prepare(read_job(job)).trainer.recipe.merged.feeds["travel"].supervisions
+    assert (set(gold.teachers), set(texts.teachers)) == ({"intent", "slots"}, {"intent"})
+
+
 def test_a_run_that_ends_early_says_that_nothing_was_merged(job, tmp_path):
     class Stop(palm.Callback):
         def after_update(self, trainer, update):
