@@ -44,6 +44,12 @@ def golden():
     return _folder_from("PALM_GOLDEN", "PaddlePALM's saved weights and outputs")
 
 
+@pytest.fixture
+def small_jobs(monkeypatch):
+    """Gives the defaults of small jobs to the tiny encoder too."""
+    monkeypatch.setattr("palm.training.small_jobs._MOST_RATE", 1)
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The run folder of `tiny.job`, trained until it is right, with its data files beside it."""

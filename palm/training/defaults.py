@@ -67,7 +67,7 @@ def choose(
     else:
         if _starts_suffice(settings, written, starts, facts):
             settings.steps, settings.epochs = 0, None
-        small = settings.steps != 0 and small_jobs.is_small(starts, facts)
+        small = settings.steps != 0 and small_jobs.is_small(starts, facts, _usual_rate(facts))
         if facts.trained and settings.steps is None:
             _choose_length(settings, options, written, small, facts)
         _choose_rate_scales(settings, options, written, starts, facts)
@@ -86,16 +86,20 @@ def default_rate(width: int, layers: int, scale: float = 1.0) -> float:
     return float(f"{min(2e-4 * scale * (384 / width) * (6 / max(layers, 1)), 5e-4):.1e}")
 
 
+def _usual_rate(facts: Facts) -> float:
+    return default_rate(facts.backbone.hidden_size, facts.depth, facts.backbone.usual_rate)
+
+
 def default_head_rate(rate: float) -> float:
     """Heads start from random weights, so they go faster: ten times, but not past 2e-3."""
     return max(rate, min(float(f"{10 * rate:.6e}"), 2e-3))
 
 
 def _choose_settings(settings: Settings, written: Mapping[str, Any], facts: Facts) -> None:
-    backbone, trained = facts.backbone, facts.trained
+    trained = facts.trained
     rate, is_chosen = settings.learning_rate, settings.learning_rate is None
     if rate is None:
-        rate = default_rate(backbone.hidden_size, facts.depth, backbone.usual_rate)
+        rate = _usual_rate(facts)
     if settings.head_learning_rate is None:
         settings.head_learning_rate = default_head_rate(rate)
     only_gains = (name in facts.gaining and _only_classifies(t) for name, t in trained.items())
@@ -120,9 +124,8 @@ def _choose_for_small_job(settings: Settings, written: Mapping[str, Any], facts:
         settings.patience = small_jobs.PATIENCE
     has_rates = any(group.learning_rate is not None for group in settings.groups)
     if not (has_rates or {"learning_rate", "layer_decay"} & written.keys()):
-        scale = facts.backbone.usual_rate * small_jobs.RATE
-        settings.learning_rate = default_rate(facts.backbone.hidden_size, facts.depth, scale)
-        settings.layer_decay = round(small_jobs.EMBEDDINGS_RATE ** (1 / max(facts.depth, 1)), 2)
+        settings.learning_rate = small_jobs.top_rate(_usual_rate(facts))
+        settings.layer_decay = round(small_jobs.EMBEDDINGS_RATE ** (1 / facts.depth), 2)
 
 
 def _start(
@@ -277,10 +280,8 @@ def _choose_length(
             if getattr(options[name], key) is None and value != wanted[key][first]:
                 setattr(options[name], key, value)
     # Scoring dev after each of many short epochs would take longer than training.
-    if (
-        not {"epochs", "eval_every", "patience"} & written.keys()
-        and (settings.epochs or 0) > _MOST_EVALUATIONS
-    ):
+    is_open = not (settings.patience or {"epochs", "eval_every"} & written.keys())
+    if is_open and (settings.epochs or 0) > _MOST_EVALUATIONS:
         settings.eval_every = math.ceil(Plan(rows, options, settings).steps / _MOST_EVALUATIONS)
 
 

@@ -12,8 +12,10 @@ from palm.training.facts import Facts
 from palm.training.task import Task
 
 LITTLE_DATA = 2500
-PASSES, RATE = 0.6, 2.5
+PASSES, _RATE = 0.6, 2.5
 """As shares of the usual ones."""
+_MOST_RATE = 5e-4
+"""An encoder that would need more, as BERT-Tiny and small ModernBERTs do, loses a point or two."""
 FEWEST_EPOCHS = 2
 OPTIMIZER = AdamSpec(type="adamw", beta1=0.7, beta2=0.99)
 EMBEDDINGS_RATE = 0.26
@@ -25,10 +27,16 @@ _MOST_WINDOWS_A_ROW = 1.5
 _SHORT_ROW = 24
 
 
-def is_small(starts: Mapping[str, Start], facts: Facts) -> bool:
+def top_rate(usual_rate: float) -> float:
+    return float(f"{usual_rate * _RATE:.1e}")
+
+
+def is_small(starts: Mapping[str, Start], facts: Facts, usual_rate: float) -> bool:
     """A job that changes an earlier model is not, as it may train only some of the layers."""
-    return bool(facts.trained and not (facts.extends or facts.kept)) and all(
-        facts.rows[name] < LITTLE_DATA
+    if not (facts.trained and facts.depth) or facts.extends or facts.kept:
+        return False
+    return top_rate(usual_rate) <= _MOST_RATE and all(
+        facts.rows[name] + len(task.corpus.weak or ()) < LITTLE_DATA
         and {starts[head] for head in task.heads} <= _INFORMED
         and task.windows_a_row < _MOST_WINDOWS_A_ROW
         for name, task in facts.trained.items()
@@ -43,13 +51,14 @@ def least_batch(task: Task) -> int:
 def may_stop_early(written: Collection[str], facts: Facts) -> bool:
     """If palm has chosen the length, and dev would show any head that is still improving.
 
-    A head with class weights has its start among the evaluations, and takes longer to pass that.
+    The mean of several tasks would not. A head with class weights has its start among the
+    evaluations, as one with weak labels has their stage, and it takes longer to pass those.
     """
     if {*written} & {"epochs", "steps", "patience", "eval_every", "keep_model", "best_metric"}:
         return False
-    return all(
+    return len(facts.trained) == 1 and all(
         task.corpus.has_dev(name)
-        and not (task.options.epochs or task.options.auxiliary)
+        and not (task.options.epochs or task.corpus.weak)
         and not getattr(head.target, "class_weights", None)
         for task in facts.trained.values()
         for name, head in task.heads.items()

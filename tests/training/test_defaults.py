@@ -6,10 +6,14 @@ import yaml
 from sklearn.linear_model import LogisticRegression
 
 import palm
+from palm.job.reading import read_job
+from palm.job.running import prepare
 from palm.supervision.linear import fit_linear
 from palm.training import defaults
 from tests import tiny
 from tests.training.durable import crash
+
+pytestmark = pytest.mark.usefixtures("small_jobs")
 
 
 def bare_job(folder, trained):
@@ -113,9 +117,26 @@ def test_a_small_job_stops_once_dev_is_as_good_as_it_gets(trained, tmp_path, ove
     assert palm.train(job, *overrides)["steps"] == steps
 
 
-def test_a_task_with_no_dev_rows_is_never_cut_short_by_another(trained, tmp_path):
-    results = palm.train(bare_job(tmp_path, trained), "tasks.travel.dev=null")
-    assert all(one["done"] == one["planned"] for one in results["updates"].values())
+def test_a_task_is_not_cut_short_by_another_or_by_its_weak_labels(trained, tmp_path):
+    job = bare_job(tmp_path, trained)
+    assert prepare(read_job(job)).settings.patience is None
+    del job["tasks"]["travel"]
+    assert prepare(read_job(job)).settings.patience == 2
+    job["tasks"]["reviews"]["weak"] = tiny.rows(40, seed=9)
+    assert prepare(read_job(job)).settings.patience is None
+
+
+def test_an_encoder_whose_rate_cannot_rise_keeps_all_its_passes(trained, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    # 200 / sqrt(60)
+    assert chosen(tmp_path, bare_job(tmp_path, trained))["travel"]["passes"] == 26
+
+
+def test_a_backbone_with_no_depths_gets_no_layer_decay(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("palm.backbones.transformer.Transformer.depth_of", lambda self, name: 0)
+    job = bare_job(tmp_path, trained)
+    del job["tasks"]["travel"]
+    assert prepare(read_job(job)).settings.layer_decay == 1
 
 
 def test_a_fitted_head_is_right_before_it_has_learned(trained, tmp_path):

@@ -3,7 +3,7 @@
 import gc
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from palm.tools.experiments import callbacks_of, keys_set
 from palm.tools.tune.judging import Rule
 from palm.tools.tune.ranges import Range, as_overrides, corners, standing_value, value_at
 from palm.tools.tune.space import usual_space
+from palm.training import small_jobs
 from palm.training.callbacks.callback import Callback, Training
 from palm.training.defaults import CHOSEN
 from palm.training.run.fitting import Fit
@@ -49,6 +50,9 @@ class Variants:
         fit = self._prepare(job)
         self._old_defaults = _old_defaults(job, fit.trainer, began) if began else {}
         self._held = self._old_defaults | _unweighted_metrics(fit, ranges)
+        if fit.settings.patience and not job.trainer.patience:
+            # Only some trials would get it by default, and pruning does its work.
+            self._held["trainer.patience"] = None
         if self._held:
             fit = self._prepare(job := read_job(job, as_overrides(self._held)))
         trainer = fit.trainer
@@ -64,8 +68,7 @@ class Variants:
         self.standing = {key: standing_value(job, filled, key, ranges[key]) for key in ranges}
         if not ranges:
             self.ranges, self.standing = usual_space(job, trainer)
-        searches_rates = any(key.endswith("learning_rate") for key in self.ranges)
-        self._scales = _chosen_scales(job, trainer) if searches_rates else {}
+        self._linked = _linked_defaults(job, trainer, self.ranges)
 
     def check(self, ranges: Mapping[str, Range]) -> None:
         """Meet the mistakes that only a model shows, at each end and choice."""
@@ -78,7 +81,7 @@ class Variants:
         self, values: Mapping[str, Any], output: Path, callbacks: Sequence[Callback] = ()
     ) -> Variant:
         """With no values, the job as it stands."""
-        held = self._held | (self._scales if values else {})
+        held = self._held | (self._linked if values else {})
         overrides = as_overrides({**values, **{k: v for k, v in held.items() if k not in values}})
         job = read_job(self.job, overrides).model_copy(update={"output": str(output)})
         fit = self._prepare(job, callbacks)
@@ -132,17 +135,22 @@ def _unweighted_metrics(fit: Fit, ranges: Mapping[str, Range]) -> dict[str, Any]
     return {"trainer.best_metric": metrics}
 
 
-def _chosen_scales(job: Job, trainer: Training) -> dict[str, float | None]:
-    """A rate that is set would undo them, and so move the centre of its range."""
-    scales = {
-        f"tasks.{name}.rate_scale": scale
-        for name, task in job.tasks.items()
-        if (scale := trainer.recipe.options[name].rate_scale) != task.rate_scale
-    }
-    if trainer.settings.layer_decay != job.trainer.layer_decay:
-        scales["trainer.layer_decay"] = trainer.settings.layer_decay
-        scales["trainer.learning_rate"] = trainer.settings.learning_rate
-    return scales
+def _linked_defaults(job: Job, trainer: Training, searched: Collection[str]) -> dict[str, Any]:
+    """Those that a searched key would undo once it is set, and so move the centre of its range."""
+    settings, linked = trainer.settings, dict[str, Any]()
+    if any(key.endswith(("learning_rate", "layer_decay")) for key in searched):
+        for name, task in job.tasks.items():
+            if (scale := trainer.recipe.options[name].rate_scale) != task.rate_scale:
+                linked[f"tasks.{name}.rate_scale"] = scale
+        if settings.layer_decay != job.trainer.layer_decay:
+            rates = "layer_decay", "learning_rate", "head_learning_rate"
+            linked |= {f"trainer.{key}": getattr(settings, key) for key in rates}
+    of_optimizer = {key for key in searched if key.startswith("trainer.optimizer.")}
+    keeps_type = of_optimizer and "trainer.optimizer.type" not in of_optimizer
+    if keeps_type and settings.optimizer == small_jobs.OPTIMIZER:
+        chosen = small_jobs.OPTIMIZER.given()
+        linked |= {f"trainer.optimizer.{key}": value for key, value in chosen.items()}
+    return linked
 
 
 def _old_defaults(job: Job, trainer: Training, began: Identity) -> dict[str, Any]:

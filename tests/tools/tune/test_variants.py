@@ -9,6 +9,7 @@ from palm.tools.tune.judging import noise
 from palm.tools.tune.ranges import read_search, spell_range
 from palm.tools.tune.variants import Variants
 
+pytestmark = pytest.mark.usefixtures("small_jobs")
 RATES = {
     "trainer.learning_rate": "0.00075..0.012:log",
     "trainer.head_learning_rate": "0.00075..0.012:log",
@@ -71,6 +72,18 @@ def test_what_palm_chose_holds_when_a_rate_or_the_length_is_set(tmp_path, traine
     assert longer.job["trainer"]["layer_decay"] < 1
     # 28 rows in batches of 16, and five evaluations as the job has.
     assert longer.job["trainer"]["eval_every"] == 30 * 2 // 5
+
+
+@pytest.mark.parametrize(
+    "searched", ["layer_decay=0.3..1.0", "learning_rate=1e-5..1e-2", "optimizer.beta1=0.5..0.9"]
+)
+def test_a_key_that_is_searched_moves_no_other_default(tmp_path, trained, searched):
+    job = tiny.job(tmp_path) | {"backbone": str(trained / "model"), "trainer": {}}
+    del job["tasks"]["travel"]
+    variants = variants_of(job, f"trainer.{searched}")
+    centre, own = (variants.make(values, tmp_path).job for values in (variants.standing, {}))
+    assert centre == own
+    assert own["trainer"]["patience"] is None
 
 
 def test_held_out_rows_must_be_the_same_for_all(tmp_path):
