@@ -43,21 +43,27 @@ def fit_temperature(
 ) -> float:
     """The temperature whose scores best foretell which answers are right.
 
-    A standard normal prior on its logarithm holds it where the rows are few or all right.
+    A standard normal prior on its logarithm holds it where the rows are few.
     """
     from scipy.optimize import minimize_scalar
 
     weights = np.ones(len(right)) if weights is None else weights
     # They sum to the effective sample size, as a few heavy rows are still only a few.
     counts = weights * weights.sum() / (weights @ weights or 1)
+    targets = _smoothed(right, counts.sum())
 
     def loss(power: float) -> float:
         scores = np.asarray(scores_at(np.exp(power)), np.float64)
-        foretold = np.where(right, scores, 1 - scores)
-        return float(power**2 / 2 - (counts * np.log(np.maximum(foretold, 1e-12))).sum())
+        yes, no = np.log(np.maximum([scores, 1 - scores], 1e-12))
+        return float(power**2 / 2 - counts @ (targets * yes + (1 - targets) * no))
 
     bounds, options = (-_REACH, _REACH), {"xatol": 0.01}
     return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x))
+
+
+def _smoothed(right: Sequence[bool] | np.ndarray, count: float) -> np.ndarray:
+    """Laplace's rule of succession. A few answers that are all right do not show certainty."""
+    return (count * np.asarray(right, np.float64) + 1) / (count + 2)
 
 
 def fitted_temperature(calibration: Mapping[str, Any]) -> float:
@@ -69,11 +75,11 @@ def fit_sigmoid(logits: np.ndarray, right: np.ndarray) -> tuple[float, float]:
     """A temperature and a bias for yes-or-no logits, with standard normal priors likewise."""
     from scipy.optimize import minimize
 
-    signed = np.where(right, -1.0, 1.0)
+    targets = _smoothed(right, right.size)
 
     def loss(point: np.ndarray) -> float:
-        against = signed * (logits / np.exp(point[0]) + point[1])
-        return float(np.logaddexp(0, against).sum() + point @ point / 2)
+        scaled = logits / np.exp(point[0]) + point[1]
+        return float((np.logaddexp(0, scaled) - targets * scaled).sum() + point @ point / 2)
 
     power, bias = minimize(loss, np.zeros(2), bounds=[(-_REACH, _REACH), (None, None)]).x
     return float(np.exp(power)), float(bias)

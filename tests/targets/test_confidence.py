@@ -43,10 +43,12 @@ def test_the_temperature_that_made_the_labels_is_found():
     assert target.calibration["temperature"] == pytest.approx(3, rel=0.1)
 
 
-def test_a_few_right_rows_do_not_bring_certainty():
-    target, dev = Classes(labels=["a", "b"]), dev_of("aaaaa", np.array([[1.0, 0]] * 5))
+@pytest.mark.parametrize(("rows", "lead"), [(5, 2.0), (24, 1.0), (24, 12.0)])
+def test_a_few_right_rows_do_not_bring_certainty(rows, lead):
+    target, dev = Classes(labels=["a", "b"]), dev_of("a" * rows, np.array([[lead, 0]] * rows))
     target.calibrate(dev)
-    assert 0.74 < answers(target, dev)[0]["score"] < 0.95
+    rule_of_succession = (rows + 1) / (rows + 2)
+    assert answers(target, dev)[0]["score"] == pytest.approx(rule_of_succession, abs=0.04)
 
 
 @pytest.mark.parametrize(("rows", "accuracy"), [(100, 0.8), (300, 0.9), (1000, 0.9)])
@@ -135,7 +137,9 @@ def test_multilabel_scores_and_thresholds_are_fitted(rows, own):
 
     def log_posterior(power, bias):
         yes = expit((logits / 2 - 3).ravel() / np.exp(power) + bias)
-        return np.log(np.where(marks, yes, 1 - yes)).sum() - (power**2 + bias**2) / 2
+        given, other = np.log(np.where(marks, [yes, 1 - yes], [1 - yes, yes])).sum(axis=1)
+        doubt = 1 / (len(marks) + 2)
+        return (1 - doubt) * given + doubt * other - (power**2 + bias**2) / 2
 
     grid = product(np.arange(-1, 0.5, 0.05), np.arange(2, 8, 0.2))
     assert log_posterior(*fitted) >= max(log_posterior(*point) for point in grid)
