@@ -54,6 +54,11 @@ def _is_share(score: float, lower_is_better: bool) -> bool:
     return not lower_is_better and abs(score) <= 1
 
 
+def least_margin(score: float, lower_is_better: bool, rows: int) -> float:
+    """Even if no row differs, up to three in as many others may: the rule of three."""
+    return 3 / rows if _is_share(score, lower_is_better) else 0
+
+
 @dataclass
 class Reference:
     """One head's answers and metric, against which another model's on those rows are measured."""
@@ -89,9 +94,7 @@ class Reference:
         if rows < 2:
             return math.inf
         gap = difference(*([jackknife(one)[self.metric]] for one in (other, self.scored)))
-        # Even if no row differs, up to three in as many others may: the rule of three.
-        unseen = 3 / rows if _is_share(self.score, self.lower_is_better) else 0
-        return max(gap.high - gap.mean, unseen)
+        return max(gap.high - gap.mean, least_margin(self.score, self.lower_is_better, rows))
 
     def most_drop(self, other: Scored) -> float:
         """The points that it may lose on new rows: a one-sided 90% bound."""

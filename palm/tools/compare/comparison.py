@@ -10,7 +10,7 @@ from palm.config.schema import Job
 from palm.errors import PalmError, each_once, filtered
 from palm.files.folders import remove, tidy, write_json
 from palm.files.locking import sole_writer
-from palm.inference.differences import difference
+from palm.inference.differences import difference, least_margin
 from palm.job.reading import JobSource, read_job
 from palm.model.opening import open_predictor
 from palm.tools.compare import private_layers
@@ -124,13 +124,17 @@ def _summarise(design: Design) -> dict[str, Any]:
 def _judge(design: Design, head: str, side: str, others: Sequence[Trial]) -> dict[str, Any]:
     metric = design.metric(head)
     joint, other = ([t.scores(head, metric) for t in trials] for trials in (design.joint, others))
-    found = difference(joint, other)
+    found, lower = difference(joint, other), design.lower_is_better(head)
+    least = least_margin(other[0][0], lower, design.rows(head, design.splits[head]))
+    found = found._replace(
+        low=min(found.low, found.mean - least), high=max(found.high, found.mean + least)
+    )
     return {
         "joint": fmean(scores[0] for scores in joint),
         side: fmean(scores[0] for scores in other),
         "difference": found.mean,
         "interval": [found.low, found.high],
-        "verdict": found.verdict(lower_is_better=design.lower_is_better(head)),
+        "verdict": found.verdict(lower_is_better=lower),
     }
 
 

@@ -69,7 +69,8 @@ def test_scores_are_the_means_of_ordinary_runs(compared):
             # Dev judges a head here, so it must not have chosen any checkpoint.
             assert [run["model_step"] for run in runs] == [run["steps"] for run in runs]
         assert one["difference"] == pytest.approx(one["joint"] - one["alone"])
-        assert one["interval"][0] <= one["difference"] <= one["interval"][1]
+        # So few rows leave much open, even where both models answer them alike.
+        assert one["interval"][0] + 0.14 < one["difference"] < one["interval"][1] - 0.14
 
 
 def test_the_plan_comes_first_and_no_checkpoint_stays(compared):
