@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from palm.data.row import Row
+from palm.data.similar_warnings import warn
 from palm.errors import PalmError, each_once, filtered, suggest
 from palm.inference.differences import Reference
 from palm.inference.manifest import Manifest
@@ -64,7 +65,7 @@ def compare_scores(model: Predictor, bundle: Predictor, dev: DevFiles) -> Change
     changes: Changes = {}
     for task, file in dev.items():
         # Both predictors read the same file, and find the same faults in it.
-        with filtered(Predictor.__module__, each_once()):
+        with filtered(warn.__module__, each_once()):
             before, after = (one.score(file, task, keep=()) for one in (model, bundle))
         for head, scored in after.items():
             old, new = before[head].metrics(), scored.metrics()

@@ -43,6 +43,13 @@ def test_int8_is_not_scored_on_rows_that_may_have_been_trained_on(tmp_path, capl
     assert "train.jsonl has changed" in caplog.text
 
 
+def test_a_fault_in_the_dev_file_is_said_once(trained, tmp_path, caplog):
+    rows = [row | {"intent": "unheard of"} for row in tiny.rows(3, seed=11)]
+    tiny.write_rows(dev := tmp_path / "dev.jsonl", rows)
+    export_model(trained, tmp_path / "out", format="onnx", int8=True, dev={"travel": dev})
+    assert caplog.text.count("unheard of") == 1
+
+
 def test_a_runs_bundle_follows_its_model_or_is_set_aside(tmp_path):
     job, run = tiny.job(tmp_path, steps=1), RunFolder(tmp_path / "run")
     palm.train(job | {"export": {"int8": True, "heads": ["mood"]}})
