@@ -66,11 +66,12 @@ class PublicSet:
         return {
             "train": folder / f"{name}.jsonl",
             "reader": {"text": "text", **pair},
-            "heads": {name: {"type": self.head, **labels}},
+            "heads": {name: {"type": self.head, "label": "label", **labels}},
         }
 
     def _shuffled(self, file: str, seed: int) -> Rows:
         columns = {"text": self.text, "text_pair": self.text_pair, "label": self.label}
+        columns |= {"head": "head"} if self.head == "parse" else {}
         source = Source(str(Path(os.environ.get("PALM_DATA", ROOT / "data"), file)))
         rows = [{k: row[c] for k, c in columns.items() if c} for row in read_rows(source)]
         random.Random(seed).shuffle(rows)
@@ -83,6 +84,12 @@ def sentence_vectors(texts: list[str]) -> np.ndarray:
     examples = reader.encode([Row({"text": text}, source, 0) for text in texts])
     windows = [example.windows[0] for example in examples]
     return frozen_vectors(palm.load_backbone(ENCODER), reader, windows)
+
+
+def _treebank(name: str) -> tuple[str, str, str]:
+    """Its dev file gives the samples."""
+    start = f"ud_english_{name}/en_{name}-ud"
+    return f"{start}-dev.conllu", f"{start}-test.conllu", "tokens"
 
 
 _ATIS = "atis/joint/train.jsonl", "atis/joint/dev.jsonl", "tokens"
@@ -103,14 +110,9 @@ SETS = {
     "wnut17": PublicSet(
         "tag", "wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "tokens", "tags"
     ),
-    "ewt_tags": PublicSet(
-        "tag",
-        "ud_english_ewt/en_ewt-ud-dev.conllu",
-        "ud_english_ewt/en_ewt-ud-test.conllu",
-        "tokens",
-        "upos",
-        scored_rows=500,
-    ),
+    "ewt_tags": PublicSet("tag", *_treebank("ewt"), "upos", scored_rows=500),
+    "ewt_trees": PublicSet("parse", *_treebank("ewt"), "deprel"),
+    "atis_trees": PublicSet("parse", *_treebank("atis"), "deprel"),
     "rte": PublicSet("classify", "rte/train.tsv", "rte/dev.tsv", "text_a", text_pair="text_b"),
     "stsb": PublicSet(
         "regress", "stsb/train.tsv", "stsb/dev.tsv", "text_a", text_pair="text_b", scored_rows=750

@@ -21,12 +21,7 @@ from palm.training.callbacks.callback import Training
 
 _UNRELATED = {"clinc150": 300, "conll04": 300, "sst2": 300, "atis_slots": 300}
 _FURTHER = {"goemotions": 300, "wnut17": 300, "atis_intents": 300, "ewt_tags": 300}
-MIXES = {
-    "four": _UNRELATED,
-    "eight": _UNRELATED | _FURTHER,
-    "entities": {"wnut17": 300, "conll04": 922},
-    "feelings": {"sst2": 300, "goemotions": 3000},
-}
+MIXES = {"four": _UNRELATED, "eight": _UNRELATED | _FURTHER}
 _OTHER_ROWS = 100
 
 
