@@ -63,7 +63,9 @@ def print_comparison(found: Mapping[str, Any]) -> None:
     ]
     if rates:
         columns = ["head", "on the text of", "joint", "alone", ""]
-        print_table(columns, rates, "Firing rates on the other tasks' text", decimals=3)
+        print_table(
+            columns, rates, "How often a head tags or labels the other tasks' text", decimals=3
+        )
     joint, alone = found["costs"]["joint"], found["costs"]["alone"]
     costs = {
         "parameters": "parameters",

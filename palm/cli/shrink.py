@@ -93,7 +93,7 @@ def _print_trade_off(report: dict[str, Any], max_drop: float) -> None:
         [*columns, "may\nlose", ""], rows, f"On dev, with --max-drop {max_drop:g}", decimals=1
     )
     tested = [[h, of["metric"], *of["test"]] for h, of in heads.items() if of.get("test")]
-    print_table(["head", "metric", "original", "shrunk"], tested, "On test, which chose nothing")
+    print_table(["head", "metric", "original", "shrunk"], tested, "On test, unseen by the search")
 
 
 def _conclude(search: "Search", out: Path, *, trains: bool) -> None:

@@ -45,7 +45,7 @@ class Start(Enum):
     KEPT = "an earlier model"
     GIVEN = "the program, as the head was built already"
     PROBE = "a linear probe on the untrained encoder"
-    SEMI_SUPERVISED_PROBE = "a linear probe that also learns from names, text and weak labels"
+    SEMI_SUPERVISED_PROBE = "a semi-supervised linear probe"
     PROBE_IF_LOW_VARIANCE = "a linear probe if the token vectors hardly vary, or else the names"
     NAMES = "the vectors of its labels' names"
     WINDOW_PROBE = "a linear probe on the windows that give long texts' labels away"

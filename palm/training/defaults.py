@@ -4,7 +4,7 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manua
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from palm.config.machine import worker_count
@@ -46,8 +46,8 @@ _NOT_OF_UPDATES = {"seed", "precision", "calibrate", "self_training", "head_star
 
 def choose(
     given: Settings, facts: Facts, began: Identity | None
-) -> tuple[Settings, dict[str, TaskOptions], dict[str, Start]]:
-    """The trainer's settings, each task's, and how each head starts."""
+) -> tuple[Settings, dict[str, TaskOptions], dict[str, Start], list[str]]:
+    """The trainer's settings, each task's, how each head starts, and notes for the user."""
     written = {k: v for k, v in given if k in given.model_fields_set}
     written = {k: v for k, v in written.items() if v is not None or k not in _OPEN_IF_NULL}
     earlier = {k: v for k, v in began["trainer"].items() if k in CHOSEN} if began else {}
@@ -59,6 +59,7 @@ def choose(
         for name in task.heads
     }
     options = {name: task.options.model_copy() for name, task in facts.tasks.items()}
+    notes = []
     if began:
         for name, own in options.items():
             saved = {key: began["tasks"].get(name, {}).get(key) for key in CHOSEN_BY_TASK}
@@ -72,13 +73,13 @@ def choose(
             _choose_length(settings, options, written, small, facts)
         _choose_rate_scales(settings, options, written, starts, facts)
         choose_sharing(settings, options, facts)
-        if small:
-            _choose_for_small_job(settings, written, facts)
+        if small and (chosen := ", ".join(_choose_for_small_job(settings, written, facts))):
+            notes.append(f"This is a small job, so its defaults include {chosen}.")
     check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
         settings.batch_size = settings.batch_size_of(None) * _workers_to_fill(rows)
-    return settings, options, starts
+    return settings, options, starts, notes
 
 
 def default_rate(width: int, layers: int, scale: float = 1.0) -> float:
@@ -117,15 +118,21 @@ def _choose_settings(settings: Settings, written: Mapping[str, Any], facts: Fact
         settings.watch_heads = learns and len(trained) == len(facts.tasks) > 1
 
 
-def _choose_for_small_job(settings: Settings, written: Mapping[str, Any], facts: Facts) -> None:
-    if "optimizer" not in written:
-        settings.optimizer = small_jobs.OPTIMIZER
-    if small_jobs.may_stop_early(written, facts):
-        settings.patience = small_jobs.PATIENCE
+def _choose_for_small_job(
+    settings: Settings, written: Mapping[str, Any], facts: Facts
+) -> Iterator[str]:
+    """Names each setting as it makes it."""
     has_rates = any(group.learning_rate is not None for group in settings.groups)
     if not (has_rates or {"learning_rate", "layer_decay"} & written.keys()):
         settings.learning_rate = small_jobs.top_rate(_usual_rate(facts))
         settings.layer_decay = round(small_jobs.EMBEDDINGS_RATE ** (1 / facts.depth), 2)
+        yield f"a higher rate with layer_decay {settings.layer_decay}"
+    if "optimizer" not in written:
+        settings.optimizer = small_jobs.OPTIMIZER
+        yield "less momentum"
+    if small_jobs.may_stop_early(written, facts):
+        settings.patience = small_jobs.PATIENCE
+        yield f"patience {settings.patience}"
 
 
 def _start(

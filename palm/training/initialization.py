@@ -189,7 +189,7 @@ def _describe(probe: Probe, head: str, texts: int) -> list[str]:
     judges = trial.dev_rows + trial.cross_validated_rows
     if not used:
         why = "similar texts often get different classes from the labels' names"
-        why = f"they bring no gain on {judges:,} held-out labels" if judges else why
+        why = f"they bring no gain in cross-validation on {judges:,} rows" if judges else why
         return [
             f"The probe that head {head!r} starts from uses no unlabelled or weak rows, as {why}."
         ]
@@ -197,7 +197,7 @@ def _describe(probe: Probe, head: str, texts: int) -> list[str]:
     if not judges:
         return [f"{done}. With labelled rows, palm would check what that gave."]
     change = f"from {trial.accuracy_without:.3f} to {trial.accuracy_with:.3f}"
-    return [f"{done}: its accuracy on {judges:,} held-out labels went {change}."]
+    return [f"{done}: its cross-validated accuracy on {judges:,} rows went {change}."]
 
 
 def vectors_of(

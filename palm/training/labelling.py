@@ -78,7 +78,9 @@ def label_stage(
 def _label(rows: Rows, model: Loaded, teacher: Teacher, task: str, head: str) -> Arrays:
     if head == TOKEN_VECTORS:
         return token_vectors(rows, model, task)
-    log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
+    # A merge asks the model itself about many small sets of rows.
+    if not isinstance(teacher.model, Snapshot):
+        log.info(f"The teacher of head {head!r} labels {len(rows):,} rows.")
     theirs = TeacherHead(teacher.output, model.codecs, rows.codec, head)
     is_soft = offers(rows.codec.targets[head], LearnsSoftLabels)
     labels = (soft_labels if is_soft else hard_labels)(rows, model, theirs, teacher)

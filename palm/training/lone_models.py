@@ -28,11 +28,14 @@ class _Change(NamedTuple):
     metric: str
     shared: float
     alone: float
+    is_lower: bool
+    """By over a point."""
     is_hurt: bool
     """Whether it is a loss beyond the noise of the dev rows."""
 
     def __str__(self) -> str:
-        return f"{self.metric} {self.shared:.3f} against {self.alone:.3f} alone"
+        change = f"{self.metric} {self.shared:.3f} against {self.alone:.3f} alone"
+        return change + ", which is within dev's noise" * (self.is_lower and not self.is_hurt)
 
 
 class LoneModels:
@@ -118,12 +121,12 @@ class LoneModels:
             metric, lower = self._metric(head), self._lower_is_better(head)
             scored = self.trainer.scored["dev"][head]
             shared = scored.metrics()[metric]
-            lost = points_lost(alone[0], shared, lower_is_better=lower)
+            is_lower = points_lost(alone[0], shared, lower_is_better=lower) > _MOST_POINTS
             # One row cannot tell a loss from noise.
-            if is_hurt := lost > _MOST_POINTS and len(scored.golds) > 1:
+            if is_hurt := is_lower and len(scored.golds) > 1:
                 gap = difference([jackknife(scored)[metric]], [list(alone)])
                 is_hurt = gap.verdict(lower_is_better=lower) == "hurt"
-            changes[head] = _Change(metric, shared, alone[0], is_hurt)
+            changes[head] = _Change(metric, shared, alone[0], is_lower, is_hurt)
         return changes
 
     def _score(self) -> None:

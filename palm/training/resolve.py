@@ -56,7 +56,7 @@ def resolve(request: Request) -> Recipe:
         materials=planner.materials,
         unchecked=unchecked,
     )
-    settings, options, starts = defaults.choose(given, facts, began)
+    settings, options, starts, notes = defaults.choose(given, facts, began)
     for name, own in options.items():
         with about(f"Task {name!r}"):
             check_private(backbone, own.private_layers or 0)
@@ -89,7 +89,7 @@ def resolve(request: Request) -> Recipe:
         planner.materials,
         unjudged,
         warnings,
-        [*_how_texts_are_read(tasks), *planner.notes],
+        [*_how_texts_are_read(tasks), *notes, *planner.notes],
     )
 
 

@@ -117,6 +117,19 @@ def test_a_small_job_stops_once_dev_is_as_good_as_it_gets(trained, tmp_path, ove
     assert palm.train(job, *overrides)["steps"] == steps
 
 
+def test_a_small_job_says_so_and_the_changelog_s_keys_undo_it(trained, tmp_path, caplog):
+    caplog.set_level("INFO", "palm")
+    job = bare_job(tmp_path, trained)
+    del job["tasks"]["travel"]
+    job["trainer"] = {"optimizer": "adamw", "layer_decay": 1, "epochs": 19}
+    usual = prepare(read_job(job)).settings
+    assert "small job" not in caplog.text
+    small = prepare(read_job(job | {"trainer": {}})).settings
+    assert "small job" in caplog.text and "patience 2" in caplog.text
+    assert small.learning_rate == pytest.approx(2.5 * usual.learning_rate, rel=0.05)
+    assert (usual.patience, usual.optimizer.beta1) == (None, 0.9)
+
+
 def test_a_task_is_not_cut_short_by_another_or_by_its_weak_labels(trained, tmp_path):
     job = bare_job(tmp_path, trained)
     assert prepare(read_job(job)).settings.patience is None

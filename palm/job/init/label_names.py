@@ -89,7 +89,7 @@ def merge_spellings(column: Profile, head: Head) -> None:
             merged[label] = name
     if merged:
         head.keys["rename"] = rename | merged
-        head.why += f"; `rename` joins other spellings to them: {len(merged):,}"
+        head.why += f", less {len(merged):,} that `rename` joins to another spelling"
         label, name = next(iter(merged.items()))
         head.caution = head.caution or (
             f"Labels that differ only in case or spacing are taken as one, such as {shown(label)} "

@@ -137,7 +137,8 @@ class Search:
                 raise PalmError(
                     f"Head {head!r} has {rows:,} dev rows, too few to show that it loses at most "
                     f"{limit:g} on new text: they cannot rule out {least:.1f} points. Give "
-                    f"{more}a --max-drop well above that. --vocabulary-only needs no such proof."
+                    f"{more}a --max-drop of {math.ceil(2 * least)} or so. --vocabulary-only needs "
+                    "no such proof."
                 )
 
     def _recovery_of(self, weights: Weights, corpora: Mapping[str, Corpus]) -> Recovery:

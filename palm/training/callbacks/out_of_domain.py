@@ -52,8 +52,8 @@ class OutOfDomain(Callback):
                     log.warning(
                         f"Head {head!r} may be unreliable on the text of task {other!r}: there "
                         f"{share:.0%} of {cast(Any, task.heads[head].target).boldness_of}, "
-                        f"against {found['alone']:.0%} for its task alone. Give task "
-                        f"{task.name!r} some labelled rows of such text."
+                        f"against {found['alone']:.0%} for its task alone. If it must answer "
+                        f"such text, give task {task.name!r} some labelled rows of it."
                     )
 
     def get_extra_state(self) -> Tree:

@@ -173,7 +173,7 @@ class Fit(Generic[TrainerT]):
             if last or self._evaluation_is_due(step):
                 self._evaluate()
                 if self.selection.exhausted and not last:
-                    why = f"{settings.patience} evaluations brought no gain"
+                    why = f"{settings.patience} evaluations (trainer.patience) brought no gain"
                     is_final = trainer.stage is trainer.recipe.stages[-1]
                     log.info(f"{'Stopping' if is_final else 'Moving on'} at step {step}: {why}.")
                     self.selection.waited = 0

@@ -37,6 +37,7 @@ def stage_notes(
             best = min if target.lower_is_better(target.metric) else max
             was, now = (scores[kept], scores[step]) if is_undone else (best(before), scores[kept])
             change = f"{target.metric} on dev went from {was:.3f} to {now:.3f}"
+            change += ", with what the merge did" * (recipe.merged is not None)
             yield f"{done}: {change}." + " The model from before is kept." * is_undone
 
 
