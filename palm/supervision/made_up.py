@@ -1,4 +1,4 @@
-"""Made-up rows, for the earlier model to label when no real text is at hand."""
+"""Made-up rows, for a teacher to label when no real text is at hand."""
 
 import random
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from palm.targets.spelling import as_words
 
 _MADE_UP_ROWS, _ROWS_A_LABEL, _MOST_ROWS = 200, 3, 2000
 _COMMON_TOKENS, _COMMONEST_WORDS = 10_000, 150
+_SPLICES_A_LABEL, _SPLICED_WORDS = 4, 50
 
 
 def made_up_count(old_labels: Sequence[str]) -> int:
@@ -47,6 +48,24 @@ def make_up_rows(corpus: Corpus, old_labels: Sequence[str]) -> Rows:
         ]
         rows.append(Row(zip(columns, texts, strict=True), source, at + 1))
     return Rows.of(source.name, corpus.codec, lambda: rows)
+
+
+def splice_rows(real: Rows, names: Sequence[str], seed: int) -> Rows:
+    """Each label's name twice, and a few texts a label that begin as one row and end as another.
+
+    A teacher's answers to them show the boundaries between its classes, as a few rows cannot.
+    """
+    column, draw = real.codec.reader.text, random.Random(seed)
+    texts = (as_string(row.value(column) or "") for row in islice(real.each(), _MOST_ROWS))
+    pieces = [words for text in texts if (words := _words(text)[:_SPLICED_WORDS])]
+    made = [*names, *names]
+    for _ in range(min(_SPLICES_A_LABEL * len(names), _MOST_ROWS) if pieces else 0):
+        first, second = draw.choices(pieces, k=2)
+        end, start = draw.randint(1, len(first)), draw.randrange(len(second))
+        made.append(" ".join(first[:end] + second[start:]))
+    source = Source("spliced rows", unit="row")
+    rows = [Row({column: text}, source, line) for line, text in enumerate(made, 1)]
+    return Rows.of(source.name, real.codec, rows.copy)
 
 
 def _words(text: str) -> list[str]:

@@ -35,7 +35,7 @@ class _Change(NamedTuple):
 
     def __str__(self) -> str:
         change = f"{self.metric} {self.shared:.3f} against {self.alone:.3f} alone"
-        return change + ", which is within dev's noise" * (self.is_lower and not self.is_hurt)
+        return change + ", which is within dev's noise" * bool(self.is_lower and not self.is_hurt)
 
 
 class LoneModels:

@@ -5,15 +5,17 @@ The numbers come from `benchmarks.study`; the manual has the reasons.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from palm.config.schema import TaskOptions
 from palm.data.row import Row, Source
 from palm.datasets.mixing import Plan
 from palm.datasets.rows import Rows, sample
+from palm.heads import Classify
 from palm.readers.reader import Reader
 from palm.supervision.feed import Feed
+from palm.supervision.made_up import splice_rows
 from palm.supervision.sources import Snapshot, Supervision, Teacher
 from palm.targets import Tags, Values
 from palm.targets.protocols import LearnsSoftLabels, offers
@@ -28,6 +30,8 @@ _LONE_WEIGHT, _TEMPERATURE = 0.5, 3.0
 """Its lone model knows those rows by heart, so only softened answers show more than the labels."""
 _OTHER_TEXTS, _OTHER_WEIGHT = 0.25, 0.3
 """How many of the other tasks' texts stand beside each labelled row, and what each counts."""
+_OTHER_WEIGHT_FOR_TAGS = 0.6
+"""At the usual weight, a slot tagger marked five points more of their words than alone."""
 _MOST_OTHER_TEXTS = 10_000
 _WORDS, _CHARACTERS_A_WORD = 100, 6
 """So much of another task's text is read, as whole documents would drown a task of sentences."""
@@ -53,6 +57,7 @@ def merged_stage(
         parts += texts.get(name, ())
         if seen and main.plan.rows[name] < LITTLE_DATA:
             parts = _taught_by_lone_model(task, parts)
+            parts += () if name in texts else _on_spliced_rows(task, parts, seed)
         if not parts:
             continue
         others = {tasks[other]: own[other] for other in own if _shares_a_pass(task, tasks[other])}
@@ -99,6 +104,35 @@ def _taught_by_lone_model(task: Task, parts: Sequence[Supervision]) -> list[Supe
     return list(map(taught, parts))
 
 
+def _on_spliced_rows(task: Task, parts: Sequence[Supervision], seed: int) -> list[Supervision]:
+    """They stand in for unlabelled text, without which a classifier of many classes loses most."""
+    classifiers = {
+        name: head
+        for name, head in task.heads.items()
+        if isinstance(head, Classify) and head.has_built_in_loss
+    }
+    if not classifiers or task.corpus.reader.text_pair:
+        return []
+    names = [name for head in classifiers.values() for name in head.names]
+    teachers = _lone_teachers(classifiers, parts)
+    return [Supervision(splice_rows(parts[0].rows, names, seed), teachers)]
+
+
+def _lone_teachers(heads: Iterable[str], parts: Sequence[Supervision]) -> dict[str, Teacher]:
+    """A feed takes a head's weights and temperature from any of its teachers, so all agree."""
+    given = {head: teacher for one in parts for head, teacher in one.teachers.items()}
+    return {
+        head: replace(
+            given.get(head) or Teacher(Snapshot(), head),
+            model=Snapshot(),
+            output=head,
+            sharpness=1.0,
+            answers=None,
+        )
+        for head in heads
+    }
+
+
 def _shares_a_pass(task: Task, other: Task) -> bool:
     ours, theirs = task.corpus.reader, other.corpus.reader
     # An embed head's pairs are read as single texts.
@@ -114,19 +148,15 @@ def _on_other_texts(
     seed: int,
 ) -> Iterator[Supervision]:
     """About `wanted` rows, evenly from the other tasks, with the lone model as their teacher."""
-    # A feed takes a head's weights and temperature from any of its teachers, so they must agree.
-    given = {head: teacher for one in parts for head, teacher in one.teachers.items()}
-    lone = {name: given.get(name) or Teacher(Snapshot(), name) for name in task.heads}
-    teachers = {
-        name: replace(lone[name], model=Snapshot(), output=name, sharpness=1.0, answers=None)
-        for name, head in task.heads.items()
-        if can_self_train(head.target) and head.has_built_in_loss
-    }
+    taught = (n for n, h in task.heads.items() if can_self_train(h.target) and h.has_built_in_loss)
+    teachers = _lone_teachers(taught, parts)
     if not (teachers and others):
         return
     # A hard label has no weight, so there are fewer of those instead.
     is_soft = all(offers(task.heads[name].target, LearnsSoftLabels) for name in teachers)
-    wanted, weight = (wanted, _OTHER_WEIGHT) if is_soft else (wanted * _OTHER_WEIGHT, 1.0)
+    tags = any(isinstance(task.heads[name].target, Tags) for name in teachers)
+    weight = _OTHER_WEIGHT_FOR_TAGS if tags else _OTHER_WEIGHT
+    wanted, weight = (wanted, weight) if is_soft else (wanted * _OTHER_WEIGHT, 1.0)
     each = math.ceil(min(wanted, _MOST_OTHER_TEXTS) / len(others))
     drawn: dict[tuple[str, ...], list[Rows]] = defaultdict(list)
     for other, own in others.items():

@@ -135,11 +135,12 @@ def test_a_head_learns_what_its_lone_model_says_of_every_tasks_text(job, tmp_pat
     for task, batch in lone.batches:
         if task == "reviews":
             labels = batch.labels["mood"]
-            is_other = labels["labels"] < 0
+            is_other = np.isclose(labels["teacher_share"], 0.3)
             others += is_other.sum()
             logits = alone.runtime(batch.inputs, ("mood",))["mood"]["logits"]
             np.testing.assert_allclose(labels["teacher"], softmax(logits / 3, axis=1), atol=1e-4)
-            np.testing.assert_allclose(labels["teacher_share"], np.where(is_other, 0.3, 0.5))
+            shares = np.where(labels["labels"] < 0, np.where(is_other, 0.3, 1), 0.5)
+            np.testing.assert_allclose(labels["teacher_share"], shares)
     assert others == 4 * 28 / 4
 
 
@@ -236,6 +237,20 @@ def test_unlabelled_text_is_learned_last_by_the_merged_encoder(job, tmp_path):
     assert notes[-1].startswith("Head 'mood' had a round on 80 unlabelled texts")
     shares = [batch.labels["mood"]["teacher_share"] for t, batch in lone.batches if t == "reviews"]
     assert (np.concatenate(shares) == 1).sum() == 80
+
+
+def test_a_classifier_with_no_text_is_taught_on_its_names_and_on_spliced_rows(job):
+    trainer = prepare(read_job(job)).trainer
+    gold, spliced, *_ = trainer.recipe.merged.feeds["travel"].supervisions
+    assert set(spliced.teachers) == {"intent"}
+    names = trainer.model.heads["intent"].names
+    texts = [row["tokens"] for row in spliced.rows.each()]
+    assert len(texts) == 6 * len(names) and texts[: 2 * len(names)] == 2 * names
+    real = [row["tokens"] for row in gold.rows.each()]
+    starts = {tuple(row[: at + 1]) for row in real for at in range(len(row))}
+    ends = {tuple(row[at:]) for row in real for at in range(len(row))}
+    for words in (tuple(text.split()) for text in texts[2 * len(names) :]):
+        assert any(words[:at] in starts and words[at:] in ends for at in range(len(words)))
 
 
 def test_a_head_that_does_not_self_train_learns_nothing_from_the_text(job, trained):
