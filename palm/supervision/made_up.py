@@ -55,7 +55,7 @@ def splice_rows(real: Rows, names: Sequence[str], seed: int) -> Rows:
 
     A teacher's answers to them show the boundaries between its classes, as a few rows cannot.
     """
-    column, draw = real.codec.reader.text, random.Random(seed)
+    column, draw = real.codec.reader.text or "text", random.Random(seed)
     texts = (as_string(row.value(column) or "") for row in islice(real.each(), _MOST_ROWS))
     pieces = [words for text in texts if (words := _words(text)[:_SPLICED_WORDS])]
     made = [*names, *names]

@@ -77,7 +77,12 @@ def test_a_comparison_is_not_trained_again(runs):
     saved = (runs / "compared" / "compare" / "comparison.json").read_text()
     outcome = tiny.cli("compare", runs / "compared.yaml", "--seeds", 1, "--json")
     assert "3 runs, of which 3 are done" in outcome.stderr
-    assert json.loads(outcome.stdout)["heads"] == json.loads(saved, parse_float=near)["heads"]
+    found, heads = json.loads(outcome.stdout)["heads"], json.loads(saved)["heads"]
+    for one in heads.values():
+        # Those releases gave an interval of no width where no row differed.
+        margin = max(one["interval"][1] - one["difference"], 3 / one["rows"])
+        one["interval"] = [one["difference"] - margin, one["difference"] + margin]
+    assert found == json.loads(json.dumps(heads), parse_float=near)
 
 
 def test_a_program_that_started_from_a_model_resumes_as_version_1_read_its_rows(tmp_path):

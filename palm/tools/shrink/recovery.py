@@ -59,7 +59,8 @@ class Recovery:
         for name, options in self.original.recipe.options.items():
             passes = (options.epochs or usual.epochs or 1) * _SHARE_OF_USUAL_EPOCHS
             self._options[name]["epochs"] = epochs or passes
-        rates = [(one.learning_rate or 0, one.layer_decay) for one in (usual, *runs.values())]
+        rates = [(run.learning_rate or 0, run.layer_decay) for run in runs.values()]
+        rates.append((usual.learning_rate or 0, usual.layer_decay))
         self._rate, self._settings["layer_decay"] = max(rates)
         self._teachers = self._make_teachers()
         self._units = weights.units
