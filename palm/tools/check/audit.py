@@ -1,5 +1,6 @@
 """What a job's data holds and what training would do with it, before any compute is spent."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,7 @@ _FULL_STOP = re.compile(r"[.。](?!\d)")
 def audit(job: Job, *, suspects: bool = False) -> dict[str, Any]:
     """The JSON of `palm check`."""
     # Its warnings are given at the end, with the others.
-    with filtered("palm.training.trainer", lambda _: False):
+    with filtered("palm.training.trainer", lambda record: record.levelno < logging.WARNING):
         fit = prepare(job)
     trainer = fit.trainer
     trainer.dry_run()
