@@ -7,13 +7,13 @@ from itertools import islice
 from palm.data.row import Row, Source
 from palm.datasets.corpus import Corpus
 from palm.datasets.rows import Rows
-from palm.readers.cells import as_string
+from palm.readers.cells import as_string, read_text
 from palm.readers.splitting import split_words
 from palm.targets.spelling import as_words
 
 _MADE_UP_ROWS, _ROWS_A_LABEL, _MOST_ROWS = 200, 3, 2000
 _COMMON_TOKENS, _COMMONEST_WORDS = 10_000, 150
-_SPLICES_A_LABEL, _SPLICED_WORDS = 4, 50
+_SPLICES_A_LABEL, _SPLICED_CHARACTERS = 4, 300
 
 
 def made_up_count(old_labels: Sequence[str]) -> int:
@@ -29,7 +29,7 @@ def make_up_rows(corpus: Corpus, old_labels: Sequence[str]) -> Rows:
     reader, draw, source = corpus.reader, random.Random(0), Source("made-up rows", unit="row")
     columns = [column for column in (reader.text, reader.text_pair) if column]
     real = [
-        [_words(as_string(row.value(c) or "")) for c in columns]
+        [_words(row, column) for column in columns]
         for row in islice(corpus.rows("train"), _MOST_ROWS)
     ]
     tokens = map(reader.tokenizer.token, range(min(_COMMON_TOKENS, reader.tokenizer.vocab_size)))
@@ -55,18 +55,19 @@ def splice_rows(real: Rows, names: Sequence[str], seed: int) -> Rows:
 
     A teacher's answers to them show the boundaries between its classes, as a few rows cannot.
     """
-    column, draw = real.codec.reader.text or "text", random.Random(seed)
-    texts = (as_string(row.value(column) or "") for row in islice(real.each(), _MOST_ROWS))
-    pieces = [words for text in texts if (words := _words(text)[:_SPLICED_WORDS])]
+    reader, draw = real.codec.reader, random.Random(seed)
+    texts = (one.text[:_SPLICED_CHARACTERS] for chunk in real.examples() for one in chunk)
+    split = [(text, words) for text in texts if (words := split_words(text))]
     made = [*names, *names]
-    for _ in range(min(_SPLICES_A_LABEL * len(names), _MOST_ROWS) if pieces else 0):
-        first, second = draw.choices(pieces, k=2)
-        end, start = draw.randint(1, len(first)), draw.randrange(len(second))
-        made.append(" ".join(first[:end] + second[start:]))
+    for _ in range(min(_SPLICES_A_LABEL * len(names), _MOST_ROWS) if split else 0):
+        (first, its_words), (second, other_words) = draw.choices(split, k=2)
+        end, start = draw.choice(its_words)[1], draw.choice(other_words)[0]
+        made.append(f"{first[:end]} {second[start:]}")
     source = Source("spliced rows", unit="row")
-    rows = [Row({column: text}, source, line) for line, text in enumerate(made, 1)]
+    rows = [Row({reader.text or "text": text}, source, line) for line, text in enumerate(made, 1)]
     return Rows.of(source.name, real.codec, rows.copy)
 
 
-def _words(text: str) -> list[str]:
+def _words(row: Row, column: str) -> list[str]:
+    text = as_string(read_text(row, own)) if (own := row.column(column)) else ""
     return [text[start:end] for start, end in split_words(text, None)]

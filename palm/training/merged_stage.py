@@ -13,6 +13,7 @@ from palm.data.row import Row, Source
 from palm.datasets.mixing import Plan
 from palm.datasets.rows import Rows, sample
 from palm.heads import Classify
+from palm.heads.shared import Shared
 from palm.readers.reader import Reader
 from palm.supervision.feed import Feed
 from palm.supervision.made_up import splice_rows
@@ -57,7 +58,7 @@ def merged_stage(
         parts += texts.get(name, ())
         if seen and main.plan.rows[name] < LITTLE_DATA:
             parts = _taught_by_lone_model(task, parts)
-            parts += () if name in texts else _on_spliced_rows(task, parts, seed)
+            parts += _on_spliced_rows(task, parts, texts.get(name, ()), seed)
         if not parts:
             continue
         others = {tasks[other]: own[other] for other in own if _shares_a_pass(task, tasks[other])}
@@ -104,12 +105,17 @@ def _taught_by_lone_model(task: Task, parts: Sequence[Supervision]) -> list[Supe
     return list(map(taught, parts))
 
 
-def _on_spliced_rows(task: Task, parts: Sequence[Supervision], seed: int) -> list[Supervision]:
+def _on_spliced_rows(
+    task: Task, parts: Sequence[Supervision], texts: Sequence[Supervision], seed: int
+) -> list[Supervision]:
     """They stand in for unlabelled text, without which a classifier of many classes loses most."""
+    owners = {n: head.owner if isinstance(head, Shared) else head for n, head in task.heads.items()}
     classifiers = {
         name: head
-        for name, head in task.heads.items()
-        if isinstance(head, Classify) and head.has_built_in_loss
+        for name, head in owners.items()
+        if isinstance(head, Classify)
+        and head.has_built_in_loss
+        and not any(name in one.teachers for one in texts)
     }
     if not classifiers or task.corpus.reader.text_pair:
         return []

@@ -249,8 +249,20 @@ def test_a_classifier_with_no_text_is_taught_on_its_names_and_on_spliced_rows(jo
     real = [row["tokens"] for row in gold.rows.each()]
     starts = {tuple(row[: at + 1]) for row in real for at in range(len(row))}
     ends = {tuple(row[at:]) for row in real for at in range(len(row))}
-    for words in (tuple(text.split()) for text in texts[2 * len(names) :]):
+    made = [tuple(text.split()) for text in texts[2 * len(names) :]]
+    for words in made:
         assert any(words[:at] in starts and words[at:] in ends for at in range(len(words)))
+    assert len(set(made) - starts - ends) > len(made) / 2
+
+
+def test_cells_that_are_not_strings_are_spliced_as_they_are_read(job):
+    rows = tiny.rows(28, seed=3)
+    for row, text in zip(rows, (42, float("nan"), ["fly", 7]), strict=False):
+        row["text"] = text
+    job["tasks"]["reviews"]["train"] = rows
+    trainer = prepare(read_job(job)).trainer
+    assert len(trainer.recipe.merged.feeds["reviews"].supervisions[1].rows) > 6
+    assert any("empty 'text': 1 " in warning for warning in trainer.warnings), trainer.warnings
 
 
 def test_a_head_that_does_not_self_train_learns_nothing_from_the_text(job, trained):
