@@ -6,13 +6,10 @@ from collections.abc import Mapping
 from palm.config.schema import TaskOptions
 from palm.config.settings import Settings
 from palm.errors import PalmError
-from palm.heads import Classify
 from palm.model.private import can_branch
 from palm.training.facts import Facts
 from palm.training.optim.groups import is_frozen
 from palm.training.task import Task
-
-_FEW_TASKS, _FEW_ROWS_A_CLASS = 4, 5
 
 
 def choose_sharing(settings: Settings, options: Mapping[str, TaskOptions], facts: Facts) -> None:
@@ -83,20 +80,9 @@ def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
         return max(depth - 1, 0)
-    if settings.merge_encoders and not (len(answered) > _FEW_TASKS and _could_lose_unseen(task)):
+    if settings.merge_encoders:
         return 0
     return math.ceil(2 * depth / 3) if extending else depth // 3
-
-
-def _could_lose_unseen(task: Task) -> bool:
-    """A few rows a class cannot hold a head in place among many tasks, and only dev shows that."""
-    counts = (
-        head.target.counts
-        for name, head in task.heads.items()
-        if isinstance(head, Classify) and not task.corpus.has_dev(name)
-    )
-    has_few = any(sum(one.values()) < _FEW_ROWS_A_CLASS * len(one) for one in counts)
-    return has_few and not task.options.auxiliary
 
 
 def _is_cross_encoder(task: Task) -> bool:

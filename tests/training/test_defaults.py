@@ -234,28 +234,6 @@ def test_tasks_that_are_not_merged_get_private_layers_and_a_pair_more(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tasks", "rows", "has_dev", "layers"),
-    [(5, 10, False, 1), (4, 10, False, 0), (5, 30, False, 0), (5, 10, True, 0)],
-)
-def test_a_few_rows_a_class_stay_apart_from_many_tasks(tmp_path, tasks, rows, has_dev, layers):
-    job = tiny.job(tmp_path, steps=0)
-    job["backbone"]["layers"] = 3
-    palm.train(job)
-    job = bare_job(tmp_path, tmp_path / "run") | {"output": str(tmp_path / "next")}
-    job["tasks"] = {
-        f"task{at}": {
-            "train": str(tiny.write_rows(tmp_path / f"{at}.jsonl", tiny.rows(60 if at else rows))),
-            "dev": str(tmp_path / "dev.jsonl") if has_dev else None,
-            "reader": {"text": "text"},
-            "heads": {f"head{at}": {"type": "classify", "label": "intent"}},
-        }
-        for at in range(tasks)
-    }
-    counts = [task["private_layers"] for task in chosen(tmp_path, job).values()]
-    assert counts == [layers] + [0] * (tasks - 1)
-
-
-@pytest.mark.parametrize(
     "rate", ["head_learning_rate=0.01", "groups=[{match: heads, learning_rate: 0.01}]"]
 )
 def test_no_rate_that_the_user_sets_is_scaled(trained, tmp_path, rate):
