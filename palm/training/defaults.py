@@ -4,7 +4,7 @@ The numbers come from `benchmarks.little_data` and `benchmarks.study`; the manua
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from palm.config.machine import worker_count
@@ -73,8 +73,8 @@ def choose(
             _choose_length(settings, options, written, small, facts)
         _choose_rate_scales(settings, options, written, starts, facts)
         choose_sharing(settings, options, facts)
-        if small and (chosen := ", ".join(_choose_for_small_job(settings, written, facts))):
-            notes.append(f"This is a small job, so its defaults include {chosen}.")
+        if small and (chosen := _choose_for_small_job(settings, written, facts)):
+            notes.append(f"This is a small job, so its defaults include {', '.join(chosen)}.")
     check_merging(settings, facts)
     if settings.batch_size is None:
         rows = min((facts.rows[name] for name in facts.trained), default=0)
@@ -120,19 +120,21 @@ def _choose_settings(settings: Settings, written: Mapping[str, Any], facts: Fact
 
 def _choose_for_small_job(
     settings: Settings, written: Mapping[str, Any], facts: Facts
-) -> Iterator[str]:
-    """Names each setting as it makes it."""
+) -> list[str]:
+    """Gives, in words, what it has set."""
+    chosen = []
     has_rates = any(group.learning_rate is not None for group in settings.groups)
     if not (has_rates or {"learning_rate", "layer_decay"} & written.keys()):
         settings.learning_rate = small_jobs.top_rate(_usual_rate(facts))
         settings.layer_decay = round(small_jobs.EMBEDDINGS_RATE ** (1 / facts.depth), 2)
-        yield f"a higher rate with layer_decay {settings.layer_decay}"
+        chosen.append(f"a higher rate with layer_decay {settings.layer_decay}")
     if "optimizer" not in written:
         settings.optimizer = small_jobs.OPTIMIZER
-        yield "less momentum"
+        chosen.append("less momentum")
     if small_jobs.may_stop_early(written, facts):
         settings.patience = small_jobs.PATIENCE
-        yield f"patience {settings.patience}"
+        chosen.append(f"patience {settings.patience}")
+    return chosen
 
 
 def _start(

@@ -74,8 +74,7 @@ def _private_layers(task: Task, facts: Facts, settings: Settings) -> int:
         needs_own = shares_all and task not in facts.fixed and not facts.had_layers(task)
         return max(depth // 3, 1) if needs_own else 0
     # An auxiliary task is there to be shared with, so it alone is no reason for any.
-    answered = [one for one in tasks if not one.options.auxiliary]
-    if not extending and len(answered) < 2:
+    if not extending and sum(not one.options.auxiliary for one in tasks) < 2:
         return 0
     # A pair needs the lower layers changed too, and shares no pass with single texts anyway.
     if _is_cross_encoder(task) and not all(map(_is_cross_encoder, others)):
