@@ -238,6 +238,7 @@ class CrossValidation:
             filtered("palm.training.calibration", lambda _: False),
             filtered("palm.training.run.verdicts", lambda _: False),
             filtered("palm.training.labelling", lambda _: False),
+            filtered("palm.training.stage_teachers", lambda _: False),
         ):
             job = self.final_job.model_copy(
                 update={"output": str(Path(scratch, "run")), "export": None}

@@ -27,11 +27,22 @@ from palm.supervision.vectors import text_means
 from palm.supervision.window_probe import fit_window_probe
 from palm.targets import Classes, Values
 from palm.targets.pairs import pair_cosines
+from palm.training.callbacks.callback import Training
 from palm.training.labelling import as_teacher, label_stage
 from palm.training.recipe import Recipe
 from palm.training.task import Task
 
 _BATCH = 32
+
+
+def initialize_heads(trainer: Training) -> None:
+    model, recipe = trainer.model, trainer.recipe
+    for name, task in trainer.tasks.items():
+        for head, start in recipe.to_initialize(name).items():
+            sample = FrozenSample(model, recipe, task, head, trainer.notes)
+            with trainer.learner.precision.frozen():
+                task.heads[head].initialize(start, sample)
+            trainer.workers.align(task.heads[head])
 
 
 @dataclass
@@ -189,7 +200,7 @@ def _describe(probe: Probe, head: str, texts: int) -> list[str]:
     judges = trial.dev_rows + trial.cross_validated_rows
     if not used:
         why = "similar texts often get different classes from the labels' names"
-        why = f"they bring no gain in cross-validation on {judges:,} rows" if judges else why
+        why = f"they bring no gain on {judges:,} held-out rows" if judges else why
         return [
             f"The probe that head {head!r} starts from uses no unlabelled or weak rows, as {why}."
         ]
@@ -197,7 +208,7 @@ def _describe(probe: Probe, head: str, texts: int) -> list[str]:
     if not judges:
         return [f"{done}. With labelled rows, palm would check what that gave."]
     change = f"from {trial.accuracy_without:.3f} to {trial.accuracy_with:.3f}"
-    return [f"{done}: its cross-validated accuracy on {judges:,} rows went {change}."]
+    return [f"{done}: its accuracy on {judges:,} held-out rows went {change}."]
 
 
 def vectors_of(

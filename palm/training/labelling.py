@@ -87,14 +87,3 @@ def _label(rows: Rows, model: Loaded, teacher: Teacher, task: str, head: str) ->
     for warning in theirs.source.warnings():
         log.warning(warning)
     return labels
-
-
-def unrepeatable(stage: Stage, answers: StageAnswers) -> StageAnswers:
-    """The answers that a resumed run could not ask for again."""
-    return {
-        task: [
-            {head: said[head] for head in said if not one.teachers[head].is_repeatable}
-            for one, said in zip(stage.feeds[task].supervisions, of_task, strict=True)
-        ]
-        for task, of_task in answers.items()
-    }

@@ -1,22 +1,22 @@
-"""Each task's own model, before the encoders are merged: its best weights, to merge and to keep.
-
-Averaged weights must be in the model whenever one of these methods is called.
-"""
+"""Each task's own model, before the encoders are merged: its best weights, to merge and to keep."""
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from palm.inference.differences import difference, jackknife, named_metric, points_lost
+from palm.model.merging import merge_encoders
 from palm.model.state import load_state, named_tensors
 from palm.model.trees import Tree
 from palm.training.calibration import fit_thresholds, prepare_calibration
 from palm.training.callbacks.callback import Training
 from palm.training.run.selection import selection_metric
+from palm.training.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class LoneModels:
         self._step: int | None = None
 
     def remember(self) -> None:
-        """Of the tasks that are at their best, once the trainer has scored dev."""
+        """Of the tasks at their best. Dev has just been scored, with any averaged weights."""
         scored, self._step = self.trainer.scored["dev"], self.trainer.step
         judged = [head for head in scored if not self._task_of[head].options.auxiliary]
         for tasks in dict.fromkeys(self._tasks_of([head]) for head in judged):
@@ -60,17 +60,29 @@ class LoneModels:
                 self._scores |= now
                 self._weights |= {name: one.numpy() for name, one in self._own(tasks).items()}
 
-    def restore_best(self) -> None:
-        if self._step != self.trainer.step:
+    def merge(self, teach: Callable[[], object]) -> None:
+        """Each goes back to its best weights, and they `teach` before they become one."""
+        trainer = self.trainer
+        self._settle_average()
+        if self._step != trainer.step:
             self._score()
             self.remember()
         load_state(self.model, self._weights, "the lone models", whole=False)
+        # Callbacks get them with fitted thresholds, as the final model will have its own.
+        fit_thresholds(trainer)
+        trainer.call("before_merge")
+        prepare_calibration(trainer)
+        teach()
+        merge_encoders(self.model, trainer.recipe.private_layers)
+        trainer.workers.align(self.model)
+        trainer.learner.follow_model()
 
     def restore_hurt(self) -> Iterator[str]:
         """Give each task that sharing has hurt its top layers back, and say how all have fared.
 
         It gets a third of the encoder more until dev shows no loss. With all, it is its lone model.
         """
+        self._settle_average()
         model, depth = self.model, len(self.model.backbone.layers)
         now = shared = self._compare()
         while hurt := [
@@ -98,11 +110,25 @@ class LoneModels:
         if unchecked := ", ".join(repr(head) for head in answered if head not in now):
             yield f"With `dev` rows for {unchecked}, palm would check what merging cost."
 
+    @contextmanager
+    def named_as_alone(self, task: Task, gradients: Tree) -> Iterator[Tree]:
+        """To callbacks, a lone model's encoder is the backbone, as it would be in a run alone."""
+        is_lone = self.trainer.step < (self.trainer.recipe.merge_step or 0)
+        own = self.model.path_of(next(iter(task.heads))) if is_lone else {}
+        shown = {private: name for name, private in own.items()}
+        seen = {shown.get(name, name): gradients.pop(name) for name in list(gradients)}
+        yield seen
+        gradients |= {own.get(name, name): gradient for name, gradient in seen.items()}
+
     def get_extra_state(self) -> Tree:
         return {"scores": self._scores, "weights": self._weights, "step": self._step}
 
     def set_extra_state(self, state: Tree) -> None:
         self._scores, self._weights, self._step = state["scores"], state["weights"], state["step"]
+
+    def _settle_average(self) -> None:
+        if average := self.trainer.learner.average:
+            average.settle()
 
     def _is_best(self, now: dict[str, np.ndarray]) -> bool:
         """Of equals, the later has trained longer."""

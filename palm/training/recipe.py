@@ -88,6 +88,20 @@ class Recipe:
         ]
         return [head for task in tasks for head in task.heads if self.starts[head] is Start.COSINE]
 
+    def to_initialize(self, task: str) -> dict[str, Start]:
+        """A task's heads with their starts, but for those that are frozen or have no rows."""
+        return {
+            name: self.starts[name]
+            for name, head in self.tasks[task].heads.items()
+            if (
+                self.main.plan.quotas[task]
+                or self.starts[name] is Start.SEMI_SUPERVISED_PROBE
+                or name in self.cosine_heads
+            )
+            and self.starts[name] is not Start.GIVEN
+            and not any(parameter.stop_gradient for parameter in head.parameters())
+        }
+
     @property
     def scores_start(self) -> bool:
         """Whether dev is scored before the first update, which training must then improve on.

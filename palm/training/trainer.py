@@ -18,24 +18,22 @@ from palm.config.settings import Settings
 from palm.data.similar_warnings import merge_similar
 from palm.datasets.dataset import Batch
 from palm.datasets.scoring import Scored, Scores
-from palm.errors import PalmError, filtered, suggest
+from palm.errors import PalmError, suggest
 from palm.heads.head import Start
-from palm.model.merging import merge_encoders
 from palm.model.storage import save_model
 from palm.model.transfer import Transfer
 from palm.model.trees import Tree
 from palm.plugins import find_class
 from palm.runtime import Tensor
-from palm.supervision.sources import Distillation, LargerEncoder, Loaded, Snapshot
+from palm.supervision.sources import Distillation
 from palm.training.assembly import assemble, follow_backbone, sizes
-from palm.training.calibration import fit_thresholds, prepare_calibration
+from palm.training.calibration import prepare_calibration
 from palm.training.callbacks import BY_SETTING
 from palm.training.callbacks.callback import Callback, changes_gradients
 from palm.training.evaluation import score_task
 from palm.training.inheriting import Earlier
-from palm.training.initialization import FrozenSample
-from palm.training.labelling import StageAnswers, as_teacher, label_stage, unrepeatable
-from palm.training.larger_teacher import as_larger_teacher, request_for
+from palm.training.initialization import initialize_heads
+from palm.training.labelling import StageAnswers
 from palm.training.learner import Learner, NotFiniteError, Update
 from palm.training.lone_models import LoneModels
 from palm.training.objections import batch_warnings, check_teachers
@@ -50,6 +48,7 @@ from palm.training.resolve import resolve
 from palm.training.run.fitting import Fit
 from palm.training.run.folder import RunFolder
 from palm.training.run.identity import continues
+from palm.training.stage_teachers import StageTeachers
 from palm.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -117,7 +116,6 @@ class MultiHeadTrainer:
         """By task, the updates that `end_stage` has left out. `step` counts them too."""
         self._is_initialized = False
         self.lone = LoneModels(self)
-        self._answers: StageAnswers | None = None
         self.provenance = origin_of(request.backbone, recipe.earlier, self.tasks)
         self._seek({})
         check_teachers(recipe, self.learner)
@@ -206,28 +204,8 @@ class MultiHeadTrainer:
         if self._is_initialized or self.step:
             return
         self._is_initialized, started = True, time.perf_counter()
-        for task in self.tasks.values():
-            for head, start in self.starts(task).items():
-                sample = FrozenSample(self.model, self.recipe, task, head, self.notes)
-                with self.learner.precision.frozen():
-                    task.heads[head].initialize(start, sample)
-                self.workers.align(task.heads[head])
+        initialize_heads(self)
         self.seconds += time.perf_counter() - started
-
-    def starts(self, task: Task) -> dict[str, Start]:
-        """How a task's heads are initialised. One that is frozen or has no rows is left alone."""
-        starts, trains = self.recipe.starts, self.recipe.main.plan.quotas[task.name]
-        return {
-            name: starts[name]
-            for name, head in task.heads.items()
-            if (
-                trains
-                or starts[name] is Start.SEMI_SUPERVISED_PROBE
-                or name in self.recipe.cosine_heads
-            )
-            and starts[name] is not Start.GIVEN
-            and not any(parameter.stop_gradient for parameter in head.parameters())
-        }
 
     def updates(self) -> Iterator[Update]:
         """Train from the current step to the last, yielding after each update. Writes nothing."""
@@ -242,38 +220,19 @@ class MultiHeadTrainer:
                 # Moments from the end of a stage, when gradients are tiny, would make wild steps.
                 self.learner.updater.set_extra_state({"counts": {}, "slots": {}})
             if self.step == self.recipe.merge_step:
-                self._merge()
+                log.info("The tasks' lone models now teach one encoder, merged from theirs.")
+                self.lone.merge(teach=self._teachers.ask)
             plan = self.stage.plan
             task = self.tasks[plan.task_at(self.step - self.recipe.first_step(self.stage))]
             update = self._update(task, *plan.rows_at(task.name, self._done[task.name]))
             update.step = self.step = self.step + 1
             self._done[task.name] += 1
             if self.recipe.merged and self.step == self.recipe.steps:
-                self._check_merged()
+                self.notes += self.lone.restore_hurt()
             self.seconds += time.perf_counter() - started
             self.tokens += update.tokens
             self.call("after_update", update)
             yield update
-
-    def _merge(self) -> None:
-        """The tasks' lone models label the stage's rows, and then become one."""
-        if self.average:
-            self.average.settle()
-        self.lone.restore_best()
-        # Callbacks get them with fitted thresholds, as the final model will have its own.
-        fit_thresholds(self)
-        self.call("before_merge")
-        prepare_calibration(self)
-        log.info("The tasks' lone models now teach one encoder, which is merged from theirs.")
-        self._label()
-        merge_encoders(self.model, self.recipe.private_layers)
-        self.workers.align(self.model)
-        self.learner.follow_model()
-
-    def _check_merged(self) -> None:
-        if self.average:
-            self.average.settle()
-        self.notes += self.lone.restore_hurt()
 
     def remember_lone_models(self) -> None:
         """Those that dev has just shown to be at their best, if they are still to be merged."""
@@ -308,13 +267,8 @@ class MultiHeadTrainer:
             ) from None
 
     def _before_update(self, task: Task, gradients: dict[str, Tensor]) -> None:
-        """To callbacks, a lone model's encoder is the backbone, as it would be in a run alone."""
-        is_lone = self.step < (self.recipe.merge_step or 0)
-        own = self.model.path_of(next(iter(task.heads))) if is_lone else {}
-        shown = {private: name for name, private in own.items()}
-        seen = {shown.get(name, name): gradients.pop(name) for name in list(gradients)}
-        self.call("before_update", task, seen)
-        gradients |= {own.get(name, name): gradient for name, gradient in seen.items()}
+        with self.lone.named_as_alone(task, gradients) as seen:
+            self.call("before_update", task, seen)
 
     def clock(self, task: str) -> tuple[int, float]:
         """The number that seeds the next update, and its share of the peak rate.
@@ -336,7 +290,7 @@ class MultiHeadTrainer:
     def batches(self, task: Task, rows: np.ndarray, epoch: int) -> list[Batch]:
         """This worker's share of some of the stage's rows, with their teachers' labels."""
         stage = self.stage
-        answers = self._label()
+        answers = self._teachers.ask()
         done = self.step - self.recipe.first_step(stage)
         size = stage.plan.update_rows[task.name] // self.settings.accumulate
         return stage.feeds[task.name].batches(
@@ -347,27 +301,6 @@ class MultiHeadTrainer:
             answers=answers[task.name],
             progress=min(done / max(stage.plan.steps - 1, 1), 1),
         )
-
-    def _label(self) -> StageAnswers:
-        if self._answers is None:
-            with self.averaged(), self.learner.precision.frozen():
-                self._answers = label_stage(self.stage, self._restored, self._load_teacher)
-        return self._answers
-
-    def _load_teacher(self, model: Snapshot | LargerEncoder, task: str, head: str) -> Loaded:
-        if isinstance(model, Snapshot):
-            return as_teacher(self.model, self.tasks)
-        log.info(f"Training {model.name} as the teacher of head {head!r}.")
-        with filtered(__name__, lambda record: record.levelno < logging.WARNING):
-            larger = self.of(request_for(model.name, self.recipe, self.tasks[task], head))
-        for _ in larger.updates():
-            pass
-        for scores in larger.evaluate().values():
-            metric = self.tasks[task].heads[head].target.metric
-            self.notes.append(
-                f"The teacher of head {head!r} has {metric} {scores[metric]:.3f} on dev."
-            )
-        return as_larger_teacher(larger.model, larger.recipe)
 
     def dry_run(self) -> None:
         """Meet, on a row of each task, the mistakes that only a pass of the model shows."""
@@ -431,7 +364,7 @@ class MultiHeadTrainer:
         keys = ("step", "stopping", "seconds", "tokens", "notes", "skipped")
         state = {key: getattr(self, key) for key in keys}
         goes_on = self.recipe.stage_at(self.step) is self.stage
-        answers = unrepeatable(self.stage, self._answers or self._restored) if goes_on else {}
+        answers = self._teachers.unrepeatable() if goes_on else {}
         return state | {"soft_labels": answers, "lone_models": self.lone.get_extra_state()}
 
     def set_extra_state(self, state: Tree) -> None:
@@ -447,8 +380,7 @@ class MultiHeadTrainer:
         """Enter the stage of the next update. `answers` are its teachers', from a checkpoint."""
         self.stage: Stage = self.recipe.stage_at(self.step)
         self._done = self.stage.plan.updates_until(self.step - self.recipe.first_step(self.stage))
-        self._restored = answers
-        self._answers = None
+        self._teachers = StageTeachers(self, self.of, answers)
 
 
 class Trainer(MultiHeadTrainer):

@@ -88,7 +88,8 @@ def _training(trainer: "MultiHeadTrainer", task: "Task") -> dict[str, Any]:
     rates = (settings.learning_rate, settings.head_learning_rate)
     encoder, heads = ((rate or 0) * (options.rate_scale or 1) for rate in rates)
     # A tagger's probe under `auto` is not listed, as the encoder's weights decide it.
-    fitted = [h for h, start in trainer.starts(task).items() if start.name in _FITTED]
+    starts = trainer.recipe.to_initialize(task.name)
+    fitted = [head for head, start in starts.items() if start.name in _FITTED]
     return {
         "batch_size": trainer.recipe.batch_size(task.name),
         "learning_rate": encoder,
