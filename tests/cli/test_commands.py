@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -105,3 +106,10 @@ def test_users_text_stays_text_in_the_terminal(trained, tmp_path):
     assert "\x1b" in "".join(json.loads(printed)["slots"]["tokens"])
     complaint = tiny.cli("predict", tmp_path / text, "--text", "x").stderr
     assert "[bold]x\\u001b[2J" in complaint
+
+
+def test_the_version_is_the_projects():
+    name, version = tiny.cli("--version").stdout.split()
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    assert name == "palm"
+    assert f'\nversion = "{version}"\n' in project
