@@ -3,13 +3,15 @@
     PALM_DATA=data PALM_THREADS=1 python -m benchmarks.study [MIX[:TEXTS] ...] [--draws 0 1 2]
 
 `TEXTS` is the number of unlabelled texts for each task. A run's own lone models are scored just
-before they are merged; with text, each task is also trained by itself on the same text. Results
-are kept in runs/study, and several processes may share the work.
+before they are merged; with text, each task is also trained by itself on the same text. Without,
+the tasks are also trained jointly, with private layers. Results are kept in runs/study, and
+several processes may share the work.
 """
 
 import argparse
 import time
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -22,6 +24,7 @@ from palm.training.callbacks.callback import Training
 _UNRELATED = {"clinc150": 300, "conll04": 300, "sst2": 300, "atis_slots": 300}
 _FURTHER = {"goemotions": 300, "wnut17": 300, "atis_intents": 300, "ewt_tags": 300}
 MIXES = {"four": _UNRELATED, "eight": _UNRELATED | _FURTHER}
+SIDES = ("merged", "alone", "joint")
 _OTHER_ROWS = 100
 
 
@@ -30,8 +33,6 @@ def tasks_of(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> dict
     for name, size in sizes.items():
         rows = SETS[name].sample(size, draw)
         tasks[name] = SETS[name].task(name, rows, folder)
-        if len(sizes) > 1:
-            tasks[name]["private_layers"] = 0
         if texts:
             tasks[name]["unlabelled"] = SETS[name].other_texts(rows, texts, draw)
     return tasks
@@ -53,25 +54,25 @@ def judge(model: palm.Predictor) -> Result:
 
 class ScoringLoneModels(palm.Callback):
     def __init__(self) -> None:
-        self.started = time.process_time()
+        self.started, self.seconds = time.process_time(), 0.0
+        self.found: Result = {}
 
     def before_merge(self, trainer: Training) -> None:
-        self.lone_seconds = time.process_time() - self.started
+        self.found["lone_seconds"] = time.process_time() - self.started
         codecs = {name: task.codec for name, task in trainer.tasks.items()}
-        self.found, self.seconds = timed(judge, palm.Predictor(codecs, trainer.model.predict))
+        model = palm.Predictor(codecs, trainer.model.predict)
+        self.found["alone"], self.seconds = timed(judge, model)
 
 
-def trained(sizes: dict[str, int], texts: int, draw: int, folder: Path) -> Result:
-    """With no dev rows, and every layer shared."""
+def trained(sizes: dict[str, int], texts: int, draw: int, folder: Path, **keys: Any) -> Result:
+    """With no dev rows, so that nothing gives a hurt head its own layers back."""
     tasks, lone = tasks_of(sizes, texts, draw, folder), ScoringLoneModels()
-    trainer = {"seed": draw, "save_every": None, "merge_encoders": len(tasks) > 1}
+    trainer = {"seed": draw, "save_every": None, **keys}
     job = {"backbone": ENCODER, "output": folder / "run", "tasks": tasks, "trainer": trainer}
     _, seconds = timed(partial(palm.train, job, callbacks=[lone]))
     model = palm.load(folder / "run")
-    if len(tasks) == 1:
-        return {"heads": judge(model), "seconds": seconds}
-    found = {"heads": judge(model), "alone": lone.found, "lone_seconds": lone.lone_seconds}
-    return found | {"seconds": seconds - lone.seconds, "speed": speed_of_all_heads(model)}
+    found = {"heads": judge(model), "seconds": seconds - lone.seconds, **lone.found}
+    return found | ({"speed": speed_of_all_heads(model)} if len(tasks) > 1 else {})
 
 
 def speed_of_all_heads(model: palm.Predictor) -> float:
@@ -82,34 +83,48 @@ def speed_of_all_heads(model: palm.Predictor) -> float:
 
 
 def print_mix(ledger: Ledger, mix: str, texts: int, draws: list[int]) -> None:
-    """Means over the draws, beside those of the lone models on the same draws."""
-    runs = {draw: one for draw in draws if (one := ledger.read(f"{mix}-{texts}-{draw}"))}
-    print(f"{mix} with {texts} texts, draws {list(runs)}:")
-    for name, size in MIXES[mix].items() if runs else ():
-        sides = {"merged": [one["heads"] for one in runs.values()]}
-        labelled = [one["alone"] for d in runs if (one := ledger.read(f"{mix}-0-{d}"))]
-        same = [one["heads"] for d in runs if (one := ledger.read(f"{name}-{size}-{texts}-{d}"))]
-        sides |= {"alone": labelled, "alone with the text": same}
-        for key in sides["merged"][0][name]:
-            means = (f"{s} {fmean(r[name][key] for r in of):.3f}" for s, of in sides.items() if of)
-            print(f"  {name} {key}:", ", ".join(means))
-    for key in ("seconds", "lone_seconds", "speed") if runs else ():
-        print(f"  {key}: {fmean(one[key] for one in runs.values()):.2f}")
+    """Each side's mean and, in brackets, its draws."""
+
+    def show(title: str, run: str, *keys: str) -> None:
+        done: dict[int, Any] = {draw: ledger.read(f"{run}-{draw}") for draw in draws}
+        found = {draw: reduce(getitem, keys, one) for draw, one in done.items() if one}
+        if found:
+            each = ", ".join(f"{draw}: {value:.3f}" for draw, value in found.items())
+            print(f"    {title}: {fmean(found.values()):.3f} ({each})")
+
+    merged, joint = f"{mix}-{texts}", f"{mix}-joint"
+    runs = [one for draw in draws if (one := ledger.read(f"{merged}-{draw}"))]
+    print(f"{mix} with {texts} texts:")
+    for name, measures in runs[0]["heads"].items() if runs else ():
+        for key in measures:
+            print(f"  {name} {key}")
+            show("merged", merged, "heads", name, key)
+            show("alone", f"{mix}-0", "alone", name, key)
+            show("alone with the text", f"{name}-{texts}", "heads", name, key)
+            show("joint", joint, "heads", name, key)
+    for key in ("seconds", "speed"):
+        print(f"  {key}")
+        show("merged", merged, key)
+        show("joint", joint, key)
+    show("seconds of the lone models", merged, "lone_seconds")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mixes", nargs="*", default=[*MIXES, "four:1500", "eight:1500"])
     parser.add_argument("--draws", nargs="*", type=int, default=[0, 1, 2])
-    parser.add_argument("--merged-only", action="store_true")
+    parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES)
     options, ledger = parser.parse_args(), Ledger(ROOT / "runs" / "study")
     for mix, _, count in (one.partition(":") for one in options.mixes):
-        texts = int(count or 0)
+        sizes, texts = MIXES[mix], int(count or 0)
         for draw in options.draws:
-            ledger.fill(f"{mix}-{texts}-{draw}", partial(trained, MIXES[mix], texts, draw))
-            for name, size in MIXES[mix].items() if texts and not options.merged_only else ():
-                measure = partial(trained, {name: size}, texts, draw)
-                ledger.fill(f"{name}-{size}-{texts}-{draw}", measure)
+            if "merged" in options.sides:
+                ledger.fill(f"{mix}-{texts}-{draw}", partial(trained, sizes, texts, draw))
+            for name, size in sizes.items() if texts and "alone" in options.sides else ():
+                ledger.fill(f"{name}-{texts}-{draw}", partial(trained, {name: size}, texts, draw))
+            if "joint" in options.sides and not texts:
+                jointly = partial(trained, sizes, 0, draw, merge_encoders=False)
+                ledger.fill(f"{mix}-joint-{draw}", jointly)
         print_mix(ledger, mix, texts, options.draws)
 
 
