@@ -24,7 +24,7 @@ from palm.training.callbacks.callback import Training
 _UNRELATED = {"clinc150": 300, "conll04": 300, "sst2": 300, "atis_slots": 300}
 _FURTHER = {"goemotions": 300, "wnut17": 300, "atis_intents": 300, "ewt_tags": 300}
 MIXES = {"four": _UNRELATED, "eight": _UNRELATED | _FURTHER}
-SIDES = ("merged", "alone", "joint")
+SIDES = ("merged", "alone-with-text", "joint")
 _OTHER_ROWS = 100
 
 
@@ -83,30 +83,31 @@ def speed_of_all_heads(model: palm.Predictor) -> float:
 
 
 def print_mix(ledger: Ledger, mix: str, texts: int, draws: list[int]) -> None:
-    """Each side's mean and, in brackets, its draws."""
+    """Each side's figure by draw, with a mean once it has them all."""
 
     def show(title: str, run: str, *keys: str) -> None:
         done: dict[int, Any] = {draw: ledger.read(f"{run}-{draw}") for draw in draws}
         found = {draw: reduce(getitem, keys, one) for draw, one in done.items() if one}
+        cells = [f"{draw}: {value:.3f}" for draw, value in found.items()]
+        cells += [f"mean {fmean(found.values()):.3f}"] if len(found) == len(draws) else []
         if found:
-            each = ", ".join(f"{draw}: {value:.3f}" for draw, value in found.items())
-            print(f"    {title}: {fmean(found.values()):.3f} ({each})")
+            print(f"    {title}:", ", ".join(cells))
 
     merged, joint = f"{mix}-{texts}", f"{mix}-joint"
-    runs = [one for draw in draws if (one := ledger.read(f"{merged}-{draw}"))]
+    runs = (ledger.read(f"{side}-{draw}") for side in (merged, joint) for draw in draws)
     print(f"{mix} with {texts} texts:")
-    for name, measures in runs[0]["heads"].items() if runs else ():
+    for name, measures in next(filter(None, runs), {"heads": {}})["heads"].items():
         for key in measures:
             print(f"  {name} {key}")
             show("merged", merged, "heads", name, key)
-            show("alone", f"{mix}-0", "alone", name, key)
-            show("alone with the text", f"{name}-{texts}", "heads", name, key)
-            show("joint", joint, "heads", name, key)
-    for key in ("seconds", "speed"):
+            show("alone, without text", f"{mix}-0", "alone", name, key)
+            show("alone, with the text", f"{name}-{texts}", "heads", name, key)
+            show("joint, without text", joint, "heads", name, key)
+    for key in ("speed", "seconds"):
         print(f"  {key}")
         show("merged", merged, key)
-        show("joint", joint, key)
-    show("seconds of the lone models", merged, "lone_seconds")
+        show("joint, without text", joint, key)
+    show("the merged run's lone models", merged, "lone_seconds")
 
 
 def main() -> None:
@@ -120,7 +121,7 @@ def main() -> None:
         for draw in options.draws:
             if "merged" in options.sides:
                 ledger.fill(f"{mix}-{texts}-{draw}", partial(trained, sizes, texts, draw))
-            for name, size in sizes.items() if texts and "alone" in options.sides else ():
+            for name, size in sizes.items() if texts and "alone-with-text" in options.sides else ():
                 ledger.fill(f"{name}-{texts}-{draw}", partial(trained, {name: size}, texts, draw))
             if "joint" in options.sides and not texts:
                 jointly = partial(trained, sizes, 0, draw, merge_encoders=False)

@@ -15,7 +15,7 @@ page: |
 
   ## Commands
 
-  `MODEL` is a run folder, its `model/`, a study's `tune/` or a bundle. Results go to stdout, as strict JSON with `--json`, and progress and warnings go to stderr. A mistake of yours exits with status 2, and a message that names the place and the fix.
+  `MODEL` is a run folder, its `model/`, a study's `tune/` or a bundle. Results go to stdout, as strict JSON with `--json`, and progress and warnings go to stderr. A mistake of yours exits with status 2, and a message that names the place and the fix. `palm --version` prints the version.
 
   {commands}
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -26,6 +25,7 @@ from palm.cli import (
 from palm.cli.output import checking_stdout
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
+from palm.release import version
 
 app = typer.Typer(
     help="Train several NLP tasks on one encoder, and serve them as one model.",
@@ -55,7 +55,7 @@ for command in (
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        typer.echo(f"palm {version('palm-nlp')}")
+        typer.echo(f"palm {version()}")
         raise typer.Exit
 
 

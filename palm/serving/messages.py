@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Sequence
-from importlib import metadata
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
@@ -11,6 +10,7 @@ from palm.files.strict_json import strict_json
 from palm.inference.predictor import Answer, Predictor
 from palm.plugins import name_class
 from palm.readers.reader import Reader
+from palm.release import version
 from palm.serving.options import Limits
 from palm.targets import TARGETS
 from palm.targets.protocols import Ranks, offers
@@ -110,7 +110,7 @@ def describe_predictor(predictor: Predictor, limits: Limits) -> ModelInfo:
             )
     return ModelInfo(
         checksum=manifest.checksum if manifest else None,
-        version=_version(),
+        version=version(),
         heads=heads,
         tasks=tasks,
         dev_scores=manifest.dev_scores() if manifest else {},
@@ -142,10 +142,3 @@ def to_json(content: Any) -> str:
 def _finite(value: Any) -> Any:
     """Python writes a missing number as NaN, which a reply cannot hold."""
     return value if isinstance(value, str | int) else json.loads(strict_json(value))
-
-
-def _version() -> str:
-    try:
-        return metadata.version("palm-nlp")
-    except metadata.PackageNotFoundError:  # It runs from a checkout.
-        return "unknown"

@@ -78,7 +78,8 @@ class Tags(TagLabels):
         if self.scheme == "plain":
             self.metric, self.label_unit = "accuracy", "words"
             self.boldness_of = "the words have one tag"
-        self.gives_scores = self.scheme != "plain"
+        else:
+            self.gives_scores = True
 
     @property
     def output_attrs(self) -> Attrs:
