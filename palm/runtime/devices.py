@@ -1,5 +1,6 @@
 """The devices that Paddle has, and all that palm must know of each kind."""
 
+import gc
 import os
 import re
 import warnings
@@ -186,4 +187,5 @@ def is_out_of_memory(error: BaseException) -> bool:
 def release_memory() -> None:
     """Give the device back the blocks that Paddle keeps for later, so that they can be merged."""
     if not on_cpu():
+        gc.collect()  # A finished trainer, such as a teacher's, holds its tensors in a cycle.
         paddle.device.empty_cache()

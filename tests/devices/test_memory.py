@@ -1,9 +1,13 @@
 """Running out of memory: for real on the stand-in, and on the CPU by a backbone that says so."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import palm
+from palm.runtime import paddle
+from palm.runtime.devices import release_memory
 from tests import structures, tiny
 from tests.export.bundles import close_to
 from tests.training.rig import PLAIN_SGD, assert_close, record
@@ -93,11 +97,13 @@ def test_no_room_for_one_row_is_explained(tmp_path):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("share", [0.9, 0.4])
+@pytest.mark.parametrize("share", [0.8, 0.4])
 def test_a_capped_device_ends_on_the_same_weights(tmp_path, allow, share):
     """With nearly enough memory it is the backward pass that fails, and with less the forward."""
 
     def train(*cap):
+        # Or the weights would land in an earlier run's blocks, whose spare room no cap counts.
+        release_memory()
         settings = PLAIN_SGD | {"steps": 2, "batch_size": 16}
         trainer = palm.Trainer(tiny.backbone(), tasks(tmp_path, "words"), **settings)
         allow(*cap)
@@ -109,3 +115,16 @@ def test_a_capped_device_ends_on_the_same_weights(tmp_path, allow, share):
     used, limit, split = train(int(share * needed))
     assert limit and used <= share * needed
     assert_close(split, whole, 1e-5)
+
+
+@pytest.mark.device
+def test_released_memory_includes_what_only_a_cycle_holds(allow, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    floats = 1 << 20
+    allow(6 * floats)
+    cycle = [paddle.to_tensor(np.ones(floats, "float32"))]
+    cycle.append(cycle)
+    del cycle
+    release_memory()
+    assert paddle.to_tensor(np.ones(floats, "float32")).numpy().sum() == floats
