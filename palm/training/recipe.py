@@ -43,6 +43,8 @@ class Stage:
     feeds: Mapping[str, Feed]
     """By task. A task that sits the stage out has none."""
     plan: Plan
+    rate_scale: float = 1.0
+    """Its peak learning rate, as a share of the job's."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,8 @@ _SMALL_STAGE, _MOST_PASSES = 2000, 3
 """Fewer rows are passed over more than once, unless their labels are the model's own."""
 _GOLD_SHARE = 1 / 3
 """The labelled rows are repeated until they are so many for each other row."""
+_SELF_TAUGHT_RATE = 0.4
+"""At the full rate, a round moves a trained model so far that it loses more than the text gives."""
 _MASKING = 0.15
 _SHARPNESS = 2.0
 _BATCH_ROWS, _BATCH_TOKENS = 32, 4096
@@ -124,7 +126,8 @@ class FurtherStages:
                 passes = 1 if is_self_taught else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
                 batch_size = self.batch_size(task, feeds[task])
                 options[task] = TaskOptions(epochs=passes, batch_size=batch_size)
-        return self.planned(name, feeds, options, seed)
+        stage = self.planned(name, feeds, options, seed)
+        return replace(stage, rate_scale=_SELF_TAUGHT_RATE) if is_self_taught else stage
 
     def planned(
         self, name: str, feeds: Mapping[str, Feed], options: Mapping[str, TaskOptions], seed: int

@@ -112,6 +112,23 @@ def test_the_student_sees_masked_text_and_the_teachers_sharpened_labels(trained,
     assert set(batch.inputs["input_ids"][hidden]) == {reader.tokenizer.mask_id}
 
 
+@pytest.mark.parametrize(("has_larger_teacher", "last_rates"), [(False, [4, 4]), (True, [10])])
+def test_only_a_model_that_teaches_itself_has_a_lower_rate(
+    trained, tmp_path, has_larger_teacher, last_rates
+):
+    class Rates(palm.Callback):
+        def after_update(self, trainer, update):
+            rates.setdefault(trainer.stage, set()).add(round(update.learning_rate * 1e4, 6))
+
+    rates, flat = {}, {"learning_rate": 1e-3, "schedule": "constant", "warmup": 0}
+    files = {"unlabelled": texts(64), "weak": tiny.rows(40, 12)}
+    made = job(tmp_path, trained, ["slots"], trainer=flat, **files)
+    if has_larger_teacher:
+        made["tasks"]["t"]["heads"]["slots"]["teacher"] = {"backbone": str(trained)}
+    palm.train(made, callbacks=[Rates()])
+    assert list(rates.values()) == [{rate} for rate in (10, 10, *last_rates)]
+
+
 def test_rows_of_train_with_no_label_are_such_text(trained, tmp_path):
     gold = [{"text": r["text"], "slots": r["slots"]} for r in tiny.rows(28, 3)]
     palm.train(job(tmp_path / "a", trained, ["slots"], train=gold, unlabelled=texts(64)))
