@@ -43,8 +43,8 @@ class Stage:
     feeds: Mapping[str, Feed]
     """By task. A task that sits the stage out has none."""
     plan: Plan
-    rate_scale: float = 1.0
-    """Its peak learning rate, as a share of the job's."""
+    rate_scales: Mapping[str, float] = field(default_factory=dict)
+    """By task, where its rates here are only a share of its usual ones."""
 
 
 @dataclass(frozen=True, eq=False)

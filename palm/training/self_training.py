@@ -30,7 +30,7 @@ _SMALL_STAGE, _MOST_PASSES = 2000, 3
 _GOLD_SHARE = 1 / 3
 """The labelled rows are repeated until they are so many for each other row."""
 _SELF_TAUGHT_RATE = 0.4
-"""At the full rate, a round moves a trained model so far that it loses more than the text gives."""
+"""At the full rate, a round often costs a trained model more than the text gives it."""
 _MASKING = 0.15
 _SHARPNESS = 2.0
 _BATCH_ROWS, _BATCH_TOKENS = 32, 4096
@@ -106,8 +106,9 @@ class FurtherStages:
 
     def _stage(self, name: str, parts: Mapping[str, list[Supervision]], seed: int) -> Stage:
         sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
-        teachers = (t for own in parts.values() for one in own for t in one.teachers.values())
-        is_self_taught = any(isinstance(teacher.model, Snapshot) for teacher in teachers)
+        self_taught = {task for task, own in parts.items() if _is_self_taught(own)}
+        if self_taught:
+            self_taught |= self.options.keys() - parts.keys()  # These only repeat their labels.
         quotas, feeds = self.main.plan.quotas, {}
         options = dict.fromkeys(self.options, TaskOptions())
         for task in [task for task in self.options if task in parts or task not in self.apart]:
@@ -123,11 +124,12 @@ class FurtherStages:
             ]
             if own:
                 feeds[task] = Feed(own)
-                passes = 1 if is_self_taught else min(math.ceil(_SMALL_STAGE / size), _MOST_PASSES)
+                most_passes = 1 if task in self_taught else _MOST_PASSES
+                passes = min(math.ceil(_SMALL_STAGE / size), most_passes)
                 batch_size = self.batch_size(task, feeds[task])
                 options[task] = TaskOptions(epochs=passes, batch_size=batch_size)
-        stage = self.planned(name, feeds, options, seed)
-        return replace(stage, rate_scale=_SELF_TAUGHT_RATE) if is_self_taught else stage
+        rate_scales = dict.fromkeys(self_taught, _SELF_TAUGHT_RATE)
+        return replace(self.planned(name, feeds, options, seed), rate_scales=rate_scales)
 
     def planned(
         self, name: str, feeds: Mapping[str, Feed], options: Mapping[str, TaskOptions], seed: int
@@ -141,6 +143,11 @@ class FurtherStages:
         fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
         usual = self.settings.batch_size_of(self.options[task].batch_size)
         return max(usual, min(_BATCH_ROWS, fitting))
+
+
+def _is_self_taught(parts: Iterable[Supervision]) -> bool:
+    models = [teacher.model for one in parts for teacher in one.teachers.values()]
+    return bool(models) and all(isinstance(model, Snapshot) for model in models)
 
 
 def _rounds(material: Material) -> int:

@@ -250,7 +250,8 @@ class MultiHeadTrainer:
 
     def _update(self, task: Task, rows: np.ndarray, epoch: int) -> Update:
         clock, share = self.clock(task.name)
-        share *= self.stage.rate_scale * (self.recipe.options[task.name].rate_scale or 1)
+        share *= self.recipe.options[task.name].rate_scale or 1
+        share *= self.stage.rate_scales.get(task.name, 1)
         batches = self.current_batches = self.batches(task, rows, epoch)
         runtime.seed(self.settings.seed, clock, self.workers.rank)
         for batch in batches:

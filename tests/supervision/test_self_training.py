@@ -112,21 +112,32 @@ def test_the_student_sees_masked_text_and_the_teachers_sharpened_labels(trained,
     assert set(batch.inputs["input_ids"][hidden]) == {reader.tokenizer.mask_id}
 
 
-@pytest.mark.parametrize(("has_larger_teacher", "last_rates"), [(False, [4, 4]), (True, [10])])
-def test_only_a_model_that_teaches_itself_has_a_lower_rate(
-    trained, tmp_path, has_larger_teacher, last_rates
-):
+def rates_by_stage(made):
+    """Each task's learning rates, as shares of the job's."""
+
     class Rates(palm.Callback):
         def after_update(self, trainer, update):
-            rates.setdefault(trainer.stage, set()).add(round(update.learning_rate * 1e4, 6))
+            of_stage = rates.setdefault(trainer.stage, {})
+            of_stage.setdefault(update.task, set()).add(round(update.learning_rate / 1e-3, 6))
 
-    rates, flat = {}, {"learning_rate": 1e-3, "schedule": "constant", "warmup": 0}
-    files = {"unlabelled": texts(64), "weak": tiny.rows(40, 12)}
-    made = job(tmp_path, trained, ["slots"], trainer=flat, **files)
-    if has_larger_teacher:
-        made["tasks"]["t"]["heads"]["slots"]["teacher"] = {"backbone": str(trained)}
+    rates = {}
+    made["trainer"] |= {"learning_rate": 1e-3, "schedule": "constant", "warmup": 0}
     palm.train(made, callbacks=[Rates()])
-    assert list(rates.values()) == [{rate} for rate in (10, 10, *last_rates)]
+    return list(rates.values())
+
+
+def test_a_model_teaches_itself_at_a_lower_rate_than_labels_do(trained, tmp_path):
+    made = job(tmp_path, trained, ["slots"], unlabelled=texts(64), weak=tiny.rows(40, 12))
+    assert rates_by_stage(made) == [{"t": {rate}} for rate in (1, 1, 0.4, 0.4)]
+
+
+@pytest.mark.parametrize(("merges", "last"), [(False, 0.4), (True, 1)])
+def test_a_larger_teacher_and_a_merge_keep_the_full_rate(trained, tmp_path, merges, last):
+    made = job(tmp_path, trained, unlabelled=texts(64), trainer={"merge_encoders": merges})
+    task = made["tasks"]["t"]
+    made["tasks"]["other"] = task | {"heads": {"moods": HEADS["moods"]}}
+    task["heads"]["intent"]["teacher"] = {"backbone": str(trained)}
+    assert rates_by_stage(made) == [{"t": {1}, "other": {rate}} for rate in (1, last)]
 
 
 def test_rows_of_train_with_no_label_are_such_text(trained, tmp_path):
