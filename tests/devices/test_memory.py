@@ -99,8 +99,6 @@ def test_no_room_for_one_row_is_explained(tmp_path):
 @pytest.mark.device
 @pytest.mark.parametrize("share", [0.8, 0.4])
 def test_a_capped_device_ends_on_the_same_weights(tmp_path, allow, share):
-    """With nearly enough memory it is the backward pass that fails, and with less the forward."""
-
     def train(*cap):
         # Or the weights would land in an earlier run's blocks, whose spare room no cap counts.
         release_memory()
@@ -111,6 +109,7 @@ def test_a_capped_device_ends_on_the_same_weights(tmp_path, allow, share):
         return allow(), trainer.learner.backpropagation.most_tokens, tiny.weights(trainer.model)
 
     needed, limit, whole = train()
+    assert needed, "the run fitted into blocks that an earlier test still holds"
     assert limit is None
     used, limit, split = train(int(share * needed))
     assert limit and used <= share * needed
