@@ -25,7 +25,6 @@ from palm.cli import (
 from palm.cli.output import checking_stdout
 from palm.cli.terminal import complain, showing_logs
 from palm.errors import PalmError
-from palm.release import version
 
 app = typer.Typer(
     help="Train several NLP tasks on one encoder, and serve them as one model.",
@@ -55,6 +54,8 @@ for command in (
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
+        from palm.release import version
+
         typer.echo(f"palm {version()}")
         raise typer.Exit
 
