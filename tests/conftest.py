@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,11 @@ os.environ.setdefault("PALM_THREADS", "1")
 os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
 # Some tests import ONNX Runtime themselves.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def pytest_collection_finish():
+    # Or each full garbage collection would walk every imported module and collected test.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
