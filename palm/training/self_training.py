@@ -102,13 +102,20 @@ class FurtherStages:
                 yield Round(parts, seed)
 
     def of_unlabelled_text(self, rounds: Iterable[Round]) -> Iterator[Stage]:
-        return (self._stage("unlabelled text", parts, seed) for parts, seed in rounds)
+        for parts, seed in rounds:
+            distilled = {task for task in parts if _has_larger_teacher(self.materials[task])}
+            # A task with no text only repeats its labels, so it slows down with the self-taught.
+            self_taught = self.options.keys() - distilled if parts.keys() - distilled else ()
+            yield self._stage("unlabelled text", parts, seed, self_taught)
 
-    def _stage(self, name: str, parts: Mapping[str, list[Supervision]], seed: int) -> Stage:
+    def _stage(
+        self,
+        name: str,
+        parts: Mapping[str, list[Supervision]],
+        seed: int,
+        self_taught: Collection[str] = (),
+    ) -> Stage:
         sizes = {task: sum(len(one.rows) for one in own) for task, own in parts.items()}
-        self_taught = {task for task, own in parts.items() if _is_self_taught(own)}
-        if self_taught:
-            self_taught |= self.options.keys() - parts.keys()  # These only repeat their labels.
         quotas, feeds = self.main.plan.quotas, {}
         options = dict.fromkeys(self.options, TaskOptions())
         for task in [task for task in self.options if task in parts or task not in self.apart]:
@@ -143,11 +150,6 @@ class FurtherStages:
         fitting = _BATCH_TOKENS // int(feed.dataset.window_lengths.max())
         usual = self.settings.batch_size_of(self.options[task].batch_size)
         return max(usual, min(_BATCH_ROWS, fitting))
-
-
-def _is_self_taught(parts: Iterable[Supervision]) -> bool:
-    models = [teacher.model for one in parts for teacher in one.teachers.values()]
-    return bool(models) and all(isinstance(model, Snapshot) for model in models)
 
 
 def _rounds(material: Material) -> int:
